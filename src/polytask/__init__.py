@@ -1,0 +1,45 @@
+"""Learn from many small, related prediction problems, and take on a new one from a few rows.
+
+The names in `__all__` are the public interface. Every submodule is private unless it is listed.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from polytask.errors import ModelFileError, PolytaskError, PolytaskWarning
+
+if TYPE_CHECKING:
+    from polytask.estimators.classifier import MultiTaskClassifier
+    from polytask.estimators.files import load
+    from polytask.estimators.regressor import MultiTaskRegressor
+    from polytask.tables.splits import NewTaskSplit, WithinTaskSplit
+
+__all__ = [
+    "ModelFileError",
+    "MultiTaskClassifier",
+    "MultiTaskRegressor",
+    "NewTaskSplit",
+    "PolytaskError",
+    "PolytaskWarning",
+    "WithinTaskSplit",
+    "load",
+]
+
+# Imported on first use, because torch and scikit-learn take seconds to load.
+_HOMES = {
+    "MultiTaskClassifier": "estimators.classifier",
+    "MultiTaskRegressor": "estimators.regressor",
+    "NewTaskSplit": "tables.splits",
+    "WithinTaskSplit": "tables.splits",
+    "load": "estimators.files",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'polytask' has no attribute {name!r}")
+    return getattr(import_module(f"polytask.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
