@@ -1,0 +1,88 @@
+"""Which rows and tasks each member of an ensemble is kept from, and is judged on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from polytask.core.ragged import Index, rank_within
+from polytask.core.rows import Rows
+
+N_FOLDS = 5
+SHOTS = 3
+_ROW_FOLDS = 7
+_EARLY_SHARE = 0.7
+_MANY_INPUTS = 500
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Rows with their roles: each mask is (folds, 1, rows), of ones and zeros."""
+
+    rows: Rows
+    shown: Tensor  # heads may learn from these
+    known: Tensor  # held-out rows of tasks that trained the trunk
+    new: Tensor  # rows of held-out tasks, beyond the few that are shown
+    unseen: Tensor  # all rows of held-out tasks
+
+    def score(self, losses: Tensor) -> float:
+        """The mean log loss of the two cases, so that neither outweighs the other by its units.
+
+        Held-out rows alone would let a trunk memorise tasks by their constant columns.
+        """
+        masks = [mask * self.rows.observed for mask in (self.known, self.new)]
+        means = [float((losses * mask).sum() / mask.sum()) for mask in masks if mask.any()]
+        return float(np.mean(np.log(np.add(means, 1e-12)))) if means else 0.0
+
+
+@dataclass(frozen=True)
+class Folds:
+    task_fold: Index  # (rows,) the fold that holds out the row's whole task, or -1
+    row_fold: Index  # (rows,) the fold that holds out the row; N_FOLDS and above: none
+    late: Index  # (rows,) 1 where every fold holds out the row
+    shuffle: Index  # (rows,) breaks ties in time
+
+    @classmethod
+    def draw(cls, rows: Rows, rng: np.random.Generator) -> Folds:
+        task_fold = rng.permutation(rows.n_tasks)[rows.task] % N_FOLDS
+        if rows.n_tasks < N_FOLDS:
+            task_fold = np.full(len(rows), -1)
+        shuffle = rng.permutation(len(rows))
+        rank = rank_within(rows.task, shuffle)
+        row_fold, late = (rank + rows.task) % _ROW_FOLDS, np.zeros_like(rank)
+        if np.ptp(rows.time) > 0:
+            row_fold, late = np.full(len(rows), N_FOLDS), _late_rows(rows)
+        elif len(rows.inputs) >= _MANY_INPUTS:
+            # Tasks that share an input would give away each other's targets at it.
+            row_fold = rng.permutation(len(rows.inputs))[rows.input] % _ROW_FOLDS
+        return cls(task_fold, row_fold, late, shuffle)
+
+    def _held(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        fold, at = np.arange(N_FOLDS)[:, None, None], rows.origin
+        unseen = self.task_fold[at] == fold
+        known = ((self.row_fold[at] == fold) | (self.late[at] == 1)) & ~unseen
+        return rows.y.new_tensor(known), rows.y.new_tensor(unseen)
+
+    def training(self, rows: Rows) -> Tensor:
+        known, unseen = self._held(rows)
+        return 1 - known - unseen
+
+    def trial(self, rows: Rows) -> Trial:
+        known, unseen = self._held(rows)
+        order = np.lexsort((self.shuffle[rows.origin], rows.time))
+        rank = rank_within(rows.task, np.argsort(order))
+        first = torch.as_tensor(rank < np.minimum(SHOTS, rows.sizes - 1)[rows.task])
+        new = unseen * ~first.to(unseen.device)
+        return Trial(rows, shown=1 - known - new, known=known, new=new, unseen=unseen)
+
+
+def _late_rows(rows: Rows) -> Index:
+    """The last rows of each task. Rows at one time stay on one side."""
+    rank = rank_within(rows.task, rows.time)
+    last_early = rank == np.maximum((_EARLY_SHARE * rows.sizes).astype(int) - 1, 0)[rows.task]
+    cut = np.empty(rows.n_tasks)
+    cut[rows.task[last_early]] = rows.time[last_early]
+    return (rows.time > cut[rows.task]).astype(np.intp)

@@ -1,0 +1,123 @@
+"""From rows to a fitted blend: fit each family, then choose among them (Baxter 3.6)."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from polytask.core.blend import Blend, Family
+from polytask.core.folds import N_FOLDS, Folds, Trial
+from polytask.core.kernel import KernelTrunk
+from polytask.core.kernel_fit import KernelFit
+from polytask.core.likelihoods import Likelihood
+from polytask.core.neural import ModuleTrunk, NeuralTrunk
+from polytask.core.rows import Rows
+from polytask.core.selection import Rehearsal, Selection
+from polytask.core.training import Trainer
+
+TRUNKS = ("auto", "linear", "kernel", "neural")
+Progress = Callable[[str, float], None]
+
+_TRIAL_ROWS, _TRIAL_TASKS = 16_000, 600
+_MAX_WIDTH = 64
+_SUM_ENTRIES = 32_000_000  # for all tasks; with very many tasks, heads are narrower
+_NEURAL_WIDTH = 8
+_LARGE = 20_000  # rows, from which a network gains by more hidden units
+
+
+@dataclass(frozen=True)
+class _Job:
+    rows: Rows
+    groups: Tensor
+    likelihood: Likelihood
+    folds: Folds
+    trial: Trial
+    rng: np.random.Generator
+    progress: Progress
+
+
+def learn(
+    rows: Rows,
+    groups: Tensor,
+    likelihood: Likelihood,
+    trunk: str | nn.Module,
+    rng: np.random.Generator,
+    progress: Progress,
+) -> tuple[Blend, Rehearsal]:
+    """`trunk` is one of TRUNKS or a module. `groups` says which input columns belong together."""
+    folds, outputs = Folds.draw(rows, rng), len(rows.y)
+    sample = rows.sample(
+        rng, max_rows=_TRIAL_ROWS // outputs, max_tasks=_TRIAL_TASKS // math.isqrt(outputs)
+    )
+    job = _Job(rows, groups, likelihood, folds, folds.trial(sample), rng, progress)
+
+    # Each family comes as members for the folds, and a way to get its form for all rows.
+    families: list[tuple[Family, Callable[[], Family]]] = []
+    relevance = rows.inputs.new_ones(len(groups))
+    if trunk in ("auto", "linear", "kernel"):
+        *kernel, relevance = _kernel_family(job, smooth=trunk != "linear")
+        families.append((kernel[0], kernel[1]))  # type: ignore[arg-type]
+    if trunk not in ("linear", "kernel"):
+        families.append(_neural_family(job, trunk, relevance))
+
+    progress("Blending", 0.0)
+    held_out = Blend(tuple(family for family, _ in families), likelihood)
+    weights, rules, rehearsal = Selection(held_out, job.trial).choose()
+    chosen = zip(families, weights, strict=True)
+    final = tuple(replace(finish(), weight=weight) for (_, finish), weight in chosen if weight > 0)
+    return Blend(final, likelihood, rules), rehearsal
+
+
+def _kernel_family(job: _Job, *, smooth: bool) -> tuple[Family, Callable[[], Family], Tensor]:
+    width = min(
+        _MAX_WIDTH, max(math.isqrt(_SUM_ENTRIES // (job.rows.n_tasks * len(job.rows.y))), 8)
+    )
+
+    def learnt(rows: Rows) -> KernelFit:
+        fit = KernelFit(rows, job.groups, job.likelihood, job.rng, smooth=smooth)
+        fit.learn(partial(job.progress, "Fitting the kernel trunk" if smooth else "Fitting lines"))
+        return fit
+
+    def family(trunk: KernelTrunk, fit: KernelFit) -> Family:
+        return Family(trunk, fit.noise.detach().repeat(len(trunk.mean.mixing), 1, 1))
+
+    # The few scales barely overfit, so the folds share them. But a forecast must not know how
+    # the future moved, so there they are learnt twice.
+    forecasting = bool(job.folds.late.any())
+    early = learnt(job.rows.take(job.folds.late == 0) if forecasting else job.rows)
+
+    def finish() -> Family:
+        fit = learnt(job.rows) if forecasting else early
+        return family(fit.finish(lambda rows: torch.ones_like(rows.y[None, :1]), width), fit)
+
+    held_out = family(early.finish(job.folds.training, width), early)
+    return held_out, finish, early.relevance(len(job.groups))
+
+
+def _neural_family(
+    job: _Job, module: str | nn.Module, relevance: Tensor
+) -> tuple[Family, Callable[[], Family]]:
+    rows, sample = job.rows, job.trial.rows
+    shape = {"members": N_FOLDS, "outputs": len(rows.y), "width": _NEURAL_WIDTH}
+    x = sample.inputs[sample.input]
+    trunk: NeuralTrunk | ModuleTrunk
+    if isinstance(module, nn.Module):
+        trunk = ModuleTrunk.draw(job.rng, x, module, **shape)
+    else:
+        # The fourth root mutes columns that the kernel trunk found idle, without silencing them.
+        hidden = 96 if len(rows) >= _LARGE else 48
+        trunk = NeuralTrunk.draw(job.rng, x, relevance**0.25, hidden=hidden, **shape)
+    trainer = Trainer(trunk, rows, job.likelihood, job.folds, job.rng)
+    trainer.train(job.trial, partial(job.progress, "Training the neural trunk"))
+
+    def finish() -> Family:
+        trainer.encore()
+        return Family(trunk, trainer.noise)
+
+    return Family(trunk, trainer.noise), finish

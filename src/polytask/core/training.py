@@ -1,0 +1,165 @@
+"""Train a neural trunk on the evidence, with weight averaging and early stopping."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from polytask.core import heads
+from polytask.core.folds import N_FOLDS, Folds, Trial
+from polytask.core.likelihoods import Belief, Likelihood, noise_of, positive_noise
+from polytask.core.neural import ModuleTrunk, NeuralTrunk
+from polytask.core.rows import Rows
+
+_BATCH_ROWS = 2048
+_LEARNING_RATE, _NOISE_RATE, _WEIGHT_DECAY = 0.007, 0.05, 0.01
+_AVERAGED_STEPS = 20
+_MIN_GAIN = 1e-3  # in the log of the held-out loss
+_PATIENCE = 50
+_ENCORE = 0.3  # the share of steps repeated on all rows once the stopping point is known
+
+
+def evidence_surrogate(
+    rows: Rows,
+    scores: heads.Scores,
+    likelihood: Likelihood,
+    noise: Tensor,
+    share: Tensor | float,
+    belief: Belief,
+) -> tuple[Tensor, Belief]:
+    """A number with the gradient of the log evidence, and the belief for the next step.
+
+    By Fisher's identity that gradient is the expected log density's under the heads' posterior,
+    held fixed, so nothing is differentiated through a factorisation.
+    """
+    with torch.no_grad():
+        sites = heads.masked_sites(rows, likelihood, belief, noise, share)
+        posterior = heads.condition(heads.summarise(rows, scores, sites))
+    now = heads.believe(rows, scores, posterior)
+    density = likelihood.expected_log_density(rows, now, noise_of(rows, noise))
+    if not likelihood.exact:
+        belief = heads.move_towards(belief, Belief(now.mean.detach(), now.var.detach()))
+    return (density * rows.observed * share).sum(), belief
+
+
+@dataclass
+class _Batch:
+    rows: Rows
+    prepared: Tensor
+    share: Tensor | float
+    belief: Belief  # carried from visit to visit, so one sweep per step is enough
+
+
+class Trainer:
+    """Trains all members at once, each on its own fold."""
+
+    def __init__(
+        self,
+        trunk: NeuralTrunk | ModuleTrunk,
+        rows: Rows,
+        likelihood: Likelihood,
+        folds: Folds,
+        rng: np.random.Generator,
+    ) -> None:
+        self._trunk, self._likelihood, self._rng = trunk, likelihood, rng
+        self._log_noise = rows.y.new_full((N_FOLDS, len(rows.y), likelihood.n_kinds), -1.5)
+        self._batches = [
+            _Batch(b, trunk.prepare(b.inputs), folds.training(b), heads.first_belief(b, likelihood))
+            for b in rows.batches(rng, _BATCH_ROWS)
+        ]
+        self._queue: list[int] = []
+        self._state = [*trunk.state(), self._log_noise]
+        self._average = [value.detach().clone() for value in self._state]
+        self._steps = self._best_step = 0
+        self._optimiser = torch.optim.AdamW(
+            [
+                {"params": [weight.requires_grad_() for weight in trunk.parameters()]},
+                {
+                    "params": [self._log_noise.requires_grad_()],
+                    "lr": _NOISE_RATE,
+                    "weight_decay": 0,
+                },
+            ],
+            lr=_LEARNING_RATE,
+            betas=(0.9, 0.99),
+            weight_decay=_WEIGHT_DECAY,
+            fused=True,
+        )
+
+    @property
+    def noise(self) -> Tensor:
+        return positive_noise(self._log_noise.detach())
+
+    def train(self, trial: Trial, on_step: Callable[[float], None]) -> None:
+        """Leave the trunk with the averaged weights that did best on the trial."""
+        most = 800 + min(200 * (len(self._batches) - 1), 5000 + 3 * len(self._batches))
+        interval = max(10, 3 * len(trial.rows) // _BATCH_ROWS)
+        prepared = self._trunk.prepare(trial.rows.inputs)
+        best, kept = np.inf, [value.clone() for value in self._average]
+        while self._steps < most:
+            for _ in range(interval):
+                self._step()
+            with self._averaged():
+                score = self._judge(trial, prepared)
+            if score < best - _MIN_GAIN:
+                best, self._best_step = score, self._steps
+                kept = [value.clone() for value in self._average]
+            elif self._steps - self._best_step >= max(
+                _PATIENCE, 3 * interval, self._best_step // 4
+            ):
+                break
+            on_step(self._steps / most)
+        self._average = kept
+        self._load(kept)
+
+    def encore(self) -> None:
+        """Go on for a while with nothing held out, so that every member meets every row."""
+        for batch in self._batches:
+            batch.share = 1.0
+        for _ in range(round(_ENCORE * self._best_step)):
+            self._step()
+        self._load(self._average)
+        for weight in self._trunk.parameters():
+            weight.requires_grad_(False).grad = None
+
+    def _step(self) -> None:
+        if not self._queue:
+            self._queue = self._rng.permutation(len(self._batches)).tolist()
+        batch = self._batches[self._queue.pop()]
+        scores = heads.Scores.of(self._trunk.run(batch.prepared, training=True), batch.rows)
+        noise = positive_noise(self._log_noise)
+        evidence, batch.belief = evidence_surrogate(
+            batch.rows, scores, self._likelihood, noise, batch.share, batch.belief
+        )
+        self._optimiser.zero_grad()
+        (-evidence / len(batch.rows)).backward()
+        self._optimiser.step()
+        self._steps += 1
+        with torch.no_grad():
+            for average, value in zip(self._average, self._state, strict=True):
+                average.lerp_(value, max(1 / _AVERAGED_STEPS, 4 / (self._steps + 3)))
+
+    @torch.no_grad()
+    def _judge(self, trial: Trial, prepared: Tensor) -> float:
+        rows, likelihood = trial.rows, self._likelihood
+        scores = heads.Scores.of(self._trunk.run(prepared), rows)
+        sums = heads.absorb(rows, scores, likelihood, self.noise, trial.shown, tolerance=0.1)
+        belief = heads.believe(rows, scores, heads.condition(sums))
+        return trial.score(likelihood.loss(rows, belief, noise_of(rows, self.noise)))
+
+    @torch.no_grad()
+    def _load(self, values: list[Tensor]) -> None:
+        for live, value in zip(self._state, values, strict=True):
+            live.copy_(value)
+
+    @contextmanager
+    def _averaged(self) -> Iterator[None]:
+        live = [value.detach().clone() for value in self._state]
+        self._load(self._average)
+        yield
+        self._load(live)
