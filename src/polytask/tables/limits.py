@@ -1,0 +1,15 @@
+"""Sizes beyond which input is refused at once. docs/files.md lists them."""
+
+from polytask.errors import PolytaskError
+
+COLUMNS = 10_000
+ENCODED_COLUMNS = 20_000
+CATEGORIES = 20_000
+CLASSES = 200
+TEXT_BYTES = 4 * 2**30
+MODEL_HEADER_BYTES = 64 * 2**20
+
+
+def refuse_beyond(limit: int, count: int, what: str, way_out: str) -> None:
+    if count > limit:
+        raise PolytaskError(f"{what}: {count:,}, but the limit is {limit:,}. {way_out}")

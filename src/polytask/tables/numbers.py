@@ -1,0 +1,107 @@
+"""Read numbers as people write them, and refuse to guess where 1,234 could be two things."""
+
+from __future__ import annotations
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from polytask.tables.table import Table, as_text, first
+
+GAPS = ("", "na", "n/a", "nan", "null", "#n/a", "<na>")
+_TRUTH = {"true": "1", "false": "0"}
+_OTHER = {".": ",", ",": "."}
+
+
+def tidy_text(column: pl.Series) -> pl.Series:
+    """Lower case with single spaces, and null for every spelling of a gap."""
+    text = as_text(column).str.normalize("NFC").str.replace_all(r"[\s\x{200b}\x{feff}]+", " ")
+    text = text.str.strip_chars().str.to_lowercase()
+    return text.set(text.is_in(GAPS).fill_null(False), None)
+
+
+def _bare(text: pl.Series) -> pl.Series:
+    """Without currency signs or spaces between thousands, and with a plain minus."""
+    text = text.str.replace_all(r" ?\p{Sc} ?", "").str.replace("\u2212", "-", literal=True)
+    text = text.str.replace(r"^\((.*)\)$", "-$1")
+    spaced = text.str.contains(r"^[+-]?\d{1,3}([ '\x{2019}]\d{3})+([.,]\d*)?$").fill_null(False)
+    return text.str.replace_all(r"[ '\x{2019}]", "").zip_with(spaced, text)
+
+
+def _with_decimal(text: pl.Series, decimal: str) -> pl.Series:
+    """Null where the text is no number with this decimal mark."""
+    mark, group = "\\" + decimal if decimal == "." else decimal, f"[{_OTHER[decimal]}]"
+    whole = rf"[1-9]\d{{0,2}}(?:{group}\d{{2,3}})*{group}\d{{3}}|\d*"
+    valid = text.str.contains(
+        rf"^[+-]?(?:(?:{whole})(?:{mark}\d*)?(?:e[+-]?\d+)?|inf|infinity) ?%?$"
+    )
+    plain = text.str.replace_all(group, "").str.replace(",", ".", literal=True)
+    values = plain.str.strip_suffix("%").str.strip_chars().cast(pl.Float64, strict=False)
+    values = (values / 100).zip_with(text.str.ends_with("%").fill_null(False), values)
+    return values.set(~valid.fill_null(False), None)
+
+
+def is_number(text: pl.Series) -> pl.Series:
+    """For tidy text: whether it is a number under either decimal mark."""
+    bare = _bare(text)
+    return _with_decimal(bare, ".").is_not_null() | _with_decimal(bare, ",").is_not_null()
+
+
+def is_truth(text: pl.Series) -> bool:
+    return bool(text.drop_nulls().is_in(list(_TRUTH)).all())
+
+
+def read_numbers(table: Table, name: str, hint: str = "") -> NDArray[np.float64]:
+    """A column as finite numbers, with NaN for gaps. `hint` ends the message about a stray word."""
+    column = table[name]
+    if column.dtype == pl.Duration:
+        column = column.dt.total_microseconds() / 86_400e6
+    elif not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
+        column = _parse(table, name, hint)
+    values = column.cast(pl.Float64).to_numpy()
+    if (infinite := np.isinf(values)).any():
+        raise table.error(name, first(infinite), "infinity is not a usable value. Leave it empty.")
+    return values
+
+
+def _parse(table: Table, name: str, hint: str) -> pl.Series:
+    text = _bare(tidy_text(table[name])).replace(_TRUTH)
+    readings = {mark: _with_decimal(text, mark) for mark in ".,"}
+    decimal = table.spelling.decimal or _decimal_mark(table, name, readings)
+    if (stray := text.is_not_null() & readings[decimal].is_null()).any():
+        row = first(stray)
+        problem = f"{as_text(table[name])[row][:60]!r} is not a number"
+        if readings[_OTHER[decimal]][row] is not None:
+            problem += f" with {decimal!r} as the decimal mark (see --decimal)"
+        raise table.error(name, row, f"{problem}. Correct it or leave it empty{hint}.")
+    return readings[decimal]
+
+
+def _decimal_mark(table: Table, name: str, readings: dict[str, pl.Series]) -> str:
+    point, comma = readings["."], readings[","]
+    if point.count() != comma.count():
+        return "." if point.count() > comma.count() else ","
+    if not (differ := (point != comma).fill_null(False)).any():
+        return "."
+    if len(marks := _marks_in_use(table)) == 1:
+        return marks.pop()
+    cell = as_text(table[name])[first(differ)]
+    if "," not in cell and table.spelling.separator != ";":
+        return "."
+    raise table.error(
+        name,
+        first(differ),
+        f"{cell!r} could be {point[first(differ)]:g} or {comma[first(differ)]:g}. Say which mark is "
+        "the decimal one, with --decimal . or --decimal , (in Python, pass numbers).",
+    )
+
+
+def _marks_in_use(table: Table) -> set[str]:
+    """The decimal marks that some column of numbers proves."""
+    marks = set()
+    for name in table.names:
+        if table[name].dtype == pl.String:
+            text = _bare(tidy_text(table[name].head(2000))).drop_nulls()
+            fits = [mark for mark in ".," if not _with_decimal(text, mark).has_nulls()]
+            marks |= set(fits) if len(fits) == 1 else set()
+    return marks

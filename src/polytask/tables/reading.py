@@ -1,0 +1,250 @@
+"""The one reader of data files: CSV, TSV, Excel and Parquet, plain or gzipped."""
+
+from __future__ import annotations
+
+import csv
+import fnmatch
+import gzip
+import io
+import itertools
+import os
+import sys
+import zlib
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import charset_normalizer
+import clevercsv
+import numpy as np
+import polars as pl
+import python_calamine
+
+from polytask.errors import PolytaskError, warn
+from polytask.tables import limits
+from polytask.tables.table import Spelling, Table, as_text, cell_text, fold_name, series_of
+from polytask.tables.writing import unescape
+
+_HEADER_WITHIN = 100  # rows
+_DIALECT_SAMPLE = 20_000  # characters
+_CHUNK_ROWS = 50_000
+_EXCEL = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
+
+Records = Iterable[Sequence[Any]]
+
+
+def read_table(
+    path: str | os.PathLike[str],
+    wanted: Sequence[str] = (),
+    spelling: Spelling = Spelling(),  # noqa: B008 (it is frozen)
+    encoding: str | None = None,
+    sheet: str | None = None,
+) -> Table:
+    """Read a file, or standard input for "-". Its header is the first row with the `wanted` names.
+
+    Text stays text here: what a column means is decided where it is used.
+    """
+    source = "standard input" if str(path) == "-" else str(path)
+    try:
+        raw = _read_bytes(path, source)
+        if raw.startswith(b"PAR1"):
+            frame = pl.read_parquet(raw)
+            numbers = np.arange(1, frame.height + 1)
+            table = Table(
+                tuple(frame.columns), frame.height, frame.to_series, True, source, numbers
+            )
+        elif raw.startswith(_EXCEL):
+            table = _tabulate(_sheet_records(raw, wanted, sheet, source), wanted, source)
+        else:
+            text = _decode(raw, encoding, source)
+            spelling = replace(spelling, separator=spelling.separator or _separator(text))
+            table = _tabulate(_text_records(text, spelling, source), wanted, source)
+    except OSError as error:
+        raise PolytaskError(f"Cannot read {source}: {error.strerror or error}.") from None
+    except (
+        EOFError,
+        zlib.error,
+        pl.exceptions.PolarsError,
+        python_calamine.CalamineError,
+    ) as error:
+        raise PolytaskError(f"{source} is damaged or cut short ({error}). Save it again.") from None
+    if not table.n_rows:
+        raise PolytaskError(f"{source} has no rows of data.")
+    return replace(table, spelling=spelling)
+
+
+def matching(pattern: str, names: Iterable[str]) -> list[str]:
+    """The names that equal `pattern` or, failing that, match it as a shell pattern."""
+    names = list(names)
+    for matches in (
+        [name for name in names if name == pattern],
+        [name for name in names if fold_name(name) == fold_name(pattern)],
+    ):
+        if matches:
+            return matches
+    return [
+        name for name in names if fnmatch.fnmatchcase(name.strip().casefold(), pattern.casefold())
+    ]
+
+
+def _read_bytes(path: str | os.PathLike[str], source: str) -> bytes:
+    raw = sys.stdin.buffer.read() if str(path) == "-" else Path(path).expanduser().read_bytes()
+    if raw.startswith(b"\x1f\x8b"):
+        with gzip.open(io.BytesIO(raw)) as packed:
+            parts, size = [], 0
+            while size <= limits.TEXT_BYTES and (part := packed.read(2**24)):
+                parts.append(part)
+                size += len(part)
+        limits.refuse_beyond(limits.TEXT_BYTES, size, f"Bytes in {source}", "Use Parquet.")
+        raw = b"".join(parts)
+    return raw
+
+
+def _decode(raw: bytes, encoding: str | None, source: str) -> str:
+    limits.refuse_beyond(limits.TEXT_BYTES, len(raw), f"Bytes in {source}", "Use Parquet.")
+    if encoding:
+        try:
+            return raw.decode(encoding).removeprefix("\ufeff")
+        except (UnicodeError, LookupError) as error:
+            raise PolytaskError(
+                f"Cannot read {source} with --encoding {encoding}: {error}."
+            ) from None
+    # Among all code pages, a few accents are too little to go by, and ids would change silently.
+    candidates = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
+    best = charset_normalizer.from_bytes(raw, cp_isolation=candidates, threshold=1.0).best()
+    if best is None:
+        raise PolytaskError(
+            f"{source} is not Excel, Parquet, or text in UTF-8, UTF-16 or Windows-1252. If it is "
+            "text, name its encoding with --encoding."
+        )
+    return str(best)
+
+
+def _separator(text: str) -> str:
+    sample = "\n".join(text[:_DIALECT_SAMPLE].splitlines()[:_HEADER_WITHIN])
+    dialect = clevercsv.Detector().detect(sample, delimiters=",;\t|")
+    return dialect.delimiter if dialect and dialect.delimiter else ","
+
+
+def _text_records(text: str, spelling: Spelling, source: str) -> Iterator[list[str]]:
+    lines = io.StringIO(text, newline="")
+    reader = csv.reader(lines, delimiter=spelling.separator or ",", skipinitialspace=True)
+    start = 1
+    try:
+        for record in reader:
+            # The csv module lets a stray quote swallow the following rows without complaint.
+            if reader.line_num > start and any(
+                _holds_rows(cell, record, spelling) for cell in record
+            ):
+                raise csv.Error("a quote is opened and not closed")
+            yield record
+            start = reader.line_num + 1
+    except csv.Error as error:
+        raise PolytaskError(f"{source}, line {start}: {error}. Check its quotes.") from None
+
+
+def _holds_rows(cell: str, record: list[str], spelling: Spelling) -> bool:
+    later = cell.splitlines()[1:]
+    enough = max(len(record) - 1, 2)
+    return bool(later) and all(
+        line.count(spelling.separator or ",") >= enough for line in later[:-1] or later
+    )
+
+
+def _sheet_records(raw: bytes, wanted: Sequence[str], sheet: str | None, source: str) -> Records:
+    """The named sheet, or the first of those that hold most of the wanted columns."""
+    book = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(raw))
+    names = matching(sheet, book.sheet_names) if sheet else book.sheet_names
+    if not names:
+        raise PolytaskError(f"{source} has no sheet {sheet!r}. Its sheets are {book.sheet_names}.")
+
+    def records(name: str, count: int | None = None) -> list[list[Any]]:
+        return book.get_sheet_by_name(name).to_python(skip_empty_area=False, nrows=count)
+
+    def promise(name: str) -> int:
+        return max((_hits(row, wanted) for row in records(name, _HEADER_WITHIN)), default=-1)
+
+    fitting = [name for name in names if wanted and promise(name) == len(wanted)]
+    if len(fitting) > 1:
+        warn(f"Read sheet {fitting[0]!r} of {source}; --sheet chooses another of {fitting}.")
+    return records(max(names, key=promise))
+
+
+def _hits(record: Sequence[Any], wanted: Sequence[str]) -> int:
+    cells = [cell for cell in _labels(record) if cell]
+    folded = set(map(fold_name, cells))
+    return sum(
+        fold_name(name) in folded or ("*" in name and bool(matching(name, cells)))
+        for name in wanted
+    )
+
+
+def _labels(record: Sequence[Any]) -> list[str]:
+    return (
+        unescape(pl.Series([cell_text(cell) or "" for cell in record], dtype=pl.String))
+        .str.strip_chars()
+        .to_list()
+    )
+
+
+def _is_blank(cell: Any) -> bool:
+    return isinstance(cell, str) and not cell.strip()
+
+
+def _tabulate(records: Records, wanted: Sequence[str], source: str) -> Table:
+    rows = ((number, row) for number, row in enumerate(records, 1) if not all(map(_is_blank, row)))
+    top = list(itertools.islice(rows, _HEADER_WITHIN))
+    if not top:
+        raise PolytaskError(f"{source} is empty.")
+    widest = max(len(row) for _, row in top)
+    limits.refuse_beyond(limits.COLUMNS, widest, f"Columns in {source}", "Leave some out.")
+    # With no name to go by, the fullest row makes the most helpful message.
+    fits = [(_hits(row, wanted), 0) for _, row in top]
+    if not any(hits for hits, _ in fits):
+        fits = [(0, sum(not _is_blank(cell) for cell in row)) for _, row in top]
+    at = fits.index(max(fits))
+    header = top[at][1]
+    body = _body(itertools.chain(top[at + 1 :], rows), header, source)
+
+    numbers: list[int] = []
+    parts: list[list[pl.Series]] = [[] for _ in header]
+    while chunk := list(itertools.islice(body, _CHUNK_ROWS)):
+        numbers += [number for number, _ in chunk]
+        for part, cells in zip(parts, zip(*(row for _, row in chunk), strict=True), strict=True):
+            part.append(series_of([None if cell == "" else cell for cell in cells]))
+    labels = _labels(header)
+    keep = [i for i, part in enumerate(parts) if labels[i] or any(s.count() for s in part)]
+    names = tuple(labels[i] or f"Unnamed: {i}" for i in keep)
+    return Table(
+        names, len(numbers), lambda i: _join(parts[keep[i]]), True, source, np.array(numbers)
+    )
+
+
+def _body(
+    rows: Iterable[tuple[int, Sequence[Any]]], header: Sequence[Any], source: str
+) -> Iterator[tuple[int, Sequence[Any]]]:
+    """Rows as wide as the header. Joined exports repeat the header; those rows are skipped."""
+    width, short = len(header), []
+    named = max(i for i, cell in enumerate(header) if not _is_blank(cell)) + 1
+    for number, row in rows:
+        if not all(map(_is_blank, row[width:])):
+            raise PolytaskError(
+                f"{source}, row {number}: {len(row)} cells under a header of {width}. Quote text "
+                "that holds the separator, or name the right one with --separator."
+            )
+        if len(row) < named:
+            short.append(number)
+        if row != header:
+            yield number, row if len(row) == width else [*row[:width], *[""] * (width - len(row))]
+    if short:
+        warn(
+            f"{source}: {len(short):,} row(s), first row {short[0]}, end before the header does. "
+            "Their last cells were read as empty."
+        )
+
+
+def _join(parts: list[pl.Series]) -> pl.Series:
+    if any(part.dtype == pl.String for part in parts):
+        return unescape(pl.concat([as_text(part) for part in parts]))
+    return pl.concat(parts)

@@ -1,0 +1,89 @@
+"""Cross-validation that knows about tasks."""
+
+from __future__ import annotations
+
+import numbers
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.model_selection import BaseCrossValidator
+
+from polytask.errors import PolytaskError
+from polytask.tables.frames import as_table
+from polytask.tables.ids import read_ids
+
+ColumnRef = str | int
+Index = NDArray[np.intp]
+
+
+def listed(columns: ColumnRef | Sequence[ColumnRef] | None) -> list[ColumnRef]:
+    """No column, one or several, as a list."""
+    if isinstance(columns, list | tuple | np.ndarray):
+        return list(columns)
+    return [] if columns is None else [columns]  # type: ignore[list-item]
+
+
+def generator(
+    random_state: int | np.random.RandomState | np.random.Generator | None,
+) -> np.random.Generator:
+    """Unlike scikit-learn's own helper, this never draws from NumPy's global state."""
+    if isinstance(random_state, np.random.RandomState):
+        random_state = int(random_state.randint(2**31))
+    try:
+        return np.random.default_rng(random_state)
+    except (TypeError, ValueError):
+        raise PolytaskError(
+            f"random_state must be None, a generator or a whole number from 0, not {random_state!r}."
+        ) from None
+
+
+class _TaskSplit(BaseCrossValidator):  # type: ignore[misc]
+    def __init__(
+        self,
+        task: ColumnRef | Sequence[ColumnRef],
+        n_splits: int = 5,
+        *,
+        random_state: int | None = 0,
+    ) -> None:
+        self.task, self.n_splits, self.random_state = task, n_splits, random_state
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        return self.n_splits
+
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Index, Index]]:
+        """Yield the positions of the training rows and of the test rows, fold by fold."""
+        if not isinstance(self.n_splits, numbers.Integral) or self.n_splits < 2:
+            raise PolytaskError(f"n_splits must be a whole number from 2, not {self.n_splits!r}.")
+        table = as_table(X)
+        task = read_ids(table, [table.resolve(column) for column in listed(self.task)])[1]
+        fold = self._folds(task, generator(self.random_state))
+        if len(np.unique(fold)) < self.n_splits:
+            raise PolytaskError(
+                f"{len(task)} rows in {task.max() + 1} tasks cannot fill {self.n_splits} folds. "
+                "Lower n_splits."
+            )
+        for held in range(self.n_splits):
+            yield np.flatnonzero(fold != held), np.flatnonzero(fold == held)
+
+    def _folds(self, task: Index, rng: np.random.Generator) -> Index:
+        raise NotImplementedError
+
+
+class WithinTaskSplit(_TaskSplit):
+    """K folds that each hold out a share of every task's rows: the error on known tasks.
+
+    Every row is tested once. A task with a single row is therefore unseen when it is tested.
+    """
+
+    def _folds(self, task: Index, rng: np.random.Generator) -> Index:
+        dealing_order = np.lexsort((rng.random(len(task)), task))
+        return np.argsort(dealing_order) % self.n_splits
+
+
+class NewTaskSplit(_TaskSplit):
+    """K folds that each hold out whole tasks: the error on a task with no rows."""
+
+    def _folds(self, task: Index, rng: np.random.Generator) -> Index:
+        return rng.permutation(task.max() + 1)[task] % self.n_splits

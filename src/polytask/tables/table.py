@@ -1,0 +1,167 @@
+"""One view of a user's table, whichever library or file it came from."""
+
+from __future__ import annotations
+
+import datetime as dt
+import difflib
+import numbers
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any, Literal
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from polytask.errors import PolytaskError
+from polytask.tables import limits
+
+
+@dataclass(frozen=True)
+class Spelling:
+    """How a table writes numbers and dates. None leaves it to the table's own evidence."""
+
+    decimal: Literal[".", ","] | None = None
+    dates: Literal["dmy", "mdy"] | None = None
+    separator: str | None = None
+
+
+@dataclass(frozen=True)
+class Table:
+    """Columns are converted when first used, so unused ones cost nothing and cannot fail."""
+
+    names: tuple[str, ...]
+    n_rows: int
+    fetch: Callable[[int], pl.Series]
+    named: bool = True  # False for an array, whose columns are known by position
+    source: str = "X"
+    row_numbers: NDArray[np.intp] | None = None  # as a spreadsheet shows them
+    spelling: Spelling = field(default_factory=Spelling)
+
+    def __post_init__(self) -> None:
+        limits.refuse_beyond(
+            limits.COLUMNS, len(self.names), f"Columns in {self.source}", "Leave some out."
+        )
+        if repeated := [name for name, count in Counter(self.names).items() if count > 1]:
+            raise PolytaskError(
+                f"{self.source} has more than one column named {repeated[0]!r}. Rename one."
+            )
+        object.__setattr__(self, "fetch", cache(self.fetch))
+
+    def __getitem__(self, name: str) -> pl.Series:
+        return self.fetch(self.position(name))
+
+    def position(self, name: str) -> int:
+        """Spaces and letter case do not matter, unless they tell two columns apart."""
+        if name in self.names:
+            return self.names.index(name)
+        matches = [i for i, own in enumerate(self.names) if fold_name(own) == fold_name(name)]
+        if len(matches) == 1:
+            return matches[0]
+        if matches:
+            raise PolytaskError(
+                f"{name!r} could mean any of {listing(self.names[i] for i in matches)} in "
+                f"{self.source}. Spell it exactly."
+            )
+        close = difflib.get_close_matches(name, self.names, n=1)
+        raise PolytaskError(
+            f"{self.source} has no column {name!r}. "
+            + (f"Did you mean {close[0]!r}? " if close else "")
+            + f"Its columns are {listing(self.names, most=20)}."
+        )
+
+    def resolve(self, column: str | int) -> str:
+        """The table's own name for a column given by name or position."""
+        if isinstance(column, str):
+            if not self.named and column not in self.names:
+                raise PolytaskError(
+                    f"{self.source} has no column names, so {column!r} cannot be found. Give the "
+                    "column's position, or pass a dataframe."
+                )
+            return self.names[self.position(column)]
+        if not isinstance(column, numbers.Integral) or not -len(self.names) <= column < len(
+            self.names
+        ):
+            raise PolytaskError(
+                f"{column!r} is not the name or position of one of the {len(self.names)} columns "
+                f"of {self.source}."
+            )
+        return self.names[column]
+
+    def select(self, names: Sequence[str]) -> Table:
+        positions = [self.position(name) for name in names]
+        own = tuple(self.names[i] for i in positions)
+        return replace(self, names=own, fetch=lambda i: self.fetch(positions[i]))
+
+    def without(self, names: Iterable[str]) -> Table:
+        gone = {self.resolve(name) for name in names}
+        return self.select([name for name in self.names if name not in gone])
+
+    def take(self, rows: NDArray[np.intp]) -> Table:
+        """Some of the rows. Messages still give their first numbers."""
+        known = np.arange(self.n_rows) if self.row_numbers is None else self.row_numbers
+        return replace(
+            self,
+            n_rows=len(rows),
+            fetch=lambda i: self.fetch(i).gather(rows),
+            row_numbers=known[rows],
+        )
+
+    def row_number(self, row: int) -> int:
+        return row if self.row_numbers is None else int(self.row_numbers[row])
+
+    def error(self, name: str, row: int, problem: str) -> PolytaskError:
+        return PolytaskError(
+            f"{self.source}, column {name!r}, row {self.row_number(row)}: {problem}"
+        )
+
+
+def fold_name(name: str) -> str:
+    return " ".join(name.replace("_", " ").split()).casefold()
+
+
+def listing(items: Iterable[object], most: int = 5) -> str:
+    shown = [repr(item if len(str(item)) <= 60 else f"{str(item)[:57]}...") for item in items]
+    return ", ".join(shown[:most]) + (
+        f" and {len(shown) - most:,} more" if len(shown) > most else ""
+    )
+
+
+def first(mask: pl.Series | NDArray[np.bool_]) -> int:
+    """The position of the first true value."""
+    return int(np.argmax(np.asarray(mask)))
+
+
+def cell_text(value: Any) -> str | None:
+    """A value as text, with 7, 7.0 and "7" alike. None for every library's gap."""
+    if isinstance(value, str):
+        return value
+    if value is None or type(value).__name__ in ("NAType", "NaTType") or value != value:
+        return None
+    if isinstance(value, bool | np.bool_):
+        return str(value).lower()
+    if isinstance(value, float | np.floating) and float(value).is_integer():
+        return str(int(value))
+    if isinstance(value, dt.datetime) and value.time() == dt.time() and value.tzinfo is None:
+        return value.date().isoformat()
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def series_of(values: Sequence[Any]) -> pl.Series:
+    """Python objects as a column: of numbers if they all are, and of text otherwise."""
+    kinds = set(map(type, values)) - {type(None)}
+    if kinds <= {str}:
+        return pl.Series(values, dtype=pl.String)
+    numeric = all(issubclass(kind, int | float | np.number) and kind is not bool for kind in kinds)
+    if numeric and any(issubclass(kind, float | np.floating) for kind in kinds):
+        return pl.Series([None if value is None else float(value) for value in values])
+    return pl.Series([cell_text(value) for value in values], dtype=pl.String)
+
+
+def as_text(column: pl.Series) -> pl.Series:
+    """A column of any type as text, by the rules of `cell_text`."""
+    if column.dtype.is_integer() or column.dtype in (pl.String, pl.Categorical, pl.Enum):
+        return column.cast(pl.String)
+    return pl.Series([cell_text(value) for value in column.to_list()], dtype=pl.String)

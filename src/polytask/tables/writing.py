@@ -1,0 +1,97 @@
+"""Write files whole or not at all, and keep text from becoming a formula."""
+
+from __future__ import annotations
+
+import gzip
+import io
+import os
+import shutil
+import uuid
+from pathlib import Path
+
+import polars as pl
+import xlsxwriter
+
+from polytask.errors import PolytaskError
+from polytask.tables import limits
+from polytask.tables.table import as_text
+
+# Text that already starts with quotes gains one too, so that reading back is exact.
+_FORMULA = r"^'*(?:[\t\r]|\s*[=+\-@])"
+_NUMBER = r"^\s*[+-][\d.,]+(?:[eE][+-]?\d+)?\s*$"
+_EXCEL_ROWS, _EXCEL_CELL = 1_048_575, 32_767
+
+
+def escape(text: pl.Series) -> pl.Series:
+    """Put a quote before text that a spreadsheet would run."""
+    risky = text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)
+    return ("'" + text).zip_with(risky.fill_null(False), text)
+
+
+def unescape(text: pl.Series) -> pl.Series:
+    rest = text.str.strip_prefix("'")
+    return rest.zip_with((escape(rest) == text).fill_null(False), text)
+
+
+def to_csv(frame: pl.DataFrame, separator: str = ",") -> bytes:
+    return _escaped(frame).write_csv(separator=separator).encode()
+
+
+def write_table(frame: pl.DataFrame, path: Path) -> None:
+    """The name's ending chooses Parquet, Excel, TSV or CSV, and gzip."""
+    name, buffer = path.name.lower().removesuffix(".gz"), io.BytesIO()
+    if name.endswith(".parquet"):
+        frame.write_parquet(buffer)
+    elif name.endswith(".xlsx"):
+        _write_excel(_escaped(frame), buffer)
+    else:
+        buffer.write(to_csv(frame, "\t" if name.endswith(".tsv") else ","))
+    packed = path.suffix.lower() == ".gz"
+    write_whole(path, gzip.compress(buffer.getvalue()) if packed else buffer.getvalue())
+
+
+def _escaped(frame: pl.DataFrame) -> pl.DataFrame:
+    names = escape(pl.Series(frame.columns, dtype=pl.String))
+    columns = [column if column.dtype.is_numeric() else escape(as_text(column)) for column in frame]
+    return pl.DataFrame(dict(zip(names, columns, strict=True)))
+
+
+def _write_excel(frame: pl.DataFrame, buffer: io.BytesIO) -> None:
+    way_out = "Write CSV or Parquet instead."
+    limits.refuse_beyond(_EXCEL_ROWS, frame.height, "Rows for an Excel sheet", way_out)
+    lengths = [column.str.len_chars().max() for column in frame if column.dtype == pl.String]
+    longest = max((length for length in lengths if isinstance(length, int)), default=0)
+    limits.refuse_beyond(_EXCEL_CELL, longest, "Characters in an Excel cell", way_out)
+    options = {"strings_to_formulas": False, "strings_to_urls": False, "nan_inf_to_errors": True}
+    with xlsxwriter.Workbook(buffer, options) as book:
+        sheet = book.add_worksheet()
+        sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))  # even {=…}
+        for number, row in enumerate([frame.columns, *frame.rows()]):
+            sheet.write_row(number, 0, row)
+
+
+def write_whole(path: str | os.PathLike[str], content: bytes) -> None:
+    """Replace the file in one step, so that a failure or an interruption leaves the old one."""
+    given = Path(path).expanduser()
+    target = given.resolve()
+    draft = target.with_name(f".polytask-{uuid.uuid4().hex}.tmp")
+    try:
+        if given.exists() and not given.is_file():  # a pipe or a device cannot be replaced
+            given.write_bytes(content)
+            return
+        try:
+            with draft.open("xb") as file:
+                if target.exists():
+                    shutil.copymode(target, draft)
+                file.write(content)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise CannotWriteError(f"Cannot write {path}: {error.strerror or error}.") from None
+
+
+class CannotWriteError(PolytaskError, OSError):
+    """Callers may expect either kind of error from a failed save."""
