@@ -12,7 +12,7 @@ from torch import Tensor
 
 from polytask.core import heads
 from polytask.core.kernel import KernelTrunk
-from polytask.core.likelihoods import Likelihood, noise_of
+from polytask.core.likelihoods import Belief, Likelihood, noise_of
 from polytask.core.neural import ModuleTrunk, NeuralTrunk
 from polytask.core.rows import Rows
 
@@ -56,6 +56,10 @@ class Forecast(NamedTuple):
     mean: Tensor
     var: Tensor
     noise: Tensor
+
+    @property
+    def belief(self) -> Belief:
+        return Belief(self.mean, self.var)
 
 
 def mix(forecasts: Forecast, weights: Tensor) -> Forecast:

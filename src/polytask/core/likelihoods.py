@@ -10,6 +10,8 @@ from __future__ import annotations
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import torch
@@ -18,6 +20,7 @@ from torch import Tensor
 from polytask.core.rows import Rows
 
 _MIN_NOISE = 1e-5  # of the target's variance: keeps noise-free data well conditioned
+STUDENT_FREEDOM = 4.0
 
 
 class Belief(NamedTuple):
@@ -52,8 +55,11 @@ def expected_log_normal(target: Tensor, precision: Tensor, belief: Belief) -> Te
 class Likelihood(ABC):
     """`noise` is a variance or a dispersion for each row; some likelihoods have no use for it."""
 
-    exact = False  # sites do not depend on the belief
-    n_kinds = 1
+    exact = False  # whether sites are the same for every belief
+
+    @property
+    def n_kinds(self) -> int:
+        return 1
 
     @abstractmethod
     def expected_log_density(self, rows: Rows, belief: Belief, noise: Tensor) -> Tensor:
@@ -76,6 +82,7 @@ class Likelihood(ABC):
         return torch.zeros_like(rows.y, dtype=torch.bool)
 
 
+@dataclass(frozen=True)
 class Gaussian(Likelihood):
     """y ~ N(score, noise / weight)."""
 
@@ -92,3 +99,74 @@ class Gaussian(Likelihood):
 
     def is_continuous(self, rows: Rows) -> Tensor:
         return torch.ones_like(rows.y, dtype=torch.bool)
+
+
+@dataclass(frozen=True)
+class StudentT(Likelihood):
+    """Heavy tails: Gaussian noise whose precision is drawn afresh for each row."""
+
+    def expected_log_density(self, rows: Rows, belief: Belief, noise: Tensor) -> Tensor:
+        """Jensen's lower bound, which moves the expectation inside the logarithm."""
+        nu, precision = STUDENT_FREEDOM, rows.weight / noise
+        constant = math.lgamma((nu + 1) / 2) - math.lgamma(nu / 2) - 0.5 * math.log(nu * math.pi)
+        squared = precision * ((rows.y - belief.mean) ** 2 + belief.var)
+        return constant + 0.5 * precision.log() - (nu + 1) / 2 * (squared / nu).log1p()
+
+    def sites(self, rows: Rows, belief: Belief, noise: Tensor) -> Sites:
+        nu, squared = STUDENT_FREEDOM, (rows.y - belief.mean) ** 2 + belief.var
+        return Sites(rows.y, (nu + 1) / (nu * noise / rows.weight + squared))
+
+    def loss(self, rows: Rows, belief: Belief, noise: Tensor) -> Tensor:
+        return rows.weight * (rows.y - belief.mean).abs()
+
+    def is_continuous(self, rows: Rows) -> Tensor:
+        return torch.ones_like(rows.y, dtype=torch.bool)
+
+
+@dataclass(frozen=True)
+class Mixed(Likelihood):
+    """Each target follows the part that `rows.kind` names."""
+
+    parts: tuple[Likelihood, ...]
+
+    @property
+    def exact(self) -> bool:  # type: ignore[override]
+        return all(part.exact for part in self.parts)
+
+    @property
+    def n_kinds(self) -> int:
+        return len(self.parts)
+
+    def expected_log_density(self, rows: Rows, belief: Belief, noise: Tensor) -> Tensor:
+        return self._merge(rows, lambda p, r, own: p.expected_log_density(r, own(belief), noise))
+
+    def sites(self, rows: Rows, belief: Belief, noise: Tensor) -> Sites:
+        def stacked(part: Likelihood, rows: Rows, own: Callable[[Belief], Belief]) -> Tensor:
+            sites = part.sites(rows, own(belief), noise)
+            return torch.stack(torch.broadcast_tensors(*sites, belief.mean, noise)[:2])
+
+        return Sites(*self._merge(rows, stacked))
+
+    def loss(self, rows: Rows, belief: Belief, noise: Tensor) -> Tensor:
+        return self._merge(rows, lambda part, rows, own: part.loss(rows, own(belief), noise))
+
+    def first_guess(self, rows: Rows) -> Tensor:
+        return self._merge(rows, lambda part, rows, _: part.first_guess(rows))
+
+    def is_continuous(self, rows: Rows) -> Tensor:
+        return self._merge(rows, lambda part, rows, _: part.is_continuous(rows))
+
+    def _merge(
+        self, rows: Rows, ask: Callable[[Likelihood, Rows, Callable[[Belief], Belief]], Tensor]
+    ) -> Tensor:
+        """A part sees zeros in place of the others' rows, where it might overflow."""
+
+        def answer(kind: int) -> Tensor:
+            own = rows.kind == kind
+            visible = replace(rows, y=rows.y * own)
+            return ask(self.parts[kind], visible, lambda b: Belief(b.mean * own, b.var * own))
+
+        merged = answer(0)
+        for kind in range(1, len(self.parts)):
+            merged = torch.where(rows.kind == kind, answer(kind), merged)
+        return merged

@@ -96,8 +96,11 @@ class Rows:
             self.take(part) for part in np.split(order, np.flatnonzero(np.diff(batch[order])) + 1)
         ]
 
-    def whole_tasks(self, size: int) -> list[Index]:
-        """Positions of the rows of consecutive tasks, about `size` rows at a time."""
-        order = np.argsort(self.task, kind="stable")
+    def chunks(self, size: int) -> list[Index]:
+        """Positions of about `size` rows at a time, by task and time. Only huge tasks are cut."""
+        order = np.lexsort((self.time, self.task))
         chunk = ((self.sizes.cumsum() - 1) // size)[self.task[order]]
-        return np.split(order, np.flatnonzero(np.diff(chunk)) + 1)
+        whole = np.split(order, np.flatnonzero(np.diff(chunk)) + 1)
+        return [
+            part for rows in whole for part in np.array_split(rows, -(-len(rows) // (4 * size)))
+        ]

@@ -1,0 +1,231 @@
+"""What the regressor and the classifier share."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import os
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from contextlib import contextmanager
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+from torch import nn
+
+from polytask.core.learn import TRUNKS
+from polytask.errors import PolytaskError, warn
+from polytask.estimators.fitted import Fitted, Prediction
+from polytask.estimators.inputs import check_device, read_weights, split_target
+from polytask.estimators.schema import Labelled, Schema
+from polytask.estimators.targets import Targets
+from polytask.report.progress import progress_bar
+from polytask.tables.columns import Floats
+from polytask.tables.frames import as_table
+from polytask.tables.ids import id_of, key_of, read_ids
+from polytask.tables.splits import ColumnRef, generator, listed
+from polytask.tables.table import Table, listing
+
+RandomState = int | np.random.RandomState | np.random.Generator | None
+MOSTLY_UNSEEN = "Most rows belong to tasks that the model has no rows of"
+
+
+class MultiTaskModel(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    task: ColumnRef | Sequence[ColumnRef] | None
+    trunk: str | nn.Module
+    order_by: ColumnRef | None
+    categorical: ColumnRef | Sequence[ColumnRef] | None
+    device: str | torch.device
+    random_state: RandomState
+    verbose: bool
+    _fitted: Fitted
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Learn the trunk from all tasks, and a head for each.
+
+        `X` is a dataframe, an array or a file's path. `y` holds the targets, or names their
+        column(s) in `X`; rows where it is empty are left out. Weights are relative precisions.
+        """
+        if not isinstance(self.trunk, nn.Module) and self.trunk not in TRUNKS:
+            options = f"{listing(TRUNKS)} or a torch.nn.Module"
+            raise PolytaskError(f"trunk must be one of {options}, not {self.trunk!r}.")
+        device, rng = check_device(self.device), generator(self.random_state)
+        schema, data = self._read_training(X, y, sample_weight)
+        _warn_if_constant_within_tasks(schema, data)
+        with progress_bar(self.verbose) as progress, _private_torch_state(device, rng):
+            self._fitted = Fitted.learn(schema, data, self.trunk, device, rng, progress)
+        return self
+
+    def adapt(self, X: Any, y: Any, sample_weight: Any = None, replace: bool = False) -> Self:
+        """A new model whose heads have also learnt from these rows. This one is unchanged.
+
+        The tasks may be new or known. `replace=True` first discards what they had.
+        """
+        check_is_fitted(self)
+        if isinstance(X, Sized) and not isinstance(X, str) and not len(X):
+            return self._with(self._fitted)
+        fitted, data = self._read_labelled(X, y, sample_weight)
+        return self._with(fitted.adapt(fitted.schema.usable(data), discard=replace))
+
+    def forget(self, tasks: Any) -> Self:
+        """A new model without these tasks' ids and heads. The trunk keeps what they taught it.
+
+        A task with a key of several columns is named by a tuple.
+        """
+        check_is_fitted(self)
+        is_key = isinstance(tasks, tuple) and len(self._fitted.schema.task) > 1
+        is_key = is_key and not any(isinstance(part, tuple) for part in tasks)
+        if is_key or isinstance(tasks, str) or not isinstance(tasks, Iterable):
+            tasks = [tasks]
+        ids = set(map(id_of, tasks))
+        if unknown := ids.difference(self._fitted.store.ids):
+            names = listing(map(key_of, sorted(unknown)))
+            raise PolytaskError(f"The model has no task {names}. `tasks_` lists those it has.")
+        return self._with(self._fitted.forget(ids))
+
+    def transform(self, X: Any) -> Floats:
+        """The representation: the shared mean, then the features along which tasks differ.
+
+        The squared distance between two rows of it is the expected squared difference of their
+        scores in a new task. `X` needs no task column.
+        """
+        coordinates = self._fitted_or_fail().represent(self._read(X, features_only=True))
+        return coordinates.reshape(len(coordinates), -1)
+
+    def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
+        outputs, _, width = self._fitted_or_fail().directions.shape
+        names = ["mean", *(f"feature_{i}" for i in range(1, width + 1))]
+        if outputs > 1:
+            names = [f"output_{output}_{name}" for output in range(outputs) for name in names]
+        return np.array(names, dtype=object)
+
+    def task_rows(self, X: Any) -> NDArray[np.int64]:
+        """For each row, how many labelled rows its task's head has learnt from; 0 if unseen."""
+        counts = self._fitted_or_fail().predict(self._read(X)).task_rows
+        return self._by_row(counts).astype(np.int64)
+
+    def save(self, path: str | os.PathLike[str], heads: bool = True) -> None:
+        """Write the model to one file. `heads=False` leaves out every task's id and sums.
+
+        The sums of a very small task reveal its rows.
+        """
+        from polytask.estimators.files import save  # which imports the classes that it rebuilds
+
+        fitted = self._fitted_or_fail()
+        fitted = fitted if heads else fitted.forget(set(fitted.store.ids))
+        save(self._with(dataclasses.replace(fitted, store=fitted.store.compacted())), path)
+
+    @property
+    def tasks_(self) -> list[str | tuple[str, ...]]:
+        """The ids of the tasks that have a head, as text."""
+        return [key_of(task) for task in self._fitted_or_fail().store.ids]
+
+    @property
+    def n_features_in_(self) -> int:
+        return len(self._fitted_or_fail().schema.names)
+
+    @property
+    def feature_names_in_(self) -> NDArray[np.object_]:
+        schema = self._fitted_or_fail().schema
+        if not schema.named:
+            raise AttributeError("The model was fitted on columns without names.")
+        return np.array(schema.names, dtype=object)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "_fitted" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.target_tags.required = tags.target_tags.multi_output = True
+        return tags
+
+    def _targets(self, table: Table, wide: bool, y: Any) -> Targets:
+        raise NotImplementedError
+
+    def _exposure(self) -> ColumnRef | None:
+        return None
+
+    def _fitted_or_fail(self) -> Fitted:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        return self._fitted
+
+    def _with(self, fitted: Fitted) -> Self:
+        model = copy.copy(self)
+        model._fitted = fitted
+        return model
+
+    def _read_training(self, X: Any, y: Any, sample_weight: Any) -> tuple[Schema, Labelled]:
+        roles = [*listed(self.task), self.order_by, self._exposure()]
+        table, target_table, wide, y = split_target(X, y, [r for r in roles if isinstance(r, str)])
+        task = tuple(map(table.resolve, listed(self.task)))
+        order_by, exposure = (None if r is None else table.resolve(r) for r in roles[-2:])
+        if len({*task, order_by or 0, exposure or 1}) < len(task) + 2:
+            raise PolytaskError("task, order_by and exposure must all name different columns.")
+        targets = self._targets(target_table, wide, y)
+        schema = Schema(table.names, table.named, task, targets, exposure)
+        weight = read_weights(sample_weight, table.n_rows)
+        data = schema.usable(Labelled(table, targets.read(target_table), weight))
+        categorical = [table.resolve(column) for column in listed(self.categorical)]
+        return schema.fit(data, order_by, categorical), data
+
+    def _read_labelled(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Fitted, Labelled]:
+        """Where each target is a task, a new target column gives a model with one more."""
+        fitted = self._fitted_or_fail()
+        schema = fitted.schema
+        table, target_table, _, _ = split_target(X, y, schema.needed)
+        table = schema.conform(table, type(self).__name__)
+        if schema.targets_are_tasks:
+            targets = schema.targets.extended(target_table, schema.read_exposure(table))
+            schema = dataclasses.replace(schema, targets=targets)
+        weight = read_weights(sample_weight, table.n_rows)
+        data = Labelled(table, schema.targets.read(target_table), weight)
+        return dataclasses.replace(fitted, schema=schema), data
+
+    def _read(self, X: Any, *, features_only: bool = False) -> Table:
+        schema = self._fitted_or_fail().schema
+        table = as_table(X, wanted=schema.needed)
+        return schema.conform(table, type(self).__name__, features_only=features_only)
+
+    def _predict(self, X: Any) -> Prediction:
+        fitted = self._fitted_or_fail()
+        prediction = fitted.predict(self._read(X))
+        if fitted.store.shelves and (prediction.task_rows.sum(0) == 0).mean() > 0.5:
+            warn(
+                f"{MOSTLY_UNSEEN}, so they get the prediction for an average task. If that is a "
+                "surprise, check the ids, and that no pipeline step or split has changed them."
+            )
+        return prediction
+
+    def _by_row(self, values: NDArray[Any]) -> NDArray[Any]:
+        """(targets, …, rows) → (rows, targets, …), with a targets axis only if y had one."""
+        values = np.moveaxis(values, -1, 0)
+        return np.ascontiguousarray(values if self._fitted.schema.targets.wide else values[:, 0])
+
+
+def _warn_if_constant_within_tasks(schema: Schema, data: Labelled) -> None:
+    ids, task = read_ids(data.table, schema.task)
+    if 1 < len(ids) < len(task):
+        some_row = np.unique(task, return_index=True)[1][task]
+        if np.array_equal(data.values, data.values[:, some_row], equal_nan=True):
+            warn(
+                "The target is constant within every task, so a known task's rows give its answer "
+                "away. Only the error on new tasks with no rows says anything about the features."
+            )
+
+
+@contextmanager
+def _private_torch_state(device: torch.device, rng: np.random.Generator) -> Iterator[None]:
+    """A user's module draws from torch's global generators: seed them, then put them back."""
+    on_gpu, seed = device.type == "cuda", int(rng.integers(2**62))
+    with torch.random.fork_rng(devices=[device] * on_gpu), torch.inference_mode(False):
+        torch.default_generator.manual_seed(seed)
+        if on_gpu:
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
+        with torch.enable_grad():
+            yield

@@ -1,0 +1,177 @@
+"""Model files: safetensors, with the model's structure as JSON in the metadata.
+
+Loading builds only the records listed here, from numbers and text, so it runs no code from the
+file. Their names and fields are the format: to change one, raise FORMAT_VERSION, migrate older
+files in `load`, and add a file of the new version to the tests.
+"""
+
+from __future__ import annotations
+
+import copy
+import json
+import os
+import zlib
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from polytask.core import basis, blend, discrete, kernel, likelihoods, neural
+from polytask.errors import ModelFileError
+from polytask.estimators import fitted, intervals, schema, store, targets
+from polytask.estimators.base import MultiTaskModel
+from polytask.estimators.classifier import MultiTaskClassifier
+from polytask.estimators.regressor import MultiTaskRegressor
+from polytask.estimators.trees import fields_of
+from polytask.tables import columns, encoder, limits
+from polytask.tables.writing import write_whole
+
+FORMAT_VERSION = 1
+
+_ESTIMATORS = {cls.__name__: cls for cls in (MultiTaskClassifier, MultiTaskRegressor)}
+_RECORDS = {
+    cls.__name__: cls
+    for cls in (
+        *(basis.Ramps, kernel.Design, kernel.Expansion, kernel.KernelTrunk),
+        *(neural.Layer, neural.ModuleTrunk, neural.NeuralTrunk),
+        *(blend.Blend, blend.Family, blend.HeadRules),
+        *(likelihoods.Gaussian, likelihoods.Mixed, likelihoods.StudentT),
+        *(discrete.Bernoulli, discrete.Categorical, discrete.NegativeBinomial, discrete.Poisson),
+        *(columns.CategoryColumn, columns.DateColumn, columns.NumberColumn, columns.Scale),
+        *(encoder.Encoder, schema.Clock, schema.Schema, targets.Target, targets.Targets),
+        *(fitted.Fitted, intervals.Spread, store.HeadStore, store.Shelf),
+    )
+}
+_LONG_LIST = 100  # of texts, beyond which they go in a tensor and not in the header
+
+
+def save(model: MultiTaskModel, path: str | os.PathLike[str]) -> None:
+    params = model.get_params(deep=False)
+    params["device"] = str(params["device"])
+    if isinstance(params["trunk"], nn.Module):
+        params["trunk"] = None
+    if not isinstance(params["random_state"], int | np.integer):
+        params["random_state"] = None
+    tensors: dict[str, Tensor] = {}
+    content = {
+        "estimator": next(name for name, cls in _ESTIMATORS.items() if isinstance(model, cls)),
+        "params": _encode(params, tensors),
+        "fitted": _encode(model._fitted, tensors),
+    }
+    header = {"format_version": FORMAT_VERSION, "checksum": _checksum(content, tensors), **content}
+    write_whole(path, safetensors.torch.save(tensors, {"polytask": json.dumps(header)}))
+
+
+def load(path: str | os.PathLike[str], trunk: nn.Module | None = None) -> Any:
+    """Open a saved model. If it has a user's own trunk, pass a module like it to fill in."""
+    try:
+        content, tensors = _read(Path(path).expanduser())
+        params = _decode(content["params"], tensors, None)
+        if params["trunk"] is None and trunk is None:
+            raise ModelFileError(
+                f"{path} holds the weights of a user's own trunk. Open it in Python, with "
+                "polytask.load(path, trunk=module)."
+            )
+        if params["trunk"] is not None and trunk is not None:
+            raise ModelFileError(f"{path} has a built-in trunk, so leave out trunk=.")
+        model = _ESTIMATORS[content["estimator"]](**params | {"trunk": params["trunk"] or trunk})
+        model._fitted = _decode(content["fitted"], tensors, trunk)
+    except ModelFileError:
+        raise
+    except OSError as error:
+        raise ModelFileError(f"Cannot read {path}: {error.strerror or error}.") from None
+    except (safetensors.SafetensorError, LookupError, TypeError, ValueError, RecursionError):
+        raise ModelFileError(
+            f"{path} is not a polytask model, or it is damaged or cut short. Copy or save it again."
+        ) from None
+    return model
+
+
+def _read(path: Path) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    with path.open("rb") as file:
+        size, opening = int.from_bytes(file.read(8), "little"), file.read(1)
+    if opening == b"{" and size > limits.MODEL_HEADER_BYTES:
+        raise ModelFileError(
+            f"{path} has a header of {size:,} bytes, but the limit is "
+            f"{limits.MODEL_HEADER_BYTES:,}. It is probably not a polytask model."
+        )
+    with safetensors.safe_open(path, "pt") as file:
+        content = dict(json.loads(file.metadata()["polytask"]))
+        if (version := content.pop("format_version")) > FORMAT_VERSION:
+            raise ModelFileError(
+                f"{path} has format version {version}, but this polytask reads up to version "
+                f"{FORMAT_VERSION}. Upgrade polytask."
+            )
+        # Copies, so that the model outlives any change to the file.
+        tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
+    if content.pop("checksum") != _checksum(content, tensors):
+        raise ValueError("wrong checksum")
+    return content, tensors
+
+
+def _checksum(content: dict[str, Any], tensors: dict[str, Tensor]) -> int:
+    checksum = zlib.crc32(json.dumps(content).encode())
+    for name in sorted(tensors):
+        checksum = zlib.crc32(tensors[name].flatten().view(torch.uint8).numpy().data, checksum)
+    return checksum
+
+
+def _encode(node: Any, tensors: dict[str, Tensor]) -> Any:
+    """Every JSON object in the result has one key, which says what it holds."""
+    if isinstance(node, Tensor):
+        tensors[name := str(len(tensors))] = node.clone(memory_format=torch.contiguous_format)
+        return {"tensor": name}
+    if isinstance(node, nn.ModuleList):
+        return {"modules": [_encode(module.state_dict(), tensors) for module in node]}
+    if isinstance(node, Mapping):
+        return {"mapping": [[_encode(part, tensors) for part in item] for item in node.items()]}
+    if isinstance(node, tuple) and len(node) > _LONG_LIST and all(type(x) is str for x in node):
+        text = torch.frombuffer(bytearray(json.dumps(node).encode()), dtype=torch.uint8)
+        return {"texts": _encode(text, tensors)}
+    if isinstance(node, tuple):
+        return [_encode(item, tensors) for item in node]
+    if isinstance(node, list | np.ndarray):
+        return {"list": _encode(tuple(node), tensors)}
+    if type(node) in _RECORDS.values():
+        fields = {name: _encode(value, tensors) for name, value in fields_of(node).items()}
+        return {type(node).__name__: fields}
+    return node.item() if isinstance(node, np.generic) else node
+
+
+def _decode(node: Any, tensors: dict[str, Tensor], trunk: nn.Module | None) -> Any:
+    def decode(node: Any) -> Any:
+        if isinstance(node, list):
+            return tuple(map(decode, node))
+        if not isinstance(node, dict):
+            return node
+        [(kind, content)] = node.items()
+        match kind:
+            case "tensor":
+                return tensors[content]
+            case "modules":
+                return nn.ModuleList(_filled(trunk, state) for state in decode(content)).eval()
+            case "mapping":
+                return dict(decode(content))
+            case "texts":
+                return tuple(json.loads(decode(content).numpy().tobytes()))
+            case "list":
+                return list(decode(content))
+        return _RECORDS[kind](**{name: decode(value) for name, value in dict(content).items()})
+
+    return decode(node)
+
+
+def _filled(trunk: nn.Module | None, state: dict[str, Tensor]) -> nn.Module:
+    if not isinstance(trunk, nn.Module):
+        raise ModelFileError(f"trunk must be a torch.nn.Module, not {trunk!r}.")
+    module = copy.deepcopy(trunk).cpu()
+    try:
+        module.load_state_dict(state)
+    except RuntimeError as error:
+        raise ModelFileError(f"The module does not match the saved trunk. {error}") from None
+    return module.requires_grad_(False)

@@ -1,0 +1,166 @@
+"""Everything that a fit produces, as one frozen record, and what can be done with it."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from polytask.core.blend import Blend, Forecast
+from polytask.core.learn import Progress, learn
+from polytask.core.rows import Rows
+from polytask.estimators.intervals import Interval, Spread, drift_terms
+from polytask.estimators.outcomes import OUTCOMES
+from polytask.estimators.schema import Batch, Labelled, Schema, in_canonical_order
+from polytask.estimators.store import HeadStore
+from polytask.estimators.trees import on_cpu
+from polytask.tables.columns import Floats
+from polytask.tables.table import Table
+
+_CHUNK_ROWS = 4096
+_KEPT_VARIANCE = 0.9999  # of the features, in the representation
+
+
+class Prediction(NamedTuple):
+    """The forecast of every target for a table's rows."""
+
+    forecast: Forecast  # (targets, outputs of one target, rows), thrice
+    task_rows: Floats  # (targets, rows)
+    drift: Floats  # (targets, rows, 3)
+
+    def of(self, target: int) -> Forecast:
+        """For a target with one output: (rows,) thrice."""
+        return Forecast(*(part[target, 0] for part in self.forecast))
+
+
+@dataclass(frozen=True)
+class Fitted:
+    schema: Schema
+    blend: Blend
+    store: HeadStore
+    spreads: tuple[Spread, ...]  # for each kind of target
+    horizon: float  # the latest time that the trunk has seen
+    directions: Tensor  # (outputs, all members' features, kept) in which tasks differ most
+    n_trained: int  # tasks that trained the trunk
+    trained: tuple[str, ...]  # those of them that have not been forgotten
+
+    @classmethod
+    def learn(
+        cls,
+        schema: Schema,
+        data: Labelled,
+        trunk: str | nn.Module,
+        device: torch.device,
+        rng: np.random.Generator,
+        progress: Progress,
+    ) -> Fitted:
+        batch = in_canonical_order(schema.batch(data.table, data))
+        rows, groups = batch.rows, torch.as_tensor(batch.groups, device=device)
+        learnt = learn(rows.to(device), groups, schema.targets.likelihood, trunk, rng, progress)
+        blend, rehearsal = on_cpu(learnt)
+        spreads = tuple(
+            Spread.fit(rehearsal, i)
+            if kind in OUTCOMES and OUTCOMES[kind].is_continuous
+            else Spread()
+            for i, kind in enumerate(schema.targets.kinds)
+        )
+        shapes = tuple((len(f.noise), f.trunk(rows.inputs[:2]).shape[-1]) for f in blend.families)
+        store = HeadStore(shapes, outputs=len(rows.y))
+        directions = _leading_directions(blend, rows, rng)
+        horizon, ids = float(rows.time.max()), tuple(batch.ids)
+        fitted = cls(schema, blend, store, spreads, horizon, directions, len(ids), ids)
+        progress("Fitting the heads", 0.0)
+        return replace(fitted, store=fitted._absorb(batch, store).compacted())
+
+    def adapt(self, data: Labelled, *, discard: bool) -> Fitted:
+        batch = self.schema.batch(data.table, data)
+        store = self.store.blanking(batch.ids) if discard else self.store
+        return replace(self, store=self._absorb(batch, store))
+
+    def forget(self, ids: Collection[str]) -> Fitted:
+        trained = tuple(task for task in self.trained if task not in ids)
+        return replace(self, store=self.store.without(ids), trained=trained)
+
+    def _absorb(self, batch: Batch, store: HeadStore) -> HeadStore:
+        for positions in batch.rows.chunks(self._chunk_rows):
+            rows, ids = _part(batch, positions)
+            memory = self.blend.remember(rows, self.blend.scores(rows), store.recall(ids))
+            store = store.keeping(ids, memory)
+        return store
+
+    def predict(self, table: Table) -> Prediction:
+        batch = self.schema.batch(table)
+        results = np.empty((5, *batch.rows.y.shape))
+        for positions in batch.rows.chunks(self._chunk_rows):
+            rows, ids = _part(batch, positions)
+            memory = self.store.recall(ids)
+            results[:3, :, positions] = torch.stack(self.blend.predict(rows, memory)).numpy()
+            results[3][:, positions] = memory.count[0].numpy()[:, rows.task]
+            results[4][:, positions] = memory.latest[0].numpy()[:, rows.task]
+        n_targets = len(self.schema.targets.columns)
+        if self.schema.targets_are_tasks:
+            results = results.reshape(5, -1, n_targets, table.n_rows).swapaxes(1, 2)
+        *forecast, count, latest = results.reshape(5, n_targets, -1, table.n_rows)
+        time = np.tile(batch.rows.time[: table.n_rows], n_targets)
+        drift = drift_terms(time, latest[:, 0].ravel(), self.horizon).reshape(n_targets, -1, 3)
+        return Prediction(Forecast(*map(torch.from_numpy, forecast)), count[:, 0], drift)
+
+    def expect(self, prediction: Prediction) -> Floats:
+        """Each target's expected value: (targets, rows)."""
+        columns = enumerate(self.schema.targets.columns)
+        return np.stack([t.outcome.expect(prediction.of(i), t.scale) for i, t in columns])
+
+    def limits(self, prediction: Prediction, level: float) -> Floats:
+        """(targets, 2, rows)."""
+        targets, limits = self.schema.targets, []
+        for i, target in enumerate(targets.columns):
+            spread, forecast = (
+                self.spreads[targets.kinds.index(target.likelihood)],
+                prediction.of(i),
+            )
+            variance = (forecast.var + forecast.noise).numpy()
+            deviation = spread.deviation(variance, prediction.task_rows[i], prediction.drift[i])
+            interval = Interval(level, spread.quantile(level) * deviation)
+            limits.append(target.outcome.limits(forecast, target.scale, interval))
+        return np.stack(limits)
+
+    def represent(self, table: Table) -> Floats:
+        """(rows, outputs, 1 + features): the shared mean, then the features, strongest first."""
+        inputs = torch.from_numpy(self.schema.encoder.encode(table)[0])
+        parts = []
+        for chunk in inputs.split(self._chunk_rows):
+            mean, features = self.blend.represent(chunk).tensor_split([1], -1)
+            parts.append(torch.cat([mean, features @ self.directions], -1).movedim(0, 1))
+        return torch.cat(parts).numpy() * self._unit
+
+    @cached_property
+    def _unit(self) -> float:
+        """The targets' own unit, if they have one in common."""
+        units = {target.scale.spread for target in self.schema.targets.columns}
+        return units.pop() if len(units) == 1 else 1.0
+
+    @property
+    def _chunk_rows(self) -> int:
+        return max(_CHUNK_ROWS // self.store.outputs, 32)
+
+
+def _part(batch: Batch, positions: np.typing.NDArray[np.intp]) -> tuple[Rows, list[str]]:
+    """Chunks hold consecutive tasks, so their ids are a slice."""
+    task = batch.rows.task
+    return batch.rows.take(positions), batch.ids[task[positions[0]] : task[positions[-1]] + 1]
+
+
+def _leading_directions(blend: Blend, rows: Rows, rng: np.random.Generator) -> Tensor:
+    """A rotation keeps distances, and puts first the features along which tasks differ most."""
+    sample = rng.permutation(rows.input)[: max(_CHUNK_ROWS // len(rows.y), 256)]
+    features = blend.represent(rows.inputs[sample])[..., 1:]
+    variance, directions = (part.flip(-1) for part in torch.linalg.eigh(features.mT @ features))
+    short = variance.cumsum(-1) < _KEPT_VARIANCE * variance.sum(-1, keepdim=True)
+    directions = directions[..., : int(short.sum(-1).max()) + 1]
+    is_flipped = (features @ directions).sum(-2, keepdim=True) < 0
+    return torch.where(is_flipped, -directions, directions)

@@ -1,0 +1,69 @@
+"""Checks of the arguments that several estimators take."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from polytask.errors import PolytaskError
+from polytask.tables.columns import Floats
+from polytask.tables.frames import as_table, as_target_table
+from polytask.tables.table import Table, first, fold_name
+
+
+def split_target(X: Any, y: Any, wanted: Sequence[str]) -> tuple[Table, Table, bool, Any]:
+    """The inputs, the targets, whether those have a columns axis, and `y` unless it was names."""
+    if y is None:
+        raise PolytaskError("This requires y to be passed, but the target y is None.")
+    is_list = isinstance(y, list | tuple) and bool(y) and all(isinstance(name, str) for name in y)
+    names = [y] if isinstance(y, str) else list(y) if is_list else []
+    from_file = isinstance(X, str | os.PathLike) and len(set(names)) == len(names)
+    table = as_table(X, wanted=[*wanted, *names * from_file])
+    # A list of text is labels, unless every entry names a column.
+    if isinstance(y, str) or (
+        names and set(map(fold_name, names)) <= set(map(fold_name, table.names))
+    ):
+        return table.without(names), table.select(names), is_list, None
+    targets, wide = as_target_table(y)
+    if targets.n_rows != table.n_rows:
+        raise PolytaskError(f"X has {table.n_rows:,} rows, but y has {targets.n_rows:,}.")
+    if table.named and targets.named:
+        for name in set(targets.names) & set(table.names):
+            if table[name].equals(targets[name]):
+                raise PolytaskError(
+                    f"The target {name!r} is also a column of X, which would give it away. Drop "
+                    "it from X, or pass its name as y."
+                )
+    return table, targets, wide, y
+
+
+def read_weights(sample_weight: Any, n_rows: int) -> Floats | None:
+    if sample_weight is None:
+        return None
+    try:
+        weight = np.asarray(sample_weight).astype(np.float64)
+    except (TypeError, ValueError):
+        raise PolytaskError("sample_weight must hold numbers.") from None
+    if weight.shape not in ((), (n_rows,)):
+        raise PolytaskError(f"X has {n_rows:,} rows, but sample_weight has shape {weight.shape}.")
+    weight = weight * np.ones(n_rows)
+    if (refused := ~(np.isfinite(weight) & (weight >= 0))).any():
+        raise PolytaskError(
+            f"sample_weight must be finite and not negative, but row {first(refused)} has "
+            f"{weight[first(refused)]}."
+        )
+    return weight
+
+
+def check_device(name: str | torch.device) -> torch.device:
+    try:
+        device = torch.device(name)
+        torch.zeros(1, dtype=torch.float64, device=device).item()
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        cause = str(error).splitlines()[0]
+        raise PolytaskError(f"Cannot compute on device {name!r} ({cause}). Use 'cpu'.") from None
+    return device

@@ -1,0 +1,108 @@
+"""The estimator for numbers, counts, and wide tables of mixed kinds."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from sklearn.base import RegressorMixin
+from sklearn.metrics import r2_score
+from torch import nn
+
+from polytask.errors import PolytaskError
+from polytask.estimators.base import MultiTaskModel, RandomState
+from polytask.estimators.intervals import check_level
+from polytask.estimators.targets import Targets
+from polytask.tables.columns import Floats
+from polytask.tables.splits import ColumnRef
+from polytask.tables.table import Table
+
+
+class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
+    """One trunk shared by all tasks, and a linear head for each.
+
+    Parameters
+    ----------
+    task
+        The column of X, by name or position, that says which task a row belongs to. Several
+        columns form one key, outermost first. None means one task, or one for each column of y.
+    likelihood
+        "gaussian", "student_t" (outliers), "lognormal" (positive and skewed), "poisson" or
+        "negative_binomial" (counts), "bernoulli" (yes or no), or a mapping from the columns of y
+        to those. "auto" is Gaussian, or negative binomial if there is an exposure.
+    exposure
+        The column of X to which expected counts are proportional.
+    order_by
+        The column of X that orders rows in time. It tunes the fit and the intervals for
+        forecasting each task's later rows.
+    categorical
+        Columns of X whose numbers are codes for categories.
+    trunk
+        "linear" (a mixed model), "kernel", "neural", "auto" (the best blend of the last two), or
+        a module from (rows, encoded columns) to (rows, any width), of which copies are trained.
+    device
+        Where the trunk is trained, such as "cuda". A fitted model runs on the CPU.
+    random_state
+        The same value gives the same model.
+    verbose
+        Whether to show a progress bar on standard error.
+    """
+
+    def __init__(
+        self,
+        task: ColumnRef | Sequence[ColumnRef] | None = None,
+        *,
+        likelihood: str | Mapping[Any, str] = "auto",
+        exposure: ColumnRef | None = None,
+        order_by: ColumnRef | None = None,
+        categorical: ColumnRef | Sequence[ColumnRef] | None = None,
+        trunk: str | nn.Module = "auto",
+        device: str | torch.device = "cpu",
+        random_state: RandomState = None,
+        verbose: bool = False,
+    ) -> None:
+        self.task = task
+        self.likelihood = likelihood
+        self.exposure = exposure
+        self.order_by = order_by
+        self.categorical = categorical
+        self.trunk = trunk
+        self.device = device
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def predict(self, X: Any) -> Floats:
+        """Each row's expected target under its task's head: (rows,) or (rows, targets)."""
+        prediction = self._predict(X)
+        return self._by_row(self._fitted.expect(prediction))
+
+    def predict_interval(self, X: Any, level: float = 0.9) -> Floats:
+        """Limits that should hold a share `level` of targets: (rows, 2) or (rows, targets, 2)."""
+        level, prediction = check_level(level), self._predict(X)
+        return self._by_row(self._fitted.limits(prediction, level))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² over the rows that have a target, averaged over the target columns."""
+        fitted, data = self._read_labelled(X, y, sample_weight)
+        predicted = fitted.expect(self._with(fitted)._predict(data.table))
+        weight = np.ones(data.table.n_rows) if data.weight is None else data.weight
+        scores = [
+            r2_score(actual[known], expected[known], sample_weight=weight[known])
+            for actual, expected in zip(data.values, predicted, strict=True)
+            if (known := ~np.isnan(actual)).any()
+        ]
+        return float(np.mean(scores))
+
+    def _exposure(self) -> ColumnRef | None:
+        return self.exposure
+
+    def _targets(self, table: Table, wide: bool, y: Any) -> Targets:
+        default = "gaussian" if self.exposure is None else "negative_binomial"
+        targets = Targets.of_numbers(table, wide, self.likelihood, default)
+        if self.exposure is not None and not any(t.outcome.is_count for t in targets.columns):
+            raise PolytaskError(
+                "An exposure applies to counts: choose the poisson or negative_binomial likelihood."
+            )
+        return targets

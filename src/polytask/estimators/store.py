@@ -1,0 +1,109 @@
+"""What every known task's head has learnt, in a store that is cheap to copy with a change."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from polytask.core.blend import Memory
+
+
+@dataclass(frozen=True)
+class Shelf:
+    ids: tuple[str, ...]
+    records: Tensor  # (tasks, entries)
+
+    @cached_property
+    def position(self) -> dict[str, int]:
+        return {task: i for i, task in enumerate(self.ids)}
+
+    def without(self, gone: Collection[str]) -> Shelf:
+        kept = [i for i, task in enumerate(self.ids) if task not in gone]
+        if len(kept) == len(self.ids):
+            return self
+        return Shelf(tuple(self.ids[i] for i in kept), self.records[kept])
+
+    def under(self, newer: Shelf) -> Shelf:
+        older = self.without(newer.position)
+        return Shelf(older.ids + newer.ids, torch.cat([older.records, newer.records]))
+
+
+@dataclass(frozen=True)
+class HeadStore:
+    """A change adds a shelf, which hides older records, so its cost ignores the store's size.
+
+    Shelves of like size are merged, which keeps their number logarithmic. A record is the upper
+    triangles of each family's sums, then the task's count, mass and latest time.
+    """
+
+    shapes: tuple[tuple[int, int], ...]  # of each family: members, and the side of its sums
+    outputs: int
+    shelves: tuple[Shelf, ...] = ()
+
+    @property
+    def ids(self) -> list[str]:
+        return sorted({task for shelf in self.shelves for task in shelf.ids})
+
+    def recall(self, ids: Sequence[str]) -> Memory:
+        """An unknown task has an empty memory, which gives it the prior."""
+        records = torch.zeros(len(ids), sum(self._lengths), dtype=torch.float64)
+        records[:, -1] = -math.inf
+        for shelf in self.shelves:
+            found = np.array([shelf.position.get(task, -1) for task in ids], dtype=np.intp)
+            records[found >= 0] = shelf.records[found[found >= 0]]
+        *packed, count, mass, latest = records.split(self._lengths, 1)
+        sums = tuple(
+            part.unflatten(1, (members, self.outputs, -1))[..., _unpacking(side)].movedim(0, 2)
+            for part, (members, side) in zip(packed, self.shapes, strict=True)
+        )
+        return Memory(sums, count.T[None], mass.T[None], latest.T[None])
+
+    def keeping(self, ids: Sequence[str], memory: Memory) -> HeadStore:
+        parts = [sums[..., *_triangle(sums.shape[-1])] for sums in memory.sums]
+        parts += [memory.count, memory.mass, memory.latest]
+        records = torch.cat([part.movedim(2, 0).flatten(1) for part in parts], 1)
+        shelves = [*self.shelves, Shelf(tuple(ids), records)]
+        while len(shelves) > 1 and len(shelves[-2].ids) < 2 * len(shelves[-1].ids):
+            shelves[-2:] = [shelves[-2].under(shelves[-1])]
+        return replace(self, shelves=tuple(shelves))
+
+    def blanking(self, ids: Sequence[str]) -> HeadStore:
+        """With these tasks' memories empty. Unlike `without`, it copies no other task's."""
+        return self.keeping(ids, replace(self, shelves=()).recall(ids))
+
+    def without(self, gone: Collection[str]) -> HeadStore:
+        shelves = (shelf.without(gone) for shelf in self.shelves)
+        return replace(self, shelves=tuple(shelf for shelf in shelves if shelf.ids))
+
+    def compacted(self) -> HeadStore:
+        """With one shelf, so that no hidden record lingers."""
+        shelves = list(self.shelves)
+        while len(shelves) > 1:
+            shelves[-2:] = [shelves[-2].under(shelves[-1])]
+        return replace(self, shelves=tuple(shelves))
+
+    @property
+    def _lengths(self) -> list[int]:
+        triangles = [
+            members * self.outputs * math.comb(side + 1, 2) for members, side in self.shapes
+        ]
+        return [*triangles, self.outputs, self.outputs, 1]
+
+
+@cache
+def _triangle(side: int) -> tuple[Tensor, ...]:
+    return tuple(torch.from_numpy(index) for index in np.triu_indices(side))
+
+
+@cache
+def _unpacking(side: int) -> Tensor:
+    """For each entry of a symmetric matrix, its place in the packed upper triangle."""
+    place = np.zeros((side, side), dtype=np.intp)
+    place[np.triu_indices(side)] = np.arange(math.comb(side + 1, 2))
+    return torch.from_numpy(np.maximum(place, place.T))

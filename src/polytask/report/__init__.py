@@ -1,0 +1,1 @@
+"""Render plain summaries as text, plots and pages. No statistics. Private."""
