@@ -10,8 +10,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from polytask.tables.dates import read_days
-from polytask.tables.numbers import read_numbers, tidy_text
-from polytask.tables.table import Table, listing
+from polytask.tables.numbers import read_numbers, tidy
+from polytask.tables.table import Table, distinct_text, listing
 
 Floats = NDArray[np.float64]
 
@@ -31,8 +31,8 @@ class Scale:
         values = values[~np.isnan(values)]
         if not len(values) or values.min() == values.max():
             return cls(float(values[0]) if len(values) else 0.0, 1.0)
-        unit = 2.0 ** math.floor(math.log2(np.abs(values).max()))
-        return cls(float((values / unit).mean() * unit), float((values / unit).std() * unit))
+        unit = math.ldexp(1.0, math.frexp(np.abs(values).max())[1] - 1)
+        return cls(float((values / unit).mean() * unit), float((values / unit).std() * unit) or 1.0)
 
     @classmethod
     def fit_bulk(cls, values: Floats) -> Scale:
@@ -52,7 +52,8 @@ class Scale:
 def _standard(values: Floats, scale: Scale, gap_share: float) -> list[Floats]:
     """Standardised values with gaps at the centre, and a column that marks gaps if fit saw any."""
     gaps = np.isnan(values)
-    standard = np.where(gaps, 0.0, np.clip(scale(values), -_REACH, _REACH))
+    standard = np.minimum(np.maximum(scale(values), -_REACH), _REACH)  # np.clip is slow to start
+    standard[gaps] = 0.0
     return [standard[:, None], *([gaps[:, None] - gap_share] if gap_share else [])]
 
 
@@ -89,7 +90,8 @@ class DateColumn:
     @classmethod
     def fit(cls, name: str, days: Floats) -> DateColumn:
         distinct = np.unique(days[~np.isnan(days)])
-        span, step = np.ptp(distinct), np.diff(distinct).min(initial=np.inf)
+        steps = np.diff(distinct)
+        span, step = steps.sum(), steps.min(initial=np.inf)
         shows = {
             "season": span >= _YEAR and step < _YEAR / 2,
             "weekday": span >= 7 and step < 6,
@@ -133,11 +135,11 @@ class CategoryColumn:
 
     def encode(self, table: Table) -> list[Floats]:
         position = {level: i for i, level in enumerate(self.levels)}
-        text = tidy_text(table[self.name]).fill_null("")
-        codes = text.replace_strict(position, default=-1, return_dtype=pl.Int64).to_numpy()[:, None]
-        return [
-            np.where(codes < 0, 0.0, (codes == np.arange(len(position))) - np.array(self.shares))
-        ]
+        cells, codes = distinct_text(table[self.name])
+        level = np.array([position.get(tidy(cell), -1) for cell in cells], np.intp)[codes, None]
+        block = (level == np.arange(len(position))) - np.array(self.shares)
+        block[level[:, 0] < 0] = 0.0
+        return [block]
 
     def describe(self) -> str:
         rare = f"; {self.n_rare:,} rarer ones count as the average" if self.n_rare else ""

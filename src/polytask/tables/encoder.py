@@ -15,12 +15,14 @@ from polytask.errors import warn
 from polytask.tables import limits
 from polytask.tables.columns import CategoryColumn, Column, DateColumn, Floats, NumberColumn
 from polytask.tables.dates import holds_dates, is_date, read_days
-from polytask.tables.numbers import is_number, is_truth, read_numbers, tidy_text
+from polytask.tables.numbers import is_number, is_truth, plain_numbers, read_numbers, tidy_text
 from polytask.tables.table import Table, fold_name
 
 Contents = Literal["number", "date", "text"]
 
-_ID_NAME = re.compile(r"(.* )?(id|uid|index|key|row|rownames|no|nr)|row ?(id|number)|unnamed: \d+")
+_ID_NAME = re.compile(
+    r"(.* )?(id|uid|index|key|row|rownames|no|nr)|row ?(id|number)|(unnamed:|index level) \d+"
+)
 _HINT = "; if the column holds categories, say so with --categorical (in Python, its dtype)"
 
 
@@ -30,13 +32,15 @@ def contents_of(column: pl.Series) -> Contents:
         return "date"
     if column.dtype.is_numeric() or column.dtype in (pl.Boolean, pl.Duration):
         return "number"
-    text = tidy_text(column).drop_nulls()
     if column.dtype in (pl.Categorical, pl.Enum):
         return "text"
+    if plain_numbers(column) is not None:
+        return "number"
+    text = tidy_text(column).drop_nulls()
     if is_truth(text):
         return "number"
     kind: Contents
-    for kind, test in (("number", is_number), ("date", is_date)):  # type: ignore[assignment]
+    for kind, test in (("number", is_number), ("date", is_date)):
         fitting = text.filter(test(text))
         strays = len(text) - len(fitting)
         few = strays <= len(text) // 20 or (strays == 1 and len(fitting) > 1)
@@ -92,7 +96,7 @@ class Encoder:
         return cls(tuple(columns), tuple(left_out))
 
     def encode(self, table: Table) -> tuple[Floats, NDArray[np.intp]]:
-        """(rows, inputs), and for each input the block it came in, such as one category's levels."""
+        """(rows, inputs), and the block that each input came in, such as a category's levels."""
         blocks = [block for column in self.columns for block in column.encode(table)]
         blocks = blocks or [np.zeros((table.n_rows, 1))]
         groups = np.repeat(np.arange(len(blocks)), [block.shape[1] for block in blocks])
@@ -103,7 +107,7 @@ def _fit_column(table: Table, name: str, contents: Contents, uses: NDArray[np.in
     if contents == "number":
         return NumberColumn.fit(name, read_numbers(table, name, _HINT)[uses])
     if contents == "date":
-        return DateColumn.fit(name, read_days(table, name)[uses])
+        return DateColumn.fit(name, read_days(table, name, _HINT)[uses])
     text = tidy_text(table[name])
     what = f"Categories in column {name!r} of {table.source}"
     limits.refuse_beyond(limits.CATEGORIES, text.n_unique(), what, "Drop it, or make it the task.")
@@ -117,7 +121,8 @@ def _why_useless(table: Table, name: str, contents: Contents, task: NDArray[np.i
     if contents == "number":
         values = read_numbers(table, name, _HINT)
         counts_rows = (values % 1 == 0).all() and len(np.unique(values)) == len(values) > 2
-        if counts_rows and _ID_NAME.fullmatch(fold_name(name)):
+        words = fold_name(re.sub(r"(?<=[a-z])(?=[A-Z])|[.-]", " ", name))  # OrderID, order.id
+        if counts_rows and _ID_NAME.fullmatch(words):
             return "it is an id, different in every row"
         return "it is empty" if np.isnan(values).all() else None
     if contents == "date":

@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 import polars as pl
+from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
 from numpy.typing import NDArray
 from sklearn.utils import check_array
 
 from polytask.errors import PolytaskError
 from polytask.tables.reading import read_table
-from polytask.tables.table import Table, as_text, series_of
+from polytask.tables.table import Table, cell_text, series_of
+
+_NULLABLE = {"b": pl.Boolean, "i": pl.Int64, "u": pl.UInt64, "f": pl.Float64}
 
 
 def as_table(data: Any, source: str = "X", wanted: Sequence[str] = ()) -> Table:
@@ -23,53 +26,65 @@ def as_table(data: Any, source: str = "X", wanted: Sequence[str] = ()) -> Table:
         return data
     if isinstance(data, str | os.PathLike):
         return read_table(data, wanted)
+    labels, n_rows, fetch = _columns_of(data, source)
+    if not n_rows:
+        raise PolytaskError(f"{source} has no rows.")
+    named = any(isinstance(label, str) for label in labels)
+    names = tuple(map(str, labels if named else range(len(labels))))
+    return Table(names, n_rows, fetch, named, source)
+
+
+def _columns_of(data: Any, source: str) -> tuple[Sequence[Any], int, Callable[[int], pl.Series]]:
+    # pandas and polars go direct: on a few rows, narwhals' wrappers would be most of the cost.
+    if isinstance(data, pl.DataFrame):
+        return data.columns, data.height, data.to_series
+    if is_pandas_dataframe(data):
+        labels = data.columns.tolist()
+        return labels, len(data), lambda i: _from_pandas(data[labels[i]])
+    if isinstance(data, np.ndarray) and (fields := data.dtype.names):
+        return fields, len(data), lambda i: _from_numpy(data[fields[i]])
     try:
         frame = nw.from_native(data, pass_through=True)
     except nw.exceptions.DuplicateError as error:
         raise PolytaskError(f"{source} repeats a column name. {error}") from None
     if isinstance(frame, nw.LazyFrame):
         frame = frame.collect()
-    if not isinstance(frame, nw.DataFrame):
-        return _from_array(data, source)
-    if not len(frame):
-        raise PolytaskError(f"{source} has no rows.")
-    labels = frame.columns
-    named = any(isinstance(label, str) for label in labels)
-    names = tuple(map(str, labels)) if named else _positional(len(labels))
-    return Table(
-        names, len(frame), lambda i: _from_series(frame.get_column(labels[i])), named, source
-    )
+    if isinstance(frame, nw.DataFrame):
+        names = frame.columns
+        return names, len(frame), lambda i: frame.get_column(names[i]).to_polars()
+    array = check_array(_keeping_gaps(data), dtype=None, ensure_all_finite=False, input_name=source)
+    return range(array.shape[1]), len(array), lambda i: _from_numpy(array[:, i])
+
+
+def _keeping_gaps(data: Any) -> Any:
+    """NumPy would drop a mask, and turn a gap in a list with text into the word "nan"."""
+    if isinstance(data, np.ma.MaskedArray):
+        return np.where(np.ma.getmaskarray(data), np.array(None), data.data)
+    if isinstance(data, list | tuple) and np.asarray(data).dtype.kind == "U":
+        return np.asarray(data, dtype=object)
+    return data
 
 
 def as_target_table(y: Any) -> tuple[Table, bool]:
     """The targets as a table, and whether they came with a columns axis."""
     if isinstance(y, Table):
         return y, len(y.names) > 1
+    if is_pandas_series(y):
+        return _single(y.name, _from_pandas(y)), False
     series = nw.from_native(y, allow_series=True, pass_through=True)
     if isinstance(series, nw.Series):
-        named = isinstance(series.name, str) and bool(series.name)
-        column = _from_series(series)
-        return Table(
-            (series.name if named else "y",), len(series), lambda _: column, named, "y"
-        ), False
+        return _single(series.name, series.to_polars()), False
     if isinstance(series, nw.DataFrame | nw.LazyFrame):
         return as_table(y, "y"), True
-    # NumPy would turn a gap in a list of text into the word "nan".
-    has_text = isinstance(y, list | tuple) and any(isinstance(value, str) for value in y)
-    values = np.asarray(y, dtype=object if has_text else None)
+    values = np.asarray(_keeping_gaps(y))
     if values.ndim == 1:
-        return Table(("y",), len(values), lambda _: _from_numpy(values), False, "y"), False
-    return _from_array(values, "y"), True
+        return _single(None, _from_numpy(values)), False
+    return as_table(values, "y"), True
 
 
-def _positional(count: int) -> tuple[str, ...]:
-    return tuple(map(str, range(count)))
-
-
-def _from_array(data: Any, source: str) -> Table:
-    array = check_array(data, dtype=None, ensure_all_finite=False, input_name=source)
-    names = _positional(array.shape[1])
-    return Table(names, len(array), lambda i: _from_numpy(array[:, i]), False, source)
+def _single(name: object, column: pl.Series) -> Table:
+    own = name if isinstance(name, str) else ""
+    return Table((own or "y",), len(column), lambda _: column, bool(own), "y")
 
 
 def _from_numpy(values: NDArray[Any]) -> pl.Series:
@@ -82,16 +97,19 @@ def _from_numpy(values: NDArray[Any]) -> pl.Series:
     return series_of(values.tolist())
 
 
-def _from_series(series: nw.Series[Any]) -> pl.Series:
+def _from_pandas(series: Any) -> pl.Series:
     """By way of NumPy, since pandas' own route to polars needs pyarrow."""
-    if not series.implementation.is_pandas_like():
-        return series.to_polars()
-    if series.dtype == nw.Datetime and series.dtype.time_zone:  # type: ignore[attr-defined]
-        series = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-    native = series.to_native()
-    if isinstance(native.dtype, np.dtype):
-        return _from_numpy(native.to_numpy())
-    column = series_of(native.to_numpy(dtype=object, na_value=None).tolist())
-    if series.dtype in (nw.Categorical, nw.Enum):
-        return as_text(column).cast(pl.Categorical)
-    return column.cast(pl.Int64, strict=False) if series.dtype.is_integer() else column
+    dtype = series.dtype
+    if isinstance(dtype, np.dtype):
+        return _from_numpy(series.values)
+    if hasattr(dtype, "pyarrow_dtype"):
+        return pl.Series(series.array.__arrow_array__())
+    if dtype.kind == "M":  # with a time zone; this gives UTC
+        return _from_numpy(series.array.to_numpy(dtype="M8[us]"))
+    if dtype.name == "category":
+        levels = [*map(cell_text, dtype.categories.tolist()), None]  # a gap's code is -1
+        return pl.Series([levels[i] for i in series.array.codes.tolist()], dtype=pl.Categorical)
+    values = series.to_numpy(dtype=object, na_value=None).tolist()
+    if dtype.kind in _NULLABLE:
+        return pl.Series(values, dtype=_NULLABLE[dtype.kind], strict=False)
+    return series_of(values)

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
-from polytask.tables.table import Table, as_text, cell_text, first
+from polytask.tables.table import Table, cell_text, distinct_text, first
 
 _JOINT = "\x1f"  # between the parts of a key of several columns
 
@@ -18,31 +18,46 @@ def read_ids(table: Table, columns: Sequence[str]) -> tuple[list[str], NDArray[n
     """The distinct ids, sorted, and each row's position among them. No columns means one task."""
     if not columns:
         return [""], np.zeros(table.n_rows, dtype=np.intp)
-    ids = _read_part(table, columns[0])
+    spelt, codes = _read_part(table, columns[0])
     for name in columns[1:]:
-        ids = ids + _JOINT + _read_part(table, name)
-    return ids.unique().sort().to_list(), ids.rank("dense").to_numpy().astype(np.intp) - 1
+        part, part_codes = _read_part(table, name)
+        pairs, codes = np.unique(codes * len(part) + part_codes, return_inverse=True)
+        spelt = [spelt[i // len(part)] + _JOINT + part[i % len(part)] for i in pairs.tolist()]
+    position = {task_id: i for i, task_id in enumerate(sorted(set(spelt)))}
+    return list(position), np.array([position[task_id] for task_id in spelt], np.intp)[codes]
 
 
-def _read_part(table: Table, name: str) -> pl.Series:
+def _read_part(table: Table, name: str) -> tuple[list[str], NDArray[np.intp]]:
     column = table[name]
-    if column.dtype.is_float() and (broken := (column.fill_nan(0) % 1 != 0).fill_null(False)).any():
-        raise table.error(
-            name,
-            first(broken),
-            f"the task id {column[first(broken)]} is not a whole number. If a pipeline step "
-            "rescaled this column, pass it through unchanged.",
-        )
-    ids = as_text(column).str.strip_chars().str.normalize("NFC")
-    if (empty := ids.fill_null("") == "").any():
-        raise table.error(name, first(empty), "the task id is empty. Fill it in or remove the row.")
-    return ids
+    # A file's cells are as its author typed them; only in memory can a pipeline have got at them.
+    if column.dtype.is_float() and table.row_numbers is None:
+        values = column.to_numpy()
+        if (broken := np.isinf(values) | (np.floor(values) < values)).any():
+            raise table.error(
+                name,
+                first(broken),
+                f"the task id {values[first(broken)]} is not a whole number. If a pipeline step "
+                "rescaled this column, pass it through unchanged.",
+            )
+    cells, codes = distinct_text(column)
+    ids = [_spell(cell) for cell in cells]
+    for i, task_id in enumerate(ids):
+        if not task_id or _JOINT in task_id:
+            problem = "holds the control character U+001F. Remove it"
+            if not task_id:
+                problem = "is empty. Fill it in or remove the row"
+            raise table.error(name, first(codes == i), f"the task id {problem}.")
+    return ids, codes
+
+
+def _spell(cell: str) -> str:
+    return unicodedata.normalize("NFC", cell.strip())
 
 
 def id_of(key: Any) -> str:
     """The id of one value, or of a tuple with one for each task column."""
     parts = key if isinstance(key, tuple | list) else (key,)
-    return _JOINT.join((cell_text(part) or "").strip() for part in parts)
+    return _JOINT.join(_spell(cell_text(part) or "") for part in parts)
 
 
 def key_of(task_id: str) -> str | tuple[str, ...]:

@@ -6,18 +6,23 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from polytask.tables.table import Table, as_text, first
+from polytask.tables.table import Table, as_text, distinct_text, first, fold_text
 
 GAPS = ("", "na", "n/a", "nan", "null", "#n/a", "<na>")
 _TRUTH = {"true": "1", "false": "0"}
 _OTHER = {".": ",", ",": "."}
+_NOT_GROUPS = r"\.\d{0,2}$|\.\d{4}|\d{4}\.|^[+-]?0?\."  # a point that cannot mark thousands
+
+
+def tidy(cell: str) -> str:
+    """Lower case with single spaces, and "" for every spelling of a gap."""
+    return "" if (text := fold_text(cell)) in GAPS else text
 
 
 def tidy_text(column: pl.Series) -> pl.Series:
     """Lower case with single spaces, and null for every spelling of a gap."""
-    text = as_text(column).str.normalize("NFC").str.replace_all(r"[\s\x{200b}\x{feff}]+", " ")
-    text = text.str.strip_chars().str.to_lowercase()
-    return text.set(text.is_in(GAPS).fill_null(False), None)
+    cells, codes = distinct_text(column)
+    return pl.Series([tidy(cell) or None for cell in cells], dtype=pl.String).gather(codes)
 
 
 def _bare(text: pl.Series) -> pl.Series:
@@ -58,14 +63,38 @@ def read_numbers(table: Table, name: str, hint: str = "") -> NDArray[np.float64]
         column = column.dt.total_microseconds() / 86_400e6
     elif not (column.dtype.is_numeric() or column.dtype == pl.Boolean):
         column = _parse(table, name, hint)
-    values = column.cast(pl.Float64).to_numpy()
+    if column.dtype not in (pl.Float64, pl.Int64):
+        column = column.cast(pl.Float64)
+    values = column.to_numpy().astype(np.float64, copy=False)
     if (infinite := np.isinf(values)).any():
         raise table.error(name, first(infinite), "infinity is not a usable value. Leave it empty.")
     return values
 
 
+def plain_numbers(column: pl.Series, decimal: str | None = None) -> pl.Series | None:
+    """A shortcut for text that is all bare numbers and gaps, and that reads only one way."""
+    if column.dtype != pl.String:
+        return None
+    for mark in decimal or ".,":
+        if column.str.contains(_OTHER[mark], literal=True).any():
+            continue
+        text = column if mark == "." else column.str.replace(",", ".", literal=True)
+        values = text.cast(pl.Float64, strict=False)
+        if values.null_count() > text.null_count():
+            unread = text.filter(values.is_null()).drop_nulls().unique()
+            if any(map(tidy, unread)):
+                return None
+        marked = text.str.contains(".", literal=True).any()
+        return values if decimal or not marked or text.str.contains(_NOT_GROUPS).any() else None
+    return None
+
+
 def _parse(table: Table, name: str, hint: str) -> pl.Series:
-    text = _bare(tidy_text(table[name])).replace(_TRUTH)
+    if (values := plain_numbers(table[name], table.spelling.decimal)) is not None:
+        return values
+    text = _bare(tidy_text(table[name]))
+    if text.drop_nulls().is_in([*_TRUTH, *_TRUTH.values()]).all():
+        text = text.replace(_TRUTH)
     readings = {mark: _with_decimal(text, mark) for mark in ".,"}
     decimal = table.spelling.decimal or _decimal_mark(table, name, readings)
     if (stray := text.is_not_null() & readings[decimal].is_null()).any():
@@ -83,16 +112,18 @@ def _decimal_mark(table: Table, name: str, readings: dict[str, pl.Series]) -> st
         return "." if point.count() > comma.count() else ","
     if not (differ := (point != comma).fill_null(False)).any():
         return "."
-    if len(marks := _marks_in_use(table)) == 1:
-        return marks.pop()
-    cell = as_text(table[name])[first(differ)]
-    if "," not in cell and table.spelling.separator != ";":
+    marks, cell = table.of_whole(_marks_in_use), as_text(table[name])[first(differ)]
+    # Outside text files, 1.234 may be a typed number that shares its column with some text.
+    maybe_typed = "," not in cell and table.spelling.separator is None
+    if marks == {"."} or (marks == {","} and not maybe_typed):
+        return next(iter(marks))
+    if "," not in cell and table.spelling.separator != ";" and marks != {","}:
         return "."
     raise table.error(
         name,
         first(differ),
-        f"{cell!r} could be {point[first(differ)]:g} or {comma[first(differ)]:g}. Say which mark is "
-        "the decimal one, with --decimal . or --decimal , (in Python, pass numbers).",
+        f"{cell!r} could be {point[first(differ)]:g} or {comma[first(differ)]:g}. Say which mark "
+        "is the decimal one, with --decimal . or --decimal , (in Python, pass numbers).",
     )
 
 

@@ -8,6 +8,7 @@ import gzip
 import io
 import itertools
 import os
+import statistics
 import sys
 import zlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -29,6 +30,7 @@ from polytask.tables.writing import unescape
 _HEADER_WITHIN = 100  # rows
 _DIALECT_SAMPLE = 20_000  # characters
 _CHUNK_ROWS = 50_000
+_TOTALS = ("total", "totals", "grand total", "sum")
 _EXCEL = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
 Records = Iterable[Sequence[Any]]
@@ -48,17 +50,21 @@ def read_table(
     source = "standard input" if str(path) == "-" else str(path)
     try:
         raw = _read_bytes(path, source)
-        if raw.startswith(b"PAR1"):
+        if raw.startswith(b"PAR1") and b"\0" in raw:  # text may start with a column named PAR1
             frame = pl.read_parquet(raw)
             numbers = np.arange(1, frame.height + 1)
             table = Table(
                 tuple(frame.columns), frame.height, frame.to_series, True, source, numbers
             )
         elif raw.startswith(_EXCEL):
-            table = _tabulate(_sheet_records(raw, wanted, sheet, source), wanted, source)
+            records = _sheet_records(raw, wanted, sheet, source)
+            if spelling.decimal == ",":
+                records = ([_with_comma(cell) for cell in row] for row in records)
+            table = _tabulate(records, wanted, source)
         else:
             text = _decode(raw, encoding, source)
-            spelling = replace(spelling, separator=spelling.separator or _separator(text))
+            _refuse_nul(text, source)
+            spelling = replace(spelling, separator=_given(spelling.separator) or _separator(text))
             table = _tabulate(_text_records(text, spelling, source), wanted, source)
     except OSError as error:
         raise PolytaskError(f"Cannot read {source}: {error.strerror or error}.") from None
@@ -66,6 +72,7 @@ def read_table(
         EOFError,
         zlib.error,
         pl.exceptions.PolarsError,
+        pl.exceptions.PanicException,
         python_calamine.CalamineError,
     ) as error:
         raise PolytaskError(f"{source} is damaged or cut short ({error}). Save it again.") from None
@@ -89,20 +96,30 @@ def matching(pattern: str, names: Iterable[str]) -> list[str]:
 
 
 def _read_bytes(path: str | os.PathLike[str], source: str) -> bytes:
-    raw = sys.stdin.buffer.read() if str(path) == "-" else Path(path).expanduser().read_bytes()
+    if str(path) == "-":
+        raw = sys.stdin.buffer.read()
+    else:
+        with Path(path).expanduser().open("rb") as file:
+            if not file.peek(4).startswith(b"PAR1"):
+                _refuse_size(os.fstat(file.fileno()).st_size, source)
+            raw = file.read()
     if raw.startswith(b"\x1f\x8b"):
         with gzip.open(io.BytesIO(raw)) as packed:
             parts, size = [], 0
             while size <= limits.TEXT_BYTES and (part := packed.read(2**24)):
                 parts.append(part)
                 size += len(part)
-        limits.refuse_beyond(limits.TEXT_BYTES, size, f"Bytes in {source}", "Use Parquet.")
+        _refuse_size(size, source)
         raw = b"".join(parts)
     return raw
 
 
+def _refuse_size(size: int, source: str) -> None:
+    limits.refuse_beyond(limits.TEXT_BYTES, size, f"Bytes in {source}", "Use Parquet.")
+
+
 def _decode(raw: bytes, encoding: str | None, source: str) -> str:
-    limits.refuse_beyond(limits.TEXT_BYTES, len(raw), f"Bytes in {source}", "Use Parquet.")
+    _refuse_size(len(raw), source)
     if encoding:
         try:
             return raw.decode(encoding).removeprefix("\ufeff")
@@ -121,6 +138,23 @@ def _decode(raw: bytes, encoding: str | None, source: str) -> str:
     return str(best)
 
 
+def _refuse_nul(text: str, source: str) -> None:
+    if (at := text.find("\0")) >= 0:
+        line = text.count("\n", 0, at) + 1
+        raise PolytaskError(
+            f"{source}, line {line}: text cannot hold a NUL character. Remove it, or name the "
+            "file's encoding with --encoding."
+        )
+
+
+def _given(separator: str | None) -> str | None:
+    if separator in ("tab", "\\t"):  # a real tab is hard to type in a shell
+        return "\t"
+    if separator and (len(separator) > 1 or separator in '"\r\n'):
+        raise PolytaskError(f"--separator takes one character or 'tab', not {separator!r}.")
+    return separator
+
+
 def _separator(text: str) -> str:
     sample = "\n".join(text[:_DIALECT_SAMPLE].splitlines()[:_HEADER_WITHIN])
     dialect = clevercsv.Detector().detect(sample, delimiters=",;\t|")
@@ -128,28 +162,32 @@ def _separator(text: str) -> str:
 
 
 def _text_records(text: str, spelling: Spelling, source: str) -> Iterator[list[str]]:
-    lines = io.StringIO(text, newline="")
-    reader = csv.reader(lines, delimiter=spelling.separator or ",", skipinitialspace=True)
-    start = 1
+    separator = spelling.separator or ","
+    held: list[str] = []  # the lines of the current record
+
+    def lines() -> Iterator[str]:
+        for line in io.StringIO(text, newline=""):
+            held.append(line)
+            yield line
+
+    reader = csv.reader(lines(), delimiter=separator, skipinitialspace=True)
     try:
         for record in reader:
-            # The csv module lets a stray quote swallow the following rows without complaint.
-            if reader.line_num > start and any(
-                _holds_rows(cell, record, spelling) for cell in record
-            ):
-                raise csv.Error("a quote is opened and not closed")
+            # Lenience suits `"a" ,b`, but across lines it lets a stray quote swallow whole rows.
+            if len(held) > 1:
+                next(csv.reader(held, delimiter=separator, skipinitialspace=True, strict=True))
+                if all(line.count(separator) == len(record) - 1 > 0 for line in held):
+                    warn(
+                        f"{source}: quotes join lines {reader.line_num - len(held) + 1} to "
+                        f"{reader.line_num} into one row. If they are several, remove the quotes."
+                    )
+            held.clear()
             yield record
-            start = reader.line_num + 1
     except csv.Error as error:
-        raise PolytaskError(f"{source}, line {start}: {error}. Check its quotes.") from None
-
-
-def _holds_rows(cell: str, record: list[str], spelling: Spelling) -> bool:
-    later = cell.splitlines()[1:]
-    enough = max(len(record) - 1, 2)
-    return bool(later) and all(
-        line.count(spelling.separator or ",") >= enough for line in later[:-1] or later
-    )
+        raise PolytaskError(
+            f"{source}, line {reader.line_num - len(held) + 1}: a quote is left open, or a cell "
+            f"is too long ({error})."
+        ) from None
 
 
 def _sheet_records(raw: bytes, wanted: Sequence[str], sheet: str | None, source: str) -> Records:
@@ -162,13 +200,21 @@ def _sheet_records(raw: bytes, wanted: Sequence[str], sheet: str | None, source:
     def records(name: str, count: int | None = None) -> list[list[Any]]:
         return book.get_sheet_by_name(name).to_python(skip_empty_area=False, nrows=count)
 
-    def promise(name: str) -> int:
-        return max((_hits(row, wanted) for row in records(name, _HEADER_WITHIN)), default=-1)
-
-    fitting = [name for name in names if wanted and promise(name) == len(wanted)]
+    if len(names) == 1:
+        return records(names[0])
+    promise = {
+        name: max((_hits(row, wanted) for row in records(name, _HEADER_WITHIN)), default=-1)
+        for name in names
+    }
+    fitting = [name for name in names if wanted and promise[name] == len(wanted)]
     if len(fitting) > 1:
         warn(f"Read sheet {fitting[0]!r} of {source}; --sheet chooses another of {fitting}.")
-    return records(max(names, key=promise))
+    return records(max(names, key=promise.__getitem__))
+
+
+def _with_comma(cell: Any) -> Any:
+    """A typed number as the sheet's text cells write theirs, since they may share a column."""
+    return (cell_text(cell) or "").replace(".", ",") if isinstance(cell, float) else cell
 
 
 def _hits(record: Sequence[Any], wanted: Sequence[str]) -> int:
@@ -192,6 +238,25 @@ def _is_blank(cell: Any) -> bool:
     return isinstance(cell, str) and not cell.strip()
 
 
+def _extent(row: Sequence[Any]) -> int:
+    return max(i for i, cell in enumerate(row) if not _is_blank(cell)) + 1
+
+
+def _header_row(rows: Sequence[Sequence[Any]], wanted: Sequence[str]) -> int:
+    """The first row with most of the wanted names or, with none to go by, of the usual width."""
+    fits = []
+    for row in rows if wanted else ():
+        # A title of one cell may be a column's name too, such as "Sales".
+        fits.append((_hits(row, wanted), sum(not _is_blank(cell) for cell in row) > 1))
+        if fits[-1] == (len(wanted), True):
+            break
+    if any(hits for hits, _ in fits):
+        return fits.index(max(fits))
+    extents = [_extent(row) for row in rows]
+    usual = statistics.median_high(extents)
+    return next(i for i, extent in enumerate(extents) if extent >= usual)
+
+
 def _tabulate(records: Records, wanted: Sequence[str], source: str) -> Table:
     rows = ((number, row) for number, row in enumerate(records, 1) if not all(map(_is_blank, row)))
     top = list(itertools.islice(rows, _HEADER_WITHIN))
@@ -199,11 +264,7 @@ def _tabulate(records: Records, wanted: Sequence[str], source: str) -> Table:
         raise PolytaskError(f"{source} is empty.")
     widest = max(len(row) for _, row in top)
     limits.refuse_beyond(limits.COLUMNS, widest, f"Columns in {source}", "Leave some out.")
-    # With no name to go by, the fullest row makes the most helpful message.
-    fits = [(_hits(row, wanted), 0) for _, row in top]
-    if not any(hits for hits, _ in fits):
-        fits = [(0, sum(not _is_blank(cell) for cell in row)) for _, row in top]
-    at = fits.index(max(fits))
+    at = _header_row([row for _, row in top], wanted)
     header = top[at][1]
     body = _body(itertools.chain(top[at + 1 :], rows), header, source)
 
@@ -226,17 +287,21 @@ def _body(
 ) -> Iterator[tuple[int, Sequence[Any]]]:
     """Rows as wide as the header. Joined exports repeat the header; those rows are skipped."""
     width, short = len(header), []
-    named = max(i for i, cell in enumerate(header) if not _is_blank(cell)) + 1
+    named, totals = _extent(header), []
     for number, row in rows:
-        if not all(map(_is_blank, row[width:])):
+        if len(row) > width and not all(map(_is_blank, row[width:])):
             raise PolytaskError(
                 f"{source}, row {number}: {len(row)} cells under a header of {width}. Quote text "
                 "that holds the separator, or name the right one with --separator."
             )
         if len(row) < named:
             short.append(number)
+        if isinstance(row[0], str) and row[0].strip(" :").lower() in _TOTALS:
+            totals.append(number)
         if row != header:
             yield number, row if len(row) == width else [*row[:width], *[""] * (width - len(row))]
+    if totals and totals == [number]:
+        warn(f"{source}, row {number} looks like a row of totals. It was read as data.")
     if short:
         warn(
             f"{source}: {len(short):,} row(s), first row {short[0]}, end before the header does. "

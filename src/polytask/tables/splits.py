@@ -35,7 +35,8 @@ def generator(
         return np.random.default_rng(random_state)
     except (TypeError, ValueError):
         raise PolytaskError(
-            f"random_state must be None, a generator or a whole number from 0, not {random_state!r}."
+            "random_state must be None, a generator or a whole number from 0, "
+            f"not {random_state!r}."
         ) from None
 
 
@@ -56,7 +57,7 @@ class _TaskSplit(BaseCrossValidator):  # type: ignore[misc]
         """Yield the positions of the training rows and of the test rows, fold by fold."""
         if not isinstance(self.n_splits, numbers.Integral) or self.n_splits < 2:
             raise PolytaskError(f"n_splits must be a whole number from 2, not {self.n_splits!r}.")
-        table = as_table(X)
+        table = as_table(X, wanted=[name for name in listed(self.task) if isinstance(name, str)])
         task = read_ids(table, [table.resolve(column) for column in listed(self.task)])[1]
         fold = self._folds(task, generator(self.random_state))
         if len(np.unique(fold)) < self.n_splits:
@@ -86,4 +87,4 @@ class NewTaskSplit(_TaskSplit):
     """K folds that each hold out whole tasks: the error on a task with no rows."""
 
     def _folds(self, task: Index, rng: np.random.Generator) -> Index:
-        return rng.permutation(task.max() + 1)[task] % self.n_splits
+        return rng.permutation(int(task.max()) + 1)[task] % self.n_splits

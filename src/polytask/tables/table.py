@@ -5,11 +5,12 @@ from __future__ import annotations
 import datetime as dt
 import difflib
 import numbers
+import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
-from typing import Any, Literal
+from functools import cache, cached_property
+from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
 import polars as pl
@@ -17,6 +18,9 @@ from numpy.typing import NDArray
 
 from polytask.errors import PolytaskError
 from polytask.tables import limits
+
+T = TypeVar("T")
+H = TypeVar("H", bound=Hashable)
 
 
 @dataclass(frozen=True)
@@ -50,14 +54,41 @@ class Table:
             )
         object.__setattr__(self, "fetch", cache(self.fetch))
 
+    @cached_property
+    def _exact(self) -> dict[str, int]:
+        return {name: i for i, name in enumerate(self.names)}
+
+    @cached_property
+    def _folded(self) -> dict[str, list[int]]:
+        positions: dict[str, list[int]] = {}
+        for i, name in enumerate(self.names):
+            positions.setdefault(fold_name(name), []).append(i)
+        return positions
+
+    @cached_property
+    def _memo(self) -> dict[object, Any]:
+        return {}
+
+    def of_whole(self, question: Callable[[Table], T]) -> T:
+        """Ask once, of the table this one was cut from, so that every part gets one answer."""
+        whole: Table = self._memo.get("whole", self)
+        if question not in whole._memo:
+            whole._memo[question] = question(whole)
+        return cast(T, whole._memo[question])
+
+    def _part(self, **changes: Any) -> Table:
+        part = replace(self, **changes)
+        part._memo["whole"] = self._memo.get("whole", self)
+        return part
+
     def __getitem__(self, name: str) -> pl.Series:
         return self.fetch(self.position(name))
 
     def position(self, name: str) -> int:
         """Spaces and letter case do not matter, unless they tell two columns apart."""
-        if name in self.names:
-            return self.names.index(name)
-        matches = [i for i, own in enumerate(self.names) if fold_name(own) == fold_name(name)]
+        if name in self._exact:
+            return self._exact[name]
+        matches = self._folded.get(fold_name(name), [])
         if len(matches) == 1:
             return matches[0]
         if matches:
@@ -93,7 +124,7 @@ class Table:
     def select(self, names: Sequence[str]) -> Table:
         positions = [self.position(name) for name in names]
         own = tuple(self.names[i] for i in positions)
-        return replace(self, names=own, fetch=lambda i: self.fetch(positions[i]))
+        return self._part(names=own, fetch=lambda i: self.fetch(positions[i]))
 
     def without(self, names: Iterable[str]) -> Table:
         gone = {self.resolve(name) for name in names}
@@ -102,8 +133,7 @@ class Table:
     def take(self, rows: NDArray[np.intp]) -> Table:
         """Some of the rows. Messages still give their first numbers."""
         known = np.arange(self.n_rows) if self.row_numbers is None else self.row_numbers
-        return replace(
-            self,
+        return self._part(
             n_rows=len(rows),
             fetch=lambda i: self.fetch(i).gather(rows),
             row_numbers=known[rows],
@@ -119,7 +149,14 @@ class Table:
 
 
 def fold_name(name: str) -> str:
-    return " ".join(name.replace("_", " ").split()).casefold()
+    return fold_text(name.replace("_", " ")).casefold()
+
+
+def fold_text(text: str) -> str:
+    """Lower case with single spaces, and one way to write each accent."""
+    if not text.isascii():
+        text = unicodedata.normalize("NFC", text).replace("\u200b", " ").replace("\ufeff", " ")
+    return " ".join(text.split()).lower()
 
 
 def listing(items: Iterable[object], most: int = 5) -> str:
@@ -138,15 +175,23 @@ def cell_text(value: Any) -> str | None:
     """A value as text, with 7, 7.0 and "7" alike. None for every library's gap."""
     if isinstance(value, str):
         return value
+    if isinstance(value, np.ndarray):
+        return str(value.tolist())
     if value is None or type(value).__name__ in ("NAType", "NaTType") or value != value:
         return None
     if isinstance(value, bool | np.bool_):
         return str(value).lower()
     if isinstance(value, float | np.floating) and float(value).is_integer():
         return str(int(value))
-    if isinstance(value, dt.datetime) and value.time() == dt.time() and value.tzinfo is None:
-        return value.date().isoformat()
+    if isinstance(value, dt.datetime):
+        value = in_utc(value)
+        return str(value.date() if value.time() == dt.time() else value)
     return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def in_utc(moment: dt.datetime) -> dt.datetime:
+    """Without a time zone. A time that had none is taken to be in UTC already."""
+    return moment.astimezone(dt.UTC).replace(tzinfo=None) if moment.tzinfo else moment
 
 
 def series_of(values: Sequence[Any]) -> pl.Series:
@@ -162,6 +207,26 @@ def series_of(values: Sequence[Any]) -> pl.Series:
 
 def as_text(column: pl.Series) -> pl.Series:
     """A column of any type as text, by the rules of `cell_text`."""
-    if column.dtype.is_integer() or column.dtype in (pl.String, pl.Categorical, pl.Enum):
+    if column.dtype == pl.String:
+        return column
+    if column.dtype.is_integer() or column.dtype in (pl.Categorical, pl.Enum):
         return column.cast(pl.String)
     return pl.Series([cell_text(value) for value in column.to_list()], dtype=pl.String)
+
+
+def factorise(cells: Sequence[H]) -> tuple[list[H], NDArray[np.intp]]:
+    """The distinct cells in order of appearance, and each cell's position among them."""
+    position = {cell: i for i, cell in enumerate(dict.fromkeys(cells))}
+    return list(position), np.fromiter(map(position.__getitem__, cells), np.intp, len(cells))
+
+
+def distinct_text(column: pl.Series) -> tuple[list[str], NDArray[np.intp]]:
+    """The column's distinct values as text, with "" for a gap, and each row's position in them.
+
+    In plain Python, because on a few rows each polars operation costs more than all of this.
+    """
+    dtype = column.dtype
+    values, codes = factorise(
+        (as_text(column) if dtype.is_nested() or dtype == pl.Object else column).to_list()
+    )
+    return [cell_text(value) or "" for value in values], codes

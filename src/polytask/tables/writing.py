@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import gzip
 import io
+import math
 import os
 import shutil
 import uuid
 from pathlib import Path
+from typing import Any
 
 import polars as pl
 import xlsxwriter
@@ -19,7 +21,7 @@ from polytask.tables.table import as_text
 # Text that already starts with quotes gains one too, so that reading back is exact.
 _FORMULA = r"^'*(?:[\t\r]|\s*[=+\-@])"
 _NUMBER = r"^\s*[+-][\d.,]+(?:[eE][+-]?\d+)?\s*$"
-_EXCEL_ROWS, _EXCEL_CELL = 1_048_575, 32_767
+_EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CELL = 1_048_575, 16_384, 32_767
 
 
 def escape(text: pl.Series) -> pl.Series:
@@ -29,6 +31,8 @@ def escape(text: pl.Series) -> pl.Series:
 
 
 def unescape(text: pl.Series) -> pl.Series:
+    if not text.str.starts_with("'").any():
+        return text
     rest = text.str.strip_prefix("'")
     return rest.zip_with((escape(rest) == text).fill_null(False), text)
 
@@ -47,7 +51,7 @@ def write_table(frame: pl.DataFrame, path: Path) -> None:
     else:
         buffer.write(to_csv(frame, "\t" if name.endswith(".tsv") else ","))
     packed = path.suffix.lower() == ".gz"
-    write_whole(path, gzip.compress(buffer.getvalue()) if packed else buffer.getvalue())
+    write_whole(path, gzip.compress(buffer.getvalue(), mtime=0) if packed else buffer.getvalue())
 
 
 def _escaped(frame: pl.DataFrame) -> pl.DataFrame:
@@ -59,15 +63,27 @@ def _escaped(frame: pl.DataFrame) -> pl.DataFrame:
 def _write_excel(frame: pl.DataFrame, buffer: io.BytesIO) -> None:
     way_out = "Write CSV or Parquet instead."
     limits.refuse_beyond(_EXCEL_ROWS, frame.height, "Rows for an Excel sheet", way_out)
+    limits.refuse_beyond(_EXCEL_COLUMNS, frame.width, "Columns for an Excel sheet", way_out)
     lengths = [column.str.len_chars().max() for column in frame if column.dtype == pl.String]
     longest = max((length for length in lengths if isinstance(length, int)), default=0)
     limits.refuse_beyond(_EXCEL_CELL, longest, "Characters in an Excel cell", way_out)
-    options = {"strings_to_formulas": False, "strings_to_urls": False, "nan_inf_to_errors": True}
-    with xlsxwriter.Workbook(buffer, options) as book:
+    with xlsxwriter.Workbook(buffer, {"in_memory": True}) as book:
         sheet = book.add_worksheet()
-        sheet.add_write_handler(str, lambda sheet, *cell: sheet.write_string(*cell))  # even {=…}
         for number, row in enumerate([frame.columns, *frame.rows()]):
-            sheet.write_row(number, 0, row)
+            for place, cell in enumerate(row):
+                _write_cell(sheet, number, place, cell)
+
+
+def _write_cell(sheet: Any, row: int, column: int, cell: Any) -> None:
+    """By type, since left to itself xlsxwriter makes formulas of "{=…}", NaN and infinity."""
+    if cell is None or cell != cell:
+        return
+    if not isinstance(cell, str) and abs(cell) < (2**53 if isinstance(cell, int) else math.inf):
+        sheet.write_number(row, column, cell)
+    elif (text := str(cell)).startswith("<r>"):  # in one piece, it would pass for the file's XML
+        sheet.write_rich_string(row, column, text[0], text[1], text[2:])
+    else:
+        sheet.write_string(row, column, text)
 
 
 def write_whole(path: str | os.PathLike[str], content: bytes) -> None:
