@@ -4,6 +4,7 @@ import inspect
 import warnings
 from pathlib import Path
 
+MOSTLY_UNSEEN = "Most rows belong to tasks that the model has no rows of"
 _PACKAGE = str(Path(__file__).parent)
 
 

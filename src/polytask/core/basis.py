@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import torch
@@ -39,7 +40,7 @@ class Ramps:
             knots = distinct[j]
             if len(knots) > most + 1:
                 knots = np.unique(np.quantile(values[:, j], np.linspace(0, 1, most + 1)))
-            for low, high in zip(knots[:-1], knots[1:], strict=True):
+            for low, high in pairwise(knots):
                 centre = np.clip((values[:, j] - low) / (high - low), 0, 1).mean()
                 ramps.append((j, low, high, centre, 2 / np.sqrt(len(knots) - 1)))
         column, *rest = x.new_tensor(ramps).reshape(-1, 5).T.contiguous()
@@ -53,7 +54,7 @@ class Ramps:
 def matern(a: Tensor, b: Tensor) -> Tensor:
     """The Matérn kernel of smoothness 3/2 between the rows of a and of b, at unit length."""
     squared = torch.addmm(a.square().sum(1)[:, None] + b.square().sum(1), a, b.T, alpha=-2)
-    return _Matern.apply(squared)  # type: ignore[no-any-return]
+    return _Matern.apply(squared)  # type: ignore[no-untyped-call]
 
 
 class _Matern(torch.autograd.Function):
@@ -67,8 +68,8 @@ class _Matern(torch.autograd.Function):
         return r.add_(1).mul_(decay)
 
     @staticmethod
-    def backward(ctx: torch.autograd.function.FunctionCtx, gradient: Tensor) -> Tensor:  # type: ignore[override]
-        return -1.5 * ctx.saved_tensors[0] * gradient  # type: ignore[attr-defined,no-any-return]
+    def backward(ctx: torch.autograd.function.FunctionCtx, gradient: Tensor) -> Tensor:
+        return -1.5 * ctx.saved_tensors[0] * gradient  # type: ignore[attr-defined]
 
 
 def whitener(landmarks: Tensor) -> Tensor:

@@ -45,8 +45,8 @@ class Memory(NamedTuple):
     """All that some tasks' heads know. Tasks are the third axis of each tensor."""
 
     sums: tuple[Tensor, ...]  # for each family: (members, outputs, tasks, width + 1, width + 1)
-    count: Tensor  # (members or 1, outputs, tasks) rows
-    mass: Tensor  # like `count`, but fading with age
+    n_rows: Tensor  # (members or 1, outputs, tasks)
+    mass: Tensor  # like `n_rows`, but fading with age
     latest: Tensor  # (members or 1, 1, tasks) the time of the last row; -inf if there is none
 
 
@@ -106,7 +106,7 @@ class Blend:
         count, mass = per_task(shown), per_task(share)
         old: list[Tensor | float] = [0.0] * len(scores)
         if earlier is not None:
-            count, mass = count + earlier.count, mass + kept * earlier.mass
+            count, mass = count + earlier.n_rows, mass + kept * earlier.mass
             old = [kept[..., None, None] * sums for sums in earlier.sums]
         sums = tuple(
             heads.absorb(rows, score, self.likelihood, family.noise, share, start)

@@ -65,6 +65,8 @@ def chance_of_one(belief: Belief, count: int = _FINE_NODES) -> Tensor:
 class Bernoulli(Likelihood):
     """y is 1 with probability sigmoid(score)."""
 
+    has_noise = False
+
     def expected_log_density(self, rows: Rows, belief: Belief, noise: Tensor) -> Tensor:
         return rows.weight * _logistic_density(rows.y, 1.0, belief)
 
@@ -93,6 +95,7 @@ class Categorical(Likelihood):
     """A softmax over each run of `classes` outputs. Each class has its own, independent head."""
 
     classes: int
+    has_noise = False
 
     def draw_log_chances(self, belief: Belief, count: int = _FINE_DRAWS) -> Tensor:
         """(…, outputs, rows) → (…, outputs, rows, draws)."""
@@ -145,6 +148,8 @@ def _count_loss(rows: Rows, belief: Belief, dispersion: Tensor | float) -> Tenso
 class Poisson(Likelihood):
     """y has mean and variance exp(score)."""
 
+    has_noise = False
+
     def expected_log_density(self, rows: Rows, belief: Belief, noise: Tensor) -> Tensor:
         return rows.weight * (rows.y * belief.mean - expected_rate(belief) - (rows.y + 1).lgamma())
 
@@ -162,6 +167,8 @@ class Poisson(Likelihood):
 @dataclass(frozen=True)
 class NegativeBinomial(Poisson):
     """y has mean μ = exp(score) and variance μ + noise · μ²."""
+
+    has_noise = True
 
     def expected_log_density(self, rows: Rows, belief: Belief, noise: Tensor) -> Tensor:
         logit = Belief(belief.mean + noise.log(), belief.var)

@@ -7,6 +7,7 @@ Cholesky factorisation on nearly noise-free data.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import torch
@@ -25,14 +26,13 @@ class Scores(NamedTuple):
     """What a trunk says of each row: score = mean + features · head."""
 
     mean: Tensor  # (members, outputs, rows)
-    features: Tensor  # (members, outputs, rows, width)
+    features: Tensor  # (members, outputs, blocks, length, width), as `Rows.blocks` lays them out
 
     @classmethod
     def of(cls, outputs: Tensor, rows: Rows) -> Scores:
         """From a trunk's outputs for the distinct inputs, whose first column is the mean."""
-        index = torch.as_tensor(rows.input, device=outputs.device)
-        per_row = outputs.index_select(-2, index).double()
-        return cls(per_row[..., 0] + rows.offset, per_row[..., 1:])
+        padded = rows.blocks.from_inputs(outputs.contiguous()).double()
+        return cls(rows.blocks.unpad(padded[..., 0]) + rows.offset, padded[..., 1:])
 
 
 class Posterior(NamedTuple):
@@ -53,27 +53,62 @@ def precision_factor(gram: Tensor) -> Tensor:
     return factor
 
 
+def inverse_factor(gram: Tensor) -> Tensor:
+    """The lower triangular L⁻¹, where L Lᵀ = I + gram."""
+    factor = precision_factor(gram)
+    inverse: Tensor = torch.linalg.solve_triangular(factor, identity_like(factor), upper=False)
+    return inverse
+
+
 def half_log_det(factor: Tensor) -> Tensor:
     return factor.diagonal(dim1=-2, dim2=-1).log().sum(-1)
 
 
 def summarise(rows: Rows, scores: Scores, sites: Sites) -> Tensor:
     """Each task's sums: (members, outputs, tasks, width + 1, width + 1)."""
-    joined = torch.cat([scores.features, (sites.target - scores.mean)[..., None]], -1)
-    return rows.blocks.outer(joined, joined, sites.precision.expand_as(scores.mean))
+    blocks = rows.blocks
+    joined = torch.cat([scores.features, blocks.pad(sites.target - scores.mean)], -1)
+    return blocks.per_task((joined * blocks.pad(sites.precision)).mT @ joined)
 
 
 def condition(sums: Tensor) -> Posterior:
     """The head has precision I + ΦᵀΛΦ, and its mean solves precision · mean = ΦᵀΛr."""
-    factor = precision_factor(sums[..., :-1, :-1])
-    root = torch.linalg.solve_triangular(factor, identity_like(factor), upper=False).mT
-    return Posterior((root @ (root.mT @ sums[..., :-1, -1:]))[..., 0], root)
+    root = inverse_factor(sums[..., :-1, :-1]).mT
+    whitened = (root * sums[..., :-1, -1:]).sum(-2, keepdim=True)
+    return Posterior((root * whitened).sum(-1), root)
+
+
+def _project(rows: Rows, scores: Scores, heads: Posterior) -> tuple[Belief, Tensor, Tensor]:
+    """The belief, and on the way there each head's [mean, root] and the features times it."""
+    both = rows.blocks.per_block(torch.cat([heads.mean[..., None], heads.root], -1))
+    projected = scores.features @ both
+    mean, var = projected[..., 0], projected[..., 1:].norm(dim=-1).square_()
+    return Belief(scores.mean + rows.blocks.unpad(mean), rows.blocks.unpad(var)), both, projected
 
 
 def believe(rows: Rows, scores: Scores, heads: Posterior) -> Belief:
     """Each row's score under its task's head."""
-    both = rows.blocks.times(scores.features, torch.cat([heads.mean[..., None], heads.root], -1))
-    return Belief(scores.mean + both[..., 0], both[..., 1:].square().sum(-1))
+    return _project(rows, scores, heads)[0]
+
+
+def evidence_gradient(
+    rows: Rows, outputs: Tensor, sites: Sites, renew: Callable[[Belief], Sites]
+) -> Tensor:
+    """The gradient of the log evidence in a trunk's `outputs`.
+
+    By Fisher's identity it is the expected log density's under the heads' posterior, held fixed,
+    so nothing is differentiated through a factorisation. With e = target − E score, a row gives
+    λ e for the mean and λ (e · E head − Cov(head) φ) for the features. `renew` is told what the
+    heads now believe, and returns the sites at which to take the gradient.
+    """
+    blocks, scores = rows.blocks, Scores.of(outputs, rows)
+    belief, both, projected = _project(rows, scores, condition(summarise(rows, scores, sites)))
+    target, precision = renew(belief)
+    projected[..., :1] = blocks.pad(belief.mean - target)
+    projected *= blocks.pad(-precision)
+    to_outputs = torch.nn.functional.pad(both.mT, (1, 0))
+    to_outputs[..., 0, 0] = 1
+    return blocks.to_inputs((projected @ to_outputs).to(outputs.dtype), outputs.shape[-2])
 
 
 def noise_ratio(sums: Tensor, heads: Posterior, count: Tensor, prior_rows: float) -> Tensor:

@@ -84,7 +84,8 @@ class Expansion:
 
     def __call__(self, linear: Tensor, coordinates: Tensor) -> Tensor:
         kernel = matern(coordinates * self.scale, self.landmarks)
-        return torch.cat([linear, kernel], 1) @ self.mixing
+        mixed = torch.cat([linear, kernel], 1) @ self.mixing.movedim(2, 0).flatten(1)
+        return mixed.unflatten(1, (*self.mixing.shape[:2], -1)).movedim(0, 2)
 
 
 @dataclass(frozen=True)

@@ -5,29 +5,26 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
+from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from polytask.core import heads
-from polytask.core.basis import choose_landmarks, whitener
-from polytask.core.evidence import SharedSums, eliminate_heads, learn_prior, solve_shared
+from polytask.core.basis import choose_landmarks, matern, whitener
+from polytask.core.evidence import SharedSums, eliminate_heads, evidence, learn_prior, solve_shared
 from polytask.core.kernel import Design, Expansion, KernelTrunk
-from polytask.core.likelihoods import (
-    Belief,
-    Likelihood,
-    Sites,
-    expected_log_normal,
-    noise_of,
-    positive_noise,
-)
+from polytask.core.likelihoods import Belief, Likelihood, Sites, noise_of, positive_noise
+from polytask.core.optimisers import Rprop
 from polytask.core.rows import Rows
 
 _SCALE_ROWS, _SCALE_TASKS = 4000, 400  # the sample from which the few scales are learnt
 _MEAN_ROWS, _MEAN_TASKS = 60_000, 12_000  # and that for the mean and the prior
 _BATCH_ROWS = 6000
-_PRIOR_ENTRIES = 3_000_000  # of the sums from which the prior is learnt
+_SWEEPS = 7
+_PRIOR_ENTRIES = 1_000_000  # of the sums from which the prior is learnt
 
 # Each round is (steps, landmarks for the mean, landmarks for the tasks). Landmarks are chosen
 # again in the metric learnt so far, so the early, cheap rounds decide what the last one needs.
@@ -81,14 +78,27 @@ class _Process(nn.Module):
             scale = self.coordinate_scale()
             self.landmarks = choose_landmarks(points, scale, rng, most=most, tolerance=tolerance)
 
+    def _mixing(self, correlation: Tensor | None) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The coordinates' scale, the scaled landmarks, and the mixing of each part."""
+        scale, linear = self.coordinate_scale(), self.term_scale()
+        landmarks = self.landmarks * scale
+        linear = linear.diag() if correlation is None else linear[:, None] * correlation
+        return scale, landmarks, linear, whitener(landmarks) * self.kernel_scale()
+
+    def _gain(self) -> Tensor:
+        return _size(self.gain - self.gain.mean())  # a common gain would repeat the other scales
+
     def expansion(self, correlation: Tensor | None = None) -> Expansion:
-        scale = self.coordinate_scale()
-        landmarks, linear = self.landmarks * scale, self.term_scale().diag()
-        if correlation is not None:
-            linear = linear @ correlation
-        mixing = torch.block_diag(linear, whitener(landmarks) * self.kernel_scale())
-        gain = _size(self.gain - self.gain.mean())  # a common gain would repeat the other scales
-        return Expansion(scale, landmarks, (mixing * gain)[None])
+        scale, landmarks, *parts = self._mixing(correlation)
+        return Expansion(scale, landmarks, (torch.block_diag(*parts) * self._gain())[None])
+
+    def forward(self, terms: Tensor, points: Tensor, correlation: Tensor | None = None) -> Tensor:
+        """What `expansion` would give, without multiplying by the zeros off its diagonal."""
+        scale, landmarks, linear, whiten = self._mixing(correlation)
+        values = terms * linear.diagonal() if correlation is None else terms @ linear
+        if len(landmarks):
+            values = torch.cat([values, matern(points * scale, landmarks) @ whiten], 1)
+        return values * self._gain() if len(self.gain) > 1 else values[None]
 
 
 class KernelFit(nn.Module):
@@ -164,36 +174,48 @@ class KernelFit(nn.Module):
         """Rprop, because the evidence is far steeper in some scales than in others."""
         rows, rounds = self.few, _ROUNDS if self.smooth else _LINEAR_ROUNDS
         scales = [value for value in self.parameters() if value is not self.coupling]
-        optimiser = torch.optim.Rprop(
-            [
-                {"params": scales, "lr": 0.3, "step_sizes": (0.02 if self.smooth else 1e-4, 0.7)},
-                {"params": [self.coupling], "lr": 0.05, "step_sizes": (1e-4, 0.2)},
-            ]
+        optimisers = (
+            Rprop(scales, first=0.3, least=0.02 if self.smooth else 1e-4, most=0.7),
+            Rprop([self.coupling], first=0.05, least=1e-4, most=0.2),
         )
         belief, done = heads.first_belief(rows, self.likelihood), 0
-        points = self.design(rows.inputs)[2][rows.input]
+        shared, own, points = self.design(rows.inputs)
         for steps, for_mean, for_tasks in rounds:
             with torch.no_grad():
                 sites = self.likelihood.sites(rows, belief, noise_of(rows, self.noise))
                 noise = float(1 / sites.precision.mean()) if done else 0.0
-                self.shared.place_landmarks(points, for_mean, noise / 4, self.rng)
-                self.own.place_landmarks(points, for_tasks, noise, self.rng)
+                self.shared.place_landmarks(points[rows.input], for_mean, noise / 4, self.rng)
+                self.own.place_landmarks(points[rows.input], for_tasks, noise, self.rng)
             for _ in range(steps):
-                trunk = self._trunk()
-                [belief] = self._settle(trunk, [rows], [belief], sweeps=1 if done else 3)
-                evidence = log_evidence(
-                    rows, *_parts(trunk, rows), self.likelihood, belief, self.noise
-                )
-                optimiser.zero_grad()
-                (self._penalty() - evidence).backward()
-                optimiser.step()
+                parts = self.shared(shared, points), self.own(own, points, self._correlation())
+                belief = self._backward(parts, belief, sweeps=1 if done else 3)
+                for optimiser in optimisers:
+                    optimiser.step()
                 done += 1
                 on_step(done / sum(steps for steps, *_ in rounds))
 
+    def _backward(self, parts: tuple[Tensor, Tensor], belief: Belief, sweeps: int) -> Belief:
+        """Leave the gradient of penalty − log evidence in the parameters, and move the belief."""
+        rows, exact = self.few, self.likelihood.exact
+        with torch.no_grad():
+            for _ in range(1 if exact else sweeps):
+                found = evidence(rows, *parts, self._sites(rows, belief))
+                belief = found.belief if exact else heads.move_towards(belief, found.belief)
+        loss = self._penalty()
+        if self.likelihood.has_noise:
+            density = self.likelihood.expected_log_density(rows, belief, noise_of(rows, self.noise))
+            loss = loss - (density * rows.observed).sum()
+        gradients = [None, found.basis_gradient.neg_(), found.features_gradient.neg_()]
+        torch.autograd.backward([loss, *parts], gradients)
+        return belief
+
+    def _correlation(self) -> Tensor:
+        return heads.identity_like(self.coupling) + self.coupling.tril(-1)
+
     def _trunk(self) -> KernelTrunk:
         """A trunk whose `mean` is still a basis, to be weighted by coefficients."""
-        correlation = heads.identity_like(self.coupling) + self.coupling.tril(-1)
-        return KernelTrunk(self.design, self.shared.expansion(), self.own.expansion(correlation))
+        features = self.own.expansion(self._correlation())
+        return KernelTrunk(self.design, self.shared.expansion(), features)
 
     def _penalty(self) -> Tensor:
         # Heavy tails: most slopes are nearly independent, and a few may be tied closely.
@@ -204,25 +226,19 @@ class KernelFit(nn.Module):
     def _sites(self, rows: Rows, belief: Belief, share: Tensor | float = 1.0) -> Sites:
         return heads.masked_sites(rows, self.likelihood, belief, self.noise, share)
 
-    def _coefficients(self, trunk: KernelTrunk, batches: list[Rows], sites: list[Sites]) -> Tensor:
-        parts = (
-            eliminate_heads(b, *_parts(trunk, b), s) for b, s in zip(batches, sites, strict=True)
-        )
-        total = next(parts)
-        for part in parts:
-            total = SharedSums(total.sums + part.sums, total.half_log_det + part.half_log_det)
-        return solve_shared(total)[0]
+    def _coefficients(self, batches: list[_Batch], sites: list[Sites]) -> Tensor:
+        parts = (eliminate_heads(*batch, own) for batch, own in zip(batches, sites, strict=True))
+        total = reduce(lambda a, b: SharedSums(*map(torch.add, a, b)), parts)
+        return solve_shared(total).mean
 
-    @torch.no_grad()
-    def _settle(
-        self, trunk: KernelTrunk, batches: list[Rows], beliefs: list[Belief], sweeps: int = 7
-    ) -> list[Belief]:
+    def _settle(self, batches: list[_Batch]) -> list[Belief]:
         """Bring the beliefs about the rows' scores into agreement with their sites."""
-        for _ in range(0 if self.likelihood.exact else sweeps):
-            sites = [self._sites(*pair) for pair in zip(batches, beliefs, strict=True)]
-            solved = _with_mean(trunk, self._coefficients(trunk, batches, sites)[None])
-            for i, rows in enumerate(batches):
-                scores = heads.Scores.of(solved(rows.inputs), rows)
+        beliefs = [heads.first_belief(batch.rows, self.likelihood) for batch in batches]
+        for _ in range(0 if self.likelihood.exact else _SWEEPS):
+            sites = [self._sites(b.rows, own) for b, own in zip(batches, beliefs, strict=True)]
+            coefficients = self._coefficients(batches, sites)[None]
+            for i, batch in enumerate(batches):
+                rows, scores = batch.rows, batch.scores(coefficients)
                 posterior = heads.condition(heads.summarise(rows, scores, sites[i]))
                 beliefs[i] = heads.move_towards(beliefs[i], heads.believe(rows, scores, posterior))
         return beliefs
@@ -231,23 +247,26 @@ class KernelFit(nn.Module):
     def finish(self, shares: Callable[[Rows], Tensor], max_width: int) -> KernelTrunk:
         """One member for each mask in `shares(rows)`, which is (members, 1, rows)."""
         trunk = self._compress(self._trunk(), max_width)
-        batches = self.rows.batches(self.rng, _BATCH_ROWS // len(self.rows.y))
-        beliefs = self._settle(
-            trunk, batches, [heads.first_belief(b, self.likelihood) for b in batches]
-        )
+        batches = [
+            _Batch(rows, *_parts(trunk, rows))
+            for rows in self.rows.batches(self.rng, _BATCH_ROWS // len(self.rows.y))
+        ]
         sites = [
-            self._sites(b, belief, shares(b)) for b, belief in zip(batches, beliefs, strict=True)
+            self._sites(batch.rows, belief, shares(batch.rows))
+            for batch, belief in zip(batches, self._settle(batches), strict=True)
         ]
-        coefficients = [
-            self._coefficients(trunk, batches, [Sites(t, p[member]) for t, p in sites])
-            for member in range(len(sites[0].precision))
-        ]
-        trunk = _with_mean(trunk, torch.stack(coefficients))
+        coefficients = torch.stack(
+            [
+                self._coefficients(batches, [Sites(t, p[member]) for t, p in sites])
+                for member in range(len(sites[0].precision))
+            ]
+        )
+        trunk = _with_mean(trunk, coefficients)
         if not self.smooth:
             return trunk
         sums: list[Tensor] = []
-        for rows, site in zip(batches, sites, strict=True):
-            sums.append(heads.summarise(rows, heads.Scores.of(trunk(rows.inputs), rows), site))
+        for batch, site in zip(batches, sites, strict=True):
+            sums.append(heads.summarise(batch.rows, batch.scores(coefficients), site))
             if sum(part[0].numel() for part in sums) > _PRIOR_ENTRIES:
                 break
         return _with_features(trunk, learn_prior(torch.cat(sums, 2)))
@@ -262,27 +281,16 @@ class KernelFit(nn.Module):
         return _with_features(trunk, directions[..., -width:].flip(-1))
 
 
-def log_evidence(
-    rows: Rows,
-    basis: Tensor,
-    features: Tensor,
-    likelihood: Likelihood,
-    belief: Belief,
-    noise: Tensor,
-) -> Tensor:
-    """The sites' evidence, plus what the likelihood has beyond them.
+class _Batch(NamedTuple):
+    rows: Rows
+    basis: Tensor  # (outputs, inputs, basis)
+    features: Tensor  # (outputs, inputs, width)
 
-    It is exact for Gaussian noise. Otherwise it is the variational bound where `belief` agrees
-    with its sites, and has that bound's gradient there.
-    """
-    noise = noise_of(rows, noise)
-    target, precision = likelihood.sites(rows, belief, noise)
-    shared = eliminate_heads(rows, basis, features, Sites(target, precision * rows.observed))
-    per_row = 0.5 * (precision / math.tau).log()
-    if not likelihood.exact:
-        per_row = per_row + likelihood.expected_log_density(rows, belief, noise)
-        per_row = per_row - expected_log_normal(target, precision, belief)
-    return solve_shared(shared)[1] + (per_row * rows.observed).sum()
+    def scores(self, coefficients: Tensor) -> heads.Scores:
+        """For (members, outputs, basis) coefficients."""
+        mean = (self.basis @ coefficients.movedim(0, -1)).movedim(-1, 0)[..., None]
+        features = self.features.expand(len(mean), -1, -1, -1)
+        return heads.Scores.of(torch.cat([mean, features], -1), self.rows)
 
 
 def _parts(trunk: KernelTrunk, rows: Rows) -> tuple[Tensor, Tensor]:

@@ -56,6 +56,7 @@ class Likelihood(ABC):
     """`noise` is a variance or a dispersion for each row; some likelihoods have no use for it."""
 
     exact = False  # whether sites are the same for every belief
+    has_noise = True
 
     @property
     def n_kinds(self) -> int:
@@ -132,6 +133,10 @@ class Mixed(Likelihood):
     @property
     def exact(self) -> bool:  # type: ignore[override]
         return all(part.exact for part in self.parts)
+
+    @property
+    def has_noise(self) -> bool:  # type: ignore[override]
+        return any(part.has_noise for part in self.parts)
 
     @property
     def n_kinds(self) -> int:

@@ -20,10 +20,10 @@ _REACH = 6.0  # standard deviations, beyond which an input no longer moves the n
 
 @dataclass(frozen=True)
 class Layer:
-    """One affine map for each member."""
+    """One affine map for each member. Rows are the last axis, so that members can share them."""
 
-    weight: Tensor  # (members, fan in, fan out)
-    bias: Tensor  # (members, 1, fan out)
+    weight: Tensor  # (members, fan out, fan in)
+    bias: Tensor  # (members, fan out, 1)
 
     @classmethod
     def draw(
@@ -34,7 +34,7 @@ class Layer:
         std: float,
         bias: float,
     ) -> Layer:
-        weight, offset = rng.normal(0, std, shape), rng.normal(0, bias, (shape[0], 1, shape[2]))
+        weight, offset = rng.normal(0, std, shape), rng.normal(0, bias, (*shape[:2], 1))
         return cls(like.new_tensor(weight), like.new_tensor(offset))
 
     @classmethod
@@ -48,17 +48,21 @@ class Layer:
         width: int,
     ) -> Layer:
         """Starts as a random intercept: the first feature is constant, the others are faint."""
-        shape = (members, fan_in, outputs * (1 + width))
+        shape = (members, outputs * (1 + width), fan_in)
         layer = cls.draw(rng, like, shape, 0.1 / math.sqrt(fan_in), 0)
-        layer.bias[..., 1 :: 1 + width] = 0.6
+        layer.bias[:, 1 :: 1 + width] = 0.6
         return layer
 
     def __call__(self, x: Tensor) -> Tensor:
-        return x @ self.weight.to(x.dtype) + self.bias.to(x.dtype)
+        """(fan in, rows) or (members, fan in, rows) → (members, fan out, rows)."""
+        weight, bias = self.weight.to(x.dtype), self.bias.to(x.dtype)
+        if x.dim() == 3:
+            return torch.baddbmm(bias, weight, x)
+        return torch.addmm(bias.flatten(0, 1), weight.flatten(0, 1), x).view(*bias.shape[:2], -1)
 
 
 def _by_output(flat: Tensor, outputs: int) -> Tensor:
-    return flat.unflatten(-1, (outputs, -1)).transpose(1, 2)
+    return flat.unflatten(1, (outputs, -1)).mT
 
 
 @dataclass(frozen=True)
@@ -70,7 +74,7 @@ class NeuralTrunk:
     first: Layer
     second: Layer
     readout: Layer
-    skip: Tensor  # (members, columns + ramps, outputs · (1 + width))
+    skip: Tensor  # (members, outputs · (1 + width), columns + ramps)
     outputs: int
 
     @classmethod
@@ -92,10 +96,10 @@ class NeuralTrunk:
         return cls(
             ramps,
             gain,
-            first=Layer.draw(rng, like, (members, fan_in, hidden), 1 / length, 0.5),
+            first=Layer.draw(rng, like, (members, hidden, fan_in), 1 / length, 0.5),
             second=Layer.draw(rng, like, (members, hidden, hidden), hidden**-0.5, 0.1),
             readout=Layer.readout(rng, like, members, hidden, outputs, width),
-            skip=like.new_zeros(members, fan_in, outputs * (1 + width)),
+            skip=like.new_zeros(members, outputs * (1 + width), fan_in),
             outputs=outputs,
         )
 
@@ -111,8 +115,9 @@ class NeuralTrunk:
         return _encode(inputs, self.ramps, self.gain).float()
 
     def run(self, x: Tensor, *, training: bool = False) -> Tensor:
-        hidden = silu(self.second(silu(self.first(x))))
-        return _by_output(self.readout(hidden) + x @ self.skip.to(x.dtype), self.outputs)
+        hidden = silu(self.second(silu(self.first(x.T))))
+        skipped = (self.skip.flatten(0, 1).to(x.dtype) @ x.T).view(*self.skip.shape[:2], -1)
+        return _by_output(self.readout(hidden) + skipped, self.outputs)
 
     def __call__(self, inputs: Tensor) -> Tensor:
         """(inputs, columns) → (members, outputs, inputs, 1 + width), in the inputs' float64."""
@@ -165,7 +170,7 @@ class ModuleTrunk:
 
     def run(self, x: Tensor, *, training: bool = False) -> Tensor:
         hidden = _run_copies(self.copies.train(training), x)
-        return _by_output(self.readout(hidden.double()), self.outputs)
+        return _by_output(self.readout(hidden.double().mT), self.outputs)
 
     def __call__(self, inputs: Tensor) -> Tensor:
         return self.run(inputs)

@@ -27,7 +27,7 @@ class Blocks:
     A large task takes many blocks, so it costs the small ones no padding.
     """
 
-    def __init__(self, task: Index, device: torch.device) -> None:
+    def __init__(self, task: Index, input: Index, device: torch.device) -> None:
         sizes = np.bincount(task)
         distinct, repeats = np.unique(sizes, return_counts=True)
         cost = (repeats @ np.ceil(distinct[:, None] / _LENGTHS)) * (_LENGTHS + _BLOCK_OVERHEAD)
@@ -38,28 +38,42 @@ class Blocks:
         source[slot] = np.arange(len(task))
 
         self.n_tasks, self._length = len(sizes), length
-        self._slot = torch.as_tensor(slot, device=device)
-        self._source = torch.as_tensor(source, device=device)
-        self._task = torch.as_tensor(np.repeat(np.arange(len(sizes)), per_task), device=device)
+        self._slot, self._source, self._input, self._task = (
+            torch.as_tensor(index, device=device)
+            for index in (slot, source, input[source], np.repeat(np.arange(len(sizes)), per_task))
+        )
         self._one_each = len(self._task) == self.n_tasks
 
-    def _pad(self, values: Tensor) -> Tensor:
-        """Padding repeats the first row; `outer` gives it no weight and `times` drops it."""
+    def pad(self, values: Tensor) -> Tensor:
+        """(…, rows) → (…, blocks, length, 1), with zeros for padding."""
+        padded = values.new_zeros(*values.shape[:-1], len(self._source))
+        return padded.index_copy_(-1, self._slot, values).unflatten(-1, (-1, self._length, 1))
+
+    def unpad(self, values: Tensor) -> Tensor:
+        """(…, blocks, length) → (…, rows)."""
+        return values.flatten(-2).index_select(-1, self._slot)
+
+    def from_rows(self, values: Tensor) -> Tensor:
+        """(…, rows, i) → (…, blocks, length, i). Padding repeats a row, so give it no weight."""
         return values.index_select(-2, self._source).unflatten(-2, (-1, self._length))
 
-    def outer(self, left: Tensor, right: Tensor, weight: Tensor) -> Tensor:
-        """Σ weight · left rightᵀ over each task's rows: (…, rows, i or j) → (…, tasks, i, j)."""
-        padded = weight.new_zeros(*weight.shape[:-1], len(self._source))
-        padded = padded.index_copy(-1, self._slot, weight).unflatten(-1, (-1, self._length))
-        rows = self._pad(right)
-        products = ((rows if left is right else self._pad(left)) * padded[..., None]).mT @ rows
-        if self._one_each:
-            return products
-        total = products.new_zeros(*products.shape[:-3], self.n_tasks, *products.shape[-2:])
-        return total.index_add_(-3, self._task, products)
+    def from_inputs(self, values: Tensor) -> Tensor:
+        """The same from (…, distinct inputs, i)."""
+        return values.index_select(-2, self._input).unflatten(-2, (-1, self._length))
 
-    def times(self, rows: Tensor, matrices: Tensor) -> Tensor:
-        """Each row times its task's matrix: (…, rows, i), (…, tasks, i, j) → (…, rows, j)."""
-        if not self._one_each:
-            matrices = matrices.index_select(-3, self._task)
-        return (self._pad(rows) @ matrices).flatten(-3, -2).index_select(-2, self._slot)
+    def to_inputs(self, values: Tensor, n_inputs: int) -> Tensor:
+        """The transpose of `from_inputs`, which adds up the rows that share an input."""
+        flat = values.flatten(-3, -2)
+        total = flat.new_zeros(*flat.shape[:-2], n_inputs, flat.shape[-1])
+        return total.scatter_add_(-2, self._input[:, None].expand_as(flat), flat)
+
+    def per_task(self, matrices: Tensor) -> Tensor:
+        """Add up each task's blocks: (…, blocks, i, j) → (…, tasks, i, j)."""
+        if self._one_each:
+            return matrices
+        total = matrices.new_zeros(*matrices.shape[:-3], self.n_tasks, *matrices.shape[-2:])
+        return total.index_add_(-3, self._task, matrices)
+
+    def per_block(self, matrices: Tensor) -> Tensor:
+        """Give each block its task's matrix: (…, tasks, i, j) → (…, blocks, i, j)."""
+        return matrices if self._one_each else matrices.index_select(-3, self._task)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 import torch
@@ -41,9 +42,9 @@ class Rows:
 
     @cached_property
     def blocks(self) -> Blocks:
-        return Blocks(self.task, self.y.device)
+        return Blocks(self.task, self.input, self.y.device)
 
-    def take(self, which: NDArray[np.generic]) -> Rows:
+    def take(self, which: NDArray[Any]) -> Rows:
         """Some of the rows, with their tasks and inputs numbered afresh."""
         used, input = np.unique(self.input[which], return_inverse=True)
         return Rows(
@@ -60,7 +61,7 @@ class Rows:
         )
 
     def to(self, device: torch.device) -> Rows:
-        moved = {
+        moved: dict[str, Any] = {
             name: value.to(device) for name, value in vars(self).items() if torch.is_tensor(value)
         }
         return replace(self, **moved)

@@ -12,8 +12,9 @@ from torch import Tensor
 
 from polytask.core import heads
 from polytask.core.folds import N_FOLDS, Folds, Trial
-from polytask.core.likelihoods import Belief, Likelihood, noise_of, positive_noise
+from polytask.core.likelihoods import Belief, Likelihood, Sites, noise_of, positive_noise
 from polytask.core.neural import ModuleTrunk, NeuralTrunk
+from polytask.core.optimisers import AdamW
 from polytask.core.rows import Rows
 
 _BATCH_ROWS = 2048
@@ -24,35 +25,29 @@ _PATIENCE = 50
 _ENCORE = 0.3  # the share of steps repeated on all rows once the stopping point is known
 
 
-def evidence_surrogate(
-    rows: Rows,
-    scores: heads.Scores,
-    likelihood: Likelihood,
-    noise: Tensor,
-    share: Tensor | float,
-    belief: Belief,
-) -> tuple[Tensor, Belief]:
-    """A number with the gradient of the log evidence, and the belief for the next step.
-
-    By Fisher's identity that gradient is the expected log density's under the heads' posterior,
-    held fixed, so nothing is differentiated through a factorisation.
-    """
-    with torch.no_grad():
-        sites = heads.masked_sites(rows, likelihood, belief, noise, share)
-        posterior = heads.condition(heads.summarise(rows, scores, sites))
-    now = heads.believe(rows, scores, posterior)
-    density = likelihood.expected_log_density(rows, now, noise_of(rows, noise))
-    if not likelihood.exact:
-        belief = heads.move_towards(belief, Belief(now.mean.detach(), now.var.detach()))
-    return (density * rows.observed * share).sum(), belief
-
-
 @dataclass
 class _Batch:
+    """The belief and its sites are carried from visit to visit, so one sweep a step is enough."""
+
     rows: Rows
     prepared: Tensor
     share: Tensor | float
-    belief: Belief  # carried from visit to visit, so one sweep per step is enough
+    belief: Belief
+    sites: Sites | None = None
+
+    def gradient(self, outputs: Tensor, likelihood: Likelihood, noise: Tensor) -> Tensor:
+        """Of the log evidence, in the trunk's outputs."""
+
+        def sites() -> Sites:
+            return heads.masked_sites(self.rows, likelihood, self.belief, noise, self.share)
+
+        def renew(now: Belief) -> Sites:
+            self.belief = now if likelihood.exact else heads.move_towards(self.belief, now)
+            self.sites = None if likelihood.exact else sites()
+            return self.sites or earlier
+
+        earlier = self.sites or sites()
+        return heads.evidence_gradient(self.rows, outputs, earlier, renew)
 
 
 class Trainer:
@@ -76,19 +71,9 @@ class Trainer:
         self._state = [*trunk.state(), self._log_noise]
         self._average = [value.detach().clone() for value in self._state]
         self._steps = self._best_step = 0
-        self._optimiser = torch.optim.AdamW(
-            [
-                {"params": [weight.requires_grad_() for weight in trunk.parameters()]},
-                {
-                    "params": [self._log_noise.requires_grad_()],
-                    "lr": _NOISE_RATE,
-                    "weight_decay": 0,
-                },
-            ],
-            lr=_LEARNING_RATE,
-            betas=(0.9, 0.99),
-            weight_decay=_WEIGHT_DECAY,
-            fused=True,
+        self._optimisers = (
+            AdamW(trunk.parameters(), _LEARNING_RATE, _WEIGHT_DECAY),
+            AdamW([self._log_noise], _NOISE_RATE, 0.0),
         )
 
     @property
@@ -120,7 +105,7 @@ class Trainer:
     def encore(self) -> None:
         """Go on for a while with nothing held out, so that every member meets every row."""
         for batch in self._batches:
-            batch.share = 1.0
+            batch.share, batch.sites = 1.0, None
         for _ in range(round(_ENCORE * self._best_step)):
             self._step()
         self._load(self._average)
@@ -131,14 +116,16 @@ class Trainer:
         if not self._queue:
             self._queue = self._rng.permutation(len(self._batches)).tolist()
         batch = self._batches[self._queue.pop()]
-        scores = heads.Scores.of(self._trunk.run(batch.prepared, training=True), batch.rows)
-        noise = positive_noise(self._log_noise)
-        evidence, batch.belief = evidence_surrogate(
-            batch.rows, scores, self._likelihood, noise, batch.share, batch.belief
-        )
-        self._optimiser.zero_grad()
-        (-evidence / len(batch.rows)).backward()
-        self._optimiser.step()
+        rows, likelihood = batch.rows, self._likelihood
+        outputs = self._trunk.run(batch.prepared, training=True)
+        gradient = batch.gradient(outputs.detach(), likelihood, self.noise)
+        outputs.backward(gradient.mul_(-1 / len(rows)))
+        if likelihood.has_noise:
+            noise = noise_of(rows, positive_noise(self._log_noise))
+            density = likelihood.expected_log_density(rows, batch.belief, noise)
+            ((density * (rows.observed * batch.share)).sum() / -len(rows)).backward()
+        for optimiser in self._optimisers:
+            optimiser.step()
         self._steps += 1
         with torch.no_grad():
             for average, value in zip(self._average, self._state, strict=True):

@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from polytask.core.learn import TRUNKS
-from polytask.errors import PolytaskError, warn
+from polytask.errors import MOSTLY_UNSEEN, PolytaskError, warn
 from polytask.estimators.fitted import Fitted, Prediction
 from polytask.estimators.inputs import check_device, read_weights, split_target
 from polytask.estimators.schema import Labelled, Schema
@@ -30,7 +30,6 @@ from polytask.tables.splits import ColumnRef, generator, listed
 from polytask.tables.table import Table, listing
 
 RandomState = int | np.random.RandomState | np.random.Generator | None
-MOSTLY_UNSEEN = "Most rows belong to tasks that the model has no rows of"
 
 
 class MultiTaskModel(TransformerMixin, BaseEstimator):  # type: ignore[misc]

@@ -100,7 +100,7 @@ class Fitted:
             rows, ids = _part(batch, positions)
             memory = self.store.recall(ids)
             results[:3, :, positions] = torch.stack(self.blend.predict(rows, memory)).numpy()
-            results[3][:, positions] = memory.count[0].numpy()[:, rows.task]
+            results[3][:, positions] = memory.n_rows[0].numpy()[:, rows.task]
             results[4][:, positions] = memory.latest[0].numpy()[:, rows.task]
         n_targets = len(self.schema.targets.columns)
         if self.schema.targets_are_tasks:

@@ -54,7 +54,7 @@ class _Errors(NamedTuple):
     error: Floats
     variance: Floats
     terms: Floats
-    count: Floats
+    n_rows: Floats
     case: Index
     task: Index
 
@@ -89,7 +89,7 @@ class Spread:
             reach = own * (measured / own) ** trust
             if held.terms.any():  # one quiet stretch of the past is no reason to be bolder
                 reach = max(reach, own)
-            scales[float(np.median(held.count[among]))] = float(reach / quantile)
+            scales[float(np.median(held.n_rows[among]))] = float(reach / quantile)
         counts, values = zip(*sorted(scales.items()), strict=True)
         return cls(freedom, counts, values, tuple(drift.tolist()))
 
@@ -118,7 +118,7 @@ def _held_out(rehearsal: Rehearsal, kind: int) -> _Errors:
                 torch.sub(rows.y, forecast.mean).numpy()[at],
                 variance.numpy()[at],
                 drift_terms(rows.time[row], latest, horizon),
-                np.minimum(memory.count.numpy()[fold, output, task], (0, SHOTS, np.inf)[case]),
+                np.minimum(memory.n_rows.numpy()[fold, output, task], (0, SHOTS, np.inf)[case]),
                 np.full(len(row), case),
                 task * len(rows.y) + output,
             )

@@ -125,7 +125,7 @@ class Schema:
 
     def usable(self, data: Labelled) -> Labelled:
         """Leave out the rows that have no target or no weight, and say so."""
-        empty = np.isnan(data.values).all(0)
+        empty = np.asarray(np.isnan(data.values).all(0))
         gone = empty if data.weight is None else empty | (data.weight == 0)
         if gone.all():
             cause = "is empty" if empty.all() else "is empty or has a sample weight of zero"

@@ -56,7 +56,7 @@ class HeadStore:
         records[:, -1] = -math.inf
         for shelf in self.shelves:
             found = np.array([shelf.position.get(task, -1) for task in ids], dtype=np.intp)
-            records[found >= 0] = shelf.records[found[found >= 0]]
+            records.numpy()[found >= 0] = shelf.records.numpy()[found[found >= 0]]
         *packed, count, mass, latest = records.split(self._lengths, 1)
         sums = tuple(
             part.unflatten(1, (members, self.outputs, -1))[..., _unpacking(side)].movedim(0, 2)
@@ -65,8 +65,8 @@ class HeadStore:
         return Memory(sums, count.T[None], mass.T[None], latest.T[None])
 
     def keeping(self, ids: Sequence[str], memory: Memory) -> HeadStore:
-        parts = [sums[..., *_triangle(sums.shape[-1])] for sums in memory.sums]
-        parts += [memory.count, memory.mass, memory.latest]
+        parts = [sums.flatten(-2)[..., _triangle(sums.shape[-1])] for sums in memory.sums]
+        parts += [memory.n_rows, memory.mass, memory.latest]
         records = torch.cat([part.movedim(2, 0).flatten(1) for part in parts], 1)
         shelves = [*self.shelves, Shelf(tuple(ids), records)]
         while len(shelves) > 1 and len(shelves[-2].ids) < 2 * len(shelves[-1].ids):
@@ -97,8 +97,8 @@ class HeadStore:
 
 
 @cache
-def _triangle(side: int) -> tuple[Tensor, ...]:
-    return tuple(torch.from_numpy(index) for index in np.triu_indices(side))
+def _triangle(side: int) -> Tensor:
+    return torch.from_numpy(np.ravel_multi_index(np.triu_indices(side), (side, side)))
 
 
 @cache

@@ -22,9 +22,9 @@ def on_cpu(tree: T) -> T:
         node = node.detach().cpu()
     elif isinstance(node, nn.Module):
         node = node.cpu().eval()
-    elif dataclasses.is_dataclass(node):
+    elif dataclasses.is_dataclass(node) and not isinstance(node, type):
         node = type(node)(**{name: on_cpu(value) for name, value in fields_of(node).items()})
     elif isinstance(node, tuple):
         items = map(on_cpu, node)
         node = type(node)(*items) if hasattr(node, "_fields") else tuple(items)
-    return node  # type: ignore[no-any-return]
+    return node

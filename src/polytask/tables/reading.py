@@ -7,6 +7,7 @@ import fnmatch
 import gzip
 import io
 import itertools
+import math
 import os
 import statistics
 import sys
@@ -127,9 +128,16 @@ def _decode(raw: bytes, encoding: str | None, source: str) -> str:
             raise PolytaskError(
                 f"Cannot read {source} with --encoding {encoding}: {error}."
             ) from None
-    # Among all code pages, a few accents are too little to go by, and ids would change silently.
-    candidates = ["utf_8", "utf_16", "utf_16_le", "utf_16_be", "cp1252"]
-    best = charset_normalizer.from_bytes(raw, cp_isolation=candidates, threshold=1.0).best()
+    # Validity alone decides. Judged by how natural the text looks, a table's few accents and
+    # symbols mislead: "€5" in UTF-8 passes for Windows-1252, and ids would change silently.
+    best = charset_normalizer.from_bytes(
+        raw,
+        cp_isolation=["utf_8", "utf_16", "cp1252"],
+        steps=1,
+        chunk_size=1,
+        threshold=math.inf,
+        preemptive_behaviour=False,
+    ).best()
     if best is None:
         raise PolytaskError(
             f"{source} is not Excel, Parquet, or text in UTF-8, UTF-16 or Windows-1252. If it is "
@@ -143,7 +151,7 @@ def _refuse_nul(text: str, source: str) -> None:
         line = text.count("\n", 0, at) + 1
         raise PolytaskError(
             f"{source}, line {line}: text cannot hold a NUL character. Remove it, or name the "
-            "file's encoding with --encoding."
+            "file's encoding with --encoding, such as utf-16-le."
         )
 
 

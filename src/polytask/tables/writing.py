@@ -38,7 +38,13 @@ def unescape(text: pl.Series) -> pl.Series:
 
 
 def to_csv(frame: pl.DataFrame, separator: str = ",") -> bytes:
-    return _escaped(frame).write_csv(separator=separator).encode()
+    """Text that holds a rival separator or a quote is quoted, so that the dialect stays plain."""
+    frame = _escaped(frame)
+    texts = [pl.Series(frame.columns), *(c for c in frame if c.dtype == pl.String)]
+    rivals = ",;|\t".replace(separator, "")
+    confusing = any(text.str.contains(rf"[{rivals}\\]|^'").any() for text in texts)
+    style: Any = "non_numeric" if confusing else "necessary"
+    return frame.write_csv(separator=separator, quote_style=style).encode()
 
 
 def write_table(frame: pl.DataFrame, path: Path) -> None:

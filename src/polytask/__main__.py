@@ -1,0 +1,5 @@
+import sys
+
+from polytask.cli import main
+
+sys.exit(main())

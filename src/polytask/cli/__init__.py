@@ -1,0 +1,57 @@
+"""The command line. Commands import what they need when they run, so that --help is quick."""
+
+from __future__ import annotations
+
+import os
+import sys
+import warnings
+from collections.abc import Callable, Sequence
+from importlib.metadata import version
+
+from cyclopts import App, CycloptsError, Parameter
+
+from polytask.cli import demo, models
+from polytask.cli.output import note
+from polytask.errors import MOSTLY_UNSEEN, PolytaskError, PolytaskWarning
+
+_COMMANDS: tuple[Callable[..., None], ...] = (demo.demo, models.fit, models.predict, models.adapt)
+
+
+def _app() -> App:
+    app = App(
+        name="polytask",
+        help="Learn from many small, related prediction problems in one table.",
+        help_format="plaintext",
+        version=lambda: version("polytask"),
+        default_parameter=Parameter(negative=()),
+        result_action="return_value",
+    )
+    for order, command in enumerate(_COMMANDS):
+        app.command(command, sort_key=order)
+    return app
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    """Bad input gives one message and status 2."""
+    said: set[str] = set()
+
+    def say_once(message: Warning | str, *_: object, **__: object) -> None:
+        if str(message) not in said:
+            said.add(str(message))
+            note(f"note: {message}")
+
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("always", PolytaskWarning)
+            warnings.filterwarnings("ignore", MOSTLY_UNSEEN)  # commands give the exact count
+            warnings.showwarning = say_once
+            _app()(arguments, exit_on_error=False, print_error=False)
+            sys.stdout.flush()
+    except (PolytaskError, CycloptsError) as error:
+        note(f"error: {error}")
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:  # the reader has seen enough, as `head` does
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return 0

@@ -1,0 +1,121 @@
+"""Commands that fit, use and adapt a model."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from polytask.cli.options import AS_FOUND, File, Model, ModelOut, Problem, Reading, TableOut
+from polytask.cli.output import aligned, beside, check_destination, emit, note
+from polytask.errors import PolytaskError
+
+if TYPE_CHECKING:
+    from polytask.estimators.base import MultiTaskModel
+
+
+def open_model(path: Path) -> MultiTaskModel:
+    from polytask.estimators.base import MultiTaskModel
+    from polytask.estimators.files import load
+
+    if not isinstance(model := load(path), MultiTaskModel):
+        raise PolytaskError(
+            f"{path} holds a {type(model).__name__}, but this command needs a model from "
+            "`polytask fit`."
+        )
+    return model
+
+
+def fit(file: File, /, *, problem: Problem, output: ModelOut, reading: Reading = AS_FOUND) -> None:
+    """Learn from a table of many tasks, and save the model."""
+    check_destination(output, file)
+    from polytask.cli.problems import describe, set_up
+
+    model, table, y = set_up(file, problem, reading)
+    model.fit(table, y).set_params(verbose=False).save(output)
+    print(f"Read {table.n_rows:,} rows in {len(model.tasks_):,} tasks:")
+    print(aligned(describe(model._fitted.schema)))
+    note(f"Saved the model to {output}.")
+
+
+def predict(
+    model: Model,
+    file: File,
+    /,
+    *,
+    level: float = 0.9,
+    output: TableOut = None,
+    reading: Reading = AS_FOUND,
+) -> None:
+    """Write the file's rows with their predictions.
+
+    Args:
+        level: The share of targets that should lie between lower and upper.
+    """
+    check_destination(output, model, file)
+    from polytask.estimators.intervals import check_level
+
+    check_level(level, "--level")
+    fitted = open_model(model)
+    table = reading.read(file, fitted._fitted.schema.needed)
+    results, unseen = _results(fitted, table, level)
+    emit(beside(table, results, output), output)
+    if unseen:
+        note(
+            f"note: {unseen:,} of {table.n_rows:,} rows belong to tasks that the model has no rows "
+            "of (task_rows is 0). They get the prediction for an average task."
+        )
+
+
+def _results(model: MultiTaskModel, table: Any, level: float) -> tuple[dict[str, Any], int]:
+    """The columns to add, and how many rows are of unseen tasks."""
+    from sklearn.base import is_classifier
+
+    from polytask.estimators.chances import chances
+
+    fitted, prediction = model._fitted, model._predict(table)
+    targets = fitted.schema.targets
+    each: list[dict[str, Any]] = []
+    if is_classifier(model):
+        for shares in chances(prediction.forecast.belief):
+            names = (f"probability_{label}" for label in model.classes_)
+            likeliest = model.classes_[shares.argmax(0)].tolist()
+            each.append({"prediction": likeliest, **dict(zip(names, shares, strict=True))})
+    else:
+        limits = fitted.limits(prediction, level)
+        for expected, (lower, upper) in zip(fitted.expect(prediction), limits, strict=True):
+            each.append({"prediction": expected, "lower": lower, "upper": upper})
+    results = {
+        f"{target}_{name}" if targets.wide else name: values
+        for target, own, count in zip(targets.names, each, prediction.task_rows, strict=True)
+        for name, values in (own | {"task_rows": count.astype(int)}).items()
+    }
+    return results, int((prediction.task_rows.sum(0) == 0).sum())
+
+
+def adapt(
+    model: Model,
+    file: File,
+    /,
+    *,
+    output: ModelOut,
+    replace: bool = False,
+    reading: Reading = AS_FOUND,
+) -> None:
+    """Teach a model more rows, of new tasks or known ones, with no refit.
+
+    Args:
+        replace: First discard what the file's tasks had. Use it on a cumulative export.
+    """
+    check_destination(output, file)
+    old = open_model(model)
+    from polytask.cli.problems import labelled
+
+    fitted, data = old._read_labelled(*labelled(old, file, reading))
+    data = fitted.schema.usable(data)
+    old._with(fitted.adapt(data, discard=replace)).save(output)
+    tasks = set(fitted.schema.batch(data.table, data).ids)
+    known = len(tasks.intersection(fitted.store.ids))
+    effect = "replace what they had" if replace else "add to what they had (--replace discards it)"
+    print(f"Adapted on {data.table.n_rows:,} rows of {len(tasks) - known:,} new task(s)", end="")
+    print(f" and {known:,} known one(s), whose rows {effect}." if known else ".")
+    note(f"Saved the model to {output}.")

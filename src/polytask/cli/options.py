@@ -1,0 +1,85 @@
+"""Options that several commands share."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+from cyclopts import Parameter
+
+if TYPE_CHECKING:
+    from polytask.tables.table import Table
+
+File = Annotated[
+    Path,
+    Parameter(
+        allow_leading_hyphen=True,
+        help="A CSV, TSV, Excel or Parquet file, maybe gzipped; - is standard input.",
+    ),
+]
+Model = Annotated[Path, Parameter(help="A model file.")]
+ModelOut = Annotated[Path, Parameter(name=["--output", "-o"], help="Where to save the model.")]
+TableOut = Annotated[
+    Path | None,
+    Parameter(
+        name=["--output", "-o"],
+        help="A .csv, .tsv, .xlsx or .parquet file to write in place of standard output.",
+    ),
+]
+Words = Annotated[tuple[str, ...], Parameter(show_default=False)]
+Json = Annotated[bool, Parameter(name="--json", help="Print the result as JSON.")]
+Seed = Annotated[int, Parameter(help="The same seed gives the same result.")]
+
+
+@Parameter(name="*", group="Reading the file")
+@dataclass(frozen=True, kw_only=True)
+class Reading:
+    encoding: str | None = None
+    """The text's encoding, if it is not UTF-8, UTF-16 or Windows-1252."""
+    separator: str | None = None
+    """The character between cells, or 'tab'."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, where 1,234 could mean two things."""
+    dates: Literal["dmy", "mdy"] | None = None
+    """Whether the day or the month comes first in 03/04/2025."""
+    sheet: str | None = None
+    """The Excel sheet to read."""
+
+    def read(self, file: Path, wanted: Sequence[str]) -> Table:
+        from polytask.tables.reading import read_table
+        from polytask.tables.table import Spelling
+
+        spelling = Spelling(self.decimal, self.dates, self.separator)
+        return read_table(file, wanted, spelling, self.encoding, self.sheet)
+
+
+AS_FOUND = Reading()
+
+
+@Parameter(name="*", group="The problem")
+@dataclass(frozen=True, kw_only=True)
+class Problem:
+    target: tuple[str, ...]
+    """The column to predict. For several, repeat it, use commas, or give a pattern like 'y_*'."""
+    task: Words = ()
+    """The column that says which task a row belongs to. Several form a key, outermost first."""
+    features: Words = ()
+    """Use only these columns as features."""
+    drop: Words = ()
+    """Use all columns but these."""
+    order_by: str | None = None
+    """The column that orders rows in time, if you forecast."""
+    categorical: Words = ()
+    """Columns whose numbers are codes for categories."""
+    likelihood: Words = ()
+    """The kind of target, as NAME or COLUMN=NAME; guessed if not given. The names are gaussian, \
+student_t, lognormal, poisson, negative_binomial, bernoulli and categorical."""
+    exposure: str | None = None
+    """The column to which expected counts are proportional."""
+    trunk: Literal["auto", "linear", "kernel", "neural"] = "auto"
+    """The family of representations; linear gives a mixed model."""
+    device: str = "cpu"
+    """Where to train, such as cuda."""
+    seed: Seed = 0

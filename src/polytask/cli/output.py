@@ -1,0 +1,96 @@
+"""Results go to standard output or a file, and everything else to standard error."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from polytask.errors import PolytaskError
+
+if TYPE_CHECKING:
+    import polars as pl
+
+    from polytask.tables.table import Table
+
+_DIGITS = 9  # in text; the rest is rounding noise
+
+
+def note(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def aligned(rows: Iterable[Sequence[str]], indent: str = "  ") -> str:
+    rows = list(rows)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def show(record: Any, *, as_json: bool) -> None:
+    print(json.dumps(record.to_dict(), indent=2) if as_json else record)
+
+
+def check_destination(path: Path | None, *inputs: Path) -> None:
+    """Fail before the work rather than after it, and never write over an input."""
+    if path is None:
+        return
+    if path.is_dir():
+        raise PolytaskError(f"Cannot write {path}: it is a folder. Name a file.")
+    if not path.expanduser().parent.is_dir():
+        raise PolytaskError(f"Cannot write {path}: there is no folder {path.parent}. Create it.")
+    if path.is_file() and any(os.path.isfile(i) and path.samefile(i) for i in inputs):  # noqa: PTH113
+        raise PolytaskError(f"{path} is an input of this command. Choose another name for -o.")
+
+
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise PolytaskError(f"Cannot create the folder {path}: {error.strerror}.") from None
+
+
+def beside(table: Table, results: Mapping[str, Any], path: Path | None) -> pl.DataFrame:
+    """The table's own columns, then the results, under names that the table does not use."""
+    import polars as pl
+
+    from polytask.errors import warn
+    from polytask.tables.table import fold_name
+
+    columns = {name: table[name] for name in table.names}
+    ending = "" if path is None else path.suffix.lower()
+    if ending == ".xlsx":
+        columns = {name: _as_numbers_if_lossless(column) for name, column in columns.items()}
+    taken = set(map(fold_name, columns))
+    for wanted, values in results.items():
+        name, column = wanted, pl.Series(values)
+        while fold_name(name) in taken:
+            name += "_new"
+        if name != wanted:
+            warn(f"{table.source} already has a column {wanted!r}, so the new one is {name!r}.")
+        taken.add(fold_name(name))
+        is_rounded = column.dtype.is_float() and ending != ".parquet"
+        columns[name] = column.round_sig_figs(_DIGITS) if is_rounded else column
+    return pl.DataFrame(columns)
+
+
+def _as_numbers_if_lossless(column: pl.Series) -> pl.Series:
+    """A spreadsheet should be able to add up a column that came from a CSV file."""
+    plain = r"^(?:0|-?[1-9]\d{0,8})$|^-?(?:0|[1-9]\d{0,8})\.\d{0,5}[1-9]$"
+    return (
+        column.cast(float)
+        if column.dtype.to_python() is str and column.str.contains(plain).all()
+        else column
+    )
+
+
+def emit(frame: pl.DataFrame, path: Path | None) -> None:
+    from polytask.tables.writing import to_csv, write_table
+
+    if path is None:
+        sys.stdout.buffer.write(to_csv(frame))
+    else:
+        write_table(frame, path)
+        note(f"Wrote {len(frame):,} rows to {path}.")

@@ -1,0 +1,134 @@
+"""From a file and the problem's options to a table and an estimator."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from polytask.cli.options import Problem, Reading
+from polytask.errors import PolytaskError
+from polytask.estimators.base import MultiTaskModel
+from polytask.estimators.classifier import MultiTaskClassifier
+from polytask.estimators.kinds import guess_likelihood
+from polytask.estimators.labels import find_classes
+from polytask.estimators.outcomes import OUTCOMES
+from polytask.estimators.regressor import MultiTaskRegressor
+from polytask.estimators.schema import Schema
+from polytask.estimators.targets import CATEGORICAL, Target
+from polytask.tables.reading import matching
+from polytask.tables.table import Table, listing
+
+
+class Setup(NamedTuple):
+    estimator: MultiTaskModel
+    table: Table
+    y: str | list[str]  # the target column(s) of the table
+
+
+def set_up(file: Path, problem: Problem, reading: Reading) -> Setup:
+    if problem.features and problem.drop:
+        raise PolytaskError("Give --features or --drop, not both.")
+    roles = [name for name in (problem.order_by, problem.exposure) if name]
+    table = reading.read(file, pieces([*problem.task, *problem.target, *roles]))
+    task, targets = columns(table, problem.task), columns(table, problem.target)
+    roles = [*task, *map(table.resolve, roles)]
+    if clash := set(targets) & set(roles):
+        raise PolytaskError(f"The target {listing(clash)} cannot have another role too.")
+    if not task and len(targets) == 1:
+        raise PolytaskError(
+            "Name the column that says which task a row belongs to, with --task. "
+            f"The columns of {table.source} are {listing(table.names, most=20)}."
+        )
+    categorical = columns(table, problem.categorical)
+    features = set(columns(table, problem.features) or table.names)
+    kept = features - set(columns(table, problem.drop)) | {*roles, *targets}
+    table = table.select([name for name in table.names if name in kept])
+    options: dict[str, Any] = {
+        "task": task[0] if len(task) == 1 else task or None,
+        "order_by": problem.order_by,
+        "categorical": [name for name in categorical if name in kept] or None,
+        "trunk": problem.trunk,
+        "device": problem.device,
+        "random_state": problem.seed,
+        "verbose": True,
+    }
+    estimator = _estimator(table, _likelihoods(table, targets, problem), problem.exposure, options)
+    return Setup(estimator, table, targets[0] if len(targets) == 1 else targets)
+
+
+def pieces(words: Sequence[str]) -> list[str]:
+    return [piece.strip() for word in words for piece in word.split(",") if piece.strip()]
+
+
+def columns(table: Table, words: Sequence[str]) -> list[str]:
+    """Each word is a name, a pattern, or several of those with commas between."""
+    found = []
+    for word in words:
+        for piece in [word] if matching(word, table.names) else pieces([word]):
+            found += matching(piece, table.names) or [table.resolve(piece)]
+    return list(dict.fromkeys(found))
+
+
+def _likelihoods(table: Table, targets: list[str], problem: Problem) -> dict[str, str]:
+    chosen: dict[str, str] = {}
+    for word in sorted(problem.likelihood, key=lambda word: "=" in word):
+        where, _, kind = word.rpartition("=")
+        kind = kind.strip().lower().replace("-", "_")
+        if kind not in (options := ["auto", *OUTCOMES, CATEGORICAL]):
+            raise PolytaskError(f"--likelihood takes {listing(options, most=10)}, not {kind!r}.")
+        named = columns(table, [where]) if where else targets
+        if strangers := set(named) - set(targets):
+            raise PolytaskError(f"--likelihood names {listing(strangers)}, which is no target.")
+        chosen |= dict.fromkeys(named, kind)
+    return {
+        name: guess_likelihood(table, name, has_exposure=bool(problem.exposure))
+        if chosen.get(name, "auto") == "auto"
+        else chosen[name]
+        for name in targets
+    }
+
+
+def _estimator(
+    table: Table, kinds: dict[str, str], exposure: str | None, options: dict[str, Any]
+) -> MultiTaskModel:
+    are_labels = set(kinds.values()) <= {"bernoulli", CATEGORICAL} and not exposure
+    # Yes/no columns that each have their own pair of words are left to the regressor.
+    if are_labels and (
+        CATEGORICAL in kinds.values() or len(find_classes(table.select(list(kinds)))) <= 2
+    ):
+        return MultiTaskClassifier(**options)
+    if CATEGORICAL in kinds.values():
+        classes = [name for name, kind in kinds.items() if kind == CATEGORICAL]
+        raise PolytaskError(
+            f"The target {listing(classes)} has classes, which cannot share a model with numbers "
+            "or an exposure. Fit it on its own."
+        )
+    return MultiTaskRegressor(likelihood=kinds, exposure=exposure, **options)
+
+
+def labelled(model: MultiTaskModel, file: Path, reading: Reading) -> tuple[Table, str | list[str]]:
+    """A file of rows with targets for a fitted model, and the names of the target columns in it."""
+    schema = model._fitted.schema
+    names = schema.targets.names
+    table = reading.read(file, [*schema.needed, *names])
+    if not schema.targets.wide:
+        return table, names[0]
+    return table, [name for name in names if matching(name, table.names)] or names
+
+
+def describe(schema: Schema) -> list[tuple[str, str]]:
+    """How each column was read."""
+    lines = [(name, "task") for name in schema.task[-1:]]
+    lines += [(target.name, _describe_target(target)) for target in schema.targets.columns]
+    lines += [(schema.exposure, "exposure")] if schema.exposure else []
+    for column in schema.encoder.columns:
+        role = "part of the task's key; " if column.name in schema.task else ""
+        role += "orders rows; " if schema.clock and schema.clock.name == column.name else ""
+        lines.append((column.name, role + column.describe()))
+    return lines + [(name, f"left out: {reason}") for name, reason in schema.encoder.left_out]
+
+
+def _describe_target(target: Target) -> str:
+    values = f"classes {listing(target.classes)}" if target.classes else target.outcome.description
+    return f"target: {values} (--likelihood {target.likelihood})"

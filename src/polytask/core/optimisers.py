@@ -1,0 +1,78 @@
+"""PyTorch's update rules, in their functional form.
+
+Its optimiser classes import the compiler when first built, which takes longer than a small fit.
+A step here also clears the gradients.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.optim.adamw import adamw
+from torch.optim.rprop import rprop
+
+
+def _take_gradients(parameters: Sequence[Tensor]) -> list[Tensor]:
+    gradients = [torch.zeros_like(p) if p.grad is None else p.grad for p in parameters]
+    for parameter in parameters:
+        parameter.grad = None
+    return gradients
+
+
+class AdamW:
+    def __init__(self, parameters: Sequence[Tensor], rate: float, decay: float) -> None:
+        self.parameters = [parameter.requires_grad_() for parameter in parameters]
+        self.rate, self._decay = rate, decay
+        self._means = [torch.zeros_like(parameter) for parameter in parameters]
+        self._squares = [torch.zeros_like(parameter) for parameter in parameters]
+        self._steps = [parameter.new_zeros((), dtype=torch.float32) for parameter in parameters]
+
+    def state(self) -> list[Tensor]:
+        return [*self._means, *self._squares, *self._steps]
+
+    @torch.no_grad()
+    def step(self) -> None:
+        adamw(
+            self.parameters,
+            _take_gradients(self.parameters),
+            self._means,
+            self._squares,
+            [],
+            self._steps,
+            fused=True,
+            amsgrad=False,
+            beta1=0.9,
+            beta2=0.99,
+            lr=self.rate,
+            weight_decay=self._decay,
+            eps=1e-8,
+            maximize=False,
+        )
+
+
+class Rprop:
+    """Each parameter's step starts at `first`, and stays between `least` and `most`."""
+
+    def __init__(
+        self, parameters: Sequence[Tensor], first: float, least: float, most: float
+    ) -> None:
+        self._parameters, self._least, self._most = list(parameters), least, most
+        self._previous = [torch.zeros_like(parameter) for parameter in parameters]
+        self._sizes = [torch.full_like(parameter, first) for parameter in parameters]
+        self._steps = [torch.zeros(()) for _ in parameters]
+
+    @torch.no_grad()
+    def step(self) -> None:
+        rprop(
+            self._parameters,
+            _take_gradients(self._parameters),
+            self._previous,
+            self._sizes,
+            self._steps,
+            step_size_min=self._least,
+            step_size_max=self._most,
+            etaminus=0.5,
+            etaplus=1.2,
+        )

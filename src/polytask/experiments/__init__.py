@@ -1,0 +1,1 @@
+"""The demo, and the environments and experiments of the papers."""

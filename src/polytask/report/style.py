@@ -1,0 +1,42 @@
+"""The look that all plots share. Figures are built without pyplot, so no global state changes."""
+
+from __future__ import annotations
+
+import io
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+
+# Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
+COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
+BLUE, RED, GREY = COLOURS[0], COLOURS[1], "#777777"
+
+
+def panels(
+    rows: int = 1, columns: int = 1, size: tuple[float, float] = (4.2, 3.0), **shared: Any
+) -> tuple[Figure, list[Any]]:
+    """A figure and its axes, row by row. `size` is that of one panel, in inches."""
+    figure = Figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+    axes = list(np.ravel(figure.subplots(rows, columns, squeeze=False, **shared)))
+    for panel in axes:
+        panel.spines[["top", "right"]].set_visible(False)
+        panel.grid(color="#eeeeee")
+        panel.set_axisbelow(True)
+        panel.set_prop_cycle(color=COLOURS)
+    return figure, axes
+
+
+def literal(figure: Figure) -> Figure:
+    """Keep users' text as typed: between two dollar signs, matplotlib would read a formula."""
+    for text in figure.findobj(Text):
+        if "mathdefault" not in text.get_text():
+            text.set_parse_math(False)
+    return figure
+
+
+def png(figure: Figure) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=110)
+    return buffer.getvalue()

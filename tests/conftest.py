@@ -1,0 +1,40 @@
+import os
+
+import pytest
+import torch
+
+if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
+    from threadpoolctl import threadpool_limits
+
+    torch.set_num_threads(1)
+    threadpool_limits(1)
+
+
+@pytest.fixture(scope="session")
+def curves():
+    from samples import curve_tasks
+
+    return curve_tasks(n_tasks=40, n_rows=12)
+
+
+@pytest.fixture(scope="session")
+def model(curves):
+    from polytask import MultiTaskRegressor
+
+    return MultiTaskRegressor("task", random_state=0).fit(curves, "y")
+
+
+@pytest.fixture
+def run(capsys, tmp_path, monkeypatch):
+    """Run a command in an empty folder. Gives its standard output and standard error."""
+    from polytask.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(command, status=0):
+        actual = main(command.split() if isinstance(command, str) else list(map(str, command)))
+        out, err = capsys.readouterr()
+        assert actual == status, err
+        return out, err
+
+    return run

@@ -1,0 +1,56 @@
+"""Small tables and tensors with a known truth."""
+
+import numpy as np
+import pandas as pd
+import torch
+
+from polytask.core.rows import Rows
+
+
+def grid(n_tasks, n_rows, seed=0, prefix="t"):
+    """A table with a task and one feature, each row's task number, and the generator."""
+    rng = np.random.default_rng(seed)
+    task = np.repeat(np.arange(n_tasks), n_rows)
+    names = [f"{prefix}{i}" for i in task]
+    return pd.DataFrame({"task": names, "x": rng.uniform(-2, 2, len(task))}), task, rng
+
+
+def curve_tasks(n_tasks, n_rows, seed=0, prefix="t", noise=0.1):
+    """y = x + a · sin(2x) + b, with a and b standard normal for each task."""
+    table, task, rng = grid(n_tasks, n_rows, seed, prefix)
+    a, b = rng.normal(size=(2, n_tasks))[:, task]
+    truth = table["x"] + a * np.sin(2 * table["x"]) + b
+    return table.assign(y=truth + noise * rng.normal(size=len(task)))
+
+
+def yes_no_tasks(n_tasks, n_rows, seed=0, prefix="t"):
+    table, task, rng = grid(n_tasks, n_rows, seed, prefix)
+    score = 1.5 * table["x"] + 1.5 * rng.normal(size=n_tasks)[task]
+    return table.assign(y=np.where(score + rng.logistic(size=len(task)) > 0, "yes", "no"))
+
+
+def first_rows(table, count):
+    """Each task's first rows, and the rest."""
+    first = table.groupby("task").cumcount() < count
+    return table[first], table[~first]
+
+
+def rmse(model, rows):
+    return float(np.sqrt(np.mean((model.predict(rows) - rows["y"]) ** 2)))
+
+
+def core_rows(sizes, y, inputs=None, input=None, weight=None):
+    task = np.repeat(np.arange(len(sizes)), sizes)
+    y = torch.atleast_2d(torch.as_tensor(y, dtype=torch.float64))
+    return Rows(
+        inputs=torch.zeros(len(task), 1).double() if inputs is None else torch.as_tensor(inputs),
+        input=np.arange(len(task)) if input is None else input,
+        task=task,
+        y=y,
+        observed=torch.ones_like(y),
+        offset=torch.zeros_like(y),
+        kind=torch.zeros_like(y).long(),
+        weight=torch.ones_like(y[0]) if weight is None else torch.as_tensor(weight),
+        time=np.zeros(len(task)),
+        origin=np.arange(len(task)),
+    )
