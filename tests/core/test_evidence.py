@@ -87,7 +87,7 @@ def test_the_prior_is_learnt_from_how_tasks_vary():
     features, true = rng.normal(size=(4000, 5, 2)), rng.normal(size=(4000, 2)) @ root.T
     y = np.einsum("trw,tw->tr", features, true) + 0.1 * rng.normal(size=(4000, 5))
     learnt = learn_prior(sums_of([5] * 4000, features.reshape(-1, 2), y.ravel(), 0.01))[0, 0]
-    assert_close(learnt @ learnt.T, torch.tensor(root @ root.T), atol=0.15, rtol=0)
+    assert_close(learnt, torch.tensor(root @ root.T), atol=0.15, rtol=0)
 
 
 def test_one_huge_task_costs_the_tiny_ones_little_padding():

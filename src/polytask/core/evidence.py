@@ -115,9 +115,9 @@ def evidence(rows: Rows, basis: Tensor, features: Tensor, sites: Sites) -> Evide
 
 
 def learn_prior(sums: Tensor, prior_tasks: float = 25.0, sweeps: int = 8) -> Tensor:
-    """R for which features @ R follows the way that these tasks vary: (…, width, width).
+    """The covariance with which these tasks' heads vary: (…, width, width).
 
-    Expectation-maximisation of the heads' covariance R Rᵀ, shrunk towards the identity as if by
+    It comes from expectation-maximisation, shrunk towards the identity as if by
     `prior_tasks` more tasks. A task with empty sums does not count.
     """
     identity = identity_like(sums[..., :-1, :-1])
@@ -131,4 +131,4 @@ def learn_prior(sums: Tensor, prior_tasks: float = 25.0, sweeps: int = 8) -> Ten
         spread = root @ spread.transpose(-3, -2).flatten(-2)
         scatter = spread @ spread.mT + prior_tasks * identity
         root = torch.linalg.cholesky(scatter / (present.sum(-3) + prior_tasks))
-    return root
+    return root @ root.mT

@@ -8,6 +8,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from polytask.core import heads
+from polytask.core.likelihoods import Likelihood, noise_of
 from polytask.core.ragged import Index, rank_within
 from polytask.core.rows import Rows
 
@@ -27,6 +29,14 @@ class Trial:
     known: Tensor  # held-out rows of tasks that trained the trunk
     new: Tensor  # rows of held-out tasks, beyond the few that are shown
     unseen: Tensor  # all rows of held-out tasks
+
+    @torch.no_grad()
+    def judge(self, outputs: Tensor, likelihood: Likelihood, noise: Tensor) -> float:
+        """The score of a trunk with these outputs, which has one member for each fold."""
+        rows, scores = self.rows, heads.Scores.of(outputs, self.rows)
+        sums = heads.absorb(rows, scores, likelihood, noise, self.shown, tolerance=0.1)
+        belief = heads.believe(rows, scores, heads.condition(sums))
+        return self.score(likelihood.loss(rows, belief, noise_of(rows, noise)))
 
     def score(self, losses: Tensor) -> float:
         """The mean log loss of the two cases, so that neither outweighs the other by its units.

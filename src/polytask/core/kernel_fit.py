@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
@@ -244,8 +244,14 @@ class KernelFit(nn.Module):
         return beliefs
 
     @torch.no_grad()
-    def finish(self, shares: Callable[[Rows], Tensor], max_width: int) -> KernelTrunk:
-        """One member for each mask in `shares(rows)`, which is (members, 1, rows)."""
+    def finish(
+        self, shares: Callable[[Rows], Tensor], max_width: int, trusts: Sequence[float]
+    ) -> list[KernelTrunk]:
+        """One member for each mask in `shares(rows)`, which is (members, 1, rows).
+
+        There is a trunk for each of `trusts`: the weight, against the kernel's own prior, of a
+        free covariance of the heads, which fits unusual shapes but can overfit small tasks.
+        """
         trunk = self._compress(self._trunk(), max_width)
         batches = [
             _Batch(rows, *_parts(trunk, rows))
@@ -262,14 +268,16 @@ class KernelFit(nn.Module):
             ]
         )
         trunk = _with_mean(trunk, coefficients)
-        if not self.smooth:
-            return trunk
+        if not any(trusts):
+            return [trunk for _ in trusts]
         sums: list[Tensor] = []
         for batch, site in zip(batches, sites, strict=True):
             sums.append(heads.summarise(batch.rows, batch.scores(coefficients), site))
             if sum(part[0].numel() for part in sums) > _PRIOR_ENTRIES:
                 break
-        return _with_features(trunk, learn_prior(torch.cat(sums, 2)))
+        free = learn_prior(torch.cat(sums, 2))
+        priors = (heads.identity_like(free).lerp(free, trust) for trust in trusts)
+        return [_with_features(trunk, torch.linalg.cholesky(prior)) for prior in priors]
 
     def _compress(self, trunk: KernelTrunk, max_width: int) -> KernelTrunk:
         """Keep the directions of the features that a head could tell from noise."""

@@ -27,6 +27,7 @@ Progress = Callable[[str, float], None]
 _TRIAL_ROWS, _TRIAL_TASKS = 16_000, 600
 _MAX_WIDTH = 64
 _SUM_ENTRIES = 32_000_000  # for all tasks; with very many tasks, heads are narrower
+_TRUSTS = (0.0, 0.5, 1.0)
 _NEURAL_WIDTH = 8
 _LARGE = 20_000  # rows, from which a network gains by more hidden units
 
@@ -92,12 +93,19 @@ def _kernel_family(job: _Job, *, smooth: bool) -> tuple[Family, Callable[[], Fam
     forecasting = bool(job.folds.late.any())
     early = learnt(job.rows.take(job.folds.late == 0) if forecasting else job.rows)
 
+    trusts = _TRUSTS if smooth else (0.0,)
+    options = [family(t, early) for t in early.finish(job.folds.training, width, trusts)]
+    inputs = job.trial.rows.inputs
+    best = int(
+        np.argmin([job.trial.judge(f.trunk(inputs), job.likelihood, f.noise) for f in options])
+    )
+
     def finish() -> Family:
         fit = learnt(job.rows) if forecasting else early
-        return family(fit.finish(lambda rows: torch.ones_like(rows.y[None, :1]), width), fit)
+        [trunk] = fit.finish(lambda rows: torch.ones_like(rows.y[None, :1]), width, [trusts[best]])
+        return family(trunk, fit)
 
-    held_out = family(early.finish(job.folds.training, width), early)
-    return held_out, finish, early.relevance(len(job.groups))
+    return options[best], finish, early.relevance(len(job.groups))
 
 
 def _neural_family(

@@ -16,6 +16,8 @@ from polytask.core.likelihoods import Belief
 _NOISE_PRIOR_ROWS = (3.0, 8.0, 24.0, 100.0)
 _FORGETTING = (0.7, 2.0, 5.0)  # per standard deviation of time
 _MIN_GAIN = 0.003  # in the log of the loss, to leave a simpler rule
+# Towards an even blend: the kernel's scales have seen the held-out rows, and the network has not.
+_EVEN_PULL = 0.01
 _SHARES = np.linspace(0, 1, 11)
 
 
@@ -83,9 +85,8 @@ class Selection:
         losses = []
         for weights in options:
             mean, var, noise = mix(forecasts, rows.y.new_tensor(weights))
-            losses.append(
-                self._trial.score(self._blend.likelihood.loss(rows, Belief(mean, var), noise))
-            )
+            loss = self._trial.score(self._blend.likelihood.loss(rows, Belief(mean, var), noise))
+            losses.append(loss + _EVEN_PULL * (weights[0] - 0.5) ** 2)
         return min(losses), rows.y.new_tensor(options[int(np.argmin(losses))])
 
     def _surprise(self, forecast: Forecast) -> float:

@@ -89,8 +89,8 @@ class Trainer:
         while self._steps < most:
             for _ in range(interval):
                 self._step()
-            with self._averaged():
-                score = self._judge(trial, prepared)
+            with self._averaged(), torch.no_grad():
+                score = trial.judge(self._trunk.run(prepared), self._likelihood, self.noise)
             if score < best - _MIN_GAIN:
                 best, self._best_step = score, self._steps
                 kept = [value.clone() for value in self._average]
@@ -130,14 +130,6 @@ class Trainer:
         with torch.no_grad():
             for average, value in zip(self._average, self._state, strict=True):
                 average.lerp_(value, max(1 / _AVERAGED_STEPS, 4 / (self._steps + 3)))
-
-    @torch.no_grad()
-    def _judge(self, trial: Trial, prepared: Tensor) -> float:
-        rows, likelihood = trial.rows, self._likelihood
-        scores = heads.Scores.of(self._trunk.run(prepared), rows)
-        sums = heads.absorb(rows, scores, likelihood, self.noise, trial.shown, tolerance=0.1)
-        belief = heads.believe(rows, scores, heads.condition(sums))
-        return trial.score(likelihood.loss(rows, belief, noise_of(rows, self.noise)))
 
     @torch.no_grad()
     def _load(self, values: list[Tensor]) -> None:
