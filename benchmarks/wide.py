@@ -12,7 +12,6 @@ import catboost
 import numpy as np
 import pandas as pd
 from joblib import Parallel, delayed
-from sets import DATA
 from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegressionCV, RidgeCV
 from sklearn.metrics import log_loss, roc_auc_score
@@ -20,6 +19,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import QuantileTransformer, StandardScaler
 
 import polytask
+from sets import DATA
 
 SETS = {"tox21_wide": True, "sarcos_wide": False}  # whether the targets are binary
 

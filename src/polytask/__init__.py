@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 from polytask.errors import ModelFileError, PolytaskError, PolytaskWarning
 
 if TYPE_CHECKING:
+    from polytask import bounds
+    from polytask.assess.networks import network_bound
     from polytask.estimators.classifier import MultiTaskClassifier
     from polytask.estimators.files import load
     from polytask.estimators.regressor import MultiTaskRegressor
@@ -22,7 +24,9 @@ __all__ = [
     "PolytaskError",
     "PolytaskWarning",
     "WithinTaskSplit",
+    "bounds",
     "load",
+    "network_bound",
 ]
 
 # Imported on first use, because torch and scikit-learn take seconds to load.
@@ -32,10 +36,13 @@ _HOMES = {
     "NewTaskSplit": "tables.splits",
     "WithinTaskSplit": "tables.splits",
     "load": "estimators.files",
+    "network_bound": "assess.networks",
 }
 
 
 def __getattr__(name: str) -> Any:
+    if name in __all__ and name not in _HOMES:
+        return import_module(f"polytask.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'polytask' has no attribute {name!r}")
     return getattr(import_module(f"polytask.{_HOMES[name]}"), name)

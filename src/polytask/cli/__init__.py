@@ -10,11 +10,12 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
 
-from polytask.cli import demo, models
+from polytask.cli import bound, demo, models
 from polytask.cli.output import note
 from polytask.errors import MOSTLY_UNSEEN, PolytaskError, PolytaskWarning
 
 _COMMANDS: tuple[Callable[..., None], ...] = (demo.demo, models.fit, models.predict, models.adapt)
+_GROUPS = {"bound": bound}
 
 
 def _app() -> App:
@@ -28,6 +29,11 @@ def _app() -> App:
     )
     for order, command in enumerate(_COMMANDS):
         app.command(command, sort_key=order)
+    for name, module in _GROUPS.items():
+        group = App(name=name, help=module.HELP, sort_key=len(_COMMANDS))
+        for order, command in enumerate(module.COMMANDS):
+            group.command(command, sort_key=order)
+        app.command(group)
     return app
 
 

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 
 from cyclopts import Parameter
 
+from polytask.errors import PolytaskError
+
 if TYPE_CHECKING:
     from polytask.tables.table import Table
 
@@ -31,6 +33,15 @@ TableOut = Annotated[
 Words = Annotated[tuple[str, ...], Parameter(show_default=False)]
 Json = Annotated[bool, Parameter(name="--json", help="Print the result as JSON.")]
 Seed = Annotated[int, Parameter(help="The same seed gives the same result.")]
+
+
+def whole_numbers(option: str, text: str) -> list[int]:
+    try:
+        return [int(piece) for piece in text.split(",")]
+    except ValueError:
+        raise PolytaskError(
+            f"{option} takes whole numbers, such as 1,3,10, not {text!r}."
+        ) from None
 
 
 @Parameter(name="*", group="Reading the file")

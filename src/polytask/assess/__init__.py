@@ -1,0 +1,1 @@
+"""Models and tables in, records out: evaluate, certify and plan. Private."""
