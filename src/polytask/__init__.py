@@ -12,17 +12,23 @@ if TYPE_CHECKING:
     from polytask import bounds
     from polytask.assess.networks import network_bound
     from polytask.estimators.classifier import MultiTaskClassifier
+    from polytask.estimators.distance import CanonicalDistance
+    from polytask.estimators.fewshot import FewShotClassifier
     from polytask.estimators.files import load
+    from polytask.estimators.quantizer import Quantizer
     from polytask.estimators.regressor import MultiTaskRegressor
     from polytask.tables.splits import NewTaskSplit, WithinTaskSplit
 
 __all__ = [
+    "CanonicalDistance",
+    "FewShotClassifier",
     "ModelFileError",
     "MultiTaskClassifier",
     "MultiTaskRegressor",
     "NewTaskSplit",
     "PolytaskError",
     "PolytaskWarning",
+    "Quantizer",
     "WithinTaskSplit",
     "bounds",
     "load",
@@ -31,9 +37,12 @@ __all__ = [
 
 # Imported on first use, because torch and scikit-learn take seconds to load.
 _HOMES = {
+    "CanonicalDistance": "estimators.distance",
+    "FewShotClassifier": "estimators.fewshot",
     "MultiTaskClassifier": "estimators.classifier",
     "MultiTaskRegressor": "estimators.regressor",
     "NewTaskSplit": "tables.splits",
+    "Quantizer": "estimators.quantizer",
     "WithinTaskSplit": "tables.splits",
     "load": "estimators.files",
     "network_bound": "assess.networks",

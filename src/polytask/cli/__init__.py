@@ -10,12 +10,18 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
 
-from polytask.cli import bound, demo, models
+from polytask.cli import bound, demo, fewshot, models
 from polytask.cli.output import note
 from polytask.errors import MOSTLY_UNSEEN, PolytaskError, PolytaskWarning
 
-_COMMANDS: tuple[Callable[..., None], ...] = (demo.demo, models.fit, models.predict, models.adapt)
-_GROUPS = {"bound": bound}
+_COMMANDS: tuple[Callable[..., None], ...] = (
+    demo.demo,
+    models.fit,
+    models.predict,
+    models.adapt,
+    models.quantize,
+)
+_GROUPS = {"fewshot": fewshot, "bound": bound}
 
 
 def _app() -> App:

@@ -3,26 +3,34 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
-from polytask.cli.options import AS_FOUND, File, Model, ModelOut, Problem, Reading, TableOut
+from cyclopts import Parameter
+
+from polytask.cli.options import AS_FOUND, File, Model, ModelOut, Problem, Reading, Seed, TableOut
 from polytask.cli.output import aligned, beside, check_destination, emit, note
 from polytask.errors import PolytaskError
 
 if TYPE_CHECKING:
     from polytask.estimators.base import MultiTaskModel
 
+T = TypeVar("T")
+
+
+def open_as(kind: type[T], path: Path, maker: str) -> T:
+    from polytask.estimators.files import load
+
+    if not isinstance(model := load(path), kind):
+        raise PolytaskError(
+            f"{path} holds a {type(model).__name__}, but this command needs a model from `{maker}`."
+        )
+    return model
+
 
 def open_model(path: Path) -> MultiTaskModel:
     from polytask.estimators.base import MultiTaskModel
-    from polytask.estimators.files import load
 
-    if not isinstance(model := load(path), MultiTaskModel):
-        raise PolytaskError(
-            f"{path} holds a {type(model).__name__}, but this command needs a model from "
-            "`polytask fit`."
-        )
-    return model
+    return open_as(MultiTaskModel, path, "polytask fit")
 
 
 def fit(file: File, /, *, problem: Problem, output: ModelOut, reading: Reading = AS_FOUND) -> None:
@@ -119,3 +127,35 @@ def adapt(
     print(f"Adapted on {data.table.n_rows:,} rows of {len(tasks) - known:,} new task(s)", end="")
     print(f" and {known:,} known one(s), whose rows {effect}." if known else ".")
     note(f"Saved the model to {output}.")
+
+
+def quantize(
+    model: Model,
+    file: File,
+    /,
+    *,
+    codes: Annotated[int, Parameter(name=["--codes", "-k"])] = 8,
+    seed: Seed = 0,
+    output: TableOut = None,
+    reading: Reading = AS_FOUND,
+) -> None:
+    """List the rows to label first for a new task: those that stand for where tasks differ.
+
+    Args:
+        codes: How many rows to choose.
+    """
+    check_destination(output, model, file)
+    import numpy as np
+
+    from polytask.estimators.distance import CanonicalDistance
+    from polytask.estimators.quantizer import Quantizer
+
+    fitted = open_model(model)
+    table = reading.read(file, [column.name for column in fitted._fitted.schema.encoder.columns])
+    distance = CanonicalDistance(fitted, centred=True)
+    quantizer = Quantizer(codes, distance, random_state=seed).fit(table)
+    results = {
+        "row": [table.row_number(row) for row in quantizer.code_rows_],
+        "stands_for_rows": np.bincount(quantizer.predict(table), minlength=codes),
+    }
+    emit(beside(quantizer.codebook_, results, output), output)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -117,23 +118,36 @@ class Blend:
     def _fade(self, age: Tensor) -> Tensor:
         return (-self.rules.forgetting * age.nan_to_num(0, 0, 0)).exp()
 
-    def forecasts(self, rows: Rows, scores: list[heads.Scores], memory: Memory) -> list[Forecast]:
-        """Each family's forecast, member by member."""
-        continuous = self.likelihood.is_continuous(rows)
-        some_row = np.unique(rows.task, return_index=True)[1]
-        forecasts = []
-        for family, score, sums in zip(self.families, scores, memory.sums, strict=True):
+    def posteriors(
+        self, memory: Memory, continuous: Tensor
+    ) -> Iterator[tuple[heads.Posterior, Tensor]]:
+        """Each family's heads, and each task's noise over the common one, if `continuous`."""
+        for sums in memory.sums:
             posterior = heads.condition(sums)
             ratio = heads.noise_ratio(sums, posterior, memory.mass, self.rules.noise_prior_rows)
-            ratio = torch.where(continuous[:, some_row], ratio, 1.0)
-            widening = per_row = ratio[..., rows.task]
+            ratio = torch.where(continuous, ratio, 1.0)
             if self.rules.distrust_noisy_tasks:
                 posterior = heads.condition(sums / ratio[..., None, None])
-                widening = torch.ones_like(per_row)
-            belief = heads.believe(rows, score, posterior)
-            noise = noise_of(rows, family.noise) * per_row
-            forecasts.append(Forecast(belief.mean, belief.var * widening, noise))
+            yield posterior, ratio
+
+    def forecasts(self, rows: Rows, scores: list[heads.Scores], memory: Memory) -> list[Forecast]:
+        """Each family's forecast, member by member."""
+        some_row = np.unique(rows.task, return_index=True)[1]
+        posteriors = self.posteriors(memory, self.likelihood.is_continuous(rows)[:, some_row])
+        forecasts = []
+        for family, score, (posterior, ratio) in zip(
+            self.families, scores, posteriors, strict=True
+        ):
+            belief, per_row = heads.believe(rows, score, posterior), ratio[..., rows.task]
+            var = belief.var if self.rules.distrust_noisy_tasks else belief.var * per_row
+            forecasts.append(Forecast(belief.mean, var, noise_of(rows, family.noise) * per_row))
         return forecasts
+
+    def joined_heads(self, memory: Memory, continuous: Tensor) -> Tensor:
+        """(outputs, 1 + total width, tasks): `represent` times these gives the blended scores."""
+        members = [mean for p, _ in self.posteriors(memory, continuous) for mean in p.mean]
+        parts = [w.sqrt() * mean for w, mean in zip(self.member_weights(), members, strict=True)]
+        return torch.cat([torch.ones_like(parts[0][..., :1]), *parts], -1).mT
 
     def predict(self, rows: Rows, memory: Memory) -> Forecast:
         """The members' mixture: (outputs, rows)."""

@@ -6,12 +6,18 @@ A step here also clears the gradients.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
 from torch.optim.rprop import rprop
+
+
+def warm_then_cool(done: float) -> float:
+    """The share of the full learning rate, once a share `done` of the steps is over."""
+    return min(0.05 + 20 * done, 1) * (1 + math.cos(math.pi * done)) / 2
 
 
 def _take_gradients(parameters: Sequence[Tensor]) -> list[Tensor]:

@@ -5,8 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import os
-from collections.abc import Iterable, Iterator, Sequence, Sized
-from contextlib import contextmanager
+from collections.abc import Iterable, Sequence, Sized
 from typing import Any, Self
 
 import numpy as np
@@ -19,7 +18,13 @@ from torch import nn
 from polytask.core.learn import TRUNKS
 from polytask.errors import MOSTLY_UNSEEN, PolytaskError, warn
 from polytask.estimators.fitted import Fitted, Prediction
-from polytask.estimators.inputs import check_device, read_weights, split_target
+from polytask.estimators.inputs import (
+    RandomState,
+    check_device,
+    private_torch_state,
+    read_weights,
+    split_target,
+)
 from polytask.estimators.schema import Labelled, Schema
 from polytask.estimators.targets import Targets
 from polytask.report.progress import progress_bar
@@ -28,8 +33,6 @@ from polytask.tables.frames import as_table
 from polytask.tables.ids import id_of, key_of, read_ids
 from polytask.tables.splits import ColumnRef, generator, listed
 from polytask.tables.table import Table, listing
-
-RandomState = int | np.random.RandomState | np.random.Generator | None
 
 
 class MultiTaskModel(TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -54,7 +57,7 @@ class MultiTaskModel(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         device, rng = check_device(self.device), generator(self.random_state)
         schema, data = self._read_training(X, y, sample_weight)
         _warn_if_constant_within_tasks(schema, data)
-        with progress_bar(self.verbose) as progress, _private_torch_state(device, rng):
+        with progress_bar(self.verbose) as progress, private_torch_state(device, rng):
             self._fitted = Fitted.learn(schema, data, self.trunk, device, rng, progress)
         return self
 
@@ -215,16 +218,3 @@ def _warn_if_constant_within_tasks(schema: Schema, data: Labelled) -> None:
                 "The target is constant within every task, so a known task's rows give its answer "
                 "away. Only the error on new tasks with no rows says anything about the features."
             )
-
-
-@contextmanager
-def _private_torch_state(device: torch.device, rng: np.random.Generator) -> Iterator[None]:
-    """A user's module draws from torch's global generators: seed them, then put them back."""
-    on_gpu, seed = device.type == "cuda", int(rng.integers(2**62))
-    with torch.random.fork_rng(devices=[device] * on_gpu), torch.inference_mode(False):
-        torch.default_generator.manual_seed(seed)
-        if on_gpu:
-            with torch.cuda.device(device):
-                torch.cuda.manual_seed(seed)
-        with torch.enable_grad():
-            yield

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from torch import nn
 
-from polytask.estimators.base import MultiTaskModel, RandomState
+from polytask.estimators.base import MultiTaskModel
 from polytask.estimators.chances import chance_limits, chances
+from polytask.estimators.inputs import RandomState
 from polytask.estimators.intervals import check_level
 from polytask.estimators.targets import Targets
 from polytask.tables.columns import Floats

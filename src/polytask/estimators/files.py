@@ -21,11 +21,11 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from polytask.core import basis, blend, discrete, kernel, likelihoods, neural
+from polytask.core import basis, blend, discrete, embedders, kernel, likelihoods, neural
 from polytask.errors import ModelFileError
-from polytask.estimators import fitted, intervals, schema, store, targets
-from polytask.estimators.base import MultiTaskModel
+from polytask.estimators import embedding, features, fitted, intervals, schema, store, targets
 from polytask.estimators.classifier import MultiTaskClassifier
+from polytask.estimators.fewshot import FewShotClassifier
 from polytask.estimators.regressor import MultiTaskRegressor
 from polytask.estimators.trees import fields_of
 from polytask.tables import columns, encoder, limits
@@ -33,7 +33,10 @@ from polytask.tables.writing import write_whole
 
 FORMAT_VERSION = 1
 
-_ESTIMATORS = {cls.__name__: cls for cls in (MultiTaskClassifier, MultiTaskRegressor)}
+_ESTIMATORS = {
+    cls.__name__: cls for cls in (FewShotClassifier, MultiTaskClassifier, MultiTaskRegressor)
+}
+_NETWORKS = {cls.__name__: cls for cls in (embedders.ImageEmbedder, embedders.TableEmbedder)}
 _RECORDS = {
     cls.__name__: cls
     for cls in (
@@ -45,12 +48,13 @@ _RECORDS = {
         *(columns.CategoryColumn, columns.DateColumn, columns.NumberColumn, columns.Scale),
         *(encoder.Encoder, schema.Clock, schema.Schema, targets.Target, targets.Targets),
         *(fitted.Fitted, intervals.Spread, store.HeadStore, store.Shelf),
+        *(embedding.Centroids, embedding.Embedding, features.ImageFeatures, features.TableFeatures),
     )
 }
 _LONG_LIST = 100  # of texts, beyond which they go in a tensor and not in the header
 
 
-def save(model: MultiTaskModel, path: str | os.PathLike[str]) -> None:
+def save(model: Any, path: str | os.PathLike[str]) -> None:
     params = model.get_params(deep=False)
     params["device"] = str(params["device"])
     if isinstance(params["trunk"], nn.Module):
@@ -85,7 +89,7 @@ def load(path: str | os.PathLike[str], trunk: nn.Module | None = None) -> Any:
         raise
     except OSError as error:
         raise ModelFileError(f"Cannot read {path}: {error.strerror or error}.") from None
-    except (safetensors.SafetensorError, LookupError, TypeError, ValueError, RecursionError):
+    except (safetensors.SafetensorError, LookupError, TypeError, ValueError, RuntimeError):
         raise ModelFileError(
             f"{path} is not a polytask model, or it is damaged or cut short. Copy or save it again."
         ) from None
@@ -127,7 +131,12 @@ def _encode(node: Any, tensors: dict[str, Tensor]) -> Any:
         tensors[name := str(len(tensors))] = node.clone(memory_format=torch.contiguous_format)
         return {"tensor": name}
     if isinstance(node, nn.ModuleList):
-        return {"modules": [_encode(module.state_dict(), tensors) for module in node]}
+        return {"modules": [_encode(module, tensors) for module in node]}
+    if isinstance(node, embedders.Embedder):
+        parts = (type(node).__name__, node.arguments, node.state_dict())
+        return {"network": _encode(parts, tensors)}
+    if isinstance(node, nn.Module):
+        return {"trunk": _encode(node.state_dict(), tensors)}
     if isinstance(node, Mapping):
         return {"mapping": [[_encode(part, tensors) for part in item] for item in node.items()]}
     if isinstance(node, tuple) and len(node) > _LONG_LIST and all(type(x) is str for x in node):
@@ -154,7 +163,11 @@ def _decode(node: Any, tensors: dict[str, Tensor], trunk: nn.Module | None) -> A
             case "tensor":
                 return tensors[content]
             case "modules":
-                return nn.ModuleList(_filled(trunk, state) for state in decode(content)).eval()
+                return nn.ModuleList(decode(content)).eval()
+            case "network":
+                return _rebuilt(*decode(content))
+            case "trunk":
+                return _filled(trunk, decode(content))
             case "mapping":
                 return dict(decode(content))
             case "texts":
@@ -164,6 +177,13 @@ def _decode(node: Any, tensors: dict[str, Tensor], trunk: nn.Module | None) -> A
         return _RECORDS[kind](**{name: decode(value) for name, value in dict(content).items()})
 
     return decode(node)
+
+
+def _rebuilt(name: str, arguments: tuple[int, ...], state: dict[str, Tensor]) -> nn.Module:
+    with torch.device("meta"):  # which allocates nothing and draws no random numbers
+        network: nn.Module = _NETWORKS[name](*arguments)
+    network.load_state_dict(state, assign=True)
+    return network.requires_grad_(False)
 
 
 def _filled(trunk: nn.Module | None, state: dict[str, Tensor]) -> nn.Module:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -22,7 +22,7 @@ from polytask.estimators.trees import on_cpu
 from polytask.tables.columns import Floats
 from polytask.tables.table import Table
 
-_CHUNK_ROWS = 4096
+_CHUNK_ROWS, _CHUNK_TASKS = 4096, 512
 _KEPT_VARIANCE = 0.9999  # of the features, in the representation
 
 
@@ -131,12 +131,29 @@ class Fitted:
 
     def represent(self, table: Table) -> Floats:
         """(rows, outputs, 1 + features): the shared mean, then the features, strongest first."""
+        keep_mean = self.directions.new_ones(1, 1)
+        return self.project(
+            table, torch.stack([torch.block_diag(keep_mean, d) for d in self.directions])
+        )
+
+    def project(self, table: Table, weights: Tensor) -> Floats:
+        """The mean and all features, times (outputs, 1 + features, k): (rows, outputs, k)."""
         inputs = torch.from_numpy(self.schema.encoder.encode(table)[0])
-        parts = []
-        for chunk in inputs.split(self._chunk_rows):
-            mean, features = self.blend.represent(chunk).tensor_split([1], -1)
-            parts.append(torch.cat([mean, features @ self.directions], -1).movedim(0, 1))
-        return torch.cat(parts).numpy() * self._unit
+        scaled = weights * self._unit
+        parts = [self.blend.represent(chunk) @ scaled for chunk in inputs.split(self._chunk_rows)]
+        return torch.cat([part.movedim(0, 1) for part in parts]).numpy()
+
+    def head_means(self, ids: Sequence[str]) -> Tensor:
+        """(outputs, 1 + features, tasks), as `project` takes them."""
+        columns, parts = self.schema.targets.columns, []
+        is_continuous = {t.name: not t.classes and t.outcome.is_continuous for t in columns}
+        for start in range(0, len(ids), _CHUNK_TASKS):
+            chunk = ids[start : start + _CHUNK_TASKS]
+            flags = [[is_continuous[t.name]] for t in columns for _ in range(t.n_outputs)]
+            if self.schema.targets_are_tasks:
+                flags = [[is_continuous[name] for name in chunk]]
+            parts.append(self.blend.joined_heads(self.store.recall(chunk), torch.tensor(flags)))
+        return torch.cat(parts, -1)
 
     @cached_property
     def _unit(self) -> float:

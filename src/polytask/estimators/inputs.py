@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,8 @@ from polytask.errors import PolytaskError
 from polytask.tables.columns import Floats
 from polytask.tables.frames import as_table, as_target_table
 from polytask.tables.table import Table, first, fold_name
+
+RandomState = int | np.random.RandomState | np.random.Generator | None
 
 
 def split_target(X: Any, y: Any, wanted: Sequence[str]) -> tuple[Table, Table, bool, Any]:
@@ -67,3 +70,16 @@ def check_device(name: str | torch.device) -> torch.device:
         cause = str(error).splitlines()[0]
         raise PolytaskError(f"Cannot compute on device {name!r} ({cause}). Use 'cpu'.") from None
     return device
+
+
+@contextmanager
+def private_torch_state(device: torch.device, rng: np.random.Generator) -> Iterator[None]:
+    """A user's module draws from torch's global generators: seed them, then put them back."""
+    on_gpu, seed = device.type == "cuda", int(rng.integers(2**62))
+    with torch.random.fork_rng(devices=[device] * on_gpu), torch.inference_mode(False):
+        torch.default_generator.manual_seed(seed)
+        if on_gpu:
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
+        with torch.enable_grad():
+            yield

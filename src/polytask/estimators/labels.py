@@ -17,7 +17,9 @@ from polytask.tables.table import Table, as_text, cell_text, first, listing
 Label = str | int | float | bool
 
 
-def find_classes(table: Table, original: Any = None) -> tuple[Label, ...]:
+def find_classes(
+    table: Table, original: Any = None, most: int = limits.CLASSES
+) -> tuple[Label, ...]:
     """The labels of all columns, sorted, each in its commonest spelling.
 
     `original` is what the table was made from, whose cells have the types to hand back.
@@ -29,7 +31,7 @@ def find_classes(table: Table, original: Any = None) -> tuple[Label, ...]:
     spellings = cells.group_by("key", "text").agg(pl.len(), pl.min("index"))
     found = spellings.sort("len", "text", descending=[True, False]).unique("key", keep="first")
     way_out = "If the target is a number, fit it as one."
-    limits.refuse_beyond(limits.CLASSES, len(found), f"Classes in {table.source}", way_out)
+    limits.refuse_beyond(most, len(found), f"Classes in {table.source}", way_out)
     places = [divmod(index, table.n_rows) for index in found["index"]]
     if original is None or isinstance(original, Table):
         labels = [table.fetch(column)[row] for column, row in places]
@@ -44,7 +46,7 @@ def find_classes(table: Table, original: Any = None) -> tuple[Label, ...]:
 
 def read_labels(table: Table, name: str, classes: Sequence[Label]) -> Floats:
     """Each row's position in `classes`, with NaN for gaps."""
-    known = _keys(pl.Series([cell_text(label) for label in classes], dtype=pl.String))
+    known = _label_keys(classes)
     keys = _keys(table[name])
     codes = keys.replace_strict(known, range(len(known)), default=None, return_dtype=pl.Float64)
     if (unknown := codes.is_null() & keys.is_not_null()).any():
@@ -56,6 +58,21 @@ def read_labels(table: Table, name: str, classes: Sequence[Label]) -> Floats:
             "Correct it, or fit again to add a class.",
         )
     return codes.to_numpy()
+
+
+def merge_classes(
+    old: Sequence[Label], new: Sequence[Label]
+) -> tuple[tuple[Label, ...], list[int]]:
+    """Both lots, sorted and in the old spelling, and the position that each old one now has."""
+    known = set(_label_keys(old))
+    added = [label for label, key in zip(new, _label_keys(new), strict=True) if key not in known]
+    merged = sorted([*old, *added], key=lambda label: (isinstance(label, str), label))
+    position = {label: i for i, label in enumerate(merged)}
+    return tuple(merged), [position[label] for label in old]
+
+
+def _label_keys(classes: Sequence[Label]) -> pl.Series:
+    return _keys(pl.Series([cell_text(label) for label in classes], dtype=pl.String))
 
 
 def need_two(classes: Sequence[Label], where: str) -> None:

@@ -12,7 +12,8 @@ from sklearn.metrics import r2_score
 from torch import nn
 
 from polytask.errors import PolytaskError
-from polytask.estimators.base import MultiTaskModel, RandomState
+from polytask.estimators.base import MultiTaskModel
+from polytask.estimators.inputs import RandomState
 from polytask.estimators.intervals import check_level
 from polytask.estimators.targets import Targets
 from polytask.tables.columns import Floats

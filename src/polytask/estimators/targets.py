@@ -149,6 +149,15 @@ class Targets:
             values[at] = self.columns[at].read(table, name)
         return values
 
+    def decide(self, scores: Floats) -> Floats:
+        """The likeliest classes, from (rows, outputs, heads) scores that lack their offset."""
+        model = self.columns[0]
+        own = self.columns[: scores.shape[1] // model.n_outputs]
+        if model.likelihood != CATEGORICAL:
+            return (scores + np.array([[t.scale.centre] for t in own]) > 0).astype(float)
+        by_class = scores.reshape(len(scores), len(own), model.n_outputs, -1)
+        return (by_class + np.array([t.log_shares for t in own])[..., None]).argmax(2).astype(float)
+
     def strangers(self, table: Table) -> list[str]:
         return [name for name in table.names if fold_name(name) not in self._positions]
 

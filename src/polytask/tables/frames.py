@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -113,3 +113,30 @@ def _from_pandas(series: Any) -> pl.Series:
     if dtype.kind in _NULLABLE:
         return pl.Series(values, dtype=_NULLABLE[dtype.kind], strict=False)
     return series_of(values)
+
+
+def in_memory(data: Any) -> Any:
+    """Anything whose rows can be counted and taken, in its own type where that has rows."""
+    if isinstance(frame := nw.from_native(data, pass_through=True), nw.LazyFrame):
+        return frame.collect().to_native()
+    if isinstance(data, list | tuple):
+        return np.asarray(_keeping_gaps(data))
+    return as_table(data) if isinstance(data, str | os.PathLike) else data
+
+
+def count_rows(data: Any) -> int:
+    return data.n_rows if isinstance(data, Table) else len(data)
+
+
+def take_rows(data: Any, rows: NDArray[np.intp]) -> Any:
+    if isinstance(data, Table):
+        return data.take(rows)
+    frame = nw.from_native(data, eager_only=True, pass_through=True)
+    return frame[rows].to_native() if isinstance(frame, nw.DataFrame) else np.asarray(data)[rows]
+
+
+def row_chunks(data: Any, size: int) -> Iterator[Any]:
+    data = in_memory(data)
+    count = count_rows(data)
+    for start in range(0, max(count, 1), size):
+        yield data if count <= size else take_rows(data, np.arange(start, min(start + size, count)))
