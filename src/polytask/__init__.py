@@ -10,6 +10,8 @@ from polytask.errors import ModelFileError, PolytaskError, PolytaskWarning
 
 if TYPE_CHECKING:
     from polytask import bounds
+    from polytask.assess.certify import certify
+    from polytask.assess.evaluate import evaluate
     from polytask.assess.networks import network_bound
     from polytask.estimators.classifier import MultiTaskClassifier
     from polytask.estimators.distance import CanonicalDistance
@@ -31,6 +33,8 @@ __all__ = [
     "Quantizer",
     "WithinTaskSplit",
     "bounds",
+    "certify",
+    "evaluate",
     "load",
     "network_bound",
 ]
@@ -44,6 +48,8 @@ _HOMES = {
     "NewTaskSplit": "tables.splits",
     "Quantizer": "estimators.quantizer",
     "WithinTaskSplit": "tables.splits",
+    "certify": "assess.certify",
+    "evaluate": "assess.evaluate",
     "load": "estimators.files",
     "network_bound": "assess.networks",
 }

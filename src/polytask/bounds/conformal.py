@@ -7,6 +7,7 @@ scores give infinity. Weights are compared as exact fractions.
 from __future__ import annotations
 
 import bisect
+import itertools
 import math
 from collections.abc import Sequence
 from fractions import Fraction
@@ -18,39 +19,51 @@ from polytask.bounds import checks
 from polytask.bounds.checks import Floats
 from polytask.bounds.records import HELD_OUT, Bound
 
-_ROWS = "A task's rows are exchangeable."
-
 
 def exact(value: float) -> Fraction:
     """The number as it was typed: 0.9 is nine tenths."""
     return Fraction(repr(float(value)))
 
 
-def conformal_one_task(scores: ArrayLike, *, level: float) -> Bound:
-    """For a new row of the one task that gave these scores."""
-    own = checks.array("scores", scores)
-    reach = exact(checks.fraction("level", level))
-    return _quantile([own], [Fraction(1, len(own) + 1)], reach, level, _ROWS)
+class Ladder:
+    """Scores in order, with their cumulative weights as whole numbers of one small unit."""
 
+    def __init__(self, tasks: list[Floats], per_row: list[Fraction], slack: Fraction) -> None:
+        scores = np.concatenate(tasks)
+        order, self._slack = np.argsort(scores), slack
+        self._unit = math.lcm(*{weight.denominator for weight in per_row})
+        steps = [int(weight * self._unit) for weight in per_row]
+        task = np.repeat(np.arange(len(tasks)), list(map(len, tasks)))[order]
+        self._cumulative = list(itertools.accumulate(steps[i] for i in task.tolist()))
+        self._scores, self._n_tasks = [*scores[order].tolist(), math.inf], len(tasks)
 
-def conformal_known_tasks(
-    scores: Sequence[ArrayLike], *, level: float, weights: ArrayLike | None = None
-) -> Bound:
-    """For a new row of one of these tasks, drawn by `weights` (Bhattacharyya and Barber)."""
-    tasks = _tasks(scores)
-    shares = [exact(weight) for weight in checks.weights(weights, tasks)]
-    total = sum(shares, Fraction())
-    per_row = [share / total / len(own) for share, own in zip(shares, tasks, strict=True)]
-    reach = exact(checks.fraction("level", level)) + max(per_row)
-    return _quantile(tasks, per_row, reach, level, _ROWS)
+    @classmethod
+    def of_known_tasks(
+        cls, scores: Sequence[ArrayLike], weights: ArrayLike | None = None
+    ) -> Ladder:
+        tasks = _tasks(scores)
+        shares = [exact(weight) for weight in checks.weights(weights, tasks)]
+        total = sum(shares, Fraction())
+        per_row = [share / total / len(own) for share, own in zip(shares, tasks, strict=True)]
+        return cls(tasks, per_row, slack=max(per_row))
 
+    @classmethod
+    def of_new_tasks(cls, scores: Sequence[ArrayLike]) -> Ladder:
+        tasks = _tasks(scores)
+        return cls(tasks, [Fraction(1, (len(tasks) + 1) * len(own)) for own in tasks], Fraction())
 
-def conformal_new_task(scores: Sequence[ArrayLike], *, level: float) -> Bound:
-    """For a row of a new task, adapted as these held-out tasks were (Lee, Barber and Willett)."""
-    tasks = _tasks(scores)
-    per_row = [Fraction(1, (len(tasks) + 1) * len(own)) for own in tasks]
-    reach = exact(checks.fraction("level", level))
-    return _quantile(tasks, per_row, reach, level, _ROWS, "Tasks are exchangeable.")
+    def quantile(self, level: Fraction) -> float:
+        return self._scores[
+            bisect.bisect_left(self._cumulative, (level + self._slack) * self._unit)
+        ]
+
+    def bound(self, level: float, *assumptions: str) -> Bound:
+        reach = exact(checks.fraction("level", level))
+        terms = {"tasks": self._n_tasks, "rows": len(self._cumulative)}
+        assumptions = ("A task's rows are exchangeable.", *assumptions, HELD_OUT)
+        return Bound(
+            "Score at most", self.quantile(reach), math.inf, float(1 - reach), terms, assumptions
+        )
 
 
 def _tasks(scores: Sequence[ArrayLike]) -> list[Floats]:
@@ -58,21 +71,19 @@ def _tasks(scores: Sequence[ArrayLike]) -> list[Floats]:
     return [checks.array("Each task's scores", own) for own in scores]
 
 
-def _quantile(
-    tasks: list[Floats], per_row: list[Fraction], reach: Fraction, level: float, *assumptions: str
+def conformal_one_task(scores: ArrayLike, *, level: float) -> Bound:
+    """For a new row of the one task that gave these scores."""
+    own = checks.array("scores", scores)
+    return Ladder([own], [Fraction(1, len(own) + 1)], Fraction()).bound(level)
+
+
+def conformal_known_tasks(
+    scores: Sequence[ArrayLike], *, level: float, weights: ArrayLike | None = None
 ) -> Bound:
-    """The least score whose cumulative weight gets to `reach`."""
-    distinct = {weight: i for i, weight in enumerate(set(per_row))}
-    scores = np.concatenate(tasks)
-    order = np.argsort(scores)
-    group = np.repeat([distinct[weight] for weight in per_row], list(map(len, tasks)))[order]
+    """For a new row of one of these tasks, drawn by `weights` (Bhattacharyya and Barber)."""
+    return Ladder.of_known_tasks(scores, weights).bound(level)
 
-    def cumulative(last: int) -> Fraction:
-        counts = np.bincount(group[: last + 1], minlength=len(distinct)).tolist()
-        return sum((weight * counts[i] for weight, i in distinct.items()), Fraction())
 
-    at = bisect.bisect_left(range(len(scores)), reach, key=cumulative)
-    value = float(scores[order[at]]) if at < len(scores) else math.inf
-    terms = {"tasks": len(tasks), "rows": len(scores), "weight to reach": float(reach)}
-    failure = float(1 - exact(level))
-    return Bound("Score at most", value, math.inf, failure, terms, (*assumptions, HELD_OUT))
+def conformal_new_task(scores: Sequence[ArrayLike], *, level: float) -> Bound:
+    """For a row of a new task, adapted as these held-out tasks were (Lee, Barber and Willett)."""
+    return Ladder.of_new_tasks(scores).bound(level, "Tasks are exchangeable.")

@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from cyclopts import Parameter
 
 from polytask.cli.options import Json, whole_numbers
-from polytask.cli.output import aligned, show
+from polytask.cli.output import show
 from polytask.errors import PolytaskError
+from polytask.report.text import aligned
 
 if TYPE_CHECKING:
     from polytask.bounds import Bound

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from polytask.cli.output import aligned, make_folder
+from polytask.cli.output import make_folder
+from polytask.report.text import aligned
 
 
 def demo(*, out: Path = Path("polytask-demo")) -> None:

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 from cyclopts import Parameter
 
 from polytask.cli.options import AS_FOUND, File, Model, ModelOut, Problem, Reading, Seed, TableOut
-from polytask.cli.output import aligned, beside, check_destination, emit, note
+from polytask.cli.output import beside, check_destination, emit, note
 from polytask.errors import PolytaskError
+from polytask.report.text import aligned
 
 if TYPE_CHECKING:
     from polytask.estimators.base import MultiTaskModel

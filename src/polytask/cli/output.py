@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,12 +21,6 @@ _DIGITS = 9  # in text; the rest is rounding noise
 
 def note(message: str) -> None:
     print(message, file=sys.stderr)
-
-
-def aligned(rows: Iterable[Sequence[str]], indent: str = "  ") -> str:
-    rows = list(rows)
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return "\n".join(indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def show(record: Any, *, as_json: bool) -> None:

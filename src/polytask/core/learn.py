@@ -16,12 +16,14 @@ from polytask.core.folds import N_FOLDS, Folds, Trial
 from polytask.core.kernel import KernelTrunk
 from polytask.core.kernel_fit import KernelFit
 from polytask.core.likelihoods import Likelihood
+from polytask.core.lone import LoneFit
 from polytask.core.neural import ModuleTrunk, NeuralTrunk
 from polytask.core.rows import Rows
 from polytask.core.selection import Rehearsal, Selection
 from polytask.core.training import Trainer
 
 TRUNKS = ("auto", "linear", "kernel", "neural")
+ALONE = "alone"  # a baseline, not offered to users
 Progress = Callable[[str, float], None]
 
 _TRIAL_ROWS, _TRIAL_TASKS = 16_000, 600
@@ -61,10 +63,10 @@ def learn(
     # Each family comes as members for the folds, and a way to get its form for all rows.
     families: list[tuple[Family, Callable[[], Family]]] = []
     relevance = rows.inputs.new_ones(len(groups))
-    if trunk in ("auto", "linear", "kernel"):
-        *kernel, relevance = _kernel_family(job, smooth=trunk != "linear")
-        families.append((kernel[0], kernel[1]))  # type: ignore[arg-type]
-    if trunk not in ("linear", "kernel"):
+    if trunk in ("auto", "linear", "kernel", ALONE):
+        family, finish, relevance = _kernel_family(job, str(trunk))
+        families.append((family, finish))
+    if trunk in ("auto", "neural") or isinstance(trunk, nn.Module):
         families.append(_neural_family(job, trunk, relevance))
 
     progress("Blending", 0.0)
@@ -75,13 +77,14 @@ def learn(
     return Blend(final, likelihood, rules), rehearsal
 
 
-def _kernel_family(job: _Job, *, smooth: bool) -> tuple[Family, Callable[[], Family], Tensor]:
+def _kernel_family(job: _Job, name: str) -> tuple[Family, Callable[[], Family], Tensor]:
+    smooth, kind = name != "linear", LoneFit if name == ALONE else KernelFit
     width = min(
         _MAX_WIDTH, max(math.isqrt(_SUM_ENTRIES // (job.rows.n_tasks * len(job.rows.y))), 8)
     )
 
     def learnt(rows: Rows) -> KernelFit:
-        fit = KernelFit(rows, job.groups, job.likelihood, job.rng, smooth=smooth)
+        fit = kind(rows, job.groups, job.likelihood, job.rng, smooth=smooth)
         fit.learn(partial(job.progress, "Fitting the kernel trunk" if smooth else "Fitting lines"))
         return fit
 
@@ -93,7 +96,7 @@ def _kernel_family(job: _Job, *, smooth: bool) -> tuple[Family, Callable[[], Fam
     forecasting = bool(job.folds.late.any())
     early = learnt(job.rows.take(job.folds.late == 0) if forecasting else job.rows)
 
-    trusts = _TRUSTS if smooth else (0.0,)
+    trusts = (0.0,) if name in ("linear", ALONE) else _TRUSTS
     options = [family(t, early) for t in early.finish(job.folds.training, width, trusts)]
     inputs = job.trial.rows.inputs
     best = int(

@@ -6,7 +6,7 @@ import copy
 import dataclasses
 import os
 from collections.abc import Iterable, Sequence, Sized
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 import torch
@@ -15,9 +15,11 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
+from polytask.bounds import checks
 from polytask.core.learn import TRUNKS
 from polytask.errors import MOSTLY_UNSEEN, PolytaskError, warn
 from polytask.estimators.fitted import Fitted, Prediction
+from polytask.estimators.held_out import HeldOut
 from polytask.estimators.inputs import (
     RandomState,
     check_device,
@@ -51,14 +53,10 @@ class MultiTaskModel(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         `X` is a dataframe, an array or a file's path. `y` holds the targets, or names their
         column(s) in `X`; rows where it is empty are left out. Weights are relative precisions.
         """
-        if not isinstance(self.trunk, nn.Module) and self.trunk not in TRUNKS:
-            options = f"{listing(TRUNKS)} or a torch.nn.Module"
-            raise PolytaskError(f"trunk must be one of {options}, not {self.trunk!r}.")
-        device, rng = check_device(self.device), generator(self.random_state)
+        self._check_options()
         schema, data = self._read_training(X, y, sample_weight)
         _warn_if_constant_within_tasks(schema, data)
-        with progress_bar(self.verbose) as progress, private_torch_state(device, rng):
-            self._fitted = Fitted.learn(schema, data, self.trunk, device, rng, progress)
+        self._fitted = self._learn(schema, data)
         return self
 
     def adapt(self, X: Any, y: Any, sample_weight: Any = None, replace: bool = False) -> Self:
@@ -87,6 +85,27 @@ class MultiTaskModel(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             names = listing(map(key_of, sorted(unknown)))
             raise PolytaskError(f"The model has no task {names}. `tasks_` lists those it has.")
         return self._with(self._fitted.forget(ids))
+
+    def calibrate(
+        self,
+        X: Any,
+        y: Any,
+        shots: int = 3,
+        *,
+        scope: Literal["new", "known"] = "new",
+        random_state: RandomState = 0,
+    ) -> Self:
+        """A new model whose intervals, or sets of classes, are conformal.
+
+        With scope "new", give tasks that did not train the trunk: the result holds for such
+        tasks once they are adapted on exactly `shots` rows. With "known", give held-out rows of
+        the model's tasks. Every other row keeps the model's own interval.
+        """
+        fitted, data = self._read_labelled(X, y)
+        held = HeldOut.of(fitted, data, checks.one_of("scope", scope, ("new", "known")))
+        found = held.calibration(shots, self._misses, generator(random_state))
+        others = tuple(c for c in self._fitted.calibrations if c.shots != found.shots)
+        return self._with(dataclasses.replace(self._fitted, calibrations=(*others, found)))
 
     def transform(self, X: Any) -> Floats:
         """The representation: the shared mean, then the features along which tasks differ.
@@ -148,6 +167,28 @@ class MultiTaskModel(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def _targets(self, table: Table, wide: bool, y: Any) -> Targets:
         raise NotImplementedError
 
+    def _misses(self, fitted: Fitted, prediction: Prediction, values: Floats) -> Floats:
+        """The scores that a calibration ranks: (targets, rows)."""
+        raise NotImplementedError
+
+    def _check_options(self) -> None:
+        if not isinstance(self.trunk, nn.Module) and self.trunk not in TRUNKS:
+            options = f"{listing(TRUNKS)} or a torch.nn.Module"
+            raise PolytaskError(f"trunk must be one of {options}, not {self.trunk!r}.")
+        check_device(self.device)
+
+    def _fit_schema(self, schema: Schema, data: Labelled) -> Schema:
+        table = data.table
+        order_by = None if self.order_by is None else table.resolve(self.order_by)
+        return schema.fit(data, order_by, [table.resolve(c) for c in listed(self.categorical)])
+
+    def _learn(self, schema: Schema, data: Labelled) -> Fitted:
+        """`schema` comes from `_read_training`, and `data` may be any part of its rows."""
+        schema, device = self._fit_schema(schema, data), torch.device(self.device)
+        rng = generator(self.random_state)
+        with progress_bar(self.verbose) as progress, private_torch_state(device, rng):
+            return Fitted.learn(schema, data, self.trunk, device, rng, progress)
+
     def _exposure(self) -> ColumnRef | None:
         return None
 
@@ -171,9 +212,7 @@ class MultiTaskModel(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         targets = self._targets(target_table, wide, y)
         schema = Schema(table.names, table.named, task, targets, exposure)
         weight = read_weights(sample_weight, table.n_rows)
-        data = schema.usable(Labelled(table, targets.read(target_table), weight))
-        categorical = [table.resolve(column) for column in listed(self.categorical)]
-        return schema.fit(data, order_by, categorical), data
+        return schema, schema.usable(Labelled(table, targets.read(target_table), weight))
 
     def _read_labelled(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Fitted, Labelled]:
         """Where each target is a task, a new target column gives a model with one more."""

@@ -26,6 +26,19 @@ def chances(belief: Belief) -> Floats:
     return torch.cat([1 - second, second], 1).numpy()
 
 
+def chance_of(shares: Floats, labels: Floats) -> Floats:
+    """The chance given to each label, and NaN for a gap: (targets, rows)."""
+    given = np.take_along_axis(shares, np.nan_to_num(labels).astype(int)[:, None], 1)[:, 0]
+    return np.where(np.isnan(labels), np.nan, given)
+
+
+def likeliest_set(shares: Floats, level: float) -> np.typing.NDArray[np.bool_]:
+    """The fewest classes whose chances add up to `level`."""
+    falling = -np.sort(-shares, axis=1)
+    last = (falling.cumsum(1)[:, :-1] < level).sum(1, keepdims=True)
+    return shares >= np.take_along_axis(falling, last, 1)
+
+
 def chance_limits(belief: Belief, level: float) -> Floats:
     """Central intervals for the probabilities: (targets, classes, 2, rows)."""
     classes, tails = belief.mean.shape[1], np.array([1 - level, 1 + level]) / 2

@@ -12,7 +12,9 @@ from sklearn.base import ClassifierMixin
 from torch import nn
 
 from polytask.estimators.base import MultiTaskModel
-from polytask.estimators.chances import chance_limits, chances
+from polytask.estimators.calibration import conformal_reach
+from polytask.estimators.chances import chance_limits, chance_of, chances, likeliest_set
+from polytask.estimators.fitted import Fitted, Prediction
 from polytask.estimators.inputs import RandomState
 from polytask.estimators.intervals import check_level
 from polytask.estimators.targets import Targets
@@ -65,12 +67,24 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskModel):  # type: ignore[misc
         level, belief = check_level(level), self._predict(X).forecast.belief
         return self._by_row(chance_limits(belief, level))
 
+    def predict_set(self, X: Any, level: float = 0.9) -> NDArray[np.bool_]:
+        """Which of `classes_` to keep, so that a share `level` of the sets holds the true one."""
+        level, prediction = check_level(level), self._predict(X)
+        shares = chances(prediction.forecast.belief)
+        reach = conformal_reach(self._fitted.calibrations, prediction.calibration, level)[:, None]
+        return self._by_row(
+            np.where(np.isnan(reach), likeliest_set(shares, level), 1 - shares <= reach)
+        )
+
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of labels that are predicted rightly, gaps aside."""
         fitted, data = self._read_labelled(X, y, sample_weight)
         likeliest = chances(self._with(fitted)._predict(data.table).forecast.belief).argmax(1)
         weight = ~np.isnan(data.values) * (1.0 if data.weight is None else data.weight)
         return float(np.average(likeliest == data.values, weights=weight))
+
+    def _misses(self, fitted: Fitted, prediction: Prediction, values: Floats) -> Floats:
+        return 1 - chance_of(chances(prediction.forecast.belief), values)
 
     def _targets(self, table: Table, wide: bool, y: Any) -> Targets:
         return Targets.of_classes(table, wide, y)

@@ -23,7 +23,16 @@ from torch import Tensor, nn
 
 from polytask.core import basis, blend, discrete, embedders, kernel, likelihoods, neural
 from polytask.errors import ModelFileError
-from polytask.estimators import embedding, features, fitted, intervals, schema, store, targets
+from polytask.estimators import (
+    calibration,
+    embedding,
+    features,
+    fitted,
+    intervals,
+    schema,
+    store,
+    targets,
+)
 from polytask.estimators.classifier import MultiTaskClassifier
 from polytask.estimators.fewshot import FewShotClassifier
 from polytask.estimators.regressor import MultiTaskRegressor
@@ -47,7 +56,7 @@ _RECORDS = {
         *(discrete.Bernoulli, discrete.Categorical, discrete.NegativeBinomial, discrete.Poisson),
         *(columns.CategoryColumn, columns.DateColumn, columns.NumberColumn, columns.Scale),
         *(encoder.Encoder, schema.Clock, schema.Schema, targets.Target, targets.Targets),
-        *(fitted.Fitted, intervals.Spread, store.HeadStore, store.Shelf),
+        *(calibration.Calibration, fitted.Fitted, intervals.Spread, store.HeadStore, store.Shelf),
         *(embedding.Centroids, embedding.Embedding, features.ImageFeatures, features.TableFeatures),
     )
 }

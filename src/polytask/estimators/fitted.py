@@ -13,7 +13,11 @@ from torch import Tensor, nn
 
 from polytask.core.blend import Blend, Forecast
 from polytask.core.learn import Progress, learn
+from polytask.core.ragged import Index
 from polytask.core.rows import Rows
+from polytask.errors import warn
+from polytask.estimators.calibration import Calibration, applicable, conformal_reach
+from polytask.estimators.clips import with_clips
 from polytask.estimators.intervals import Interval, Spread, drift_terms
 from polytask.estimators.outcomes import OUTCOMES
 from polytask.estimators.schema import Batch, Labelled, Schema, in_canonical_order
@@ -32,6 +36,7 @@ class Prediction(NamedTuple):
     forecast: Forecast  # (targets, outputs of one target, rows), thrice
     task_rows: Floats  # (targets, rows)
     drift: Floats  # (targets, rows, 3)
+    calibration: Index  # (targets, rows) which of the model's applies, or -1
 
     def of(self, target: int) -> Forecast:
         """For a target with one output: (rows,) thrice."""
@@ -48,6 +53,7 @@ class Fitted:
     directions: Tensor  # (outputs, all members' features, kept) in which tasks differ most
     n_trained: int  # tasks that trained the trunk
     trained: tuple[str, ...]  # those of them that have not been forgotten
+    calibrations: tuple[Calibration, ...] = ()
 
     @classmethod
     def learn(
@@ -73,6 +79,7 @@ class Fitted:
         store = HeadStore(shapes, outputs=len(rows.y))
         directions = _leading_directions(blend, rows, rng)
         horizon, ids = float(rows.time.max()), tuple(batch.ids)
+        schema = replace(schema, targets=with_clips(schema, batch, rehearsal))
         fitted = cls(schema, blend, store, spreads, horizon, directions, len(ids), ids)
         progress("Fitting the heads", 0.0)
         return replace(fitted, store=fitted._absorb(batch, store).compacted())
@@ -80,11 +87,24 @@ class Fitted:
     def adapt(self, data: Labelled, *, discard: bool) -> Fitted:
         batch = self.schema.batch(data.table, data)
         store = self.store.blanking(batch.ids) if discard else self.store
-        return replace(self, store=self._absorb(batch, store))
+        kept = self._calibrations_despite(batch.ids)
+        if len(kept) < len(self.calibrations):
+            warn(
+                "Adapting a known task voids the known tasks' calibration. Calibrate again."
+            )
+        return replace(self, store=self._absorb(batch, store), calibrations=kept)
+
+    def _calibrations_despite(self, changed: Collection[str]) -> tuple[Calibration, ...]:
+        return tuple(c for c in self.calibrations if c.tasks.isdisjoint(changed))
+
+    @cached_property
+    def trained_tasks(self) -> frozenset[str]:
+        return frozenset(self.trained)
 
     def forget(self, ids: Collection[str]) -> Fitted:
         trained = tuple(task for task in self.trained if task not in ids)
-        return replace(self, store=self.store.without(ids), trained=trained)
+        kept = self._calibrations_despite(ids)
+        return replace(self, store=self.store.without(ids), trained=trained, calibrations=kept)
 
     def _absorb(self, batch: Batch, store: HeadStore) -> HeadStore:
         for positions in batch.rows.chunks(self._chunk_rows):
@@ -108,7 +128,15 @@ class Fitted:
         *forecast, count, latest = results.reshape(5, n_targets, -1, table.n_rows)
         time = np.tile(batch.rows.time[: table.n_rows], n_targets)
         drift = drift_terms(time, latest[:, 0].ravel(), self.horizon).reshape(n_targets, -1, 3)
-        return Prediction(Forecast(*map(torch.from_numpy, forecast)), count[:, 0], drift)
+        calibration = np.full(count[:, 0].shape, -1)
+        if self.calibrations:
+            task = batch.rows.task.reshape(-1, table.n_rows)
+            calibration = applicable(
+                self.calibrations, batch.ids, task, count[:, 0], self.trained_tasks
+            )
+        return Prediction(
+            Forecast(*map(torch.from_numpy, forecast)), count[:, 0], drift, calibration
+        )
 
     def expect(self, prediction: Prediction) -> Floats:
         """Each target's expected value: (targets, rows)."""
@@ -117,17 +145,36 @@ class Fitted:
 
     def limits(self, prediction: Prediction, level: float) -> Floats:
         """(targets, 2, rows)."""
-        targets, limits = self.schema.targets, []
-        for i, target in enumerate(targets.columns):
-            spread, forecast = (
-                self.spreads[targets.kinds.index(target.likelihood)],
-                prediction.of(i),
-            )
-            variance = (forecast.var + forecast.noise).numpy()
-            deviation = spread.deviation(variance, prediction.task_rows[i], prediction.drift[i])
-            interval = Interval(level, spread.quantile(level) * deviation)
-            limits.append(target.outcome.limits(forecast, target.scale, interval))
+        limits, conformal = [], conformal_reach(self.calibrations, prediction.calibration, level)
+        for i, target in enumerate(self.schema.targets.columns):
+            outcome, forecast = target.outcome, prediction.of(i)
+            deviation = self._deviation(prediction, i)
+            interval = Interval(level, self._spread(i).quantile(level) * deviation)
+            own = outcome.limits(forecast, target.scale, interval)
+            if (calibrated := ~np.isnan(conformal[i])).any() and not target.classes:
+                reach = np.where(calibrated, conformal[i], 0) * deviation
+                own = np.where(calibrated, outcome.within(forecast, target.scale, reach), own)
+            limits.append(own)
         return np.stack(limits)
+
+    def misses(self, prediction: Prediction, values: Floats) -> Floats:
+        """How far each value is from its forecast, in deviations: (targets, rows)."""
+        return np.stack(
+            [
+                t.outcome.miss(values[i], prediction.of(i), t.scale)
+                / self._deviation(prediction, i)
+                for i, t in enumerate(self.schema.targets.columns)
+            ]
+        )
+
+    def _spread(self, target: int) -> Spread:
+        targets = self.schema.targets
+        return self.spreads[targets.kinds.index(targets.columns[target].likelihood)]
+
+    def _deviation(self, prediction: Prediction, target: int) -> Floats:
+        variance = self.schema.targets.columns[target].outcome.variance(prediction.of(target))
+        count, drift = prediction.task_rows[target], prediction.drift[target]
+        return self._spread(target).deviation(variance, count, drift)
 
     def represent(self, table: Table) -> Floats:
         """(rows, outputs, 1 + features): the shared mean, then the features, strongest first."""

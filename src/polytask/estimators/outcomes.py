@@ -45,7 +45,17 @@ class Outcome:
 
     def limits(self, forecast: Forecast, scale: Scale, interval: Interval) -> Floats:
         """(2, rows)."""
-        return self.decode(forecast.mean.numpy() + np.outer([-1, 1], interval.reach), scale)
+        return self.within(forecast, scale, interval.reach)
+
+    def variance(self, forecast: Forecast) -> Floats:
+        return (forecast.var + forecast.noise).numpy()
+
+    def miss(self, values: Floats, forecast: Forecast, scale: Scale) -> Floats:
+        """The least reach for which `within` holds the values."""
+        return np.abs(self.encode(values, scale, np.ones_like(values))[0] - forecast.mean.numpy())
+
+    def within(self, forecast: Forecast, scale: Scale, reach: Floats) -> Floats:
+        return self.decode(forecast.mean.numpy() + np.outer([-1, 1], reach), scale)
 
 
 class HeavyTailed(Outcome):
@@ -121,9 +131,22 @@ class Count(_Discrete):
         """Quantiles of the negative binomial with the forecast's mean and variance."""
         from scipy.stats import nbinom  # slow to import, and only counts need it
 
-        dispersion = discrete.total_dispersion(forecast.belief, forecast.noise * self._dispersed)
-        size, rate = 1 / dispersion.numpy(), self.expect(forecast, scale)
+        size, rate = 1 / self._dispersion(forecast), self.expect(forecast, scale)
         return np.asarray(nbinom.ppf(interval.tails[:, None], size, size / (size + rate)))
+
+    def variance(self, forecast: Forecast) -> Floats:
+        rate = discrete.expected_rate(forecast.belief).numpy()
+        return rate + self._dispersion(forecast) * rate**2
+
+    def miss(self, values: Floats, forecast: Forecast, scale: Scale) -> Floats:
+        return np.abs(values - self.expect(forecast, scale))
+
+    def within(self, forecast: Forecast, scale: Scale, reach: Floats) -> Floats:
+        rate = self.expect(forecast, scale)
+        return np.stack([np.floor(np.maximum(rate - reach, 0)), np.ceil(rate + reach)])
+
+    def _dispersion(self, forecast: Forecast) -> Floats:
+        return discrete.total_dispersion(forecast.belief, forecast.noise * self._dispersed).numpy()
 
 
 class DispersedCount(Count):

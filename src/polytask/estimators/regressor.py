@@ -13,6 +13,7 @@ from torch import nn
 
 from polytask.errors import PolytaskError
 from polytask.estimators.base import MultiTaskModel
+from polytask.estimators.fitted import Fitted, Prediction
 from polytask.estimators.inputs import RandomState
 from polytask.estimators.intervals import check_level
 from polytask.estimators.targets import Targets
@@ -95,6 +96,10 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
             if (known := ~np.isnan(actual)).any()
         ]
         return float(np.mean(scores))
+
+    def _misses(self, fitted: Fitted, prediction: Prediction, values: Floats) -> Floats:
+        are_labels = np.array([[bool(target.classes)] for target in fitted.schema.targets.columns])
+        return np.where(are_labels, np.nan, fitted.misses(prediction, values))
 
     def _exposure(self) -> ColumnRef | None:
         return self.exposure

@@ -51,6 +51,11 @@ class Labelled(NamedTuple):
         weight = None if self.weight is None else self.weight[rows]
         return Labelled(self.table.take(rows), self.values[:, rows], weight)
 
+    def only(self, cells: np.typing.NDArray[np.bool_]) -> Labelled:
+        """With the other (target, row) cells empty, and without the rows that then hold none."""
+        masked = self._replace(values=np.where(cells, self.values, np.nan))
+        return masked.take(np.flatnonzero(cells.any(0)))
+
 
 class Batch(NamedTuple):
     """Rows for the core, and where they came from."""

@@ -31,6 +31,7 @@ class Target:
     classes: tuple[Label, ...] = ()
     scale: Scale = Scale(0.0, 1.0)  # noqa: RUF009 (it is frozen)
     log_shares: tuple[float, ...] = ()  # of the classes, if there are more than two
+    clip: float = 0.0  # of the errors that a certificate counts, in the target's units
 
     @property
     def outcome(self) -> Outcome:
@@ -128,6 +129,18 @@ class Targets:
         parts = tuple(OUTCOMES[kind].likelihood for kind in self.kinds)
         return Mixed(parts) if len(parts) > 1 else parts[0]
 
+    @property
+    def share_units(self) -> bool:
+        """Whether a further column could be read like these, before any of its values is seen."""
+        return len(self.alike()) == 1
+
+    def alike(self) -> list[list[int]]:
+        """The positions of the columns, in groups of one kind and scale."""
+        groups: dict[object, list[int]] = {}
+        for i, target in enumerate(self.columns):
+            groups.setdefault((target.likelihood, target.scale, target.log_shares), []).append(i)
+        return list(groups.values())
+
     def read(self, table: Table) -> Floats:
         """(targets, rows). Where columns have names, an absent one counts as empty."""
         if not (self.wide and self.named and table.named):
@@ -183,7 +196,7 @@ class Targets:
         if not (self.named and table.named) or len(self.kinds) > 1:
             return self
         model, columns = self.columns[0], list(self.columns)
-        shared = len({(t.scale, t.log_shares) for t in columns}) == 1
+        shared = self.share_units
         for name in self.strangers(table):
             target = replace(model, name=name)
             columns.append(target if shared else target.centred(target.read(table, name), exposure))

@@ -9,7 +9,8 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, partial
+from operator import getitem
 from typing import Any, Literal, TypeVar, cast
 
 import numpy as np
@@ -53,6 +54,12 @@ class Table:
                 f"{self.source} has more than one column named {repeated[0]!r}. Rename one."
             )
         object.__setattr__(self, "fetch", cache(self.fetch))
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """As plain columns with no ties to the user's frame, so that it can go to a worker."""
+        columns = [as_text(c) if c.dtype == pl.Object else c for c in map(self.fetch, range(len(self.names)))]
+        rest = (self.named, self.source, self.row_numbers, self.spelling)
+        return Table, (self.names, self.n_rows, partial(getitem, columns), *rest)
 
     @cached_property
     def _exact(self) -> dict[str, int]:

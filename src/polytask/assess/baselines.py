@@ -1,0 +1,140 @@
+"""What a user might fit instead. Each baseline answers `answer(support, query)` like the model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
+from sklearn.model_selection import KFold
+from sklearn.preprocessing import TargetEncoder
+
+from polytask.assess.problem import Problem
+from polytask.core.learn import ALONE
+from polytask.core.ragged import Index
+from polytask.estimators.cells import Mask
+from polytask.estimators.fitted import Fitted
+from polytask.estimators.schema import Batch, Labelled, Schema
+from polytask.estimators.targets import Target
+from polytask.estimators.trees import fields_of
+from polytask.tables.columns import Floats
+from polytask.tables.table import Table
+
+Answer = Callable[[Mask, Mask], Floats]
+
+POOLED, SEPARATE = "one pooled model", "one model per task"
+MIXED, BOOSTED = "linear mixed model", "boosted trees with the task id"
+BASELINES = (POOLED, SEPARATE, MIXED, BOOSTED)
+
+_MIN_ROWS_TO_BOOST = 10
+
+
+def adapted(problem: Problem, fitted: Fitted, support: Mask) -> Fitted:
+    return fitted.adapt(problem.rows(support), discard=False) if support.any() else fitted
+
+
+def baseline(name: str, problem: Problem, train: Mask) -> Answer:
+    if name == BOOSTED:
+        return _Boosted(problem, train)
+    if name == POOLED:
+        fitted = problem.fit(train, _Pooled(**fields_of(problem.schema)))
+    else:
+        fitted = problem.fit(train, trunk="linear" if name == MIXED else ALONE)
+
+    def answer(support: Mask, query: Mask) -> Floats:
+        model = fitted if name == POOLED else adapted(problem, fitted, support)
+        return problem.answers(model, model.predict(problem.rows(query).table))
+
+    return answer
+
+
+class _Pooled(Schema):
+    """Gives the estimator every row as one task."""
+
+    def batch(self, table: Table, data: Labelled | None = None) -> Batch:
+        batch = super().batch(table, data)
+        return batch._replace(rows=replace(batch.rows, task=0 * batch.rows.task), ids=[""])
+
+
+class _Boosted:
+    """It cannot adapt, so it is fitted again with each support. The id is target-encoded."""
+
+    def __init__(self, problem: Problem, train: Mask) -> None:
+        self._problem, self._train, data = problem, train, problem.cells.data
+        schema = problem.estimator._fit_schema(*problem.part(train))
+        self._x = schema.encoder.encode(data.table)[0]
+        self._exposure = schema.read_exposure(data.table)
+        everything = list(range(len(train)))
+        is_stacked = schema.targets_are_tasks and problem.has_one_unit
+        self._groups = [everything] if is_stacked else [[i] for i in everything]
+        self._rounds: dict[int, int] = {}
+
+    def __call__(self, support: Mask, query: Mask) -> Floats:
+        columns = self._problem.schema.targets.columns
+        width = len(columns[0].classes) if self._problem.of_labels else 1
+        answers = np.ones((len(query), width, query.shape[1]))
+        for group in self._groups:
+            own = np.isin(np.arange(len(query)), group)[:, None]
+            shown, asked = (self._train | support) & own, query & own
+            if shown.any() and asked.any():
+                target, row = np.nonzero(asked)
+                answers[target, :, row] = self._predict(group[0], columns[group[0]], shown, asked)
+        answers = answers[..., query.any(0)]
+        return answers if self._problem.of_labels else answers[:, 0]
+
+    def _predict(self, group: int, target: Target, shown: Mask, asked: Mask) -> Floats:
+        cells, row, asked_row = self._problem.cells, np.nonzero(shown)[1], np.nonzero(asked)[1]
+        is_count = not target.classes and target.outcome.is_count
+        exposure = self._exposure if is_count else np.ones_like(self._exposure)
+        weight = exposure[row] * (1 if cells.data.weight is None else cells.data.weight[row])
+        y = cells.data.values[shown] / exposure[row]
+        wanted = np.eye(len(target.classes))[y.astype(int)] if target.classes else y[:, None]
+        if len(y) < _MIN_ROWS_TO_BOOST or not np.ptp(y):
+            found = np.tile(np.average(wanted, 0, weight), (len(asked_row), 1))
+        else:
+            x, x_asked = _with_ids(
+                self._x[row], self._x[asked_row], cells.task[shown], cells.task[asked], wanted
+            )
+            booster = self._booster(group, target, x, y, weight).fit(x, y, sample_weight=weight)
+            if target.classes:
+                found = np.zeros((len(x_asked), len(target.classes)))
+                found[:, booster.classes_.astype(int)] = booster.predict_proba(x_asked)
+            else:
+                found = booster.predict(x_asked)[:, None]
+        return found if self._problem.of_labels else found[:, -1:] * exposure[asked_row, None]
+
+    def _booster(self, group: int, target: Target, x: Floats, y: Floats, weight: Floats) -> Any:
+        """The number of rounds is found once, on a fifth of the rows."""
+        options = {
+            "learning_rate": 0.08,
+            "max_leaf_nodes": 15,
+            "min_samples_leaf": 10,
+            "random_state": 0,
+        }
+        booster = HistGradientBoostingClassifier(**options)
+        if not target.classes:
+            loss = "poisson" if target.outcome.is_count else "squared_error"
+            booster = HistGradientBoostingRegressor(loss=loss, **options)
+        if group not in self._rounds:
+            held = np.random.default_rng(0).permutation(len(y)) % 5 == 0
+            held[np.unique(y, return_index=True)[1] if target.classes else y.argmax()] = False
+            self._rounds[group] = 20
+            if held.any():
+                booster.set_params(early_stopping=True, max_iter=400, n_iter_no_change=20, tol=0)
+                watch = {"X_val": x[held], "y_val": y[held], "sample_weight_val": weight[held]}
+                booster.fit(x[~held], y[~held], sample_weight=weight[~held], **watch)
+                self._rounds[group] = max(int(booster.validation_score_.argmax()), 1)
+        return booster.set_params(early_stopping=False, max_iter=self._rounds[group])
+
+
+def _with_ids(
+    x: Floats, x_asked: Floats, task: Index, asked_task: Index, wanted: Floats
+) -> tuple[Floats, Floats]:
+    """Each task's mean target as a further column, cross-fitted on the training rows."""
+    for column in wanted.T:
+        encoder = TargetEncoder(target_type="continuous", cv=KFold(shuffle=True, random_state=0))
+        x = np.column_stack([x, encoder.fit_transform(task[:, None], column)])
+        x_asked = np.column_stack([x_asked, encoder.transform(asked_task[:, None])])
+    return x, x_asked

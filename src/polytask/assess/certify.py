@@ -1,0 +1,168 @@
+"""Upper bounds on a fitted model's risk."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any, Literal
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from polytask import bounds
+from polytask.assess.head_bounds import head_bound
+from polytask.assess.records import Record, plain
+from polytask.bounds import checks
+from polytask.errors import PolytaskError
+from polytask.estimators.base import MultiTaskModel
+from polytask.estimators.chances import chances
+from polytask.estimators.fitted import Fitted, Prediction
+from polytask.estimators.held_out import HeldOut
+from polytask.estimators.inputs import RandomState
+from polytask.report.text import describe_certificate
+from polytask.tables.columns import Floats
+from polytask.tables.ids import key_of
+from polytask.tables.splits import generator
+
+_SPLITS, _SPLIT_CELLS = 10, 200_000
+_ASSUMPTIONS = {
+    "new": "Tasks are independent draws from one population, and these took no part in the fit.",
+    "known": "A task's rows are independent draws, and these took no part in the fit.",
+    "head": "The task's rows are independent draws, and the task took no part in the fit.",
+}
+
+
+@dataclass(frozen=True, repr=False)
+class Certificate(Record):
+    """With probability `confidence`, the risk is at most `bound`. A refit voids it."""
+
+    bound: float
+    observed: float
+    loss: str  # what the two measure
+    clip: float | None  # in the target's units, if squared errors were clipped at one level
+    clipped_share: float  # of the rows
+    is_vacuous: bool
+    confidence: float
+    scope: str
+    shots: int | None
+    n_tasks: int
+    n_rows: int
+    skipped: tuple[str | tuple[str, ...], ...]  # new tasks too small to test; known ones untested
+    method: str
+    assumptions: str
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain(asdict(self))
+
+    def __repr__(self) -> str:
+        return describe_certificate(self.to_dict())
+
+
+def certify(
+    model: MultiTaskModel,
+    X: Any,
+    y: Any,
+    shots: int = 3,
+    confidence: float = 0.95,
+    *,
+    scope: Literal["new", "known", "head"] = "new",
+    method: str | None = None,
+    clip: float | None = None,
+    random_state: RandomState = 0,
+) -> Certificate:
+    """A valid upper bound on the error rate, or on the squared error clipped at `clip`.
+
+    Parameters
+    ----------
+    scope
+        "new": the risk on a new task after `shots` rows, from tasks that the fit never saw.
+        "known": the mean risk over the training tasks, from held-out rows of them.
+        "head": the risk on the one new task in X, once it is adapted on all of these rows.
+    method
+        For "new", "betting" (the default) or "kl". For "head", "pac_bayes" (the default) or
+        "margin". Choose it, the clip and the seed before seeing any result.
+    clip
+        By default, three times the root mean squared validation error found while fitting.
+    """
+    if not isinstance(model, MultiTaskModel):
+        checks.refuse("model", "a MultiTaskRegressor or MultiTaskClassifier", type(model).__name__)
+    methods = {"new": ["betting", "kl"], "known": ["kl"], "head": ["pac_bayes", "margin"]}
+    methods_here = methods[checks.one_of("scope", scope, methods)]
+    method = checks.one_of("For this scope, method", method or methods_here[0], methods_here)
+    held = HeldOut.of(*model._read_labelled(X, y), scope)
+    if clip is not None and is_classifier(model):
+        raise PolytaskError("A classifier's loss is its error rate, which takes no clip.")
+    delta = 1 - checks.fraction("confidence", confidence)
+    return certificate(
+        held, is_classifier(model), shots, delta, method, clip, generator(random_state)
+    )
+
+
+def certificate(
+    held: HeldOut,
+    of_labels: bool,
+    shots: int,
+    delta: float,
+    method: str,
+    clip: float | None,
+    rng: np.random.Generator,
+) -> Certificate:
+    cells, targets = held.cells, held.fitted.schema.targets
+    clips = np.array(
+        [t.clip if clip is None else checks.positive("clip", clip) for t in targets.columns]
+    )
+    skipped, n_tasks = held.too_small(shots), len(cells.ids)
+
+    def loss(fitted: Fitted, prediction: Prediction, values: Floats) -> Floats:
+        if of_labels:
+            return (chances(prediction.forecast.belief).argmax(1) != values).astype(float)
+        return np.minimum(np.abs(fitted.expect(prediction) - values) / clips[:, None], 1) ** 2
+
+    if held.scope == "head":
+        of_labels = all(target.classes for target in targets.columns)
+        bound, each = head_bound(held, method, clips, delta)
+        losses, observed = each[None], float(each.mean())
+    elif held.scope == "known":
+        losses = held.measure(0, loss, rng)
+        skipped = sorted(held.fitted.trained_tasks.difference(cells.ids))
+        # A row's targets are not independent, so each row gives one loss.
+        by_row = losses if held.fitted.schema.targets_are_tasks else np.nanmean(losses, 0)
+        means = cells.means(np.where(cells.counted, by_row, np.nan))
+        untested = np.zeros(len(skipped))
+        sizes, observed = np.append(cells.sizes, untested), float(means.mean())
+        bound = bounds.known_tasks_upper(np.append(means, untested), sizes, delta=delta)
+    else:
+        is_random = shots and cells.time is None
+        splits = int(np.clip(_SPLIT_CELLS // cells.observed.size, 1, _SPLITS)) if is_random else 1
+        losses = np.stack([held.measure(shots, loss, rng) for _ in range(splits)])
+        means = np.mean([cells.means(split) for split in losses], axis=0)
+        means = means[~np.isnan(means)]
+        observed, n_tasks = float(means.mean()), len(means)
+        bound = bounds.kl_upper(mean=observed, n=n_tasks, delta=delta)
+        if method == "betting":
+            bound = bounds.betting_upper(means, delta=delta, random_state=int(rng.integers(2**62)))
+
+    level = None if of_labels or np.ptp(clips) else float(clips[0])
+    name = "error rate" if of_labels else "clipped squared error"
+    unit = 1.0 if level is None else level * level
+    assumptions = _ASSUMPTIONS[held.scope]
+    if cells.time is not None:
+        assumptions += " Each task learns from its first rows and is scored on its later ones."
+    if math.isinf(unit):
+        raise PolytaskError("The target's squared errors overflow. Use larger units for it.")
+    return Certificate(
+        bound=bound.value * unit,
+        observed=observed * unit,
+        loss=name if of_labels or level else f"{name}, as a share of each target's clip squared",
+        clip=level,
+        clipped_share=0.0 if of_labels else float(np.mean(losses[~np.isnan(losses)] >= 1)),
+        is_vacuous=bound.is_vacuous,
+        confidence=round(1 - delta, 12),
+        scope=held.scope,
+        shots=int(shots) if held.scope == "new" else None,
+        n_tasks=n_tasks,
+        n_rows=int(cells.sizes.sum()),
+        skipped=tuple(map(key_of, skipped)),
+        method=method,
+        assumptions=assumptions,
+    )

@@ -1,0 +1,67 @@
+"""Bounds for one new task's head, from the very rows that it is fitted to."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from polytask import bounds
+from polytask.errors import PolytaskError
+from polytask.estimators.held_out import HeldOut
+from polytask.tables.columns import Floats
+
+_LINEAR_IN_THE_HEAD = ("gaussian", "student_t", "bernoulli")
+_SHARPNESS = np.geomspace(1e-2, 1e4, 31)  # the bound holds for all posteriors at once
+_TYPICAL_LOGIT, _TYPICAL_HEAD = 1.0, 2.0
+
+
+def head_bound(
+    held: HeldOut, method: str, clips: Floats, delta: float
+) -> tuple[bounds.Bound, Floats]:
+    """The bound for the adapted model's own prediction, and its loss on each row."""
+    cells, schema = held.cells, held.fitted.schema
+    if len(cells.ids) > 1:
+        raise PolytaskError(f"The scope 'head' is for one task, but X has {len(cells.ids):,}.")
+    at = int(cells.observed.any(1).argmax())
+    target, rows = schema.targets.columns[at], schema.batch(cells.data.table, cells.data).rows
+    if len(rows.y) > 1 or target.likelihood not in _LINEAR_IN_THE_HEAD:
+        raise PolytaskError(
+            "The scope 'head' covers one target that is a plain number or has two classes. "
+            "Hold out some rows, adapt on the others, and use the scope 'known'."
+        )
+    if method == "margin" and not target.classes:
+        raise PolytaskError("The margin bound is for two classes. Use the method 'pac_bayes'.")
+
+    fitted = held.fitted.adapt(cells.data, discard=True)
+    head = fitted.head_means(cells.ids)[0, :, 0].numpy()
+    z = fitted.blend.represent(rows.inputs[torch.from_numpy(rows.input)])[0].numpy()
+    z[:, 0] += rows.offset[0].numpy()
+    y, clip = rows.y[0].numpy(), clips[at] / target.scale.spread
+
+    def losses(deviations: Floats) -> Floats:
+        if target.classes:
+            return bounds.gibbs_error((2 * y - 1) * (z @ head), deviations)
+        return bounds.gibbs_clipped_square(z @ head - y, deviations, clip=clip)
+
+    observed = losses(np.zeros(len(y)))
+    if method == "margin":
+        sizes = {"typical_margin": _TYPICAL_LOGIT, "typical_radius": _TYPICAL_HEAD, "delta": delta}
+        centre = np.eye(len(head))[0]
+        return bounds.head_margin_bound(z, 2 * y - 1, head, centre=centre, **sizes), observed
+
+    # The prior is N(0, I), and a posterior has the precision I + sharpness · ZᵀZ.
+    left, singular, _ = np.linalg.svd(z[:, 1:], full_matrices=False)
+    origin, identity, options = np.zeros(len(singular)), np.eye(len(singular)), []
+    for sharpness in _SHARPNESS:
+        variance = 1 / (1 + sharpness * singular**2)
+        risk = losses(np.sqrt((left * singular) ** 2 @ variance)).mean()
+        kl = (
+            bounds.gaussian_kl(origin, np.diag(variance), origin, identity)
+            + head[1:] @ head[1:] / 2
+        )
+        options.append(bounds.pac_bayes_upper(gibbs_risk=risk, kl=kl, n=len(y), delta=delta))
+    best = min(options, key=float)
+    # On any row, at least half of the drawn heads do no better than their mean.
+    return replace(best, raw=2 * best.raw), observed

@@ -1,0 +1,167 @@
+"""A table and an estimator, ready to be fitted and scored on any of the table's cells."""
+
+from __future__ import annotations
+
+import copy
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import compress
+from typing import Any, TypeVar
+
+import numpy as np
+import polars as pl
+from joblib import Parallel, delayed, effective_n_jobs
+from scipy import special
+from sklearn.base import is_classifier
+
+from polytask.bounds import checks
+from polytask.errors import PolytaskError, PolytaskWarning
+from polytask.estimators.base import MultiTaskModel
+from polytask.estimators.cells import Cells, Mask
+from polytask.estimators.chances import chance_of, chances
+from polytask.estimators.fitted import Fitted, Prediction
+from polytask.estimators.schema import Clock, Labelled, Schema
+from polytask.report.progress import progress_bar
+from polytask.tables.columns import Floats, Scale
+from polytask.tables.table import Table
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Problem:
+    estimator: MultiTaskModel
+    schema: Schema  # before any fit
+    cells: Cells
+
+    @classmethod
+    def read(cls, estimator: Any, X: Any, y: Any, sample_weight: Any, seed: int) -> Problem:
+        if not isinstance(estimator, MultiTaskModel):
+            rule = "a MultiTaskRegressor or MultiTaskClassifier"
+            checks.refuse("estimator", rule, type(estimator).__name__)
+        estimator._check_options()
+        own = copy.copy(estimator).set_params(verbose=False)
+        vars(own).pop("_fitted", None)
+        if not isinstance(own.random_state, int):
+            own.set_params(random_state=seed)
+        schema, data = own._read_training(X, y, sample_weight)
+        own._fit_schema(schema, data)  # so that notes and errors about columns come once, and now
+        table, time = data.table, None
+        if own.order_by is not None:
+            time = Clock.fit(table, table.resolve(own.order_by)).read(table)
+        cells = Cells.of(schema, data, time)
+        if len(cells.ids) < 2:
+            raise PolytaskError("There is only one task. Name the column of tasks, with task=.")
+        if (cells.sizes >= 2).sum() < 2:
+            raise PolytaskError(
+                "At least two tasks need two rows or more, so that some can be held out."
+            )
+        return cls(own, schema, cells)
+
+    @property
+    def of_labels(self) -> bool:
+        return bool(is_classifier(self.estimator))
+
+    @cached_property
+    def _of_counts(self) -> bool:
+        return not self.of_labels and all(t.outcome.is_count for t in self.schema.targets.columns)
+
+    @cached_property
+    def has_one_unit(self) -> bool:
+        targets, data = self.schema.targets, self.cells.data
+        exposure = self.schema.read_exposure(data.table)
+        return targets.centred(
+            data.values, exposure, pool=self.schema.targets_are_tasks
+        ).share_units
+
+    @property
+    def metric(self) -> str:
+        if self.of_labels or self._of_counts:
+            return "log loss" if self.of_labels else "Poisson deviance"
+        return "RMSE" if self.has_one_unit else "RMSE in standard deviations"
+
+    @cached_property
+    def _units(self) -> Floats:
+        """Errors are squared in these, which keeps any magnitude from overflowing."""
+        values = self.cells.data.values
+        return np.array(
+            [[Scale.fit(v).spread] for v in ([values] if self.has_one_unit else values)]
+        )
+
+    def as_error(self, mean_loss: Any) -> Any:
+        """From a mean of `losses` to the `metric`."""
+        if self.of_labels or self._of_counts:
+            return mean_loss
+        return np.sqrt(mean_loss) * (self._units[0, 0] if self.has_one_unit else 1)
+
+    def losses(self, predicted: Floats, cells: Mask) -> Floats:
+        """For all cells, with NaN outside `cells`. Predictions are for `data.only(cells)`."""
+        values = self.cells.data.values[:, cells.any(0)]
+        if self.of_labels:
+            losses = -np.log(np.maximum(chance_of(predicted, values), 1e-6))
+        elif self._of_counts:
+            losses = 2 * special.kl_div(values, np.maximum(predicted, 1e-9))
+        else:
+            losses = ((values - predicted) / self._units) ** 2
+        return self.cells.spread(losses, cells)
+
+    def answers(self, fitted: Fitted, prediction: Prediction) -> Floats:
+        """(targets, classes, rows) chances, or (targets, rows) expected values."""
+        return chances(prediction.forecast.belief) if self.of_labels else fitted.expect(prediction)
+
+    def part(self, cells: Mask, schema: Schema | None = None) -> tuple[Schema, Labelled]:
+        """These cells alone, without the target columns that are held out whole."""
+        schema, data, present = schema or self.schema, self.rows(cells), np.asarray(cells.any(1))
+        if not schema.targets_are_tasks:
+            return schema, data
+        fewer = replace(schema.targets, columns=tuple(compress(schema.targets.columns, present.tolist())))
+        return replace(schema, targets=fewer), data._replace(values=data.values[present])
+
+    def fit(self, cells: Mask, schema: Schema | None = None, **changes: Any) -> Fitted:
+        """A model of these cells, which can still be asked about every target."""
+        fitted = copy.copy(self.estimator).set_params(**changes)._learn(*self.part(cells, schema))
+        targets = self.schema.targets
+        learnt = {target.name: target for target in fitted.schema.targets.columns}
+        model = fitted.schema.targets.columns[0]
+        columns = tuple(
+            learnt.get(t.name) or replace(model, name=t.name, classes=t.classes)
+            for t in targets.columns
+        )
+        return replace(
+            fitted, schema=replace(fitted.schema, targets=replace(targets, columns=columns))
+        )
+
+    def rows(self, cells: Mask) -> Labelled:
+        return self.cells.data.only(cells)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """For refits on parts of a table, about which the whole has already said all there is."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", PolytaskWarning)
+        yield
+
+
+def run_all(
+    jobs: Sequence[Callable[[], T]], stage: str, n_jobs: int | None, verbose: bool
+) -> list[T]:
+    """Through joblib, so that its backends apply."""
+    results = []
+    with progress_bar(verbose) as progress:
+        progress(stage, 0.0)
+        with Parallel(n_jobs=n_jobs) as parallel:
+            # In lots, since not every backend can hand back results as they come.
+            size = 4 * effective_n_jobs(n_jobs) if verbose else len(jobs)
+            for start in range(0, len(jobs), size):
+                results += parallel(delayed(_quiet)(job) for job in jobs[start : start + size])
+                progress(stage, len(results) / len(jobs))
+    return results
+
+
+def _quiet(job: Callable[[], T]) -> T:
+    with quietly():
+        return job()

@@ -1,0 +1,33 @@
+"""What the records of this package share."""
+
+from __future__ import annotations
+
+import html
+import math
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+
+def plain(value: Any) -> Any:
+    """As JSON holds it, with None for a number that is not finite."""
+    if isinstance(value, dict):
+        return {name: plain(item) for name, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [plain(item) for item in value]
+    value = value.item() if isinstance(value, np.generic) else value
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+class Record:
+    def to_dict(self) -> dict[str, Any]:
+        """Everything in the record, ready for JSON."""
+        raise NotImplementedError
+
+    def to_frame(self) -> pl.DataFrame:
+        """The record's main table."""
+        return pl.DataFrame([self.to_dict()])
+
+    def _repr_html_(self) -> str:
+        return f'<pre style="white-space: pre-wrap">{html.escape(repr(self))}</pre>'

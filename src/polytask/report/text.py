@@ -1,0 +1,163 @@
+"""Plain summaries as sentences and tables of text."""
+
+from __future__ import annotations
+
+import math
+import textwrap
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+Summary = Mapping[str, Any]
+
+HEADLINES = {
+    "nonlinear": "Sharing helps.",
+    "linear": "Sharing helps, and a linear mixed model is enough.",
+    "pool": "Just pool.",
+    "separate": "These tasks share nothing.",
+    "unclear": "It is too early to say.",
+}
+_EXPLANATIONS = {
+    "nonlinear": "The tasks differ, along a few shared features that are not straight lines.",
+    "linear": 'The tasks differ along shared straight lines, which trunk="linear" fits faster.',
+    "pool": "One model for all tasks does about as well, so they barely differ.",
+    "separate": "A model for each task does about as well, so the tasks teach each other little.",
+    "unclear": "Sharing may help, but with these few tasks and rows the gain could be chance.",
+}
+_RISKS = {
+    "new": "a new task's expected {loss} after {shots} row(s)",
+    "known": "the training tasks' mean {loss}",
+    "head": "this task's {loss}, once it is adapted on these rows,",
+}
+
+
+def aligned(rows: Iterable[Sequence[str]], indent: str = "  ") -> str:
+    rows = list(rows)
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return "\n".join(indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
+
+
+def paragraphs(*parts: str) -> str:
+    """Wrap the sentences, and leave the tables as they are."""
+    return "\n\n".join(part if "\n" in part else textwrap.fill(part, 100) for part in parts if part)
+
+
+def number(value: float | None) -> str:
+    """Three significant digits, or all of a large whole number's."""
+    if value is None:
+        return "?"
+    return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:#.3g}"
+
+
+def task_name(task: str | Sequence[str]) -> str:
+    return task if isinstance(task, str) else " / ".join(task)
+
+
+def some_tasks(tasks: Sequence[Any], most: int = 8) -> str:
+    more = f" and {len(tasks) - most:,} more" if len(tasks) > most else ""
+    return ", ".join(map(task_name, tasks[:most])) + more
+
+
+def case_name(shots: int | None) -> str:
+    return "known tasks" if shots is None else f"new, {shots} row{'s' * (shots != 1)}"
+
+
+def verdict(advice: str, summary: Summary) -> str:
+    known = [row for row in summary["scores"] if row["shots"] is None]
+    pooled, alone = (
+        f"{abs(row['gain']):.0%} {'lower' if row['gain'] >= 0 else 'higher'}" for row in known[1:3]
+    )
+    return (
+        f"{HEADLINES[advice]} {_EXPLANATIONS[advice]} On known tasks, polytask's error is {pooled} "
+        f"than that of one pooled model, and {alone} than that of one model per task."
+    )
+
+
+def describe_certificate(certificate: Summary) -> str:
+    return paragraphs(" ".join(certificate_sentences(certificate)))
+
+
+def certificate_sentences(c: Summary) -> list[str]:
+    def amount(value: float) -> str:
+        return f"{number(value)} (RMSE {number(math.sqrt(value))})" if c["clip"] else f"{value:.1%}"
+
+    loss = f"squared error (errors clipped at {number(c['clip'])})" if c["clip"] else c["loss"]
+    risk = _RISKS[c["scope"]].format(loss=loss, shots=c["shots"])
+    sentences = [
+        f"With {100 * c['confidence']:g}% confidence, {risk} is at most {amount(c['bound'])}.",
+        f"It was {amount(c['observed'])} on {c['n_tasks']:,} task(s) with {c['n_rows']:,} rows.",
+    ]
+    if c["is_vacuous"]:
+        sentences.append(
+            "That bound is the largest possible loss, so it says nothing: it needs more data."
+        )
+    if c["loss"] != "error rate":
+        sentences.append(
+            f"The clip cut {c['clipped_share']:.1%} of the errors; unclipped error has no bound."
+        )
+    if c["skipped"]:
+        fate = (
+            "were too small to test"
+            if c["scope"] == "new"
+            else "had no rows, and count as the worst"
+        )
+        sentences.append(f"{len(c['skipped']):,} task(s) {fate}: {some_tasks(c['skipped'], 5)}.")
+    return [*sentences, f"Assumes: {c['assumptions']}"]
+
+
+def score_table(summary: Summary, *, gains: bool = False) -> list[list[str]]:
+    """A row for each method and a column for each case, under a header."""
+    few = (None, summary["few_shots"])
+    scores = [row for row in summary["scores"] if not gains or row["shots"] in few]
+    cases = list(dict.fromkeys(row["shots"] for row in scores))
+    methods = list(dict.fromkeys(row["method"] for row in scores))[gains:]
+
+    def cell(row: Summary) -> str:
+        value, *limits = (
+            "?" if row[k] is None else f"{row[k]:.0%}" for k in ("gain", "gain_lower", "gain_upper")
+        )
+        return f"{value} ({' to '.join(limits)})" if gains else number(row["error"])
+
+    body = [[name, *(cell(row) for row in scores if row["method"] == name)] for name in methods]
+    return [["", *map(case_name, cases)], *body]
+
+
+def notes(summary: Summary) -> list[str]:
+    found = []
+    if len(summary["candidates"]) > 1:
+        errors = ", ".join(
+            f"{name} {number(error)}" for name, error in summary["candidates"].items()
+        )
+        found.append(
+            f"Chose {summary['chosen']} by its error ({errors}), which flatters it a little."
+        )
+    if summary["order_by"]:
+        found.append(
+            f"Splits run forward in {summary['order_by']}, so only new tasks give a guarantee."
+        )
+    for skip in summary["skipped"]:
+        who = (
+            "all tasks"
+            if skip["all"]
+            else f"{len(skip['tasks']):,} task(s) ({some_tasks(skip['tasks'], 4)})"
+        )
+        found.append(f"The {skip['shots']}-shot test skipped {who}: {skip['reason']}.")
+    return found
+
+
+def worse_sentence(summary: Summary) -> str:
+    if tasks := summary["worse_tasks"]:
+        return f"Sharing made {len(tasks):,} task(s) worse, beyond chance: {some_tasks(tasks)}."
+    return "Sharing made no task worse, beyond what chance explains."
+
+
+def describe_evaluation(summary: Summary) -> str:
+    return paragraphs(
+        summary["verdict"],
+        f"Estimated {summary['metric']}, with {summary['n_tasks']:,} tasks counting equally:\n"
+        + aligned(score_table(summary)),
+        "The share of each baseline's error that polytask removes, with 95% intervals over tasks:\n"
+        + aligned(score_table(summary, gains=True)),
+        worse_sentence(summary),
+        describe_certificate(summary["certificate"]) if summary["certificate"] else "",
+        " ".join(notes(summary)),
+    )
