@@ -8,7 +8,7 @@ demo: $(VENV)/.installed
 	$(BIN)/polytask demo
 
 test: $(VENV)/.installed
-	$(BIN)/pytest -n auto --maxprocesses 4 -q
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -q
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from polytask.assess.certify import certify
     from polytask.assess.evaluate import evaluate
     from polytask.assess.networks import network_bound
+    from polytask.assess.plan import plan
     from polytask.estimators.classifier import MultiTaskClassifier
     from polytask.estimators.distance import CanonicalDistance
     from polytask.estimators.fewshot import FewShotClassifier
@@ -37,6 +38,7 @@ __all__ = [
     "evaluate",
     "load",
     "network_bound",
+    "plan",
 ]
 
 # Imported on first use, because torch and scikit-learn take seconds to load.
@@ -52,6 +54,7 @@ _HOMES = {
     "evaluate": "assess.evaluate",
     "load": "estimators.files",
     "network_bound": "assess.networks",
+    "plan": "assess.plan",
 }
 
 

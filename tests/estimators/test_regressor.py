@@ -138,7 +138,8 @@ def test_weights_are_relative_precisions(curves):
     weight = np.where(curves.index % 4, 1.0, 1e-6)
     predicted = linear().fit(spoilt, "y", weight).predict(curves)
     clean = linear().fit(curves[weight == 1], "y").predict(curves)
-    assert_allclose(predicted, clean, atol=0.05)
+    unweighted = linear().fit(spoilt, "y").predict(curves)
+    assert np.abs(predicted - clean).mean() < 0.1 * np.abs(unweighted - clean).mean()
     assert_allclose(linear().fit(spoilt, "y", 1000 * weight).predict(curves), predicted, atol=1e-6)
 
 

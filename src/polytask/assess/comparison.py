@@ -20,7 +20,7 @@ _MIN_ROWS = 3
 
 
 class Estimate(NamedTuple):
-    """With a 95% interval over tasks."""
+    """A value, and the limits of its uncertainty."""
 
     value: float
     lower: float
@@ -34,7 +34,7 @@ def resampled_means(by_task: Floats, rng: np.random.Generator) -> Floats:
 
 
 def estimate(draws: Floats, n_tasks: int) -> Estimate:
-    """Percentiles, moved outwards as Student's t would, since few tasks make them too narrow."""
+    """95% percentiles, moved outwards as Student's t would: few tasks make them too narrow."""
     if n_tasks < 2:
         return Estimate(float(draws[0]), -np.inf, np.inf)
     tail = special.ndtr(special.stdtrit(n_tasks - 1, 0.025) * np.sqrt(n_tasks / (n_tasks - 1)))

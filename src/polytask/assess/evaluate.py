@@ -105,7 +105,7 @@ def evaluate(
         "n_folds": len(folds),
         "order_by": fitted.schema.clock and fitted.schema.clock.name,
         "few_shots": few,
-        "candidates": {name: problem.as_error(loss) for name, loss in mean_losses.items()},
+        "candidates": {name: problem.error_scale(loss) for name, loss in mean_losses.items()},
         "scores": scores,
         "skipped": _skipped(problem, counts, usable),
         "tasks": _tasks(problem, runs),
@@ -202,7 +202,7 @@ def _scores(
         return []
     by_task = np.stack([_task_losses(problem, own, case) for own in runs.values()])
     by_task = by_task[:, ~np.isnan(by_task[0])]
-    errors, n_tasks = problem.as_error(resampled_means(by_task, rng)), by_task.shape[1]
+    errors, n_tasks = problem.error_scale(resampled_means(by_task, rng)), by_task.shape[1]
     return [
         {"tasks": "known" if case is None else "new", "shots": case, "method": name}
         | dict(zip(("error", "lower", "upper"), estimate(own, n_tasks), strict=True))
@@ -221,7 +221,7 @@ def _scores(
 def _tasks(problem: Problem, runs: dict[str, list[_Run]]) -> list[dict[str, Any]]:
     cells = problem.cells
     ours, alone = (_cell_losses(runs[name], None) for name in (MODEL, SEPARATE))
-    errors = [problem.as_error(cells.means(losses, weighted=True)) for losses in (ours, alone)]
+    errors = [problem.error_scale(cells.means(losses, weighted=True)) for losses in (ours, alone)]
     columns = (
         map(key_of, cells.ids),
         cells.sizes,

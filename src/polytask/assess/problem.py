@@ -7,12 +7,11 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import compress
 from typing import Any, TypeVar
 
 import numpy as np
-import polars as pl
 from joblib import Parallel, delayed, effective_n_jobs
 from scipy import special
 from sklearn.base import is_classifier
@@ -26,7 +25,6 @@ from polytask.estimators.fitted import Fitted, Prediction
 from polytask.estimators.schema import Clock, Labelled, Schema
 from polytask.report.progress import progress_bar
 from polytask.tables.columns import Floats, Scale
-from polytask.tables.table import Table
 
 T = TypeVar("T")
 
@@ -91,11 +89,12 @@ class Problem:
             [[Scale.fit(v).spread] for v in ([values] if self.has_one_unit else values)]
         )
 
-    def as_error(self, mean_loss: Any) -> Any:
-        """From a mean of `losses` to the `metric`."""
+    @property
+    def error_scale(self) -> Callable[[Any], Any]:
+        """From a mean of `losses` to the `metric`. It keeps no tie to the table."""
         if self.of_labels or self._of_counts:
-            return mean_loss
-        return np.sqrt(mean_loss) * (self._units[0, 0] if self.has_one_unit else 1)
+            return np.asarray
+        return partial(_root_in_units, unit=self._units[0, 0] if self.has_one_unit else 1.0)
 
     def losses(self, predicted: Floats, cells: Mask) -> Floats:
         """For all cells, with NaN outside `cells`. Predictions are for `data.only(cells)`."""
@@ -117,7 +116,9 @@ class Problem:
         schema, data, present = schema or self.schema, self.rows(cells), np.asarray(cells.any(1))
         if not schema.targets_are_tasks:
             return schema, data
-        fewer = replace(schema.targets, columns=tuple(compress(schema.targets.columns, present.tolist())))
+        fewer = replace(
+            schema.targets, columns=tuple(compress(schema.targets.columns, present.tolist()))
+        )
         return replace(schema, targets=fewer), data._replace(values=data.values[present])
 
     def fit(self, cells: Mask, schema: Schema | None = None, **changes: Any) -> Fitted:
@@ -138,6 +139,10 @@ class Problem:
         return self.cells.data.only(cells)
 
 
+def _root_in_units(mean_square: Any, unit: float) -> Any:
+    return np.sqrt(mean_square) * unit
+
+
 @contextmanager
 def quietly() -> Iterator[None]:
     """For refits on parts of a table, about which the whole has already said all there is."""
@@ -150,6 +155,8 @@ def run_all(
     jobs: Sequence[Callable[[], T]], stage: str, n_jobs: int | None, verbose: bool
 ) -> list[T]:
     """Through joblib, so that its backends apply."""
+    if n_jobs == 0:
+        checks.refuse("The number of jobs", "1 or more, or -1 for every core", n_jobs)
     results = []
     with progress_bar(verbose) as progress:
         progress(stage, 0.0)

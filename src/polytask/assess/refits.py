@@ -61,7 +61,9 @@ def measure(
     if len(counts) < 3 or len(set(owner)) < len(points):
         raise PolytaskError("The tasks have too few rows, or distinct times, to show a trend.")
     found = np.ma.masked_invalid(run_all(jobs, "Refitting on subsets", n_jobs, verbose))
-    losses = np.stack([found[np.equal(owner, i)].mean(0).filled(np.nan) for i in range(len(points))])
+    losses = np.stack(
+        [found[np.equal(owner, i)].mean(0).filled(np.nan) for i in range(len(points))]
+    )
     n_tasks, n_rows = np.array(points).T
     return Measured(n_tasks, n_rows, losses[:, ~np.isnan(losses).any(0)])
 

@@ -10,7 +10,7 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
 
-from polytask.cli import bound, demo, fewshot, models
+from polytask.cli import assess, bound, demo, fewshot, models
 from polytask.cli.output import note
 from polytask.errors import MOSTLY_UNSEEN, PolytaskError, PolytaskWarning
 
@@ -19,6 +19,10 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     models.fit,
     models.predict,
     models.adapt,
+    assess.evaluate,
+    assess.certify,
+    assess.calibrate,
+    assess.plan,
     models.quantize,
 )
 _GROUPS = {"fewshot": fewshot, "bound": bound}

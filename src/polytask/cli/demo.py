@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 
 from polytask.cli.output import make_folder
-from polytask.report.text import aligned
+from polytask.report.text import aligned, paragraphs
 
 
 def demo(*, out: Path = Path("polytask-demo")) -> None:
@@ -15,7 +15,7 @@ def demo(*, out: Path = Path("polytask-demo")) -> None:
         out: The folder for the plot, the report and a copy of the table.
     """
     make_folder(out)
-    from polytask.experiments.demo import CREDIT, SHOTS, gapminder, run_demo
+    from polytask.experiments.demo import CREDIT, SHOTS, evaluate_demo, gapminder, run_demo
     from polytask.report.demo import plot_countries
     from polytask.report.style import png
     from polytask.tables.writing import write_table, write_whole
@@ -30,3 +30,6 @@ def demo(*, out: Path = Path("polytask-demo")) -> None:
     write_whole(out / "countries.png", png(plot_countries(result.rows, CREDIT)))
     write_table(gapminder(), out / "gapminder.csv")
     print(f"The plot is {out / 'countries.png'}, and the table is {out / 'gapminder.csv'}.")
+    evaluation = evaluate_demo(verbose=True)
+    evaluation.to_html(out / "report.html")
+    print("\n" + paragraphs(evaluation.verdict, f"The full report is {out / 'report.html'}."))

@@ -32,6 +32,7 @@ TableOut = Annotated[
 ]
 Words = Annotated[tuple[str, ...], Parameter(show_default=False)]
 Json = Annotated[bool, Parameter(name="--json", help="Print the result as JSON.")]
+Jobs = Annotated[int, Parameter(help="How many processes to use; -1 is one for each core.")]
 Seed = Annotated[int, Parameter(help="The same seed gives the same result.")]
 
 

@@ -36,7 +36,7 @@ def check_destination(path: Path | None, *inputs: Path) -> None:
     if not path.expanduser().parent.is_dir():
         raise PolytaskError(f"Cannot write {path}: there is no folder {path.parent}. Create it.")
     if path.is_file() and any(os.path.isfile(i) and path.samefile(i) for i in inputs):  # noqa: PTH113
-        raise PolytaskError(f"{path} is an input of this command. Choose another name for -o.")
+        raise PolytaskError(f"{path} is an input of this command. Choose another name.")
 
 
 def make_folder(path: Path) -> None:

@@ -89,9 +89,7 @@ class Fitted:
         store = self.store.blanking(batch.ids) if discard else self.store
         kept = self._calibrations_despite(batch.ids)
         if len(kept) < len(self.calibrations):
-            warn(
-                "Adapting a known task voids the known tasks' calibration. Calibrate again."
-            )
+            warn("Adapting a known task voids the known tasks' calibration. Calibrate again.")
         return replace(self, store=self._absorb(batch, store), calibrations=kept)
 
     def _calibrations_despite(self, changed: Collection[str]) -> tuple[Calibration, ...]:

@@ -8,6 +8,8 @@ from importlib import resources
 import numpy as np
 import polars as pl
 
+from polytask.assess.evaluate import evaluate
+from polytask.assess.evaluation import Evaluation
 from polytask.estimators.regressor import MultiTaskRegressor
 
 CREDIT = "Data: Gapminder Foundation, CC-BY."
@@ -57,6 +59,11 @@ def run_demo(seed: int = 0, *, verbose: bool = False) -> Demo:
         },
         coverage=float(((lower <= actual) & (actual <= upper))[hidden].mean()),
     )
+
+
+def evaluate_demo(seed: int = 0, *, verbose: bool = False) -> Evaluation:
+    estimator, table = MultiTaskRegressor("country", random_state=seed), gapminder().select(COLUMNS)
+    return evaluate(estimator, table, "lifeExp", shots=(0, 1, 3, 5), n_jobs=-1, verbose=verbose)
 
 
 def _own_lines(support: pl.DataFrame, rows: pl.DataFrame) -> np.typing.NDArray[np.float64]:

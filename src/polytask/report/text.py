@@ -28,6 +28,13 @@ _RISKS = {
     "known": "the training tasks' mean {loss}",
     "head": "this task's {loss}, once it is adapted on these rows,",
 }
+_ADVICE = {
+    "rows": "Collect more rows per task: at one cost, they lower the error more than new tasks do.",
+    "tasks": "Collect more tasks: at one cost, they lower the error more than further rows do.",
+    "either": "More rows or more tasks would help, and these data cannot say which helps more.",
+    "neither": "Twice the data would barely lower the error. Look for better features instead.",
+}
+_OPTIONS = {"now": "now", "rows": "more rows", "tasks": "more tasks", "both": "twice both"}
 
 
 def aligned(rows: Iterable[Sequence[str]], indent: str = "  ") -> str:
@@ -160,4 +167,39 @@ def describe_evaluation(summary: Summary) -> str:
         worse_sentence(summary),
         describe_certificate(summary["certificate"]) if summary["certificate"] else "",
         " ".join(notes(summary)),
+    )
+
+
+def describe_plan(plan: Summary) -> str:
+    def size(option: Summary) -> str:
+        return f"{option['n_tasks']:,} tasks of {round(option['n_rows'], 1):,g} rows"
+
+    def priced(option: Summary) -> str:
+        return f"{size(option)}, at a cost of {option['cost']:,.6g}"
+
+    def error(option: Summary) -> str:
+        return f"{number(option['error'])} ({number(option['lower'])} to {number(option['upper'])})"
+
+    *options, furthest = plan["estimates"]
+    table = [(_OPTIONS[o["option"]], size(o), f"{o['cost']:,.6g}", error(o)) for o in options]
+    target, likely, safe = plan["target_error"], plan["cheapest"], plan["cheapest_cautious"]
+    answer = f"With {size(furthest)}, the error would be about {error(furthest)}."
+    if target and not likely:
+        answer = f"An error of {target:g} looks out of reach. {answer}"
+    elif target:
+        answer = (
+            f"An error of {target:g} should take {priced(likely)}."
+            if likely["cost"]
+            else f"An error of {target:g} is probably reached already."
+        )
+        if not safe:
+            answer += " At the top of the range, it is out of reach."
+        elif safe["cost"] > likely["cost"]:
+            answer += f" To be safe, allow for {priced(safe)}."
+    return paragraphs(
+        _ADVICE[plan["advice"]],
+        aligned([("", "", "added cost", f"estimated {plan['metric']} (90% range)"), *table]),
+        answer,
+        f"These are extrapolations from refits at {len(plan['measured'])} smaller sizes, and not "
+        "bounds. The ranges take the shape of the curve on trust.",
     )

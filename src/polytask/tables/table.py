@@ -57,7 +57,10 @@ class Table:
 
     def __reduce__(self) -> tuple[Any, ...]:
         """As plain columns with no ties to the user's frame, so that it can go to a worker."""
-        columns = [as_text(c) if c.dtype == pl.Object else c for c in map(self.fetch, range(len(self.names)))]
+        columns = [
+            as_text(c) if c.dtype == pl.Object else c
+            for c in map(self.fetch, range(len(self.names)))
+        ]
         rest = (self.named, self.source, self.row_numbers, self.spelling)
         return Table, (self.names, self.n_rows, partial(getitem, columns), *rest)
 

@@ -1,0 +1,109 @@
+"""How often the verdict is right, how tight certificates are, and how well plans extrapolate.
+
+Usage: assess.py [verdicts] [coverage] [certificates] [plans]
+"""
+
+from __future__ import annotations
+
+import sys
+import warnings
+from collections import Counter
+
+import numpy as np
+import pandas as pd
+from joblib import Parallel, delayed
+
+import polytask
+from accuracy import estimator
+from sets import SEEDS, SOURCES, select
+
+RIGHT = {"identical": "pool", "unrelated": "separate", "linear": "linear", "curved": "nonlinear"}
+
+
+def simulate(kind: str, n_tasks: int, n_rows: int, seed: int, prefix: str = "t") -> pd.DataFrame:
+    rng = np.random.default_rng(seed)
+    task = np.repeat(np.arange(n_tasks), n_rows)
+    x, w = rng.normal(size=(len(task), 4)), rng.normal(size=(n_tasks, 4))[task]
+    truth = {
+        "identical": x[:, 0] + np.sin(2 * x[:, 1]),
+        "unrelated": (w * x).sum(1),
+        "linear": x @ [1, -1, 0.5, 0.5] + w[:, 0] + w[:, 1] * (x[:, 0] + x[:, 2]),
+        "curved": x[:, 2] + w[:, 0] * np.sin(2 * x[:, 0]) + w[:, 1] * np.abs(x[:, 1]),
+    }[kind]
+    table = pd.DataFrame(x, columns=list("abcd"))
+    noise = 0.3 * rng.normal(size=len(task))
+    return table.assign(task=[f"{prefix}{i}" for i in task], y=truth + noise)
+
+
+def verdict(kind: str, seed: int) -> str:
+    model, table = polytask.MultiTaskRegressor("task"), simulate(kind, 40, 20, seed)
+    return polytask.evaluate(model, table, "y", shots=[3], random_state=seed).advice
+
+
+def verdicts() -> None:
+    for kind, right in RIGHT.items():
+        found = Counter(Parallel(-1)(delayed(verdict)(kind, seed) for seed in range(10)))
+        print(f"{kind} tasks: right in {found[right]} of 10 seeds {dict(found)}")
+
+
+def coverage(trials: int = 400) -> None:
+    """The true risk comes from 20,000 further tasks."""
+    model = polytask.MultiTaskRegressor("task", random_state=0)
+    model.fit(simulate("curved", 60, 20, 0), "y")
+    risk = polytask.certify(model, simulate("curved", 20_000, 10, 1, "new"), "y").observed
+    for n_tasks in (30, 300):
+        held = (simulate("curved", n_tasks, 10, 2 + i, "new") for i in range(trials))
+        bounds = np.array([polytask.certify(model, rows, "y").bound for rows in held])
+        print(f"{n_tasks} held-out tasks: {np.mean(bounds >= risk):.1%} of {trials} bounds hold")
+
+
+def certificates() -> None:
+    for name, count in (("verbal", 100), ("gapminder", 42)):
+        table = SOURCES[name].load()
+        for seed in SEEDS:
+            tasks = np.random.default_rng(seed).permutation(np.unique(table["task"]))
+            is_held = table["task"].isin(tasks[:count])
+            model = estimator(SOURCES[name]).fit(table[~is_held], "y")
+            found = polytask.certify(model, table[is_held], "y")
+            figures = f"error rate {found.observed:.3f}, certified {found.bound:.3f}"
+            if found.clip:
+                support = table[is_held].groupby("task").sample(3, random_state=seed)
+                rest = table[is_held].drop(support.index)
+                plain = np.mean((model.adapt(support, "y").predict(rest) - rest["y"]) ** 2) ** 0.5
+                clipped, bound = found.observed**0.5, found.bound**0.5
+                figures = f"RMSE {plain:.2f}, clipped {clipped:.2f}, certified {bound:.2f}"
+                figures += f": {bound / clipped:.2f} times the clipped one"
+            print(f"{name}, seed {seed}: {figures}")
+
+
+def error_with_all(name: str, table: pd.DataFrame, test: np.ndarray) -> pd.Series:
+    model = estimator(SOURCES[name]).fit(table[~test], "y")
+    return (model.predict(table[test]) - table["y"][test]) ** 2
+
+
+def plans() -> None:
+    """The error with all data comes from 6-fold cross-validation; a plan gets half of a fold's."""
+    for name in select(["gapminder", "school", "hpo_svm"]):
+        table = SOURCES[name].load()
+        tests = [table.index.isin(t) for _, t in polytask.WithinTaskSplit("task", 6).split(table)]
+        squares = pd.concat(Parallel(-1)(delayed(error_with_all)(name, table, t) for t in tests))
+        truth = squares.groupby(table["task"]).mean().mean() ** 0.5
+        for seed in SEEDS:
+            whole, rng = table[~tests[seed]], np.random.default_rng(seed)
+            tasks = rng.permutation(np.unique(whole["task"]))
+            half = whole[whole["task"].isin(tasks[: len(tasks) // 2])]
+            half = half.groupby("task").sample(frac=0.5, random_state=seed)
+            plan = polytask.plan(estimator(SOURCES[name]), half, "y", n_jobs=-1)
+            value, lower, upper = plan.predict(len(tasks), len(whole) / len(tasks))
+            same = squares.groupby(table["task"]).mean()[half["task"].unique()].mean() ** 0.5
+            print(
+                f"{name}, seed {seed}: {value:.4g} ({lower:.4g} to {upper:.4g}) for {truth:.4g}, "
+                f"{value / truth - 1:+.0%}; on the plan's own tasks {value / same - 1:+.0%}"
+            )
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore", polytask.PolytaskWarning)
+    parts = {part.__name__: part for part in (verdicts, coverage, certificates, plans)}
+    for name in sys.argv[1:] or parts:
+        parts[name]()

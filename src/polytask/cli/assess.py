@@ -1,0 +1,161 @@
+"""Commands that judge a model: did sharing help, what can I promise, what should I collect?"""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from polytask.cli.models import open_model
+from polytask.cli.options import (
+    AS_FOUND,
+    File,
+    Jobs,
+    Json,
+    Model,
+    ModelOut,
+    Problem,
+    Reading,
+    Seed,
+    whole_numbers,
+)
+from polytask.cli.output import check_destination, note, show
+
+Shots = Annotated[int, Parameter(help="How many rows a new task learns from.")]
+Confidence = Annotated[float, Parameter(help="The chance that the certificate holds.")]
+
+
+def evaluate(
+    file: File,
+    /,
+    *,
+    problem: Problem,
+    report: Path | None = None,
+    shots: str = "0,1,3,5,10",
+    confidence: Confidence = 0.95,
+    jobs: Jobs = -1,
+    as_json: Json = False,
+    reading: Reading = AS_FOUND,
+) -> None:
+    """Find out whether sharing helps, beside four baselines, on known tasks and on new ones.
+
+    Args:
+        report: Where to write the result as one HTML page.
+        shots: The numbers of rows to give a new task.
+    """
+    check_destination(report, file)
+    counts = whole_numbers("--shots", shots)
+    from polytask.assess.evaluate import evaluate
+    from polytask.cli.problems import set_up
+
+    result = evaluate(
+        *set_up(file, problem, reading),
+        shots=counts,
+        confidence=confidence,
+        n_jobs=jobs,
+        random_state=problem.seed,
+        verbose=True,
+    )
+    show(result, as_json=as_json)
+    if report:
+        result.to_html(report)
+        note(f"Wrote the report to {report}.")
+
+
+def certify(
+    model: Model,
+    file: File,
+    /,
+    *,
+    scope: Literal["new", "known", "head"] = "new",
+    shots: Shots = 3,
+    confidence: Confidence = 0.95,
+    method: Literal["betting", "kl", "pac_bayes", "margin"] | None = None,
+    clip: float | None = None,
+    seed: Seed = 0,
+    as_json: Json = False,
+    reading: Reading = AS_FOUND,
+) -> None:
+    """Bound a model's error from above, with a file that took no part in its fit.
+
+    Args:
+        scope: A new task, from held-out tasks; the known tasks, from held-out rows; or the head
+            of the one new task in the file.
+        method: betting or kl for new tasks, pac_bayes or margin for a head.
+        clip: The size at which errors are clipped; by default, the one fixed at fit.
+    """
+    fitted = open_model(model)
+    from polytask.assess.certify import certify
+    from polytask.cli.problems import labelled
+
+    X, y = labelled(fitted, file, reading)
+    result = certify(
+        fitted, X, y, shots, confidence, scope=scope, method=method, clip=clip, random_state=seed
+    )
+    show(result, as_json=as_json)
+
+
+def calibrate(
+    model: Model,
+    file: File,
+    /,
+    *,
+    output: ModelOut,
+    scope: Literal["new", "known"] = "new",
+    shots: Shots = 3,
+    seed: Seed = 0,
+    reading: Reading = AS_FOUND,
+) -> None:
+    """Make a model's intervals conformal, with a file that took no part in its fit.
+
+    Args:
+        scope: For new tasks, from held-out tasks; or for the known ones, from held-out rows.
+    """
+    check_destination(output, file)
+    old = open_model(model)
+    from polytask.cli.problems import labelled
+
+    new = old.calibrate(*labelled(old, file, reading), shots, scope=scope, random_state=seed)
+    new.save(output)
+    found = new._fitted.calibrations[-1]
+    whom = "those tasks" if found.shots is None else f"new tasks adapted on {shots} row(s)"
+    print(
+        f"Calibrated on {found.n_tasks:,} task(s). It applies to {whom}, at levels up to "
+        f"{found.highest_level:g}."
+    )
+    note(f"Saved the model to {output}.")
+
+
+def plan(
+    file: File,
+    /,
+    *,
+    problem: Problem,
+    target_error: float | None = None,
+    task_cost: float = 0.0,
+    row_cost: float = 1.0,
+    jobs: Jobs = -1,
+    as_json: Json = False,
+    reading: Reading = AS_FOUND,
+) -> None:
+    """Estimate whether more tasks or more rows per task would lower the error more.
+
+    Args:
+        target_error: Also find the cheapest way to this error.
+        task_cost: The cost of one more task, apart from its rows.
+        row_cost: The cost of one more row.
+    """
+    from polytask.assess.plan import plan
+    from polytask.cli.problems import set_up
+
+    result = plan(
+        *set_up(file, problem, reading),
+        target_error=target_error,
+        task_cost=task_cost,
+        row_cost=row_cost,
+        n_jobs=jobs,
+        random_state=problem.seed,
+        verbose=True,
+    )
+    show(result, as_json=as_json)
