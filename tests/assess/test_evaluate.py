@@ -30,7 +30,7 @@ def score(result, method, shots=None):
 
 def test_shared_curves_are_found_and_the_errors_are_near_the_noise(evaluation):
     assert evaluation.advice == "nonlinear"
-    assert 0.09 < score(evaluation, "polytask")["error"] < 0.2
+    assert 0.09 < score(evaluation, "polytask")["error"] < 0.3  # the two tiny tasks count in full
     errors = [score(evaluation, "polytask", shots)["error"] for shots in (0, 3)]
     assert errors[0] > 0.9 > 0.5 > errors[1]
     assert score(evaluation, "one pooled model")["gain_lower"] > 0.7

@@ -24,8 +24,8 @@ def planned(loss, target=None, task_cost=0.0):
     ("loss", "task_cost", "advice"),
     [
         (lambda n, m: 1 + 8 / m, 0, "rows"),
-        (lambda n, m: 1 + 30 / n + 1 / m, 0, "tasks"),
-        (lambda n, m: 1 + 30 / n + 1 / m, 500, "rows"),
+        (lambda n, m: 1 + 30 / n + 3 / m, 0, "tasks"),
+        (lambda n, m: 1 + 30 / n + 3 / m, 500, "rows"),
         (lambda n, m: 1 + 0 * m, 0, "neither"),
     ],
 )

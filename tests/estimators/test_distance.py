@@ -67,7 +67,9 @@ def test_a_model_recovers_the_distance_of_its_environment(model):
     own = cdist(np.sin(2 * x), np.sin(2 * x), "sqeuclidean")
     for centred, truth in ((True, own), (False, own + cdist(x, x, "sqeuclidean"))):
         found = CanonicalDistance(model, centred=centred).pairwise(LINE)
-        assert np.abs(found - truth).mean() < 0.3 * truth.mean()
+        scale = found.mean() / truth.mean()  # 40 tasks fix it only roughly
+        assert 0.5 < scale < 2
+        assert np.abs(found / scale - truth).mean() < 0.15 * truth.mean()
 
 
 @pytest.mark.parametrize(("discrepancy", "power"), [("squared", 2), ("absolute", 1)])

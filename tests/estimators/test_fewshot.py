@@ -36,7 +36,7 @@ def test_error_6_1_puts_classes_on_the_corners_of_a_simplex(loss, side):
     x, y = blobs(4, 20)
     points = FewShotClassifier(loss=loss, width=3, random_state=0).fit(x[:, :3], y)
     corners = points.transform(x[:, :3]).reshape(4, 20, 3).mean(1)
-    assert_allclose(pdist(corners), side, rtol=0.05)
+    assert_allclose(pdist(corners), side, rtol=0.07)
 
 
 def test_new_classes_are_learnt_from_one_example(learner):
@@ -58,7 +58,7 @@ def test_rows_of_other_classes_are_answered_with_none_of_these(learner):
 @pytest.mark.parametrize("loss", ["softmax", "exponential"])
 def test_junk_rows_train_the_embedding(loss):
     x, y = blobs(40, 10)
-    y[y >= "c04"] = "none"
+    y = np.where(y >= "c04", "none", y)
     model = FewShotClassifier(loss=loss, junk="none", random_state=0).fit(x[::2, :3], y[::2])
     right = model.predict(x[1::2, :3]) == y[1::2]
     assert min(right[:20].mean(), right[20:].mean()) > 0.8

@@ -14,7 +14,7 @@ from polytask.tables.columns import Floats
 
 _RESAMPLES = 1000
 _WORTHWHILE = 0.02  # a smaller gain is not worth a more complex model
-_LARGE = 0.1
+_SURE, _LARGE = 0.01, 0.1
 _FALSE_DISCOVERY = 0.05
 _MIN_ROWS = 3
 
@@ -50,7 +50,7 @@ def advise(gains: Mapping[str, Sequence[Estimate]]) -> str:
     """`gains` holds, for each baseline, the gain on known tasks and on new ones with a few rows."""
 
     def beats(name: str, test: Callable[[Estimate], bool] | None = None) -> bool:
-        return any(map(test or (lambda g: g.value > _WORTHWHILE and g.lower > 0), gains[name]))
+        return any(map(test or (lambda g: g.value > _WORTHWHILE and g.lower > _SURE), gains[name]))
 
     if beats(POOLED) and beats(SEPARATE):
         return "nonlinear" if beats(MIXED) else "linear"

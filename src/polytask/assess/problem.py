@@ -93,7 +93,7 @@ class Problem:
     def error_scale(self) -> Callable[[Any], Any]:
         """From a mean of `losses` to the `metric`. It keeps no tie to the table."""
         if self.of_labels or self._of_counts:
-            return np.asarray
+            return np.positive  # the identity, in a form that can be pickled
         return partial(_root_in_units, unit=self._units[0, 0] if self.has_one_unit else 1.0)
 
     def losses(self, predicted: Floats, cells: Mask) -> Floats:

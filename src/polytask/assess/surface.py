@@ -18,7 +18,7 @@ from polytask.assess.refits import Measured
 from polytask.tables.columns import Floats
 
 _DRAWS = 300
-_SHIFTS = 16
+_SHIFTS = 40
 
 
 def _terms(n_tasks: ArrayLike, n_rows: ArrayLike, shift: ArrayLike) -> Floats:
@@ -37,7 +37,7 @@ class Surface:
     def fit(cls, measured: Measured, rng: np.random.Generator) -> Surface:
         n_tasks, n_rows, losses = measured
         least = n_rows.min()
-        shifts = np.geomspace(0.2 * least, 2 * n_rows.max(), _SHIFTS) - least
+        shifts = np.append(np.geomspace(0.2 * least, 2 * n_rows.max(), _SHIFTS) - least, 0)
         designs = _terms(n_tasks, n_rows, shifts[:, None])
         # Misfit is relative, and counts most at the largest sizes, from which a plan sets out.
         importance = np.sqrt(n_tasks * n_rows) / np.maximum(losses.mean(1), 1e-12)
