@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from polytask.errors import ModelFileError, PolytaskError, PolytaskWarning
 
 if TYPE_CHECKING:
-    from polytask import bounds
+    from polytask import bounds, environments
     from polytask.assess.certify import certify
     from polytask.assess.evaluate import evaluate
     from polytask.assess.networks import network_bound
@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from polytask.estimators.distance import CanonicalDistance
     from polytask.estimators.fewshot import FewShotClassifier
     from polytask.estimators.files import load
+    from polytask.estimators.joint import JointNetwork
     from polytask.estimators.quantizer import Quantizer
     from polytask.estimators.regressor import MultiTaskRegressor
     from polytask.tables.splits import NewTaskSplit, WithinTaskSplit
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 __all__ = [
     "CanonicalDistance",
     "FewShotClassifier",
+    "JointNetwork",
     "ModelFileError",
     "MultiTaskClassifier",
     "MultiTaskRegressor",
@@ -35,6 +37,7 @@ __all__ = [
     "WithinTaskSplit",
     "bounds",
     "certify",
+    "environments",
     "evaluate",
     "load",
     "network_bound",
@@ -45,6 +48,7 @@ __all__ = [
 _HOMES = {
     "CanonicalDistance": "estimators.distance",
     "FewShotClassifier": "estimators.fewshot",
+    "JointNetwork": "estimators.joint",
     "MultiTaskClassifier": "estimators.classifier",
     "MultiTaskRegressor": "estimators.regressor",
     "NewTaskSplit": "tables.splits",

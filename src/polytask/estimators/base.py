@@ -235,17 +235,22 @@ class MultiTaskModel(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def _predict(self, X: Any) -> Prediction:
         fitted = self._fitted_or_fail()
         prediction = fitted.predict(self._read(X))
-        if fitted.store.shelves and (prediction.task_rows.sum(0) == 0).mean() > 0.5:
-            warn(
-                f"{MOSTLY_UNSEEN}, so they get the prediction for an average task. If that is a "
-                "surprise, check the ids, and that no pipeline step or split has changed them."
-            )
+        if fitted.store.shelves:
+            warn_if_mostly_unseen((prediction.task_rows.sum(0) == 0).mean())
         return prediction
 
     def _by_row(self, values: NDArray[Any]) -> NDArray[Any]:
         """(targets, …, rows) → (rows, targets, …), with a targets axis only if y had one."""
         values = np.moveaxis(values, -1, 0)
         return np.ascontiguousarray(values if self._fitted.schema.targets.wide else values[:, 0])
+
+
+def warn_if_mostly_unseen(share: float) -> None:
+    if share > 0.5:
+        warn(
+            f"{MOSTLY_UNSEEN}, so they get the prediction for an average task. If that is a "
+            "surprise, check the ids, and that no pipeline step or split has changed them."
+        )
 
 
 def _warn_if_constant_within_tasks(schema: Schema, data: Labelled) -> None:

@@ -16,6 +16,7 @@ from polytask.errors import PolytaskError
 from polytask.estimators.base import MultiTaskModel
 from polytask.estimators.features import TableFeatures
 from polytask.estimators.fewshot import FewShotClassifier
+from polytask.estimators.joint import JointNetwork
 from polytask.tables.columns import Floats
 from polytask.tables.frames import as_table
 
@@ -139,10 +140,7 @@ def _fitted_heads(model: MultiTaskModel, discrepancy: str, centred: bool) -> _Fi
     fitted, ids = model._fitted, model._fitted.store.ids
     if not ids:
         raise PolytaskError('The model has no fitted heads. Use heads="prior".')
-    if discrepancy == "zero_one" and (
-        centred or not all(t.classes for t in fitted.schema.targets.columns)
-    ):
-        raise PolytaskError("The zero_one discrepancy needs a model of classes, and no centring.")
+    _check_zero_one(discrepancy, all(t.classes for t in fitted.schema.targets.columns), centred)
     if discrepancy != "squared":
         ids = ids[:: -(-len(ids) // _MAX_HEADS)]
     heads = fitted.head_means(ids)
@@ -153,10 +151,31 @@ def _fitted_heads(model: MultiTaskModel, discrepancy: str, centred: bool) -> _Fi
     return _FittedHeads(model, heads, discrepancy, gain)
 
 
+@dataclass(frozen=True, eq=False)
+class _JointHeads(Coordinates):
+    model: JointNetwork
+    discrepancy: str
+    centred: bool
+
+    def __post_init__(self) -> None:
+        _check_zero_one(self.discrepancy, self.model._fitted.is_binary, self.centred)
+
+    def __call__(self, X: Any) -> Floats:
+        fitted = self.model._fitted.thinned(_MAX_HEADS)
+        outputs = fitted.every_output(fitted.represent(self.model._read(X, features_only=True)))
+        outputs = outputs.round() if self.discrepancy == "zero_one" else outputs
+        return of_outputs(outputs - self.centred * outputs.mean(1, keepdims=True), self.discrepancy)
+
+
+def _check_zero_one(discrepancy: str, of_classes: bool, centred: bool) -> None:
+    if discrepancy == "zero_one" and (centred or not of_classes):
+        raise PolytaskError("The zero_one discrepancy needs a model of classes, and no centring.")
+
+
 def of_model(model: Any, heads: str, discrepancy: str, centred: bool) -> Callable[[Any], Floats]:
     if isinstance(model, Coordinates):
         return model
-    if not isinstance(model, MultiTaskModel | FewShotClassifier):
+    if not isinstance(model, MultiTaskModel | FewShotClassifier | JointNetwork):
         raise PolytaskError(
             f"CanonicalDistance takes a fitted polytask model, not a {type(model).__name__}. For "
             "sampled tasks, use CanonicalDistance.from_outputs or .from_functions."
@@ -167,6 +186,8 @@ def of_model(model: Any, heads: str, discrepancy: str, centred: bool) -> Callabl
         if heads != "prior" or discrepancy != "squared" or centred:
             raise PolytaskError("A FewShotClassifier's distance takes no options.")
         return model.transform
+    if isinstance(model, JointNetwork):
+        return _JointHeads(model, discrepancy, centred)
     if heads == "fitted":
         return _fitted_heads(model, discrepancy, centred)
     if discrepancy != "squared":

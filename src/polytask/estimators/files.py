@@ -21,7 +21,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from polytask.core import basis, blend, discrete, embedders, kernel, likelihoods, neural
+from polytask.core import basis, blend, discrete, embedders, kernel, likelihoods, neural, stacks
 from polytask.errors import ModelFileError
 from polytask.estimators import (
     calibration,
@@ -29,12 +29,14 @@ from polytask.estimators import (
     features,
     fitted,
     intervals,
+    joint_fit,
     schema,
     store,
     targets,
 )
 from polytask.estimators.classifier import MultiTaskClassifier
 from polytask.estimators.fewshot import FewShotClassifier
+from polytask.estimators.joint import JointNetwork, head_roles
 from polytask.estimators.regressor import MultiTaskRegressor
 from polytask.estimators.trees import fields_of
 from polytask.tables import columns, encoder, limits
@@ -43,7 +45,8 @@ from polytask.tables.writing import write_whole
 FORMAT_VERSION = 1
 
 _ESTIMATORS = {
-    cls.__name__: cls for cls in (FewShotClassifier, MultiTaskClassifier, MultiTaskRegressor)
+    cls.__name__: cls
+    for cls in (FewShotClassifier, JointNetwork, MultiTaskClassifier, MultiTaskRegressor)
 }
 _NETWORKS = {cls.__name__: cls for cls in (embedders.ImageEmbedder, embedders.TableEmbedder)}
 _RECORDS = {
@@ -58,6 +61,7 @@ _RECORDS = {
         *(encoder.Encoder, schema.Clock, schema.Schema, targets.Target, targets.Targets),
         *(calibration.Calibration, fitted.Fitted, intervals.Spread, store.HeadStore, store.Shelf),
         *(embedding.Centroids, embedding.Embedding, features.ImageFeatures, features.TableFeatures),
+        *(joint_fit.Heads, joint_fit.JointFit, stacks.SigmoidStack),
     )
 }
 _LONG_LIST = 100  # of texts, beyond which they go in a tensor and not in the header
@@ -65,9 +69,11 @@ _LONG_LIST = 100  # of texts, beyond which they go in a tensor and not in the he
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     params = model.get_params(deep=False)
-    params["device"] = str(params["device"])
-    if isinstance(params["trunk"], nn.Module):
-        params["trunk"] = None
+    if "device" in params:
+        params["device"] = str(params["device"])
+    for part in params.keys() & {"trunk", "head"}:
+        if any(isinstance(own, nn.Module) for own in head_roles(params[part]).values()):
+            params[part] = None
     if not isinstance(params["random_state"], int | np.integer):
         params["random_state"] = None
     tensors: dict[str, Tensor] = {}
@@ -80,20 +86,23 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     write_whole(path, safetensors.torch.save(tensors, {"polytask": json.dumps(header)}))
 
 
-def load(path: str | os.PathLike[str], trunk: nn.Module | None = None) -> Any:
-    """Open a saved model. If it has a user's own trunk, pass a module like it to fill in."""
+def load(path: str | os.PathLike[str], trunk: nn.Module | None = None, *, head: Any = None) -> Any:
+    """Open a saved model. If it was given modules as `trunk` or `head`, pass the like again."""
     try:
         content, tensors = _read(Path(path).expanduser())
-        params = _decode(content["params"], tensors, None)
-        if params["trunk"] is None and trunk is None:
-            raise ModelFileError(
-                f"{path} holds the weights of a user's own trunk. Open it in Python, with "
-                "polytask.load(path, trunk=module)."
-            )
-        if params["trunk"] is not None and trunk is not None:
-            raise ModelFileError(f"{path} has a built-in trunk, so leave out trunk=.")
-        model = _ESTIMATORS[content["estimator"]](**params | {"trunk": params["trunk"] or trunk})
-        model._fitted = _decode(content["fitted"], tensors, trunk)
+        params = _decode(content["params"], tensors, {})
+        for part, given in (("trunk", trunk), ("head", head)):
+            is_own = params.get(part, ...) is None
+            if is_own and given is None:
+                raise ModelFileError(
+                    f"{path} holds the weights of a user's own {part}. Open it in Python, with "
+                    f"polytask.load(path, {part}=module)."
+                )
+            if given is not None and not is_own:
+                raise ModelFileError(f"{path} has a built-in {part}, so leave out {part}=.")
+            params |= {part: given} if is_own else {}
+        model = _ESTIMATORS[content["estimator"]](**params)
+        model._fitted = _decode(content["fitted"], tensors, {"trunk": trunk} | head_roles(head))
     except ModelFileError:
         raise
     except OSError as error:
@@ -146,6 +155,8 @@ def _encode(node: Any, tensors: dict[str, Tensor]) -> Any:
         return {"network": _encode(parts, tensors)}
     if isinstance(node, nn.Module):
         return {"trunk": _encode(node.state_dict(), tensors)}
+    if isinstance(node, stacks.ModuleStack):
+        return {"stack": _encode((node.role, node.module.state_dict(), len(node.own)), tensors)}
     if isinstance(node, Mapping):
         return {"mapping": [[_encode(part, tensors) for part in item] for item in node.items()]}
     if isinstance(node, tuple) and len(node) > _LONG_LIST and all(type(x) is str for x in node):
@@ -161,7 +172,7 @@ def _encode(node: Any, tensors: dict[str, Tensor]) -> Any:
     return node.item() if isinstance(node, np.generic) else node
 
 
-def _decode(node: Any, tensors: dict[str, Tensor], trunk: nn.Module | None) -> Any:
+def _decode(node: Any, tensors: dict[str, Tensor], modules: dict[str, Any]) -> Any:
     def decode(node: Any) -> Any:
         if isinstance(node, list):
             return tuple(map(decode, node))
@@ -176,7 +187,9 @@ def _decode(node: Any, tensors: dict[str, Tensor], trunk: nn.Module | None) -> A
             case "network":
                 return _rebuilt(*decode(content))
             case "trunk":
-                return _filled(trunk, decode(content))
+                return _filled(modules, "trunk", decode(content)).requires_grad_(False)
+            case "stack":
+                return _stack(modules, *decode(content))
             case "mapping":
                 return dict(decode(content))
             case "texts":
@@ -195,12 +208,21 @@ def _rebuilt(name: str, arguments: tuple[int, ...], state: dict[str, Tensor]) ->
     return network.requires_grad_(False)
 
 
-def _filled(trunk: nn.Module | None, state: dict[str, Tensor]) -> nn.Module:
-    if not isinstance(trunk, nn.Module):
-        raise ModelFileError(f"trunk must be a torch.nn.Module, not {trunk!r}.")
-    module = copy.deepcopy(trunk).cpu()
+def _filled(modules: dict[str, Any], role: str, state: dict[str, Tensor]) -> nn.Module:
+    if not isinstance(given := modules.get(role), nn.Module):
+        raise ModelFileError(f"The {role} must be a torch.nn.Module, not {given!r}.")
+    module = copy.deepcopy(given).cpu()
     try:
         module.load_state_dict(state)
     except RuntimeError as error:
-        raise ModelFileError(f"The module does not match the saved trunk. {error}") from None
-    return module.requires_grad_(False)
+        raise ModelFileError(f"The module does not match the saved {role}. {error}") from None
+    return module
+
+
+def _stack(
+    modules: dict[str, Any], role: str, state: dict[str, Tensor], n_weights: int
+) -> stacks.ModuleStack:
+    stack = stacks.ModuleStack(_filled(modules, role, state).float().eval(), role)
+    if len(stack.own) != n_weights:
+        raise ModelFileError(f"The {role} must have the same parameters frozen as it had at fit.")
+    return stack
