@@ -10,7 +10,7 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
 
-from polytask.cli import assess, bound, demo, fewshot, models
+from polytask.cli import assess, bound, demo, fewshot, models, reproduce
 from polytask.cli.output import note
 from polytask.errors import MOSTLY_UNSEEN, PolytaskError, PolytaskWarning
 
@@ -24,6 +24,7 @@ _COMMANDS: tuple[Callable[..., None], ...] = (
     assess.calibrate,
     assess.plan,
     models.quantize,
+    reproduce.reproduce,
 )
 _GROUPS = {"fewshot": fewshot, "bound": bound}
 

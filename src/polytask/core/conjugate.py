@@ -61,7 +61,7 @@ def conjugate_gradients(objective: Objective, weights: Tensor, limits: Tensor) -
     """Descend until each problem is solved by one restart, or all its restarts have stalled."""
     result, live = weights.clone(), torch.arange(len(weights))
     direction, previous = torch.zeros_like(weights), torch.zeros_like(weights)
-    step = torch.ones_like(weights[..., 0])
+    step = 0.01 * weights.norm(dim=-1) + 1e-6  # a longer first trial could jump the nearest minimum
     is_done = torch.zeros_like(step[0], dtype=torch.bool)
     history: deque[Tensor] = deque(maxlen=_STALL_STEPS)
     for _ in range(_MAX_STEPS):
