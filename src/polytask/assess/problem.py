@@ -41,7 +41,7 @@ class Problem:
             rule = "a MultiTaskRegressor or MultiTaskClassifier"
             checks.refuse("estimator", rule, type(estimator).__name__)
         estimator._check_options()
-        own = copy.copy(estimator).set_params(verbose=False)
+        own = copy.copy(estimator).set_params(verbose=False, checkpoint=None, distributed=False)
         vars(own).pop("_fitted", None)
         if not isinstance(own.random_state, int):
             own.set_params(random_state=seed)

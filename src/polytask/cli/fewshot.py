@@ -107,7 +107,7 @@ def label(
     from polytask.tables.frames import as_table
 
     table = as_table(pl.DataFrame({"file": list(map(str, files))})) if files else X
-    emit(beside(table, results, output), output)
+    emit([beside(table, results, output)], output)
 
 
 def score(

@@ -34,16 +34,36 @@ def open_model(path: Path) -> MultiTaskModel:
     return open_as(MultiTaskModel, path, "polytask fit")
 
 
-def fit(file: File, /, *, problem: Problem, output: ModelOut, reading: Reading = AS_FOUND) -> None:
-    """Learn from a table of many tasks, and save the model."""
-    check_destination(output, file)
-    from polytask.cli.problems import describe, set_up
+def fit(
+    file: File,
+    /,
+    *,
+    problem: Problem,
+    output: ModelOut,
+    checkpoint: Path | None = None,
+    distributed: bool = False,
+    reading: Reading = AS_FOUND,
+) -> None:
+    """Learn from a table of many tasks, and save the model.
 
-    model, table, y = set_up(file, problem, reading)
-    model.fit(table, y).set_params(verbose=False).save(output)
-    print(f"Read {table.n_rows:,} rows in {len(model.tasks_):,} tasks:")
-    print(aligned(describe(model._fitted.schema)))
-    note(f"Saved the model to {output}.")
+    Args:
+        checkpoint: A file in which to keep progress. After a kill, the same command resumes.
+        distributed: Share the file's tasks among the ranks that torchrun started.
+    """
+    check_destination(output, file)
+    from polytask.cli.problems import describe, own_tasks, set_up
+    from polytask.core.team import Team
+
+    team, stream = Team.join() if distributed else Team(), reading.stream(file)
+    model, table, y = set_up(stream.head() if stream else file, problem, reading)
+    rows = stream.select(table.names) if stream else table
+    model.set_params(checkpoint=checkpoint, distributed=distributed)
+    model.fit(own_tasks(rows, model.task, team) if team.size > 1 else rows, y)
+    if team.rank == 0:
+        model.set_params(verbose=False).save(output)
+        print(f"Read {rows.n_rows:,} rows in {len(model.tasks_):,} tasks:")
+        print(aligned(describe(model._fitted.schema)))
+        note(f"Saved the model to {output}.")
 
 
 def predict(
@@ -65,12 +85,19 @@ def predict(
 
     check_level(level, "--level")
     fitted = open_model(model)
-    table = reading.read(file, fitted._fitted.schema.needed)
-    results, unseen = _results(fitted, table, level)
-    emit(beside(table, results, output), output)
+    stream, n_rows, unseen = reading.stream(file), 0, 0
+
+    def answered(table: Any) -> Any:
+        nonlocal n_rows, unseen
+        results, count = _results(fitted, table, level)
+        n_rows, unseen = n_rows + table.n_rows, unseen + count
+        return beside(table, results, output)
+
+    chunks = stream.chunks() if stream else [reading.read(file, fitted._fitted.schema.needed)]
+    emit(map(answered, chunks), output)
     if unseen:
         note(
-            f"note: {unseen:,} of {table.n_rows:,} rows belong to tasks that the model has no rows "
+            f"note: {unseen:,} of {n_rows:,} rows belong to tasks that the model has no rows "
             "of (task_rows is 0). They get the prediction for an average task."
         )
 
@@ -159,4 +186,4 @@ def quantize(
         "row": [table.row_number(row) for row in quantizer.code_rows_],
         "stands_for_rows": np.bincount(quantizer.predict(table), minlength=codes),
     }
-    emit(beside(quantizer.codebook_, results, output), output)
+    emit([beside(quantizer.codebook_, results, output)], output)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -12,6 +12,7 @@ from cyclopts import Parameter
 from polytask.errors import PolytaskError
 
 if TYPE_CHECKING:
+    from polytask.tables.streams import Stream
     from polytask.tables.table import Table
 
 File = Annotated[
@@ -65,6 +66,14 @@ class Reading:
 
         spelling = Spelling(self.decimal, self.dates, self.separator)
         return read_table(file, wanted, spelling, self.encoding, self.sheet)
+
+    def stream(self, file: Path) -> Stream | None:
+        """If the file is Parquet, and too large to read at once."""
+        from polytask.tables.streams import Stream
+        from polytask.tables.table import Spelling
+
+        found = Stream.open(file)
+        return found and replace(found, spelling=Spelling(self.decimal, self.dates))
 
 
 AS_FOUND = Reading()

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import os
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -80,11 +80,11 @@ def _as_numbers_if_lossless(column: pl.Series) -> pl.Series:
     )
 
 
-def emit(frame: pl.DataFrame, path: Path | None) -> None:
-    from polytask.tables.writing import to_csv, write_table
+def emit(parts: Iterable[pl.DataFrame], path: Path | None) -> None:
+    from polytask.tables.writing import write_csv, write_table
 
     if path is None:
-        sys.stdout.buffer.write(to_csv(frame))
+        write_csv(parts, sys.stdout.buffer)
     else:
-        write_table(frame, path)
-        note(f"Wrote {len(frame):,} rows to {path}.")
+        write_table(parts, path)
+        note(f"Wrote {path}.")

@@ -6,7 +6,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from polytask.cli.options import Problem, Reading
+from polytask.core.team import Team
 from polytask.errors import PolytaskError
 from polytask.estimators.base import MultiTaskModel
 from polytask.estimators.classifier import MultiTaskClassifier
@@ -16,7 +19,10 @@ from polytask.estimators.outcomes import OUTCOMES
 from polytask.estimators.regressor import MultiTaskRegressor
 from polytask.estimators.schema import Schema
 from polytask.estimators.targets import CATEGORICAL, Target
+from polytask.tables.ids import read_ids
 from polytask.tables.reading import matching
+from polytask.tables.splits import listed
+from polytask.tables.streams import Stream
 from polytask.tables.table import Table, listing
 
 
@@ -26,11 +32,12 @@ class Setup(NamedTuple):
     y: str | list[str]  # the target column(s) of the table
 
 
-def set_up(file: Path, problem: Problem, reading: Reading) -> Setup:
+def set_up(file: Path | Table, problem: Problem, reading: Reading) -> Setup:
     if problem.features and problem.drop:
         raise PolytaskError("Give --features or --drop, not both.")
     roles = [name for name in (problem.order_by, problem.exposure) if name]
-    table = reading.read(file, pieces([*problem.task, *problem.target, *roles]))
+    wanted = pieces([*problem.task, *problem.target, *roles])
+    table = file if isinstance(file, Table) else reading.read(file, wanted)
     task, targets = columns(table, problem.task), columns(table, problem.target)
     roles = [*task, *map(table.resolve, roles)]
     if clash := set(targets) & set(roles):
@@ -55,6 +62,17 @@ def set_up(file: Path, problem: Problem, reading: Reading) -> Setup:
     }
     estimator = _estimator(table, _likelihoods(table, targets, problem), problem.exposure, options)
     return Setup(estimator, table, targets[0] if len(targets) == 1 else targets)
+
+
+def own_tasks(rows: Table | Stream, task: Any, team: Team) -> Table | Stream:
+    """Every rank reads the same file, and keeps every so-manyth task."""
+    names = list(map(str, listed(task)))
+    if isinstance(rows, Stream):
+        return rows.part(names, team.rank, team.size)
+    ids, own = read_ids(rows, names)
+    if len(ids) < team.size:
+        raise PolytaskError(f"There are {team.size} ranks, but only {len(ids)} task(s).")
+    return rows.take(np.flatnonzero(own % team.size == team.rank))
 
 
 def pieces(words: Sequence[str]) -> list[str]:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -18,6 +18,7 @@ SHOTS = 3
 _ROW_FOLDS = 7
 _EARLY_SHARE = 0.7
 _MANY_INPUTS = 500
+_MEMBER_ROWS = 100_000  # for all members together: an ensemble gains little on a large table
 
 
 @dataclass(frozen=True)
@@ -51,9 +52,10 @@ class Trial:
 @dataclass(frozen=True)
 class Folds:
     task_fold: Index  # (rows,) the fold that holds out the row's whole task, or -1
-    row_fold: Index  # (rows,) the fold that holds out the row; N_FOLDS and above: none
+    row_fold: Index  # (rows,) the fold that holds out the row, if there is such a fold
     late: Index  # (rows,) 1 where every fold holds out the row
     shuffle: Index  # (rows,) breaks ties in time
+    count: int = 1  # of the folds that get a member
 
     @classmethod
     def draw(cls, rows: Rows, rng: np.random.Generator) -> Folds:
@@ -68,10 +70,27 @@ class Folds:
         elif len(rows.inputs) >= _MANY_INPUTS:
             # Tasks that share an input would give away each other's targets at it.
             row_fold = rng.permutation(len(rows.inputs))[rows.input] % _ROW_FOLDS
-        return cls(task_fold, row_fold, late, shuffle)
+        count = int(np.clip(_MEMBER_ROWS // len(rows), 1, N_FOLDS))
+        return cls(task_fold, row_fold, late, shuffle, count)
+
+    @classmethod
+    def of_time(cls, rows: Rows) -> Folds:
+        """For rows that judge nothing. A forecast must still not learn from the future."""
+        never = np.full(len(rows), -1)
+        return cls(never, never, _late_rows(rows), never)
+
+    def sparing(self, rows: Rows, judged: Rows) -> Folds:
+        """Without holding out what is neither judged nor at the input of a judged row."""
+        is_judged = np.isin(rows.origin, judged.origin)
+        of_task, of_input = (np.isin(own, own[is_judged]) for own in (rows.task, rows.input))
+        task_fold, row_fold = (
+            np.where(of_task, self.task_fold, -1),
+            np.where(of_input, self.row_fold, -1),
+        )
+        return replace(self, task_fold=task_fold, row_fold=row_fold)
 
     def _held(self, rows: Rows) -> tuple[Tensor, Tensor]:
-        fold, at = np.arange(N_FOLDS)[:, None, None], rows.origin
+        fold, at = np.arange(self.count)[:, None, None], rows.origin
         unseen = self.task_fold[at] == fold
         known = ((self.row_fold[at] == fold) | (self.late[at] == 1)) & ~unseen
         return rows.y.new_tensor(known), rows.y.new_tensor(unseen)

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from polytask.core.blend import Blend, Family
-from polytask.core.folds import N_FOLDS, Folds, Trial
+from polytask.core.folds import Folds, Trial
 from polytask.core.kernel import KernelTrunk
 from polytask.core.kernel_fit import KernelFit
 from polytask.core.likelihoods import Likelihood
@@ -21,6 +21,7 @@ from polytask.core.neural import ModuleTrunk, NeuralTrunk
 from polytask.core.rows import Rows
 from polytask.core.selection import Rehearsal, Selection
 from polytask.core.training import Trainer
+from polytask.core.workload import Workload
 
 TRUNKS = ("auto", "linear", "kernel", "neural")
 ALONE = "alone"  # a baseline, not offered to users
@@ -43,6 +44,7 @@ class _Job:
     trial: Trial
     rng: np.random.Generator
     progress: Progress
+    workload: Workload
 
 
 def learn(
@@ -52,13 +54,15 @@ def learn(
     trunk: str | nn.Module,
     rng: np.random.Generator,
     progress: Progress,
+    workload: Workload,
 ) -> tuple[Blend, Rehearsal]:
     """`trunk` is one of TRUNKS or a module. `groups` says which input columns belong together."""
     folds, outputs = Folds.draw(rows, rng), len(rows.y)
     sample = rows.sample(
         rng, max_rows=_TRIAL_ROWS // outputs, max_tasks=_TRIAL_TASKS // math.isqrt(outputs)
     )
-    job = _Job(rows, groups, likelihood, folds, folds.trial(sample), rng, progress)
+    folds = folds.sparing(rows, sample)
+    job = _Job(rows, groups, likelihood, folds, folds.trial(sample), rng, progress, workload)
 
     # Each family comes as members for the folds, and a way to get its form for all rows.
     families: list[tuple[Family, Callable[[], Family]]] = []
@@ -72,7 +76,7 @@ def learn(
     progress("Blending", 0.0)
     held_out = Blend(tuple(family for family, _ in families), likelihood)
     weights, rules, rehearsal = Selection(held_out, job.trial).choose()
-    chosen = zip(families, weights, strict=True)
+    chosen = zip(families, workload.team.first(weights), strict=True)
     final = tuple(replace(finish(), weight=weight) for (_, finish), weight in chosen if weight > 0)
     return Blend(final, likelihood, rules), rehearsal
 
@@ -80,7 +84,7 @@ def learn(
 def _kernel_family(job: _Job, name: str) -> tuple[Family, Callable[[], Family], Tensor]:
     smooth, kind = name != "linear", LoneFit if name == ALONE else KernelFit
     width = min(
-        _MAX_WIDTH, max(math.isqrt(_SUM_ENTRIES // (job.rows.n_tasks * len(job.rows.y))), 8)
+        _MAX_WIDTH, max(math.isqrt(_SUM_ENTRIES // (job.workload.n_tasks * len(job.rows.y))), 8)
     )
 
     def learnt(rows: Rows) -> KernelFit:
@@ -115,8 +119,9 @@ def _neural_family(
     job: _Job, module: str | nn.Module, relevance: Tensor
 ) -> tuple[Family, Callable[[], Family]]:
     rows, sample = job.rows, job.trial.rows
-    shape = {"members": N_FOLDS, "outputs": len(rows.y), "width": _NEURAL_WIDTH}
+    shape = {"members": job.folds.count, "outputs": len(rows.y), "width": _NEURAL_WIDTH}
     x = sample.inputs[sample.input]
+    job.workload.team.average([relevance])
     trunk: NeuralTrunk | ModuleTrunk
     if isinstance(module, nn.Module):
         trunk = ModuleTrunk.draw(job.rng, x, module, **shape)
@@ -124,7 +129,7 @@ def _neural_family(
         # The fourth root mutes columns that the kernel trunk found idle, without silencing them.
         hidden = 96 if len(rows) >= _LARGE else 48
         trunk = NeuralTrunk.draw(job.rng, x, relevance**0.25, hidden=hidden, **shape)
-    trainer = Trainer(trunk, rows, job.likelihood, job.folds, job.rng)
+    trainer = Trainer(trunk, rows, job.likelihood, job.folds, job.workload, job.rng)
     trainer.train(job.trial, partial(job.progress, "Training the neural trunk"))
 
     def finish() -> Family:

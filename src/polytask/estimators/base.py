@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import os
-from collections.abc import Iterable, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -17,23 +17,30 @@ from torch import nn
 
 from polytask.bounds import checks
 from polytask.core.learn import TRUNKS
+from polytask.core.team import Team
+from polytask.core.workload import Workload
 from polytask.errors import MOSTLY_UNSEEN, PolytaskError, warn
+from polytask.estimators.checkpoints import CheckpointFile
 from polytask.estimators.fitted import Fitted, Prediction
 from polytask.estimators.held_out import HeldOut
 from polytask.estimators.inputs import (
     RandomState,
     check_device,
+    is_list_of_text,
     private_torch_state,
     read_weights,
     split_target,
 )
-from polytask.estimators.schema import Labelled, Schema
+from polytask.estimators.schema import Batch, Labelled, Schema, in_canonical_order
+from polytask.estimators.sharded import Raw, Shards, open_shards
 from polytask.estimators.targets import Targets
 from polytask.report.progress import progress_bar
+from polytask.tables import streams
 from polytask.tables.columns import Floats
-from polytask.tables.frames import as_table
+from polytask.tables.frames import as_table, row_chunks
 from polytask.tables.ids import id_of, key_of, read_ids
 from polytask.tables.splits import ColumnRef, generator, listed
+from polytask.tables.streams import Stream
 from polytask.tables.table import Table, listing
 
 
@@ -45,6 +52,8 @@ class MultiTaskModel(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     device: str | torch.device
     random_state: RandomState
     verbose: bool
+    checkpoint: str | os.PathLike[str] | None
+    distributed: bool
     _fitted: Fitted
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
@@ -54,9 +63,28 @@ class MultiTaskModel(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         column(s) in `X`; rows where it is empty are left out. Weights are relative precisions.
         """
         self._check_options()
-        schema, data = self._read_training(X, y, sample_weight)
-        _warn_if_constant_within_tasks(schema, data)
-        self._fitted = self._learn(schema, data)
+        team = Team.join() if self.distributed else Team()
+        source: Stream | Raw | None = Stream.open(X)
+        if source is None:
+            table, targets, wide, y = split_target(X, y, self._named_roles())
+            source = Raw(table, targets, read_weights(sample_weight, table.n_rows))
+            if table.n_rows <= streams.SHARD_ROWS and team.size == 1:
+                schema, data = self._labelled(source, wide, y)
+                _warn_if_constant_within_tasks(schema, data)
+                self._fitted = self._learn(schema, data)
+                return self
+        elif not isinstance(y, str) and not is_list_of_text(y):
+            raise PolytaskError(
+                "X is too large to read at once, so y must name its target column(s)."
+            )
+        else:
+            wide = not isinstance(y, str)
+        rng = generator(self.random_state)
+        with open_shards(source, y, sample_weight, listed(self.task), team, rng) as shards:
+            schema = self._schema(shards.in_hand.table, shards.labels, wide, None)
+            self._fitted = self._learn(
+                schema, schema.usable(shards.in_hand.labelled(schema)), shards
+            )
         return self
 
     def adapt(self, X: Any, y: Any, sample_weight: Any = None, replace: bool = False) -> Self:
@@ -113,7 +141,8 @@ class MultiTaskModel(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         The squared distance between two rows of it is the expected squared difference of their
         scores in a new task. `X` needs no task column.
         """
-        coordinates = self._fitted_or_fail().represent(self._read(X, features_only=True))
+        represent = self._fitted_or_fail().represent
+        coordinates = np.concatenate(list(map(represent, self._chunks(X, features_only=True))))
         return coordinates.reshape(len(coordinates), -1)
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
@@ -125,8 +154,8 @@ class MultiTaskModel(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     def task_rows(self, X: Any) -> NDArray[np.int64]:
         """For each row, how many labelled rows its task's head has learnt from; 0 if unseen."""
-        counts = self._fitted_or_fail().predict(self._read(X)).task_rows
-        return self._by_row(counts).astype(np.int64)
+        counts = [self._fitted.predict(table).task_rows for table in self._chunks(X)]
+        return self._by_row(np.concatenate(counts, -1)).astype(np.int64)
 
     def save(self, path: str | os.PathLike[str], heads: bool = True) -> None:
         """Write the model to one file. `heads=False` leaves out every task's id and sums.
@@ -176,18 +205,48 @@ class MultiTaskModel(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             options = f"{listing(TRUNKS)} or a torch.nn.Module"
             raise PolytaskError(f"trunk must be one of {options}, not {self.trunk!r}.")
         check_device(self.device)
+        if self.checkpoint is not None and not isinstance(self.random_state, int | np.integer):
+            raise PolytaskError(
+                "A checkpoint needs a whole number as random_state, to resume with."
+            )
+        if self.distributed and self.task is None:
+            raise PolytaskError("A distributed fit shares out tasks, so it needs a task column.")
 
     def _fit_schema(self, schema: Schema, data: Labelled) -> Schema:
         table = data.table
         order_by = None if self.order_by is None else table.resolve(self.order_by)
         return schema.fit(data, order_by, [table.resolve(c) for c in listed(self.categorical)])
 
-    def _learn(self, schema: Schema, data: Labelled) -> Fitted:
+    def _learn(self, schema: Schema, data: Labelled, shards: Shards | None = None) -> Fitted:
         """`schema` comes from `_read_training`, and `data` may be any part of its rows."""
         schema, device = self._fit_schema(schema, data), torch.device(self.device)
-        rng = generator(self.random_state)
-        with progress_bar(self.verbose) as progress, private_torch_state(device, rng):
-            return Fitted.learn(schema, data, self.trunk, device, rng, progress)
+        batch, team = (
+            in_canonical_order(schema.batch(data.table, data)),
+            shards.team if shards else Team(),
+        )
+        checkpoint, rng = None, team.first(generator(self.random_state))
+        if self.checkpoint is not None:
+            options = self.get_params(deep=False) | {"verbose": None, "checkpoint": None}
+            checkpoint = CheckpointFile(
+                self.checkpoint, team, (options, shards and shards.n_rows), batch.rows
+            )
+        workload = Workload(len(batch.rows), batch.rows.n_tasks, checkpoint=checkpoint)
+        batches: Iterable[Batch] = [batch]
+        if shards:
+            workload = shards.workload(schema, batch, checkpoint)
+            batches = (schema.batch(part.table, part) for part in shards.each(schema))
+        with (
+            progress_bar(self.verbose and not team.rank) as progress,
+            private_torch_state(device, rng),
+        ):
+            fitted = team.first(
+                Fitted.learn(schema, batch, self.trunk, device, rng, progress, workload)
+            )
+            progress("Fitting the heads", 0.0)
+            fitted = fitted.with_heads(batches, team)
+        if checkpoint:
+            checkpoint.remove()
+        return fitted
 
     def _exposure(self) -> ColumnRef | None:
         return None
@@ -202,17 +261,31 @@ class MultiTaskModel(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         model._fitted = fitted
         return model
 
-    def _read_training(self, X: Any, y: Any, sample_weight: Any) -> tuple[Schema, Labelled]:
+    def _named_roles(self) -> list[str]:
         roles = [*listed(self.task), self.order_by, self._exposure()]
-        table, target_table, wide, y = split_target(X, y, [r for r in roles if isinstance(r, str)])
-        task = tuple(map(table.resolve, listed(self.task)))
-        order_by, exposure = (None if r is None else table.resolve(r) for r in roles[-2:])
+        return [role for role in roles if isinstance(role, str)]
+
+    def _read_training(self, X: Any, y: Any, sample_weight: Any) -> tuple[Schema, Labelled]:
+        table, targets, wide, y = split_target(X, y, self._named_roles())
+        return self._labelled(
+            Raw(table, targets, read_weights(sample_weight, table.n_rows)), wide, y
+        )
+
+    def _labelled(self, raw: Raw, wide: bool, y: Any) -> tuple[Schema, Labelled]:
+        schema = self._schema(raw.table, raw.targets, wide, y)
+        return schema, schema.usable(
+            Labelled(raw.table, schema.targets.read(raw.targets), raw.weight)
+        )
+
+    def _schema(self, table: Table, targets: Table, wide: bool, y: Any) -> Schema:
+        task, roles = (
+            tuple(map(table.resolve, listed(self.task))),
+            (self.order_by, self._exposure()),
+        )
+        order_by, exposure = (None if role is None else table.resolve(role) for role in roles)
         if len({*task, order_by or 0, exposure or 1}) < len(task) + 2:
             raise PolytaskError("task, order_by and exposure must all name different columns.")
-        targets = self._targets(target_table, wide, y)
-        schema = Schema(table.names, table.named, task, targets, exposure)
-        weight = read_weights(sample_weight, table.n_rows)
-        return schema, schema.usable(Labelled(table, targets.read(target_table), weight))
+        return Schema(table.names, table.named, task, self._targets(targets, wide, y), exposure)
 
     def _read_labelled(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Fitted, Labelled]:
         """Where each target is a task, a new target column gives a model with one more."""
@@ -238,6 +311,25 @@ class MultiTaskModel(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         if fitted.store.shelves:
             warn_if_mostly_unseen((prediction.task_rows.sum(0) == 0).mean())
         return prediction
+
+    def _answer(self, X: Any, read: Callable[[Prediction], NDArray[Any]]) -> NDArray[Any]:
+        """`read` of every row's prediction, in chunks, so that only the answers take memory."""
+        fitted, parts, n_unseen = self._fitted_or_fail(), [], 0
+        for table in self._chunks(X):
+            prediction = fitted.predict(table)
+            n_unseen += (prediction.task_rows.sum(0) == 0).sum()
+            parts.append(self._by_row(read(prediction)))
+        answers = np.concatenate(parts)
+        if fitted.store.shelves:
+            warn_if_mostly_unseen(n_unseen / len(answers))
+        return answers
+
+    def _chunks(self, X: Any, *, features_only: bool = False) -> Iterator[Table]:
+        whole = Stream.open(X) or self._read(X, features_only=features_only)
+        chunks = (
+            whole.chunks() if isinstance(whole, Stream) else row_chunks(whole, streams.SHARD_ROWS)
+        )
+        return (self._read(chunk, features_only=features_only) for chunk in chunks)
 
     def _by_row(self, values: NDArray[Any]) -> NDArray[Any]:
         """(targets, …, rows) → (rows, targets, …), with a targets axis only if y had one."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -40,6 +41,8 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskModel):  # type: ignore[misc
         device: str | torch.device = "cpu",
         random_state: RandomState = None,
         verbose: bool = False,
+        checkpoint: str | os.PathLike[str] | None = None,
+        distributed: bool = False,
     ) -> None:
         self.task = task
         self.order_by = order_by
@@ -48,6 +51,8 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskModel):  # type: ignore[misc
         self.device = device
         self.random_state = random_state
         self.verbose = verbose
+        self.checkpoint = checkpoint
+        self.distributed = distributed
 
     @property
     def classes_(self) -> NDArray[Any]:
@@ -60,21 +65,23 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskModel):  # type: ignore[misc
 
     def predict_proba(self, X: Any) -> Floats:
         """Probabilities averaged over the head's uncertainty, with `classes_` on the last axis."""
-        return self._by_row(chances(self._predict(X).forecast.belief))
+        return self._answer(X, lambda prediction: chances(prediction.forecast.belief))
 
     def predict_interval(self, X: Any, level: float = 0.9) -> Floats:
         """How far each probability could move as its task gains rows: (…, classes, 2)."""
-        level, belief = check_level(level), self._predict(X).forecast.belief
-        return self._by_row(chance_limits(belief, level))
+        level = check_level(level)
+        return self._answer(X, lambda prediction: chance_limits(prediction.forecast.belief, level))
 
     def predict_set(self, X: Any, level: float = 0.9) -> NDArray[np.bool_]:
         """Which of `classes_` to keep, so that a share `level` of the sets holds the true one."""
-        level, prediction = check_level(level), self._predict(X)
-        shares = chances(prediction.forecast.belief)
-        reach = conformal_reach(self._fitted.calibrations, prediction.calibration, level)[:, None]
-        return self._by_row(
-            np.where(np.isnan(reach), likeliest_set(shares, level), 1 - shares <= reach)
-        )
+        level, calibrations = check_level(level), self._fitted_or_fail().calibrations
+
+        def kept(prediction: Prediction) -> NDArray[np.bool_]:
+            shares = chances(prediction.forecast.belief)
+            reach = conformal_reach(calibrations, prediction.calibration, level)[:, None]
+            return np.where(np.isnan(reach), likeliest_set(shares, level), 1 - shares <= reach)
+
+        return self._answer(X, kept)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of labels that are predicted rightly, gaps aside."""

@@ -69,6 +69,8 @@ _LONG_LIST = 100  # of texts, beyond which they go in a tensor and not in the he
 
 def save(model: Any, path: str | os.PathLike[str]) -> None:
     params = model.get_params(deep=False)
+    for of_one_run in ("checkpoint", "distributed"):
+        params.pop(of_one_run, None)
     if "device" in params:
         params["device"] = str(params["device"])
     for part in params.keys() & {"trunk", "head"}:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+import math
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -15,12 +16,14 @@ from polytask.core.blend import Blend, Forecast
 from polytask.core.learn import Progress, learn
 from polytask.core.ragged import Index
 from polytask.core.rows import Rows
+from polytask.core.team import Team
+from polytask.core.workload import Workload
 from polytask.errors import warn
 from polytask.estimators.calibration import Calibration, applicable, conformal_reach
 from polytask.estimators.clips import with_clips
 from polytask.estimators.intervals import Interval, Spread, drift_terms
 from polytask.estimators.outcomes import OUTCOMES
-from polytask.estimators.schema import Batch, Labelled, Schema, in_canonical_order
+from polytask.estimators.schema import Batch, Labelled, Schema
 from polytask.estimators.store import HeadStore
 from polytask.estimators.trees import on_cpu
 from polytask.tables.columns import Floats
@@ -59,15 +62,17 @@ class Fitted:
     def learn(
         cls,
         schema: Schema,
-        data: Labelled,
+        batch: Batch,
         trunk: str | nn.Module,
         device: torch.device,
         rng: np.random.Generator,
         progress: Progress,
+        workload: Workload,
     ) -> Fitted:
-        batch = in_canonical_order(schema.batch(data.table, data))
+        """A model that has no heads yet."""
         rows, groups = batch.rows, torch.as_tensor(batch.groups, device=device)
-        learnt = learn(rows.to(device), groups, schema.targets.likelihood, trunk, rng, progress)
+        likelihood = schema.targets.likelihood
+        learnt = learn(rows.to(device), groups, likelihood, trunk, rng, progress, workload)
         blend, rehearsal = on_cpu(learnt)
         spreads = tuple(
             Spread.fit(rehearsal, i)
@@ -78,11 +83,18 @@ class Fitted:
         shapes = tuple((len(f.noise), f.trunk(rows.inputs[:2]).shape[-1]) for f in blend.families)
         store = HeadStore(shapes, outputs=len(rows.y))
         directions = _leading_directions(blend, rows, rng)
-        horizon, ids = float(rows.time.max()), tuple(batch.ids)
         schema = replace(schema, targets=with_clips(schema, batch, rehearsal))
-        fitted = cls(schema, blend, store, spreads, horizon, directions, len(ids), ids)
-        progress("Fitting the heads", 0.0)
-        return replace(fitted, store=fitted._absorb(batch, store).compacted())
+        return cls(schema, blend, store, spreads, -math.inf, directions, 0, ())
+
+    def with_heads(self, batches: Iterable[Batch], team: Team) -> Fitted:
+        """For the tasks that trained the trunk. Each rank brings its own, and gets them all."""
+        store, horizon = self.store, self.horizon
+        for batch in batches:
+            store, horizon = self._absorb(batch, store), max(horizon, float(batch.rows.time.max()))
+        each, horizons = zip(*team.gather((store.shelves, horizon)), strict=True)
+        store = replace(store, shelves=sum(each, ())).compacted()
+        ids = tuple(store.ids)
+        return replace(self, store=store, horizon=max(horizons), n_trained=len(ids), trained=ids)
 
     def adapt(self, data: Labelled, *, discard: bool) -> Fitted:
         batch = self.schema.batch(data.table, data)

@@ -18,11 +18,15 @@ from polytask.tables.table import Table, first, fold_name
 RandomState = int | np.random.RandomState | np.random.Generator | None
 
 
+def is_list_of_text(y: Any) -> bool:
+    return isinstance(y, list | tuple) and bool(y) and all(isinstance(name, str) for name in y)
+
+
 def split_target(X: Any, y: Any, wanted: Sequence[str]) -> tuple[Table, Table, bool, Any]:
     """The inputs, the targets, whether those have a columns axis, and `y` unless it was names."""
     if y is None:
         raise PolytaskError("This requires y to be passed, but the target y is None.")
-    is_list = isinstance(y, list | tuple) and bool(y) and all(isinstance(name, str) for name in y)
+    is_list = is_list_of_text(y)
     names = [y] if isinstance(y, str) else list(y) if is_list else []
     from_file = isinstance(X, str | os.PathLike) and len(set(names)) == len(names)
     table = as_table(X, wanted=[*wanted, *names * from_file])

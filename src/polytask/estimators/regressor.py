@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -50,6 +52,10 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
         The same value gives the same model.
     verbose
         Whether to show a progress bar on standard error.
+    checkpoint
+        A file in which `fit` keeps its progress, and from which it resumes after a kill.
+    distributed
+        Whether this is one of several processes under torchrun, each with tasks of its own.
     """
 
     def __init__(
@@ -64,6 +70,8 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
         device: str | torch.device = "cpu",
         random_state: RandomState = None,
         verbose: bool = False,
+        checkpoint: str | os.PathLike[str] | None = None,
+        distributed: bool = False,
     ) -> None:
         self.task = task
         self.likelihood = likelihood
@@ -74,16 +82,16 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
         self.device = device
         self.random_state = random_state
         self.verbose = verbose
+        self.checkpoint = checkpoint
+        self.distributed = distributed
 
     def predict(self, X: Any) -> Floats:
         """Each row's expected target under its task's head: (rows,) or (rows, targets)."""
-        prediction = self._predict(X)
-        return self._by_row(self._fitted.expect(prediction))
+        return self._answer(X, self._fitted_or_fail().expect)
 
     def predict_interval(self, X: Any, level: float = 0.9) -> Floats:
         """Limits that should hold a share `level` of targets: (rows, 2) or (rows, targets, 2)."""
-        level, prediction = check_level(level), self._predict(X)
-        return self._by_row(self._fitted.limits(prediction, level))
+        return self._answer(X, partial(self._fitted_or_fail().limits, level=check_level(level)))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² over the rows that have a target, averaged over the target columns."""

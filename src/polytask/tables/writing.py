@@ -7,9 +7,12 @@ import io
 import math
 import os
 import shutil
+import tempfile
 import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import polars as pl
 import xlsxwriter
@@ -37,27 +40,48 @@ def unescape(text: pl.Series) -> pl.Series:
     return rest.zip_with((escape(rest) == text).fill_null(False), text)
 
 
-def to_csv(frame: pl.DataFrame, separator: str = ",") -> bytes:
+def to_csv(frame: pl.DataFrame, separator: str = ",", *, header: bool = True) -> bytes:
     """Text that holds a rival separator or a quote is quoted, so that the dialect stays plain."""
     frame = _escaped(frame)
     texts = [pl.Series(frame.columns), *(c for c in frame if c.dtype == pl.String)]
     rivals = ",;|\t".replace(separator, "")
     confusing = any(text.str.contains(rf"[{rivals}\\]|^'").any() for text in texts)
     style: Any = "non_numeric" if confusing else "necessary"
-    return frame.write_csv(separator=separator, quote_style=style).encode()
+    return frame.write_csv(separator=separator, quote_style=style, include_header=header).encode()
 
 
-def write_table(frame: pl.DataFrame, path: Path) -> None:
-    """The name's ending chooses Parquet, Excel, TSV or CSV, and gzip."""
-    name, buffer = path.name.lower().removesuffix(".gz"), io.BytesIO()
-    if name.endswith(".parquet"):
-        frame.write_parquet(buffer)
-    elif name.endswith(".xlsx"):
-        _write_excel(_escaped(frame), buffer)
-    else:
-        buffer.write(to_csv(frame, "\t" if name.endswith(".tsv") else ","))
-    packed = path.suffix.lower() == ".gz"
-    write_whole(path, gzip.compress(buffer.getvalue(), mtime=0) if packed else buffer.getvalue())
+def write_table(frames: pl.DataFrame | Iterable[pl.DataFrame], path: Path) -> None:
+    """A table or its parts. The name's ending chooses Parquet, Excel, TSV or CSV, and gzip."""
+    parts = [frames] if isinstance(frames, pl.DataFrame) else frames
+    name = path.name.lower().removesuffix(".gz")
+    with _replacing(path) as plain, ExitStack() as stack:
+        file: Any = plain
+        if path.suffix.lower() == ".gz":
+            file = stack.enter_context(gzip.GzipFile("", "wb", fileobj=plain, mtime=0))
+        if name.endswith(".parquet"):
+            _write_parquet(parts, file)
+        elif name.endswith(".xlsx"):
+            _write_excel(_escaped(pl.concat(parts)), buffer := io.BytesIO())
+            file.write(buffer.getvalue())
+        else:
+            write_csv(parts, file, "\t" if name.endswith(".tsv") else ",")
+
+
+def write_csv(parts: Iterable[pl.DataFrame], file: IO[bytes], separator: str = ",") -> None:
+    for i, part in enumerate(parts):
+        file.write(to_csv(part, separator, header=i == 0))
+
+
+def _write_parquet(parts: Iterable[pl.DataFrame], file: IO[bytes]) -> None:
+    """By way of temporary files, since polars cannot append to Parquet."""
+    with tempfile.TemporaryDirectory() as folder:
+        names = []
+        for i, part in enumerate(parts):
+            names.append(Path(folder, str(i)))
+            part.write_parquet(names[-1])
+        pl.scan_parquet(names, glob=False).sink_parquet(joined := Path(folder, "joined"))
+        with joined.open("rb") as whole:
+            shutil.copyfileobj(whole, file)
 
 
 def _escaped(frame: pl.DataFrame) -> pl.DataFrame:
@@ -93,19 +117,26 @@ def _write_cell(sheet: Any, row: int, column: int, cell: Any) -> None:
 
 
 def write_whole(path: str | os.PathLike[str], content: bytes) -> None:
+    with _replacing(path) as file:
+        file.write(content)
+
+
+@contextmanager
+def _replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
     """Replace the file in one step, so that a failure or an interruption leaves the old one."""
     given = Path(path).expanduser()
     target = given.resolve()
     draft = target.with_name(f".polytask-{uuid.uuid4().hex}.tmp")
     try:
         if given.exists() and not given.is_file():  # a pipe or a device cannot be replaced
-            given.write_bytes(content)
+            with given.open("wb") as file:
+                yield file
             return
         try:
             with draft.open("xb") as file:
                 if target.exists():
                     shutil.copymode(target, draft)
-                file.write(content)
+                yield file
                 file.flush()
                 os.fsync(file.fileno())
             draft.replace(target)

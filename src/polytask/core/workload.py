@@ -1,0 +1,34 @@
+"""What a large fit has beyond the rows in hand."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from polytask.core.rows import Rows
+from polytask.core.team import Team
+
+
+class Checkpoint(Protocol):
+    def load(self) -> dict[str, Tensor] | None: ...
+
+    def is_due(self) -> bool: ...
+
+    def save(self, state: dict[str, Tensor]) -> None: ...
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Every rank has the same rows in hand, and trains on those of them that are its own."""
+
+    n_rows: int  # of all shards on all ranks
+    n_tasks: int
+    shards: Sequence[Callable[[], Rows | None]] = ()  # this rank's further rows
+    is_own: NDArray[np.bool_] | None = None  # for each task in hand
+    team: Team = field(default_factory=Team)
+    checkpoint: Checkpoint | None = None

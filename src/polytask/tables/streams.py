@@ -1,0 +1,159 @@
+"""Tables too large to hold at once: read in chunks, or dealt into shards of whole tasks."""
+
+from __future__ import annotations
+
+import io
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from polytask.errors import PolytaskError
+from polytask.tables.table import Spelling, Table
+
+SHARD_ROWS = 250_000
+_PIECE_ROWS = 2048  # a larger task is spread over the shards, so that each shard has many tasks
+_MAX_SHARDS = 256  # beyond which shards grow, and are read in parts
+_ROW, _SHARD = "\x1frow", "\x1fshard"
+
+Index = NDArray[np.intp]
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    """A Parquet file or a lazy frame with more rows than one shard holds."""
+
+    frame: pl.LazyFrame
+    n_rows: int
+    source: str
+    spelling: Spelling = field(default_factory=Spelling)
+    kept: pl.Expr = field(default_factory=lambda: pl.lit(True))  # applied chunk by chunk
+
+    @classmethod
+    def open(cls, data: Any) -> Stream | None:
+        if isinstance(data, Stream):
+            return data
+        if isinstance(data, pl.LazyFrame):
+            frame, source = data, "X"
+        elif isinstance(data, str | os.PathLike) and _is_parquet(Path(data).expanduser()):
+            frame, source = pl.scan_parquet(Path(data), glob=False), str(data)
+        else:
+            return None
+        with _reading(source):
+            n_rows = frame.select(pl.len()).collect().item()
+        return cls(frame.with_row_index(_ROW, 1), n_rows, source) if n_rows > SHARD_ROWS else None
+
+    def head(self) -> Table:
+        with _reading(self.source):
+            return self._table(self.frame.head(SHARD_ROWS).collect())
+
+    def select(self, names: Sequence[str]) -> Stream:
+        return replace(self, frame=self.frame.select(_ROW, *names))
+
+    def part(self, task: Sequence[str], index: int, count: int) -> Stream:
+        """One of `count` parts, which hold whole tasks."""
+        own = self._sizes(task)[_SHARD].gather_every(count, index)
+        if own.is_empty():
+            raise PolytaskError(f"{self.source} has fewer tasks than there are ranks.")
+        return replace(self, kept=_key(task).is_in(own.implode()))
+
+    def chunks(self) -> Iterator[Table]:
+        return map(self._table, self._frames())
+
+    @contextmanager
+    def shards(
+        self, task: Sequence[str], size: int, rng: np.random.Generator
+    ) -> Iterator[list[Callable[[], Table]]]:
+        """Two passes: one counts each task's rows, and one copies them to a temporary file."""
+        sizes = self._sizes(task)
+        count = min(-(-int(sizes["len"].sum()) // size), _MAX_SHARDS)
+        deal = dealer(sizes["len"].to_numpy().astype(np.intp), count, rng)
+        places: list[list[list[tuple[int, int]]]] = [[[]] for _ in range(count)]
+        filled = np.zeros(count, np.intp)
+        with tempfile.TemporaryFile() as file:
+            for frame in self._frames():
+                own = frame.with_columns(_key(task))[_SHARD]
+                dealt = frame.with_columns(
+                    pl.Series(_SHARD, deal(sizes[_SHARD].search_sorted(own).to_numpy()))
+                )
+                parts = dealt.partition_by(_SHARD, as_dict=True, include_key=False)
+                for (shard,), part in parts.items():
+                    if filled[shard] > 1.5 * size:
+                        places[shard].append([])
+                        filled[shard] = 0
+                    places[shard][-1].append(_spill(part, file))
+                    filled[shard] += len(part)
+            yield [partial(self._load, file, run) for runs in places for run in runs if run]
+
+    def _sizes(self, task: Sequence[str]) -> pl.DataFrame:
+        with _reading(self.source):
+            counts = self.frame.filter(self.kept).group_by(_key(task)).agg(pl.len().cast(pl.Int64))
+            return counts.sort(_SHARD).collect(engine="streaming")
+
+    def _frames(self) -> Iterator[pl.DataFrame]:
+        with _reading(self.source):
+            for start in range(0, self.n_rows, SHARD_ROWS):
+                yield self.frame.slice(start, SHARD_ROWS).collect().filter(self.kept)
+
+    def _load(self, file: IO[bytes], places: list[tuple[int, int]]) -> Table:
+        parts = []
+        for start, length in places:
+            file.seek(start)
+            parts.append(pl.read_ipc_stream(file.read(length)))
+        return self._table(pl.concat(parts, rechunk=True))
+
+    def _table(self, frame: pl.DataFrame) -> Table:
+        numbers, frame = frame[_ROW].to_numpy().astype(np.intp), frame.drop(_ROW)
+        names = tuple(frame.columns)
+        return Table(names, len(frame), frame.to_series, True, self.source, numbers, self.spelling)
+
+
+def _key(task: Sequence[str]) -> pl.Expr:
+    parts = [pl.col(name).cast(pl.String).str.strip_chars().str.normalize("NFC") for name in task]
+    return pl.concat_str(parts or [pl.lit("")], separator="\x1f").fill_null("").alias(_SHARD)
+
+
+def dealer(sizes: Index, count: int, rng: np.random.Generator) -> Callable[[Index], Index]:
+    """From rows' tasks to their shards, which come out about equal in size."""
+    pieces = np.minimum(-(-sizes // _PIECE_ROWS), count)
+    order = np.lexsort((rng.random(len(sizes)), sizes))
+    first = (pieces[order].cumsum() - pieces[order])[order.argsort()]
+    return lambda task: (first[task] + rng.integers(pieces[task])) % count
+
+
+def _is_parquet(path: Path) -> bool:
+    """Anything unreadable is left to the ordinary reader, which says why."""
+    if not path.is_file() or not os.access(path, os.R_OK) or path.stat().st_size < 12:
+        return False
+    with path.open("rb") as file:
+        file.seek(-4, os.SEEK_END)
+        return file.read() == b"PAR1"
+
+
+def _spill(frame: pl.DataFrame, file: IO[bytes]) -> tuple[int, int]:
+    frame.write_ipc_stream(buffer := io.BytesIO(), compression="lz4")
+    try:
+        return file.tell(), file.write(buffer.getbuffer())
+    except OSError as error:
+        raise PolytaskError(
+            f"Cannot keep a copy of the rows in {tempfile.gettempdir()}: {error.strerror}. Set "
+            "TMPDIR to a folder with more room."
+        ) from None
+
+
+@contextmanager
+def _reading(source: str) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
+        raise PolytaskError(
+            f"Cannot read {source}; it may be damaged or cut short ({error})."
+        ) from None
