@@ -102,7 +102,8 @@ class Blend:
 
         def per_task(values: Tensor) -> Tensor:
             values = values * rows.observed
-            return values.new_zeros(*values.shape[:2], rows.n_tasks).index_add_(-1, task, values)
+            total = values.new_zeros(*values.shape[:2], rows.n_tasks)
+            return total.scatter_add_(-1, task.expand_as(values), values)
 
         count, mass = per_task(shown), per_task(share)
         old: list[Tensor | float] = [0.0] * len(scores)

@@ -21,7 +21,8 @@ from polytask.core.optimisers import Rprop
 from polytask.core.rows import Rows
 
 _SCALE_ROWS, _SCALE_TASKS = 4000, 400  # the sample from which the few scales are learnt
-_MEAN_ROWS, _MEAN_TASKS = 60_000, 12_000  # and that for the mean and the prior
+_MEAN_ROWS, _MEAN_TASKS = 24_000, 3000  # and that for the mean and the prior
+_LINE_GAIN = 4  # times that, where the basis is small
 _BATCH_ROWS = 6000
 _SWEEPS = 7
 _PRIOR_ENTRIES = 1_000_000  # of the sums from which the prior is learnt
@@ -117,8 +118,9 @@ class KernelFit(nn.Module):
         super().__init__()
         self.likelihood, self.rng, self.smooth = likelihood, rng, smooth
         outputs, shrink = len(rows.y), math.isqrt(len(rows.y))
+        more = 1 if smooth else _LINE_GAIN
         self.rows = rows.sample(
-            rng, max_rows=_MEAN_ROWS // outputs, max_tasks=_MEAN_TASKS // outputs
+            rng, max_rows=more * _MEAN_ROWS // outputs, max_tasks=more * _MEAN_TASKS // outputs
         )
         self.design = design = Design.fit(self.rows, smooth=smooth)
         self.few = rows.sample(

@@ -17,7 +17,7 @@ from polytask.core.kernel import KernelTrunk
 from polytask.core.kernel_fit import KernelFit
 from polytask.core.likelihoods import Likelihood
 from polytask.core.lone import LoneFit
-from polytask.core.neural import ModuleTrunk, NeuralTrunk
+from polytask.core.neural import NARROW, WIDE, ModuleTrunk, NeuralTrunk
 from polytask.core.rows import Rows
 from polytask.core.selection import Rehearsal, Selection
 from polytask.core.training import Trainer
@@ -127,7 +127,7 @@ def _neural_family(
         trunk = ModuleTrunk.draw(job.rng, x, module, **shape)
     else:
         # The fourth root mutes columns that the kernel trunk found idle, without silencing them.
-        hidden = 96 if len(rows) >= _LARGE else 48
+        hidden = WIDE if len(rows) >= _LARGE else NARROW
         trunk = NeuralTrunk.draw(job.rng, x, relevance**0.25, hidden=hidden, **shape)
     trainer = Trainer(trunk, rows, job.likelihood, job.folds, job.workload, job.rng)
     trainer.train(job.trial, partial(job.progress, "Training the neural trunk"))

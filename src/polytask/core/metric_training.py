@@ -15,6 +15,7 @@ from torch.nn.functional import normalize
 from polytask.core import augment, metric
 from polytask.core.embedders import Embedder, ImageEmbedder, TableEmbedder
 from polytask.core.optimisers import AdamW, warm_then_cool
+from polytask.core.precision import has_native_bfloat16
 from polytask.core.ragged import Index
 
 BATCH_ROWS = 256
@@ -105,12 +106,8 @@ class MetricTrainer:
 
 
 def half_precision(network: nn.Module, device: torch.device) -> torch.autocast:
-    """bfloat16 speeds up our own convolutions, but only where the processor has it built in."""
-    features = torch.cpu.get_capabilities()
-    is_native = device.type == "cpu" and bool(
-        features.get("avx512_bf16") or features.get("amx_bf16")
-    )
-    return torch.autocast("cpu", torch.bfloat16, is_native and isinstance(network, ImageEmbedder))
+    pays = has_native_bfloat16(device) and isinstance(network, ImageEmbedder)
+    return torch.autocast("cpu", torch.bfloat16, pays)
 
 
 def match_distances(

@@ -13,7 +13,9 @@ from torch import Tensor, nn
 from torch.nn.functional import silu
 
 from polytask.core.basis import Ramps
+from polytask.core.precision import has_native_bfloat16
 
+NARROW, WIDE = 48, 96  # hidden units
 _RAMP_GAIN = 0.3  # ramps give sharp detail, which should be slower to learn than smooth trends
 _REACH = 6.0  # standard deviations, beyond which an input no longer moves the network
 
@@ -112,12 +114,15 @@ class NeuralTrunk:
 
     def prepare(self, inputs: Tensor) -> Tensor:
         """The part that training does not change, in training's precision."""
-        return _encode(inputs, self.ramps, self.gain).float()
+        is_wide = self.first.weight.shape[1] >= WIDE  # narrower ones are not bound by products
+        dtype = torch.bfloat16 if is_wide and has_native_bfloat16(inputs.device) else torch.float32
+        return _encode(inputs, self.ramps, self.gain).to(dtype)
 
     def run(self, x: Tensor, *, training: bool = False) -> Tensor:
         hidden = silu(self.second(silu(self.first(x.T))))
         skipped = (self.skip.flatten(0, 1).to(x.dtype) @ x.T).view(*self.skip.shape[:2], -1)
-        return _by_output(self.readout(hidden) + skipped, self.outputs)
+        exact = torch.promote_types(x.dtype, torch.float32)
+        return _by_output(self.readout(hidden).to(exact) + skipped, self.outputs)
 
     def __call__(self, inputs: Tensor) -> Tensor:
         """(inputs, columns) → (members, outputs, inputs, 1 + width), in the inputs' float64."""

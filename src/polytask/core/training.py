@@ -61,9 +61,8 @@ class Trainer:
         interval = max(10, min(3 * self._n_batches, 50), 3 * len(trial.rows) // BATCH_ROWS)
         prepared = self._trunk.prepare(trial.rows.inputs)
         self._resume()
-        while self._steps < most and self._steps - self._best_step < max(
-            _PATIENCE, 3 * interval, self._best_step // 4
-        ):
+        patience = max(_PATIENCE, 3 * interval, min(6 * self._n_batches, 600))
+        while self._steps < min(most, self._best_step + max(patience, self._best_step // 4)):
             for _ in range(interval):
                 self.step()
             with self._averaged(), torch.no_grad():

@@ -116,6 +116,7 @@ class Fitted:
         kept = self._calibrations_despite(ids)
         return replace(self, store=self.store.without(ids), trained=trained, calibrations=kept)
 
+    @torch.inference_mode()
     def _absorb(self, batch: Batch, store: HeadStore) -> HeadStore:
         for positions in batch.rows.chunks(self._chunk_rows):
             rows, ids = _part(batch, positions)
@@ -123,6 +124,7 @@ class Fitted:
             store = store.keeping(ids, memory)
         return store
 
+    @torch.inference_mode()
     def predict(self, table: Table) -> Prediction:
         batch = self.schema.batch(table)
         results = np.empty((5, *batch.rows.y.shape))

@@ -17,6 +17,7 @@ from polytask.errors import PolytaskError
 from polytask.tables.reading import read_table
 from polytask.tables.table import Table, cell_text, series_of
 
+_SMALL_FRAME = 4000  # cells
 _NULLABLE = {"b": pl.Boolean, "i": pl.Int64, "u": pl.UInt64, "f": pl.Float64}
 
 
@@ -39,8 +40,7 @@ def _columns_of(data: Any, source: str) -> tuple[Sequence[Any], int, Callable[[i
     if isinstance(data, pl.DataFrame):
         return data.columns, data.height, data.to_series
     if is_pandas_dataframe(data):
-        labels = data.columns.tolist()
-        return labels, len(data), lambda i: _from_pandas(data[labels[i]])
+        return data.columns.tolist(), len(data), _pandas_columns(data)
     if isinstance(data, np.ndarray) and (fields := data.dtype.names):
         return fields, len(data), lambda i: _from_numpy(data[fields[i]])
     try:
@@ -54,6 +54,21 @@ def _columns_of(data: Any, source: str) -> tuple[Sequence[Any], int, Callable[[i
         return names, len(frame), lambda i: frame.get_column(names[i]).to_polars()
     array = check_array(_keeping_gaps(data), dtype=None, ensure_all_finite=False, input_name=source)
     return range(array.shape[1]), len(array), lambda i: _from_numpy(array[:, i])
+
+
+def _pandas_columns(data: Any) -> Callable[[int], pl.Series]:
+    """A small frame's floats come out in one go, since pandas is slow to hand out a column."""
+    labels = data.columns.tolist()
+    if data.size > _SMALL_FRAME:
+        return lambda i: _from_pandas(data[labels[i]])
+    cells, dtypes = data.to_numpy(), data.dtypes.tolist()
+
+    def fetch(i: int) -> pl.Series:
+        if dtypes[i] == np.float64 and cells.dtype.kind != "c":
+            return pl.Series(cells[:, i].astype(np.float64))
+        return _from_pandas(data[labels[i]])
+
+    return fetch
 
 
 def _keeping_gaps(data: Any) -> Any:

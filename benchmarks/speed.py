@@ -1,0 +1,228 @@
+"""Time, peak memory and held-out error, beside the peers. Run it on an idle machine.
+
+Usage: speed.py [sets] [peers] [step] [linear] [adapt] [scale] [ranks]
+Each fit runs alone in a fresh process. Its time leaves out imports, and its memory includes them.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+import timeit
+import warnings
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import torch
+
+from polytask import MultiTaskRegressor
+from polytask.core.folds import Folds
+from polytask.core.likelihoods import Gaussian
+from polytask.core.neural import WIDE, NeuralTrunk
+from polytask.core.training import Trainer
+from polytask.core.workload import Workload
+from sets import SEEDS, SOURCES, Source, select, split
+from synthetic import curved_tasks
+
+CAP_SECONDS = 300
+
+
+def apart(function, *arguments, ranks: int = 0) -> dict | None:
+    """The function's result from a new process, or None if that outlasts the cap."""
+    launcher = (
+        ["-m", "torch.distributed.run", "--master-addr=127.0.0.1", f"--nproc-per-node={ranks}"]
+        if ranks
+        else []
+    )
+    command = [
+        sys.executable,
+        *launcher,
+        __file__,
+        "call",
+        json.dumps([function.__name__, *arguments]),
+    ]
+    try:
+        output = subprocess.check_output(
+            command, timeout=CAP_SECONDS * (1 + (function is fit_file))
+        )
+    except subprocess.TimeoutExpired:
+        return None
+    return json.loads(output.splitlines()[-1])
+
+
+def peak_gigabytes() -> float:
+    """On Linux. `getrusage` would count the parent process's peak too."""
+    return int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0]) * 1024 / 1e9
+
+
+def timed(predict, truth) -> dict:
+    start = time.perf_counter()
+    predicted = predict()
+    return {
+        "seconds": time.perf_counter() - start,
+        "GB": peak_gigabytes(),
+        "RMSE": float(np.sqrt(np.mean((np.asarray(predicted) - truth) ** 2))),
+    }
+
+
+def report(results: dict[str, dict | None]) -> None:
+    print(pd.DataFrame({name: found for name, found in results.items() if found}).T.round(4))
+    for name in (name for name, found in results.items() if not found):
+        print(f"{name}: stopped at the cap of {CAP_SECONDS} seconds")
+
+
+def statsmodels_with_slopes(train: pd.DataFrame, test: pd.DataFrame, source: Source) -> np.ndarray:
+    from statsmodels.regression.mixed_linear_model import MixedLM
+
+    from peers import _design, _features
+
+    x, x_test = _design(train, test, _features(train))
+    varies = pd.DataFrame(x).groupby(train["task"].to_numpy()).nunique().max().to_numpy() > 1
+    varies[0] = True  # the intercept
+    fit = MixedLM(train["y"].to_numpy(), x, train["task"].to_numpy(), x[:, varies]).fit()
+    effects = np.array([fit.random_effects[task] for task in test["task"]])
+    return x_test @ fit.fe_params + (x_test[:, varies] * effects).sum(1)
+
+
+def fit_one(method: str, data: str | list[int]) -> dict:
+    import peers
+    from modules import module_per_task
+
+    def ours(train, test, source, trunk="auto"):
+        return MultiTaskRegressor("task", trunk=trunk, random_state=0).fit(train, "y").predict(test)
+
+    methods = peers.peers_for("number") | {
+        "polytask": ours,
+        "polytask, linear": lambda *arguments: ours(*arguments, trunk="linear"),
+        "statsmodels, slopes": statsmodels_with_slopes,
+        "a module per task": lambda train, test, source: module_per_task(train, test),
+    }
+    if isinstance(data, str):
+        parts = split(SOURCES[data], 0)
+        train, test = parts.train, parts.known
+    else:
+        train, test = curved_tasks(*data), curved_tasks(data[0], 10, seed=1)
+        train, test = (rows.astype({"task": str}).sort_values("task") for rows in (train, test))
+    return timed(lambda: methods[method](train, test, Source("")), test["y"].to_numpy())
+
+
+def fit_file(path: str, n_tasks: int) -> dict:
+    """Under torchrun, each rank takes its own tasks."""
+    rank, size = (
+        int(os.environ.get(name, value)) for name, value in (("RANK", 0), ("WORLD_SIZE", 1))
+    )
+    rows = pl.scan_parquet(path).filter(pl.col("task") % size == rank) if size > 1 else path
+    model, test = (
+        MultiTaskRegressor("task", distributed=size > 1, random_state=0),
+        curved_tasks(n_tasks, 20, seed=1),
+    )
+    return timed(lambda: model.fit(rows, "y").predict(test), test["y"].to_numpy())
+
+
+def write_file(path: str, n_tasks: int, n_rows: int, block: int) -> dict:
+    blocks = (curved_tasks(block, n_rows, first=first) for first in range(0, n_tasks, block))
+    pl.concat(map(pl.from_pandas, blocks)).write_parquet(path)
+    return {}
+
+
+def sets() -> None:
+    """On the training rows of the development sets, taking turns in one process."""
+    import peers
+    from accuracy import estimator
+
+    seconds = {}
+    for name in select(["development", "binary"]):
+        runs = []
+        for seed in SEEDS:
+            source, train = SOURCES[name], split(SOURCES[name], seed).train
+            fits = (
+                partial(estimator(source).fit, train, "y"),
+                partial(peers.catboost_with_id, train, train[:1], source),
+            )
+            runs.append([timeit.timeit(fit, number=1) for fit in fits])
+        seconds[name] = np.mean(runs, axis=0)
+    table = pd.DataFrame(seconds, ["polytask", "CatBoost"]).T.eval("ratio = polytask / CatBoost")
+    print(table.round(2), f"\nGeometric mean {np.exp(np.log(table['ratio']).mean()):.2f}")
+
+
+def peers() -> None:
+    methods = ["polytask", "CatBoost + id", "LightGBM + id", "GPBoost, slopes"]
+    methods += ["statsmodels, slopes", "a module per task"]
+    report({method: apart(fit_one, method, [2000, 50]) for method in methods})
+
+
+def linear() -> None:
+    for data in [*select(["sleep", "computer", "school"]), [1000, 20]]:
+        print(data)
+        report({m: apart(fit_one, m, data) for m in ("polytask, linear", "statsmodels, slopes")})
+
+
+def step() -> None:
+    """A whole step, update included, against the trunk alone on the same batches."""
+    estimator, rng = MultiTaskRegressor("task"), np.random.default_rng(0)
+    schema, data = estimator._read_training(curved_tasks(1000, 20), "y", None)
+    rows = estimator._fit_schema(schema, data).batch(data.table, data).rows
+    folds = Folds.draw(rows, rng)
+    shape = {"members": folds.count, "hidden": WIDE, "outputs": 1, "width": 8}
+    trunk = NeuralTrunk.draw(rng, rows.inputs, torch.ones(10).double(), **shape)
+    trainer = Trainer(trunk, rows, Gaussian(), folds, Workload(len(rows), rows.n_tasks), rng)
+
+    def bare() -> None:
+        outputs = trunk.run(next(trainer._feed).prepared)
+        torch.autograd.grad(outputs, trunk.parameters(), torch.ones_like(outputs))
+
+    for dtype in dict.fromkeys([trainer._feed._in_hand[0].prepared.dtype, torch.float32]):
+        for batch in trainer._feed._in_hand:
+            batch.prepared = batch.prepared.to(dtype)
+        turns = [[timeit.timeit(f, number=20) for f in (trainer.step, bare)] for _ in range(15)]
+        whole, alone = 1000 / 20 * np.median(turns, axis=0)
+        print(f"{dtype}: a step {whole:.1f} ms, the trunk {alone:.1f} ms: {whole / alone:.2f}")
+
+
+def adapt() -> None:
+    """The median of 1,000 times to adapt on 5 rows and predict 100."""
+    support, query = curved_tasks(1, 5, first=10**6), curved_tasks(1, 100, first=10**6, seed=1)
+    small = MultiTaskRegressor("task", random_state=0).fit(curved_tasks(100, 50), "y")
+    models = {
+        "100 tasks": small,
+        "100,000 tasks": small.adapt(curved_tasks(99_900, 2, first=100), "y"),
+    }
+    calls = [lambda m=model: m.adapt(support, "y").predict(query) for model in models.values()]
+    times = [[timeit.timeit(call, number=1) for call in calls] for _ in range(1000)]
+    print(dict(zip(models, (1000 * np.median(times, axis=0)).round(2).tolist(), strict=True)), "ms")
+
+
+def scale() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        path, results = str(Path(folder, "rows.parquet")), {}
+        for n_tasks in (10_000, 100_000):
+            apart(write_file, path, n_tasks, 100, 10_000)
+            results[f"{100 * n_tasks:,} rows"] = apart(fit_file, path, 10_000)
+        report(results)
+
+
+def ranks() -> None:
+    with tempfile.TemporaryDirectory() as folder:
+        apart(write_file, path := str(Path(folder, "rows.parquet")), 10_000, 100, 10_000)
+        report({f"{count} rank(s)": apart(fit_file, path, 10_000, ranks=count) for count in (1, 2)})
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    if sys.argv[1:2] == ["call"]:
+        name, *arguments = json.loads(sys.argv[2])
+        result = globals()[name](*arguments)
+        if int(os.environ.get("RANK", 0)) == 0:
+            print(json.dumps(result))
+    else:
+        parts = {part.__name__: part for part in (sets, peers, step, linear, adapt, scale, ranks)}
+        for name in sys.argv[1:] or parts:
+            print(f"\n{name}", flush=True)
+            parts[name]()

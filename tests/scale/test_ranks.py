@@ -1,0 +1,72 @@
+import json
+import os
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+import polytask
+from samples import curve_tasks, rmse
+
+HERE = Path(__file__).parent
+
+
+def loopback():
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(server.getsockname()[1])}
+    card = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
+    return os.environ | place | card | {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(HERE.parent)}
+
+
+@pytest.fixture(scope="module")
+def ranks(tmp_path_factory):
+    """Without torchrun, which would itself end the rank that survives."""
+    folder, shared = tmp_path_factory.mktemp("ranks"), loopback() | {"WORLD_SIZE": "2"}
+    command, options = [sys.executable, HERE / "rank.py"], {"stdout": subprocess.PIPE, "text": True}
+    processes = [
+        subprocess.Popen(command, cwd=folder, env=shared | {"RANK": r}, **options) for r in "01"
+    ]
+    try:
+        said = [process.communicate(timeout=200)[0] for process in processes]
+    finally:
+        for process in processes:
+            process.kill()
+    return [json.loads((folder / f"{r}.json").read_text()) | {"said": said[r]} for r in (0, 1)]
+
+
+def test_ranks_of_unequal_size_give_the_gradient_and_the_error_of_one_process(ranks):
+    alone, together = ranks[0]["alone"], ranks[0]["together"]
+    assert_allclose(
+        together["gradient"], alone["gradient"], atol=1e-5 * np.abs(alone["gradient"]).max()
+    )
+    assert together["error"] == pytest.approx(
+        alone["error"], rel=0.05
+    )  # training magnifies rounding
+    assert together == ranks[1]["together"]
+
+
+def test_every_rank_gets_the_heads_of_every_shard(ranks):
+    assert ranks[0]["sharded"] == ranks[1]["sharded"]
+    assert ranks[0]["sharded"]["tasks"] == ranks[0]["alone"]["tasks"]
+    assert ranks[0]["sharded"]["error"] < 1.2 * ranks[0]["alone"]["error"]
+
+
+def test_a_task_on_two_ranks_is_refused_by_both(ranks):
+    assert all("'t0' are on more than one rank" in rank["overlap"] for rank in ranks)
+
+
+def test_a_killed_rank_ends_the_fit_with_an_error(ranks):
+    assert "Lost contact with another rank" in ranks[0]["said"]
+
+
+def test_torchrun_starts_the_command(tmp_path, run):
+    (table := curve_tasks(9, 12)).to_csv("rows.csv", index=False)
+    fit, env = "fit rows.csv --task task --target y --trunk kernel --distributed -o m", loopback()
+    launcher = f"-m torch.distributed.run --nproc-per-node=2 --master-port={env['MASTER_PORT']}"
+    subprocess.run([sys.executable, *f"{launcher} -m polytask {fit}".split()], env=env, check=True)
+    assert rmse(polytask.load("m"), table) < 0.15
+    assert "started by torchrun" in run(fit, status=2)[1]
