@@ -38,7 +38,8 @@ def dealt(outputs: np.ndarray, seed: int) -> list[np.ndarray]:
 
 
 def euclidean(inputs: pd.DataFrame) -> tuple[Quantizer, pd.DataFrame]:
-    standard = ((inputs - inputs.mean()) / inputs.std()).fillna(0)
+    numbers = pd.get_dummies(inputs, dtype=float)
+    standard = ((numbers - numbers.mean()) / numbers.std()).fillna(0)
     return Quantizer(N_CODES).fit(standard), standard
 
 
