@@ -70,7 +70,8 @@ class Folds:
         elif len(rows.inputs) >= _MANY_INPUTS:
             # Tasks that share an input would give away each other's targets at it.
             row_fold = rng.permutation(len(rows.inputs))[rows.input] % _ROW_FOLDS
-        count = int(np.clip(_MEMBER_ROWS // len(rows), 1, N_FOLDS))
+        cost = max(len(rows.inputs), len(rows) // 4, 1)  # a trunk runs once for each input
+        count = int(np.clip(_MEMBER_ROWS // cost, 1, N_FOLDS))
         return cls(task_fold, row_fold, late, shuffle, count)
 
     @classmethod
