@@ -27,6 +27,7 @@ def test_more_tasks_need_fewer_rows_each(many):
     sample, together = many
     alone = network(trunk=(), head=(3, 2, 2)).fit(sample.table, "y")
     assert together.solved_
+    assert together.score(sample.table, "y") > 0.999
     assert alone.solved_
     assert sample.true_error(together) < 0.02 < 0.08 < sample.true_error(alone)
 

@@ -6,8 +6,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import polytask
 from polytask import MultiTaskClassifier, MultiTaskRegressor, PolytaskError, PolytaskWarning
+from polytask.core.feed import Feed
 from polytask.estimators import checkpoints
 from polytask.tables import streams
+from polytask.tables.reading import read_table
 from samples import curve_tasks, first_rows, rmse, yes_no_tasks
 
 
@@ -50,11 +52,9 @@ def test_a_rare_class_a_gap_and_a_bad_cell_are_found_in_any_shard():
     table.loc[[990, 995], "y"] = ["maybe", None]
     model = MultiTaskClassifier("task", trunk="linear", random_state=0)
     with pytest.warns(PolytaskWarning, match="Left out 1 row"):
-        assert model.fit(pl.from_pandas(table).lazy(), "y").classes_.tolist() == [
-            "maybe",
-            "no",
-            "yes",
-        ]
+        model.fit(pl.from_pandas(table).lazy(), "y")
+    assert model.classes_.tolist() == ["maybe", "no", "yes"]
+    table.loc[995, "y"] = "no"
     table.loc[700, "x"] = np.inf
     with pytest.raises(PolytaskError, match="'x', row 701"):
         model.fit(pl.from_pandas(table).lazy(), "y")
@@ -88,8 +88,67 @@ def test_an_interrupted_fit_resumes_to_the_same_model(monkeypatch, tmp_path):
     monkeypatch.setattr(checkpoints.CheckpointFile, "save", save_and_stop)
     with pytest.raises(KeyboardInterrupt):
         model.set_params(checkpoint="progress").fit(table, "y")
-    with pytest.raises(PolytaskError, match="not a checkpoint of this fit"):
-        model.fit(table[1:], "y")
+    for row in (0, 15, 25):
+        with pytest.raises(PolytaskError, match="not a checkpoint of this fit"):
+            model.fit(table.assign(x=table["x"].mask(table.index == row, 0)), "y")
     assert_array_equal(model.fit(table, "y").predict_proba(table), expected)
     assert saves[1:4] == [10, 20, 30]
     assert not list(tmp_path.iterdir())
+
+
+def test_a_query_that_orders_its_rows_anew_loses_none():
+    table = curve_tasks(30, 30)
+    model = MultiTaskRegressor("task", trunk="linear").fit(
+        pl.from_pandas(table).lazy().unique(), "y"
+    )
+    assert set(model.task_rows(table)) == {30}
+
+
+def test_a_held_out_task_is_held_out_in_every_shard(monkeypatch):
+    trained, judged, cut = set(), set(), Feed._cut
+
+    def recording(self, rows, folds, rng):
+        if folds is not None:
+            marks, unseen = rows.inputs[rows.input, 1].numpy().round(5), folds.task_fold == 0
+            (judged.update(marks[unseen]), trained.update(marks[~unseen]))
+        return cut(self, rows, folds, rng)
+
+    monkeypatch.setattr(streams, "_PIECE_ROWS", 20)
+    monkeypatch.setattr(Feed, "_cut", recording)
+    table = curve_tasks(10, 90).assign(mark=np.arange(900) // 90)
+    MultiTaskRegressor("task", trunk="neural", random_state=0).fit(table, "y")
+    assert (len(judged), len(trained)) == (2, 8)
+
+
+@pytest.mark.parametrize("form", [lambda table: table, lambda table: pl.from_pandas(table).lazy()])
+def test_what_a_small_table_may_hold_a_large_one_may_too(form):
+    days = pd.date_range("2024-01-13", periods=90).repeat(10)[::-1]
+    table = curve_tasks(90, 10).assign(day=days.strftime("%d/%m/%Y"))
+    table["rare"] = table["y"].where(table["task"] == "t3")
+    table.loc[7, ["task", "y"]] = None
+    table = pd.concat([table, table[:1].assign(day="06/02/2024")], ignore_index=True)
+    with pytest.warns(PolytaskWarning, match="Left out 1 row"):
+        model = MultiTaskRegressor("task", trunk="linear").fit(form(table), ["y", "rare"])
+    asked = pd.concat([table[:7], table[8:], table[-1:]])  # its last chunk has one unclear date
+    in_iso = asked[-1:].assign(day="2024-02-06")
+    assert_allclose(model.predict(form(asked))[-1:], model.predict(in_iso))
+
+
+def test_labels_keep_their_type():
+    table = yes_no_tasks(40, 10)
+    labels = (table.pop("y") == "yes").astype(int).astype("category")
+    assert MultiTaskClassifier("task", trunk="linear").fit(table, labels).classes_.tolist() == [
+        0,
+        1,
+    ]
+
+
+def test_the_kind_of_target_and_excels_numbers_are_settled_by_the_whole_file(run):
+    table = curve_tasks(70, 10).assign(code=["1"] * 699 + ["x"])
+    table.assign(y=np.sort(np.floor(np.exp(table["y"] / 2)))).to_parquet("rows.parquet")
+    assert (
+        "negative_binomial"
+        in run("fit rows.parquet --task task --target y --drop code --trunk linear -o m")[0]
+    )
+    run("predict m rows.parquet -o out.xlsx")
+    assert read_table("out.xlsx")["code"].to_list() == table["code"].to_list()

@@ -55,7 +55,7 @@ def fit(
     from polytask.core.team import Team
 
     team, stream = Team.join() if distributed else Team(), reading.stream(file)
-    model, table, y = set_up(stream.head() if stream else file, problem, reading)
+    model, table, y = set_up(stream.sample if stream else file, problem, reading)
     rows = stream.select(table.names) if stream else table
     model.set_params(checkpoint=checkpoint, distributed=distributed)
     model.fit(own_tasks(rows, model.task, team) if team.size > 1 else rows, y)

@@ -55,8 +55,6 @@ def beside(table: Table, results: Mapping[str, Any], path: Path | None) -> pl.Da
 
     columns = {name: table[name] for name in table.names}
     ending = "" if path is None else path.suffix.lower()
-    if ending == ".xlsx":
-        columns = {name: _as_numbers_if_lossless(column) for name, column in columns.items()}
     taken = set(map(fold_name, columns))
     for wanted, values in results.items():
         name, column = wanted, pl.Series(values)
@@ -81,8 +79,11 @@ def _as_numbers_if_lossless(column: pl.Series) -> pl.Series:
 
 
 def emit(parts: Iterable[pl.DataFrame], path: Path | None) -> None:
-    from polytask.tables.writing import write_csv, write_table
+    from polytask.tables.writing import for_one_sheet, write_csv, write_table
 
+    if path and path.suffix.lower() == ".xlsx":
+        sheet = for_one_sheet(parts)
+        parts = [sheet.with_columns(map(_as_numbers_if_lossless, sheet))]
     if path is None:
         write_csv(parts, sys.stdout.buffer)
     else:

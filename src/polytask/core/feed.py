@@ -60,6 +60,7 @@ class Feed:
     ) -> None:
         self._likelihood, self._prepare, self._device = likelihood, prepare, rows.y.device
         self._shards, self._seed = workload.shards, int(rng.integers(2**62))
+        self._folds, self._task_folds = folds, folds.of_tasks(rows)
         if workload.is_own is not None:
             rows = rows.take(workload.is_own[rows.task])
         self._in_hand = self._cut(rows, folds, rng)
@@ -99,9 +100,8 @@ class Feed:
     def _open(self) -> list[Batch]:
         rng, batches = np.random.default_rng([self._seed, self._turn]), self._in_hand
         if shard := self._turn % (1 + len(self._shards)):
-            if (rows := self._shards[shard - 1]()) is None:
-                return []
-            folds = Folds.of_time(rows) if self._holds_out else None
+            rows, place = self._shards[shard - 1]()
+            folds = self._folds.extended(rows, self._task_folds[place]) if self._holds_out else None
             batches = self._cut(rows.to(self._device), folds, rng)
         return [batches[i] for i in rng.permutation(len(batches))]
 

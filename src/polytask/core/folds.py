@@ -74,11 +74,16 @@ class Folds:
         count = int(np.clip(_MEMBER_ROWS // cost, 1, N_FOLDS))
         return cls(task_fold, row_fold, late, shuffle, count)
 
-    @classmethod
-    def of_time(cls, rows: Rows) -> Folds:
-        """For rows that judge nothing. A forecast must still not learn from the future."""
-        never = np.full(len(rows), -1)
-        return cls(never, never, _late_rows(rows), never)
+    def of_tasks(self, rows: Rows) -> Index:
+        """The fold that holds out each task, and a last -1 for any other task."""
+        folds = np.full(rows.n_tasks + 1, -1)
+        folds[rows.task] = self.task_fold[rows.origin]
+        return folds
+
+    def extended(self, further: Rows, task_folds: Index) -> Folds:
+        """For rows that judge nothing, but must not give away a held-out task or the future."""
+        never = np.full(len(further), -1)
+        return Folds(task_folds[further.task], never, _late_rows(further), never, self.count)
 
     def sparing(self, rows: Rows, judged: Rows) -> Folds:
         """Without holding out what is neither judged nor at the input of a judged row."""

@@ -39,6 +39,7 @@ class Trainer:
         self._trunk, self._likelihood, self._team = trunk, likelihood, workload.team
         self._checkpoint, self._n_batches = workload.checkpoint, -(-workload.n_rows // BATCH_ROWS)
         held = float(1 - folds.training(rows).mean()) * len(rows) / workload.n_rows
+        held = max(held, (folds.of_tasks(rows) == 0).sum() / workload.n_tasks)
         self._encore = _ENCORE if folds.late.any() else min(_ENCORE, 1.5 * held)
         self._log_noise = rows.y.new_full((folds.count, len(rows.y), likelihood.n_kinds), -1.5)
         self._feed = Feed(rows, workload, folds, likelihood, trunk.prepare, rng)

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from polytask.core.ragged import Index
 from polytask.core.rows import Rows
 from polytask.core.team import Team
 
@@ -28,7 +29,8 @@ class Workload:
 
     n_rows: int  # of all shards on all ranks
     n_tasks: int
-    shards: Sequence[Callable[[], Rows | None]] = ()  # this rank's further rows
+    # This rank's further rows, and the number that each of their tasks has in hand, or -1.
+    shards: Sequence[Callable[[], tuple[Rows, Index]]] = ()
     is_own: NDArray[np.bool_] | None = None  # for each task in hand
     team: Team = field(default_factory=Team)
     checkpoint: Checkpoint | None = None

@@ -26,7 +26,6 @@ from polytask.estimators.held_out import HeldOut
 from polytask.estimators.inputs import (
     RandomState,
     check_device,
-    is_list_of_text,
     private_torch_state,
     read_weights,
     split_target,
@@ -73,18 +72,12 @@ class MultiTaskModel(TransformerMixin, BaseEstimator):  # type: ignore[misc]
                 _warn_if_constant_within_tasks(schema, data)
                 self._fitted = self._learn(schema, data)
                 return self
-        elif not isinstance(y, str) and not is_list_of_text(y):
-            raise PolytaskError(
-                "X is too large to read at once, so y must name its target column(s)."
-            )
         else:
             wide = not isinstance(y, str)
         rng = generator(self.random_state)
         with open_shards(source, y, sample_weight, listed(self.task), team, rng) as shards:
-            schema = self._schema(shards.in_hand.table, shards.labels, wide, None)
-            self._fitted = self._learn(
-                schema, schema.usable(shards.in_hand.labelled(schema)), shards
-            )
+            schema = self._schema(shards.in_hand.table, shards.labels, wide, shards.originals)
+            self._fitted = self._learn(schema, shards.in_hand.labelled(schema), shards)
         return self
 
     def adapt(self, X: Any, y: Any, sample_weight: Any = None, replace: bool = False) -> Self:
@@ -225,16 +218,15 @@ class MultiTaskModel(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             shards.team if shards else Team(),
         )
         checkpoint, rng = None, team.first(generator(self.random_state))
-        if self.checkpoint is not None:
-            options = self.get_params(deep=False) | {"verbose": None, "checkpoint": None}
-            checkpoint = CheckpointFile(
-                self.checkpoint, team, (options, shards and shards.n_rows), batch.rows
-            )
-        workload = Workload(len(batch.rows), batch.rows.n_tasks, checkpoint=checkpoint)
+        workload = Workload(len(batch.rows), batch.rows.n_tasks)
         batches: Iterable[Batch] = [batch]
         if shards:
-            workload = shards.workload(schema, batch, checkpoint)
+            workload = shards.workload(schema, batch)
             batches = (schema.batch(part.table, part) for part in shards.each(schema))
+        if self.checkpoint is not None:
+            options = self.get_params(deep=False) | {"verbose": None, "checkpoint": None}
+            checkpoint = CheckpointFile(self.checkpoint, options, batch.rows, workload)
+            workload = dataclasses.replace(workload, checkpoint=checkpoint)
         with (
             progress_bar(self.verbose and not team.rank) as progress,
             private_torch_state(device, rng),

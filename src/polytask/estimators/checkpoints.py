@@ -6,17 +6,20 @@ import os
 import time
 import zlib
 from importlib.metadata import version
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import safetensors
 import safetensors.torch
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from polytask.core.rows import Rows
-from polytask.core.team import Team
+from polytask.core.workload import Workload
 from polytask.errors import PolytaskError
+from polytask.estimators.trees import fields_of
 from polytask.tables.writing import write_whole
 
 SECONDS_BETWEEN = 30.0
@@ -25,11 +28,19 @@ SECONDS_BETWEEN = 30.0
 class CheckpointFile:
     """It serves only the fit that wrote it: one with the same options, rows and version."""
 
-    def __init__(self, path: str | os.PathLike[str], team: Team, options: Any, rows: Rows) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], options: dict[str, Any], rows: Rows, workload: Workload
+    ) -> None:
+        team, trunk = workload.team, options["trunk"]
         self._path = Path(f"{path}.rank{team.rank}" if team.size > 1 else path).expanduser()
+        weights = trunk.state_dict().values() if isinstance(trunk, nn.Module) else ()
+        shards = chain([rows], (load()[0] for load in workload.shards))
+        columns = (column for shard in shards for column in fields_of(shard).values())
         fingerprint = zlib.crc32(repr((version("polytask"), options, team)).encode())
-        for part in (rows.inputs.numpy(), rows.y.numpy(), rows.weight.numpy(), rows.task):
-            fingerprint = zlib.crc32(part.tobytes(), fingerprint)
+        for part in chain(
+            (w.cpu().double() for w in weights if not nn.parameter.is_lazy(w)), columns
+        ):
+            fingerprint = zlib.crc32(np.asarray(part).tobytes(), fingerprint)
         self._fingerprint, self._last = torch.tensor(fingerprint), time.monotonic()
         self._state = self._read()
         if self._state is None:  # so that a bad path fails now, and not in the midst of the work
@@ -56,6 +67,8 @@ class CheckpointFile:
             state = safetensors.torch.load(self._path.read_bytes())
         except (OSError, safetensors.SafetensorError):
             state = {}
+        if list(state) == ["fit"]:  # it holds no progress to lose
+            return None
         if not torch.equal(state.pop("fit", -1 - self._fingerprint), self._fingerprint):
             raise PolytaskError(
                 f"{self._path} is not a checkpoint of this fit, with these rows and options. "

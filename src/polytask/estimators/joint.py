@@ -12,13 +12,14 @@ from typing import Any, Self
 import numpy as np
 import torch
 from sklearn.base import BaseEstimator, RegressorMixin, TransformerMixin
+from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from polytask.bounds import checks
 from polytask.core.restarts import METHODS, Effort, by_redrawing, by_the_thesis
 from polytask.core.stacks import ModuleStack, SigmoidStack, Stack
-from polytask.errors import PolytaskError
+from polytask.errors import PolytaskError, warn
 from polytask.estimators.base import warn_if_mostly_unseen
 from polytask.estimators.inputs import RandomState, private_torch_state, read_weights, split_target
 from polytask.estimators.joint_fit import JointFit
@@ -106,6 +107,10 @@ class JointNetwork(RegressorMixin, TransformerMixin, BaseEstimator):  # type: ig
         start = trunk.draw(np.random.default_rng(0))  # only its size matters
         unfitted = JointFit(dataclasses.replace(schema, encoder=encoder), trunk, start)
         self._fitted = self._learn(unfitted, data, frozen=False)
+        if isinstance(self.head, Mapping):
+            named = {id_of(task) for task in self.head if task is not None}
+            if absent := sorted(named.difference(self._fitted.ids)):
+                warn(f"head names the task(s) {listing(map(key_of, absent))}, which X lacks.")
         return self
 
     def adapt(self, X: Any, y: Any, sample_weight: Any = None, replace: bool = False) -> Self:
@@ -135,6 +140,18 @@ class JointNetwork(RegressorMixin, TransformerMixin, BaseEstimator):  # type: ig
         """The trunk's outputs. `X` needs no task column."""
         table = self._read(X, features_only=True)
         return self._fitted.represent(table).T.contiguous().numpy()
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R² over the rows that have a target."""
+        check_is_fitted(self)
+        table, column, _, _ = split_target(X, y, self._fitted.schema.needed)
+        values, weight = (
+            read_numbers(column, column.names[0]),
+            read_weights(sample_weight, table.n_rows),
+        )
+        known = np.flatnonzero(~np.isnan(values))
+        own = None if weight is None else weight[known]
+        return float(r2_score(values[known], self.predict(table)[known], sample_weight=own))
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file."""
@@ -237,6 +254,12 @@ def _stack(architecture: Architecture, role: str, fan_in: int) -> Stack:
             outputs = stack.module(torch.zeros(2, fan_in))
     except RuntimeError as error:
         raise PolytaskError(f"The {name} cannot read {fan_in} column(s): {error}") from None
+    try:
+        stack(stack.own, torch.zeros(fan_in, 2))
+    except RuntimeError as error:
+        raise PolytaskError(
+            f"Restarts run under torch.vmap, which cannot batch this {name}: {error}"
+        ) from None
     if is_head and (outputs.numel() != 2 or not len(stack.own)):
         raise PolytaskError("A head must have trainable weights, and give one score for each row.")
     return stack

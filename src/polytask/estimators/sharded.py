@@ -2,29 +2,34 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
+from numpy.typing import NDArray
 
 from polytask.core.ragged import Index
 from polytask.core.rows import Rows
 from polytask.core.team import Team
-from polytask.core.workload import Checkpoint, Workload
+from polytask.core.workload import Workload
 from polytask.errors import PolytaskError, warn
-from polytask.estimators.inputs import read_weights, split_target
+from polytask.estimators.inputs import is_list_of_text, read_weights
 from polytask.estimators.schema import Batch, Labelled, Schema
 from polytask.tables import limits, streams
 from polytask.tables.columns import Floats
 from polytask.tables.ids import key_of, read_ids
+from polytask.tables.numbers import tidy_text
 from polytask.tables.splits import ColumnRef
 from polytask.tables.streams import Stream
 from polytask.tables.table import Table, listing
+
+_RARE_ROWS = 200  # taken in hand, of a target that the first shard lacks
 
 
 class Raw(NamedTuple):
@@ -38,11 +43,22 @@ class Raw(NamedTuple):
         weight = None if self.weight is None else self.weight[rows]
         return Raw(self.table.take(rows), self.targets.take(rows), weight)
 
+    def usable(self) -> Raw:
+        """Without the rows that have no target or no weight, which may be all of them."""
+        kept = self.filled().any(0) & (self.weight is None or self.weight > 0)
+        return self if kept.all() else self.take(np.flatnonzero(kept))
+
+    def filled(self) -> NDArray[np.bool_]:
+        """(targets, rows)."""
+        columns = (self.targets[name] for name in self.targets.names)
+        cells = (
+            c.cast(pl.Float64).fill_nan(None) if c.dtype.is_numeric() else tidy_text(c)
+            for c in columns
+        )
+        return np.array([column.is_not_null().to_numpy() for column in cells])
+
     def labelled(self, schema: Schema) -> Labelled:
-        """Without the rows that have no target or no weight, of which there may be none."""
-        data = Labelled(self.table, schema.targets.read(self.targets), self.weight)
-        kept = ~np.isnan(data.values).all(0) & (self.weight is None or self.weight > 0)
-        return data if kept.all() else data.take(np.flatnonzero(kept))
+        return Labelled(self.table, schema.targets.read(self.targets), self.weight)
 
 
 @dataclass(frozen=True)
@@ -52,33 +68,27 @@ class Shards:
     loaders: Sequence[Callable[[], Raw]]
     in_hand: Raw
     labels: Table  # target cells among which every class occurs
+    originals: NDArray[np.object_] | None  # those cells as the user gave them, if not by name
     ids: frozenset[str]  # this rank's
     n_rows: int  # on all ranks
     n_tasks: int
-    team: Team = field(default_factory=Team)
-
-    def workload(self, schema: Schema, batch: Batch, checkpoint: Checkpoint | None) -> Workload:
-        def rows(load: Callable[[], Raw]) -> Rows | None:
-            data = load().labelled(schema)
-            return schema.batch(data.table, data).rows if data.table.n_rows else None
-
-        is_own = np.array([task in self.ids for task in batch.ids]) if self.team.size > 1 else None
-        if not all(self.team.gather(is_own is None or is_own.any())):
-            raise PolytaskError("Every rank needs rows that have a target.")
-        further = [partial(rows, load) for load in self.loaders[1:]]
-        n_rows = round(self.n_rows * len(batch.rows) / self.in_hand.table.n_rows)
-        n_tasks = max(self.n_tasks, batch.rows.n_tasks)
-        return Workload(n_rows, n_tasks, further, is_own, self.team, checkpoint)
+    team: Team
 
     def each(self, schema: Schema) -> Iterator[Labelled]:
-        left_out = 0
-        for load in self.loaders:
-            data = (raw := load()).labelled(schema)
-            left_out += raw.table.n_rows - data.table.n_rows
-            if data.table.n_rows:
-                yield data
-        if left_out:
-            warn(f"Left out {left_out:,} row(s) with an empty target or a weight of zero.")
+        return (load().usable().labelled(schema) for load in self.loaders)
+
+    def workload(self, schema: Schema, in_hand: Batch) -> Workload:
+        place = {task: i for i, task in enumerate(in_hand.ids)}
+
+        def further(load: Callable[[], Raw]) -> tuple[Rows, Index]:
+            data = load().usable().labelled(schema)
+            batch = schema.batch(data.table, data)
+            return batch.rows, np.array([place.get(task, -1) for task in batch.ids])
+
+        is_own = np.array([task in self.ids for task in place]) if self.team.size > 1 else None
+        n_rows = round(self.n_rows * len(in_hand.rows) / self.in_hand.table.n_rows)
+        shards = [partial(further, load) for load in self.loaders[1:]]
+        return Workload(n_rows, max(self.n_tasks, len(place)), shards, is_own, self.team)
 
 
 @contextmanager
@@ -90,70 +100,113 @@ def open_shards(
     team: Team,
     rng: np.random.Generator,
 ) -> Iterator[Shards]:
+    """For a stream, `y` names the targets. Otherwise it is what they were read from, or None."""
     size = max(streams.SHARD_ROWS // team.size, 1)
     if isinstance(source, Raw):
-        names = list(map(source.table.resolve, task))
-        own, count = read_ids(source.table, names)[1], -(-source.table.n_rows // size)
-        shard = streams.dealer(np.bincount(own), count, rng)(own)
+        names, kept = list(map(source.table.resolve, task)), source.usable()
+        own = read_ids(kept.table, names)[1]
+        shard = streams.dealer(np.bincount(own), -(-len(own) // size) or 1, rng)(own)
         parts = np.split(np.argsort(shard, kind="stable"), np.bincount(shard).cumsum()[:-1])
-        yield _survey([partial(source.take, rows) for rows in parts if len(rows)], names, team)
+        loaders: list[Callable[[], Raw]] = [partial(kept.take, rows) for rows in parts]
+        yield _survey(loaders, names, source.table.n_rows - len(own), y, team)
         return
+    named = [y] if isinstance(y, str) else y if is_list_of_text(y) else None
+    if named is None or len(named) > len(source.sample.names):
+        raise PolytaskError("X is too large to read at once, so y must name its target column(s).")
     weight = read_weights(sample_weight, source.n_rows)
 
     def raw(load: Callable[[], Table]) -> Raw:
-        table, targets, _, _ = split_target(whole := load(), y, [])
+        whole = load()
         assert whole.row_numbers is not None
-        return Raw(table, targets, None if weight is None else weight[whole.row_numbers - 1])
+        own = None if weight is None else weight[whole.row_numbers - 1]
+        return Raw(whole.without(named), whole.select(named), own)
 
-    names = list(map(split_target(source.head(), y, [])[0].resolve, task))
-    with source.shards(names, size, rng) as loaders:
-        yield _survey([partial(raw, load) for load in loaders], names, team)
+    names = list(map(source.sample.without(named).resolve, task))
+    with source.shards(names, size, rng) as tables:
+        yield _survey([partial(raw, load) for load in tables], names, 0, None, team)
 
 
-def _survey(loaders: Sequence[Callable[[], Raw]], task: list[str], team: Team) -> Shards:
-    """Find the tasks and the classes, and share a sample with the other ranks."""
+def _survey(
+    loaders: Sequence[Callable[[], Raw]], task: list[str], left_out: int, y: Any, team: Team
+) -> Shards:
+    """Find this rank's tasks and classes, and a sample in which every target occurs."""
     ids: set[str] = set()
-    n_rows, labels = 0, []
+    sample: list[Raw] = []
+    has_values: Any = np.False_  # for each target
+    n_rows, useful, labels = 0, [], []
     for load in loaders:
-        table, targets, _ = load()
-        ids.update(read_ids(table, task)[0])
-        n_rows += table.n_rows
-        labels.append(_joined([targets.take(_first_of_each_value(targets))]))  # a copy, not a view
-    everyone = team.gather((n_rows, ids, loaders[0](), _joined(labels)))
-    counts, each_ids, samples, each_labels = zip(*everyone, strict=True)
-    all_ids = list(chain.from_iterable(each_ids))
-    if len(set(all_ids)) < len(all_ids):
-        found, repeats = np.unique(all_ids, return_counts=True)
+        raw = (whole := load()).usable()
+        n_rows += raw.table.n_rows
+        left_out += whole.table.n_rows - raw.table.n_rows
+        if not raw.table.n_rows:
+            continue
+        useful.append(load)
+        ids.update(read_ids(raw.table, task)[0])
+        labels.append(_joined([raw.targets.take(_first_of_each_value(raw.targets))]))
+        filled = raw.filled()
+        wanted = filled & ~np.reshape(has_values, (-1, 1))
+        if sample:
+            wanted &= wanted.cumsum(1) <= _RARE_ROWS
+        if (rows := np.flatnonzero(wanted.any(0))).size:
+            sample.append(_stacked([raw.take(rows)]))
+        has_values = has_values | filled.any(1)
+    if not all(team.gather(n_rows > 0)):
+        where = " of one rank" * (team.size > 1)
+        raise PolytaskError(f"The target is empty or has a weight of zero in every row{where}.")
+    if left_out:
+        warn(f"Left out {left_out:,} row(s) with an empty target or a weight of zero.")
+    found, originals = _joined(labels), None
+    if y is not None and not isinstance(y, Table):
+        originals = np.asarray(y, dtype=object)[found.row_numbers].reshape(found.n_rows, -1)
+    own = Shards(useful, _stacked(sample), found, originals, frozenset(ids), n_rows, len(ids), team)
+    return _with_other_ranks(own) if team.size > 1 else own
+
+
+def _with_other_ranks(own: Shards) -> Shards:
+    ranks = own.team.gather(replace(own, loaders=()))
+    counts = Counter(chain.from_iterable(rank.ids for rank in ranks))
+    if repeated := sorted(task for task, count in counts.items() if count > 1):
         raise PolytaskError(
-            f"The task(s) {listing(map(key_of, found[repeats > 1].tolist()))} are on more than one "
-            "rank. Give each rank its own tasks."
+            f"The task(s) {listing(map(key_of, repeated))} are on more than one rank. Give each "
+            "rank its own tasks."
         )
-    tables, target_tables, weights = zip(*samples, strict=True)
-    weight = None
-    if any(own is not None for own in weights):
-        weight = np.concatenate(
-            [np.ones(s.table.n_rows) if s.weight is None else s.weight for s in samples]
-        )
-    in_hand = Raw(_joined(tables), _joined(target_tables), weight)
-    team = replace(team, share=n_rows / sum(counts))
-    return Shards(
-        loaders, in_hand, _joined(each_labels), frozenset(ids), sum(counts), len(all_ids), team
+    n_rows = sum(rank.n_rows for rank in ranks)
+    originals = [rank.originals for rank in ranks if rank.originals is not None]
+    return replace(
+        own,
+        in_hand=_stacked([rank.in_hand for rank in ranks]),
+        labels=_joined([rank.labels for rank in ranks]),
+        originals=np.concatenate(originals) if len(originals) == len(ranks) else None,
+        n_rows=n_rows,
+        n_tasks=len(counts),
+        team=replace(own.team, share=own.n_rows / n_rows),
     )
 
 
 def _first_of_each_value(targets: Table) -> Index:
-    """Up to one more for each column than there may be classes."""
+    """For each column, up to one more than there may be classes, and a gap."""
     firsts = [targets[name].arg_unique().head(limits.CLASSES + 2) for name in targets.names]
     return np.unique(pl.concat(firsts).to_numpy()).astype(np.intp)
 
 
+def _stacked(parts: Sequence[Raw]) -> Raw:
+    tables, targets, weights = zip(*parts, strict=True)
+    each = [np.ones(part.table.n_rows) if part.weight is None else part.weight for part in parts]
+    weight = None if all(own is None for own in weights) else np.concatenate(each)
+    return Raw(_joined(tables), _joined(targets), weight)
+
+
 def _joined(tables: Sequence[Table]) -> Table:
+    """A copy, which keeps no shard alive."""
     first = tables[0]
     if any(table.names != first.names for table in tables):
         raise PolytaskError("Every rank's table must have the same columns, in the same order.")
     frames = [pl.DataFrame({name: table[name] for name in first.names}) for table in tables]
     frame = pl.concat(frames, how="vertical_relaxed")
-    numbers = [np.arange(t.n_rows) if t.row_numbers is None else t.row_numbers for t in tables]
-    return replace(
-        first, n_rows=len(frame), fetch=frame.to_series, row_numbers=np.concatenate(numbers)
+    numbers = np.concatenate(
+        [np.arange(t.n_rows) if t.row_numbers is None else t.row_numbers for t in tables]
+    )
+    n_rows = len(numbers)
+    return replace(first, n_rows=n_rows, fetch=frame.to_series, row_numbers=numbers).spelt_like(
+        first
     )

@@ -199,14 +199,14 @@ def _central_claims(ours: pl.DataFrame, transfer: pl.DataFrame) -> list[Claim]:
 
 def _restarts_claim(ours: pl.DataFrame, thesis: pl.DataFrame) -> Claim:
     def record(cells: pl.DataFrame) -> str:
-        return f"{mean(cells, 'solved'):.0%} in {cells['seconds'].sum():.0f} processor seconds"
+        seconds = cells["seconds"].sum()
+        return f"{cells['solved'].sum()} of {len(cells)} samples in {seconds:.0f} processor seconds"
 
     paired = ours.join(thesis, ["simulation", "n", "m"], how="semi")
     return Claim(
         "Restarts find a solution.",
-        f"Up to 160 of the thesis's starts solved {record(thesis)}, of {len(thesis)} samples. The "
-        f"default method solved {record(paired)}, and {mean(ours, 'solved'):.0%} of all its "
-        f"{len(ours)}.",
+        f"Up to 160 of the thesis's starts solved {record(thesis)}. The default method solved "
+        f"{record(paired)}, and over all simulations {record(ours)}.",
         mean(thesis, "solved") >= 0.95,
     )
 

@@ -9,7 +9,7 @@ import polars as pl
 from dateutil import parser
 from numpy.typing import NDArray
 
-from polytask.tables.numbers import tidy
+from polytask.tables.numbers import tidy, tidy_text
 from polytask.tables.table import Table, distinct_text, first, in_utc
 
 _MONTH = (
@@ -94,11 +94,27 @@ def _general(cell: str, day_first: bool) -> float:
         return np.nan
 
 
+def _proofs(text: pl.Series) -> dict[str, pl.Series]:
+    """For each order, the cells that could have no other."""
+    lead, second = (text.str.extract(_YEAR_LAST, group).cast(pl.Int64) for group in (1, 3))
+    return {"dmy": (lead > 12).fill_null(False), "mdy": (second > 12).fill_null(False)}
+
+
+def _commoner(proofs: dict[str, pl.Series]) -> str | None:
+    order = max(proofs, key=lambda order: proofs[order].sum())
+    return order if proofs[order].any() else None
+
+
+def _proven_order(table: Table, name: str) -> str | None:
+    return _commoner(_proofs(tidy_text(table[name])))
+
+
 def _day_comes_first(table: Table, name: str, text: pl.Series) -> bool:
     lead, mark, second = (text.str.extract(_YEAR_LAST, group) for group in (1, 2, 3))
-    lead, second = lead.cast(pl.Int64), second.cast(pl.Int64)
-    proves = {"dmy": (lead > 12).fill_null(False), "mdy": (second > 12).fill_null(False)}
-    order = table.spelling.dates or ("mdy" if proves["mdy"].sum() > proves["dmy"].sum() else "dmy")
+    lead, second, proves = lead.cast(pl.Int64), second.cast(pl.Int64), _proofs(text)
+    known: str | None = table.spelling.dates
+    known = known or table.of_whole(_proven_order, name) or _commoner(proves)
+    order = known or "dmy"
     if (against := proves["mdy" if order == "dmy" else "dmy"]).any():
         cell = text[first(against)]
         raise table.error(
@@ -107,7 +123,7 @@ def _day_comes_first(table: Table, name: str, text: pl.Series) -> bool:
             f"{cell!r} is not in the {order} order of this column. See --dates.",
         )
     unsure = ((lead != second) & (mark != ".")).fill_null(False)  # with dots, the day is first
-    if unsure.any() and not table.spelling.dates and not proves[order].any():
+    if unsure.any() and not known:
         raise table.error(
             name,
             first(unsure),

@@ -30,7 +30,7 @@ def read_ids(table: Table, columns: Sequence[str]) -> tuple[list[str], NDArray[n
 def _read_part(table: Table, name: str) -> tuple[list[str], NDArray[np.intp]]:
     column = table[name]
     # A file's cells are as its author typed them; only in memory can a pipeline have got at them.
-    if column.dtype.is_float() and table.row_numbers is None:
+    if column.dtype.is_float() and not table.is_from_file:
         values = column.to_numpy()
         if (broken := np.isinf(values) | (np.floor(values) < values)).any():
             raise table.error(

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import io
+import math
 import os
+import shutil
 import tempfile
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import IO, Any
 
@@ -27,6 +30,14 @@ _ROW, _SHARD = "\x1frow", "\x1fshard"
 Index = NDArray[np.intp]
 
 
+class _Scratch:
+    """A temporary file's path, for as long as anything refers to this."""
+
+    def __init__(self) -> None:
+        self.path = Path(tempfile.mkdtemp(prefix="polytask-"), "rows.parquet")
+        weakref.finalize(self, shutil.rmtree, self.path.parent, ignore_errors=True)
+
+
 @dataclass(frozen=True, eq=False)
 class Stream:
     """A Parquet file or a lazy frame with more rows than one shard holds."""
@@ -36,6 +47,7 @@ class Stream:
     source: str
     spelling: Spelling = field(default_factory=Spelling)
     kept: pl.Expr = field(default_factory=lambda: pl.lit(True))  # applied chunk by chunk
+    copy: _Scratch | None = None
 
     @classmethod
     def open(cls, data: Any) -> Stream | None:
@@ -49,11 +61,20 @@ class Stream:
             return None
         with _reading(source):
             n_rows = frame.select(pl.len()).collect().item()
-        return cls(frame.with_row_index(_ROW, 1), n_rows, source) if n_rows > SHARD_ROWS else None
+            if n_rows <= SHARD_ROWS:
+                return None
+            copy = None
+            if frame is data:  # a query may order its rows anew in every run, so it runs once
+                frame.sink_parquet((copy := _Scratch()).path)
+                frame = pl.scan_parquet(copy.path, glob=False)
+        return cls(frame.with_row_index(_ROW, 1), n_rows, source, copy=copy)
 
-    def head(self) -> Table:
+    @cached_property
+    def sample(self) -> Table:
+        """Rows from all over, which settle what a column holds and how it is spelt."""
+        chosen = pl.col(_ROW).hash(0) % math.ceil(self.n_rows / SHARD_ROWS) == 0
         with _reading(self.source):
-            return self._table(self.frame.head(SHARD_ROWS).collect())
+            return self._alone(self.frame.filter(chosen).collect(engine="streaming"))
 
     def select(self, names: Sequence[str]) -> Stream:
         return replace(self, frame=self.frame.select(_ROW, *names))
@@ -111,6 +132,9 @@ class Stream:
         return self._table(pl.concat(parts, rechunk=True))
 
     def _table(self, frame: pl.DataFrame) -> Table:
+        return self._alone(frame).spelt_like(self.sample)
+
+    def _alone(self, frame: pl.DataFrame) -> Table:
         numbers, frame = frame[_ROW].to_numpy().astype(np.intp), frame.drop(_ROW)
         names = tuple(frame.columns)
         return Table(names, len(frame), frame.to_series, True, self.source, numbers, self.spelling)

@@ -79,17 +79,24 @@ class Table:
     def _memo(self) -> dict[object, Any]:
         return {}
 
-    def of_whole(self, question: Callable[[Table], T]) -> T:
+    @property
+    def is_from_file(self) -> bool:
+        return self.source not in ("X", "y")
+
+    def of_whole(self, question: Callable[..., T], *arguments: Hashable) -> T:
         """Ask once, of the table this one was cut from, so that every part gets one answer."""
         whole: Table = self._memo.get("whole", self)
-        if question not in whole._memo:
-            whole._memo[question] = question(whole)
-        return cast(T, whole._memo[question])
+        if (key := (question, *arguments)) not in whole._memo:
+            whole._memo[key] = question(whole, *arguments)
+        return cast(T, whole._memo[key])
+
+    def spelt_like(self, other: Table) -> Table:
+        """From now on, `of_whole` asks what it would ask for `other`."""
+        self._memo["whole"] = other._memo.get("whole", other)
+        return self
 
     def _part(self, **changes: Any) -> Table:
-        part = replace(self, **changes)
-        part._memo["whole"] = self._memo.get("whole", self)
-        return part
+        return replace(self, **changes).spelt_like(self)
 
     def __getitem__(self, name: str) -> pl.Series:
         return self.fetch(self.position(name))

@@ -61,10 +61,19 @@ def write_table(frames: pl.DataFrame | Iterable[pl.DataFrame], path: Path) -> No
         if name.endswith(".parquet"):
             _write_parquet(parts, file)
         elif name.endswith(".xlsx"):
-            _write_excel(_escaped(pl.concat(parts)), buffer := io.BytesIO())
+            _write_excel(_escaped(for_one_sheet(parts)), buffer := io.BytesIO())
             file.write(buffer.getvalue())
         else:
             write_csv(parts, file, "\t" if name.endswith(".tsv") else ",")
+
+
+def for_one_sheet(parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
+    kept = []
+    for part in parts:
+        kept.append(part)
+        rows, way_out = sum(map(len, kept)), "Write CSV or Parquet instead."
+        limits.refuse_beyond(_EXCEL_ROWS, rows, "Rows so far for an Excel sheet", way_out)
+    return pl.concat(kept)
 
 
 def write_csv(parts: Iterable[pl.DataFrame], file: IO[bytes], separator: str = ",") -> None:
@@ -92,7 +101,6 @@ def _escaped(frame: pl.DataFrame) -> pl.DataFrame:
 
 def _write_excel(frame: pl.DataFrame, buffer: io.BytesIO) -> None:
     way_out = "Write CSV or Parquet instead."
-    limits.refuse_beyond(_EXCEL_ROWS, frame.height, "Rows for an Excel sheet", way_out)
     limits.refuse_beyond(_EXCEL_COLUMNS, frame.width, "Columns for an Excel sheet", way_out)
     lengths = [column.str.len_chars().max() for column in frame if column.dtype == pl.String]
     longest = max((length for length in lengths if isinstance(length, int)), default=0)
