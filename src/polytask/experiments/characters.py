@@ -78,10 +78,10 @@ def run(lab: Lab) -> list[Claim]:
         )
     n_old = _n_old(_read(lab.data)[1])
     counts = [n for n in (10, 30, 100, 300, 1000) if n <= n_old] if lab.data else [3, n_old]
-    ways, steps = counts[0], 30 if lab.quick else 300
+    ways, steps = counts[0], 30 if lab.quick else 200
     sizes = {
         "n": counts,
-        "m": (2, 8) if lab.quick else (2, 4, 8, 15),
+        "m": (2, 8) if lab.quick else (2, 5, 15),
         "ways": [ways],
         "steps": [steps],
     }

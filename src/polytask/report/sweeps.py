@@ -56,7 +56,8 @@ def curves(
             axis.set_ylabel(labels[y])
     if line is not None:
         found = {t: h for a in axes for h, t in zip(*a.get_legend_handles_labels(), strict=True)}
-        columns = min(len(found), 3 * len(parts), 6)
+        inches_each = 0.7 + 0.07 * max(map(len, found))
+        columns = max(int(figure.get_figwidth() / inches_each), 1)
         figure.legend(
             found.values(), found, loc="outside lower center", ncols=columns, frameon=False
         )
