@@ -1,0 +1,60 @@
+import re
+import shlex
+from pathlib import Path
+
+import polars as pl
+import pytest
+
+import polytask
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def read(name):
+    return (ROOT / name).read_text(encoding="utf-8")
+
+
+def blocks(language):
+    return re.findall(rf"```{language}\n(.*?)```", read("README.md"), re.DOTALL)
+
+
+def test_the_readmes_examples_run(run, tmp_path):
+    commands = [
+        line
+        for block in blocks("sh")
+        for line in block.splitlines()
+        if line.startswith("polytask ")
+    ]
+    demo, *_ = [run(shlex.split(command, comments=True)[1:])[0] for command in commands]
+    ours, pooled, own = (
+        float(re.search(rf"{name} +([\d.]+)\n", demo)[1])
+        for name in ("polytask", "pooled model", "own line")
+    )
+    assert ours < min(own, pooled / 2)
+    assert "Sharing helps." in read(tmp_path / "polytask-demo/report.html")
+    assert (tmp_path / "polytask-demo/countries.png").read_bytes().startswith(b"\x89PNG")
+    predicted = pl.read_csv("predictions.csv")
+    assert predicted["lifeExp"].is_between(predicted["lower"], predicted["upper"]).mean() > 0.9
+
+    exec("\n".join(blocks("python")), names := {})
+    assert (names["peru"]["lifeExp"] - names["predictions"]).abs().mean() < 2
+
+
+@pytest.mark.parametrize(
+    ("module", "page"),
+    [(polytask, "reference"), (polytask.bounds, "bounds"), (polytask.environments, "experiments")],
+)
+def test_every_public_name_is_documented(module, page):
+    text = read(f"docs/{page}.md")
+    assert [name for name in module.__all__ if not re.search(rf"[`.]{name}\b", text)] == []
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", read(page)):
+        target = page.parent / path if path else page
+        assert target.exists(), path
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", read(target), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
