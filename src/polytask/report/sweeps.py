@@ -52,6 +52,8 @@ def curves(
             axis.plot(means[x], means[y], label=_title(line, name), **style)
         axis.set_title(_title(panel, key), loc="left", fontsize=10)
         axis.set(xlabel=labels[x], **{f"{which}scale": "log" for which in log})
+        if table[x].dtype.is_integer() and "x" not in log:
+            axis.locator_params("x", integer=True)
         if axis.get_subplotspec().is_first_col():
             axis.set_ylabel(labels[y])
     if line is not None:
