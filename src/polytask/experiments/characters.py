@@ -88,9 +88,10 @@ def run(lab: Lab) -> list[Claim]:
     results = lab.sweep("errors", simulate, grid(simulation=range(1 if lab.data else 6), **sizes))
     labels = {"m": "examples of each character", "error": f"error among {ways} characters"}
     title = "Section 4.3: one trunk for n characters"
-    lab.figure(
-        "errors", curves(results, "m", "error", line="n", panel="test", title=title, labels=labels)
+    plot = curves(
+        results, "m", "error", line="n", panel="test", title=title, labels=labels, sharey=False
     )
+    lab.figure("errors", plot)
 
     few, many, most = counts[0], counts[-1], max(results["m"])
     means = results.filter(test=_KNOWN).group_by("n", "m").agg(pl.mean("error"))
