@@ -1,11 +1,21 @@
 import io
 import json
+import re
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from PIL import Image
 from sklearn.datasets import load_digits
+
+from polytask import FewShotClassifier
+
+
+def test_the_demo_scores_every_half_of_the_digits_beside_raw_pixels(run, monkeypatch):
+    monkeypatch.setattr(FewShotClassifier, "_steps", lambda *_: 5)
+    found = np.array(re.findall(r"([\d.]+)% +([\d.]+)%", run("fewshot demo")[0]), dtype=float)
+    assert found.shape == (4, 2)
+    assert found.min() > 50  # guessing gives 20
 
 
 def test_folders_of_images_are_learnt_labelled_and_scored(run):

@@ -131,7 +131,8 @@ def score(
 
 
 def demo(*, seed: Seed = 0) -> None:
-    """Learn from the digits 0 to 4, then tell 5 to 9 apart from a few examples. Works offline."""
+    """Learn from five digits, then tell the other five apart from one example. Works offline."""
+    import numpy as np
     from sklearn.datasets import load_digits
 
     from polytask.estimators.episodes import score_episodes
@@ -139,17 +140,18 @@ def demo(*, seed: Seed = 0) -> None:
     from polytask.tables.splits import generator
 
     digits = load_digits()
-    old, new = digits.target < 5, digits.target >= 5
-    learner = FewShotClassifier(augment="turns", random_state=seed, verbose=True)
-    learner.fit(digits.images[old], digits.target[old])
-    print("Learnt from scikit-learn's digits 0 to 4 (data: Alpaydin and Kaynak). On 5 to 9:")
-    for shots in (1, 5):
-        for name, points in (
-            ("learnt embedding", learner.transform(digits.images[new])),
-            ("raw pixels", digits.data[new]),
-        ):
-            score = score_episodes(points, digits.target[new], 5, shots, 500, generator(seed))
-            print(f"  {name + ':':18}{score}")
+    print("One-shot accuracy on five new digits. Data: scikit-learn's, by Alpaydin and Kaynak.\n")
+    print(f"  {'learnt from':14}{'embedding':12}raw pixels")
+    # So few classes teach little, and the gain turns on which they are: so show several halves.
+    for taught in ((0, 1, 2, 3, 4), (5, 6, 7, 8, 9), (0, 2, 4, 6, 8), (1, 3, 5, 7, 9)):
+        new = ~np.isin(digits.target, taught)
+        learner = FewShotClassifier(augment="turns", random_state=seed, verbose=True)
+        learner.fit(digits.images[~new], digits.target[~new])
+        learnt, raw = (
+            score_episodes(points, digits.target[new], 5, 1, 500, generator(seed)).accuracy
+            for points in (learner.transform(digits.images[new]), digits.data[new])
+        )
+        print(f"  {' '.join(map(str, taught)):14}{learnt:<12.1%}{raw:.1%}", flush=True)
 
 
 def _open(path: Path) -> FewShotClassifier:
