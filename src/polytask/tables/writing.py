@@ -25,6 +25,7 @@ from polytask.tables.table import as_text
 _FORMULA = r"^'*(?:[\t\r]|\s*[=+\-@])"
 _NUMBER = r"^\s*[+-][\d.,]+(?:[eE][+-]?\d+)?\s*$"
 _EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CELL = 1_048_575, 16_384, 32_767
+_NOT_EXCEL = "Write CSV or Parquet instead."
 
 
 def escape(text: pl.Series) -> pl.Series:
@@ -71,8 +72,8 @@ def for_one_sheet(parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
     kept = []
     for part in parts:
         kept.append(part)
-        rows, way_out = sum(map(len, kept)), "Write CSV or Parquet instead."
-        limits.refuse_beyond(_EXCEL_ROWS, rows, "Rows so far for an Excel sheet", way_out)
+        rows = sum(map(len, kept))
+        limits.refuse_beyond(_EXCEL_ROWS, rows, "Rows so far for an Excel sheet", _NOT_EXCEL)
     return pl.concat(kept)
 
 
@@ -100,11 +101,10 @@ def _escaped(frame: pl.DataFrame) -> pl.DataFrame:
 
 
 def _write_excel(frame: pl.DataFrame, buffer: io.BytesIO) -> None:
-    way_out = "Write CSV or Parquet instead."
-    limits.refuse_beyond(_EXCEL_COLUMNS, frame.width, "Columns for an Excel sheet", way_out)
+    limits.refuse_beyond(_EXCEL_COLUMNS, frame.width, "Columns for an Excel sheet", _NOT_EXCEL)
     lengths = [column.str.len_chars().max() for column in frame if column.dtype == pl.String]
     longest = max((length for length in lengths if isinstance(length, int)), default=0)
-    limits.refuse_beyond(_EXCEL_CELL, longest, "Characters in an Excel cell", way_out)
+    limits.refuse_beyond(_EXCEL_CELL, longest, "Characters in an Excel cell", _NOT_EXCEL)
     with xlsxwriter.Workbook(buffer, {"in_memory": True}) as book:
         sheet = book.add_worksheet()
         for number, row in enumerate([frame.columns, *frame.rows()]):
