@@ -98,7 +98,19 @@ def test_a_seed_fixes_the_model_and_no_global_state_moves(model, curves):
         curves.sample(frac=1, random_state=0), "y"
     )
     assert state() == before
-    assert_allclose(again.predict_interval(curves), model.predict_interval(curves))
+    assert_array_equal(again.predict_interval(curves), model.predict_interval(curves))
+
+
+@pytest.mark.parametrize("likelihood", ["student_t", "lognormal", "negative_binomial"])
+def test_the_order_of_rows_moves_no_bit(curves, likelihood):
+    table = curves.assign(y=np.ceil(np.exp(curves["y"])), hours=1 + curves["x"] ** 2)
+    weight, exposure = 2 + np.sin(table["x"]), "hours" if "binomial" in likelihood else None
+
+    def intervals(rows):
+        fitted = linear(likelihood=likelihood, exposure=exposure).fit(rows, "y", weight[rows.index])
+        return fitted.predict_interval(table)
+
+    assert_array_equal(intervals(table.sample(frac=1, random_state=0)), intervals(table))
 
 
 def test_units_do_not_matter(curves):

@@ -122,7 +122,7 @@ class Count(_Discrete):
         return (values >= 0) & (values % 1 == 0) & (values < 2**53)
 
     def fit_scale(self, values: Floats, exposure: Floats) -> Scale:
-        return Scale(float(np.log((values.sum() + 0.5) / exposure.sum())), 1.0)
+        return Scale(float(np.log((values.sum() + 0.5) / np.sort(exposure).sum())), 1.0)
 
     def expect(self, forecast: Forecast, scale: Scale) -> Floats:
         return discrete.expected_rate(forecast.belief).numpy()

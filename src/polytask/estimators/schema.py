@@ -108,7 +108,7 @@ class Schema:
             targets=self.targets.centred(data.values, self.read_exposure(table), pool=stacked),
             clock=Clock.fit(table, order_by) if order_by else None,
             encoder=encoder,
-            unit_weight=1.0 if data.weight is None else float(data.weight[uses].mean()),
+            unit_weight=1.0 if data.weight is None else float(np.sort(data.weight[uses]).mean()),
         )
 
     def conform(self, table: Table, owner: str, *, features_only: bool = False) -> Table:
@@ -204,7 +204,7 @@ class Schema:
 def in_canonical_order(batch: Batch) -> Batch:
     """With each distinct input once, and in an order that the table's own order does not affect."""
     rows = batch.rows
-    # Rounding hides the last bits of a column's mean, which depend on the order of summation.
+    # Rounding joins inputs that differ only as a float does from its printed form.
     inputs, position = np.unique(rows.inputs.numpy().round(10) + 0.0, axis=0, return_inverse=True)
     rows = replace(rows, inputs=torch.from_numpy(inputs), input=position[rows.input])
     keys = (rows.weight, *rows.offset, *rows.observed, *rows.y, rows.time, rows.input, rows.task)

@@ -28,7 +28,7 @@ class Scale:
     @classmethod
     def fit(cls, values: Floats) -> Scale:
         """Mean and standard deviation of the values that are not gaps, at any magnitude."""
-        values = values[~np.isnan(values)]
+        values = np.sort(values[~np.isnan(values)])  # or the rows' order would move the last bits
         if not len(values) or values.min() == values.max():
             return cls(float(values[0]) if len(values) else 0.0, 1.0)
         unit = math.ldexp(1.0, math.frexp(np.abs(values).max())[1] - 1)
