@@ -1,25 +1,48 @@
 import json
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
 import polytask
-from formats.make import answers, modules
+from formats.make import modules
+from formats.questions import IMAGES, answers, assert_same, rows, target_of
 from polytask.estimators import files
 
 HERE = Path(__file__).parent
 SAVED = sorted(HERE.glob("version_*/*.safetensors"))
+FIRST_ANSWERS = json.loads((HERE / "version_1/answers.json").read_text())
 
 
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}/{path.stem}")
-def test_a_file_of_every_format_still_gives_its_answers(path):
-    expected = json.loads(path.with_name("answers.json").read_text())[path.stem]
+def test_a_file_of_every_format_gives_its_answers_and_so_does_its_copy(path, tmp_path):
+    pinned = json.loads((path.parent / "pinned" / f"{path.stem}.json").read_text())
     model = polytask.load(path, **modules(path.stem))
-    assert_allclose(answers(path.stem, model), expected, rtol=1e-3, atol=1e-4)
+    model.save(tmp_path / "copy")
+    copy = polytask.load(tmp_path / "copy", **modules(path.stem))
+    found = answers(path.stem, model)
+    assert answers(path.stem, copy) == found
+    # Processors round bfloat16 differently.
+    assert_same(found, pinned, tolerance=0.05 if "bfloat16" in path.stem else 1e-5)
+
+
+@pytest.mark.parametrize("name", FIRST_ANSWERS)
+def test_the_answers_that_came_with_the_first_release_hold(name):
+    model = polytask.load(HERE / f"version_1/{name}.safetensors", **modules(name))
+    asked = pd.concat([rows("t", 6)[:4], rows("new", 1)[3:5]])
+    if isinstance(model, polytask.FewShotClassifier):
+        found = model.predict_proba(IMAGES[:3] if "images" in name else asked[:3]).ravel()
+    elif isinstance(model, polytask.JointNetwork):
+        found = model.predict(asked)
+    else:
+        adapted = model.adapt(rows("new", 1)[:3], target_of(name))
+        found = np.append(adapted.predict_interval(asked), adapted.transform(asked)[:, :2])
+    assert_allclose(found, FIRST_ANSWERS[name], rtol=1e-3, atol=1e-4)
 
 
 def test_todays_format_has_a_file_for_every_kind_of_record():
-    saved = b"".join(map(Path.read_bytes, HERE.glob(f"version_{files.FORMAT_VERSION}/*")))
+    saved = b"".join(map(Path.read_bytes, HERE.glob(f"version_{files.FORMAT_VERSION}/*.*")))
     names = files._ESTIMATORS | files._NETWORKS | files._RECORDS
     assert [name for name in names if f'\\"{name}\\"'.encode() not in saved] == []

@@ -1,0 +1,84 @@
+"""The rows put to every saved model, and all that it says of them. It needs no torch."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+
+IMAGES = np.sin(np.arange(12 * 16) ** 1.5).reshape(12, 4, 4)
+LIKELIHOODS = {
+    "size": "lognormal",
+    "passed": "bernoulli",
+    "wild": "student_t",
+    "visits": "poisson",
+    "count": "negative_binomial",
+}
+_TARGETS = {
+    "mixed": list(LIKELIHOODS),
+    "wide": ["y", "wild"],
+    "uneven": "uneven",
+    "counts": "count",
+    "two_classes": "passed",
+    "classes": "label",
+}
+
+
+def rows(prefix, count):
+    """By formula, so that no library's random numbers can change them."""
+    i = np.arange(12 * count)
+    task, x = i % count, np.sin(1.7 * i)
+    y = np.sin(3 * x) * np.cos(task) + np.cos(2.3 * i) / 10
+    days = pd.Timestamp("2020-01-01") + pd.to_timedelta(600 * i // len(i), "D")
+    return pd.DataFrame(
+        {"task": [f"{prefix}{t}" for t in task], "x": np.where(i % 17, x, np.nan), "day": days}
+        | {"colour": np.array(["red", "blue"])[i // 7 % 2], "hours": 1 + i % 3, "y": y}
+        | {
+            "count": np.floor(np.exp(y + 1)),
+            "label": np.array(["a", "b", "c"])[np.digitize(y, [-0.2, 0.2])],
+            "uneven": np.cos(task) + x * np.sin(task) + np.cos(i**1.5) * np.where(task % 3, 0.1, 3),
+            "region": np.array(["north", "south"])[task % 2],
+        }
+    ).assign(size=np.exp(y), passed=y > 0, wild=y**3, visits=np.floor(3 * np.abs(y)))
+
+
+def target_of(name):
+    return next((target for start, target in _TARGETS.items() if name.startswith(start)), "y")
+
+
+def answers(name, model):
+    """Each method's answer, as the model was loaded and once it is adapted."""
+    if type(model).__name__ == "FewShotClassifier":
+        asked = IMAGES[:3] if "images" in name else rows("t", 6)[:3]
+        return _said(model, asked)
+    asked = pd.concat([rows("t", 6)[:7], rows("new", 2)[6:10], rows("added", 1)[3:5]])
+    if type(model).__name__ == "JointNetwork":
+        return _said(model, asked)
+    with warnings.catch_warnings(action="ignore"):  # such as that adapting voids a calibration
+        new = model.adapt(rows("new", 2)[:6], target_of(name))
+        known = new.adapt(rows("t", 6)[30:33], target_of(name))
+        stages = {"loaded": model, "new tasks adapted": new, "known tasks adapted": known}
+        return {
+            f"{stage}: {method}": answer
+            for stage, own in stages.items()
+            for method, answer in _said(own, asked).items()
+            if own is model or method != "transform"
+        }
+
+
+def _said(model, asked):
+    methods = ("predict", "predict_proba", "predict_set", "predict_interval")
+    return {
+        method: getattr(model, method)(asked).tolist()
+        for method in (*methods, "transform", "task_rows")
+        if hasattr(model, method)
+    }
+
+
+def assert_same(found, pinned, tolerance=1e-5):
+    """The default tolerance is under 1e-4 of the least of the targets' deviations."""
+    assert found.keys() == pinned.keys()
+    for question, answer in pinned.items():
+        if np.asarray(answer).dtype.kind == "f":
+            np.testing.assert_allclose(found[question], answer, 0, tolerance, err_msg=question)
+        else:
+            assert found[question] == answer, question
