@@ -1,7 +1,7 @@
 """Model files: safetensors, with the model's structure as JSON in the metadata.
 
 Loading builds only the records listed here, from numbers and text, so it runs no code from the
-file. Their names and fields are the format: to change one, raise FORMAT_VERSION, migrate older
+file. Their tags and fields are the format: to change one, raise FORMAT_VERSION, migrate older
 files in `load`, and add a file of the new version to the tests.
 """
 
@@ -50,20 +50,46 @@ _ESTIMATORS = {
 }
 _NETWORKS = {cls.__name__: cls for cls in (embedders.ImageEmbedder, embedders.TableEmbedder)}
 _RECORDS = {
-    cls.__name__: cls
-    for cls in (
-        *(basis.Ramps, kernel.Design, kernel.Expansion, kernel.KernelTrunk),
-        *(neural.Layer, neural.ModuleTrunk, neural.NeuralTrunk),
-        *(blend.Blend, blend.Family, blend.HeadRules),
-        *(likelihoods.Gaussian, likelihoods.Mixed, likelihoods.StudentT),
-        *(discrete.Bernoulli, discrete.Categorical, discrete.NegativeBinomial, discrete.Poisson),
-        *(columns.CategoryColumn, columns.DateColumn, columns.NumberColumn, columns.Scale),
-        *(encoder.Encoder, schema.Clock, schema.Schema, targets.Target, targets.Targets),
-        *(calibration.Calibration, fitted.Fitted, intervals.Spread, store.HeadStore, store.Shelf),
-        *(embedding.Centroids, embedding.Embedding, features.ImageFeatures, features.TableFeatures),
-        *(joint_fit.Heads, joint_fit.JointFit, stacks.SigmoidStack),
-    )
+    "Ramps": basis.Ramps,
+    "Design": kernel.Design,
+    "Expansion": kernel.Expansion,
+    "KernelTrunk": kernel.KernelTrunk,
+    "Layer": neural.Layer,
+    "ModuleTrunk": neural.ModuleTrunk,
+    "NeuralTrunk": neural.NeuralTrunk,
+    "Blend": blend.Blend,
+    "Family": blend.Family,
+    "HeadRules": blend.HeadRules,
+    "Gaussian": likelihoods.Gaussian,
+    "Mixed": likelihoods.Mixed,
+    "StudentT": likelihoods.StudentT,
+    "Bernoulli": discrete.Bernoulli,
+    "Categorical": discrete.Categorical,
+    "NegativeBinomial": discrete.NegativeBinomial,
+    "Poisson": discrete.Poisson,
+    "CategoryColumn": columns.CategoryColumn,
+    "DateColumn": columns.DateColumn,
+    "NumberColumn": columns.NumberColumn,
+    "Scale": columns.Scale,
+    "Encoder": encoder.Encoder,
+    "Clock": schema.Clock,
+    "Schema": schema.Schema,
+    "Target": targets.Target,
+    "Targets": targets.Targets,
+    "Calibration": calibration.Calibration,
+    "Fitted": fitted.Fitted,
+    "Spread": intervals.Spread,
+    "HeadStore": store.HeadStore,
+    "Shelf": store.Shelf,
+    "Centroids": embedding.Centroids,
+    "Embedding": embedding.Embedding,
+    "ImageFeatures": features.ImageFeatures,
+    "TableFeatures": features.TableFeatures,
+    "Heads": joint_fit.Heads,
+    "JointFit": joint_fit.JointFit,
+    "SigmoidStack": stacks.SigmoidStack,
 }
+_TAGS = {cls: tag for tag, cls in _RECORDS.items()}
 _LONG_LIST = 100  # of texts, beyond which they go in a tensor and not in the header
 
 
@@ -168,9 +194,9 @@ def _encode(node: Any, tensors: dict[str, Tensor]) -> Any:
         return [_encode(item, tensors) for item in node]
     if isinstance(node, list | np.ndarray):
         return {"list": _encode(tuple(node), tensors)}
-    if type(node) in _RECORDS.values():
+    if type(node) in _TAGS:
         fields = {name: _encode(value, tensors) for name, value in fields_of(node).items()}
-        return {type(node).__name__: fields}
+        return {_TAGS[type(node)]: fields}
     return node.item() if isinstance(node, np.generic) else node
 
 
