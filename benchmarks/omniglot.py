@@ -14,11 +14,11 @@ import torch
 from pytorch_metric_learning.losses import SupConLoss
 
 import polytask
-from polytask.core import metric_training
-from polytask.core.embedders import ImageEmbedder
-from polytask.core.optimisers import warm_then_cool
-from polytask.estimators.episodes import score_episodes
-from polytask.estimators.features import ImageFeatures
+from polytask.fewshot import training as metric_training
+from polytask.fewshot.embedders import ImageEmbedder
+from polytask.fewshot.episodes import score_episodes
+from polytask.fewshot.features import ImageFeatures
+from polytask.training.optimisers import warm_then_cool
 from sets import DATA
 
 STEPS = 5000

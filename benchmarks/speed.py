@@ -23,11 +23,11 @@ import polars as pl
 import torch
 
 from polytask import MultiTaskRegressor
-from polytask.core.folds import Folds
-from polytask.core.likelihoods import Gaussian
-from polytask.core.neural import WIDE, NeuralTrunk
-from polytask.core.training import Trainer
-from polytask.core.workload import Workload
+from polytask.model.likelihoods.base import Gaussian
+from polytask.model.trunks.neural import WIDE, NeuralTrunk
+from polytask.training.folds import Folds
+from polytask.training.trainer import Trainer
+from polytask.training.workload import Workload
 from sets import SEEDS, SOURCES, Source, select, split
 from synthetic import curved_tasks
 

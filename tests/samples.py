@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from polytask.core.rows import Rows
+from polytask.model.rows import Rows
 
 
 def grid(n_tasks, n_rows, seed=0, prefix="t"):

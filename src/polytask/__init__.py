@@ -14,13 +14,13 @@ if TYPE_CHECKING:
     from polytask.assess.evaluate import evaluate
     from polytask.assess.networks import network_bound
     from polytask.assess.plan import plan
+    from polytask.distances.canonical import CanonicalDistance
+    from polytask.distances.quantizer import Quantizer
     from polytask.estimators.classifier import MultiTaskClassifier
-    from polytask.estimators.distance import CanonicalDistance
-    from polytask.estimators.fewshot import FewShotClassifier
-    from polytask.estimators.files import load
-    from polytask.estimators.joint import JointNetwork
-    from polytask.estimators.quantizer import Quantizer
     from polytask.estimators.regressor import MultiTaskRegressor
+    from polytask.fewshot.classifier import FewShotClassifier
+    from polytask.joint.network import JointNetwork
+    from polytask.persistence.files import load
     from polytask.tables.splits import NewTaskSplit, WithinTaskSplit
 
 __all__ = [
@@ -46,17 +46,17 @@ __all__ = [
 
 # Imported on first use, because torch and scikit-learn take seconds to load.
 _HOMES = {
-    "CanonicalDistance": "estimators.distance",
-    "FewShotClassifier": "estimators.fewshot",
-    "JointNetwork": "estimators.joint",
+    "CanonicalDistance": "distances.canonical",
+    "FewShotClassifier": "fewshot.classifier",
+    "JointNetwork": "joint.network",
     "MultiTaskClassifier": "estimators.classifier",
     "MultiTaskRegressor": "estimators.regressor",
     "NewTaskSplit": "tables.splits",
-    "Quantizer": "estimators.quantizer",
+    "Quantizer": "distances.quantizer",
     "WithinTaskSplit": "tables.splits",
     "certify": "assess.certify",
     "evaluate": "assess.evaluate",
-    "load": "estimators.files",
+    "load": "persistence.files",
     "network_bound": "assess.networks",
     "plan": "assess.plan",
 }

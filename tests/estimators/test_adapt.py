@@ -50,7 +50,7 @@ def test_replacing_is_forgetting_then_adapting(model, rows):
 @seeded
 @given(tables)
 def test_more_rows_never_widen_a_head(model, rows):
-    from polytask.core.heads import condition
+    from polytask.model.heads.linear import condition
 
     before, after = (
         condition(m._fitted.store.recall(["t0", "new"]).sums[0]).root.square().sum(-1)

@@ -8,7 +8,7 @@ from torch import nn
 
 import polytask
 from polytask import FewShotClassifier, PolytaskError
-from polytask.core import metric
+from polytask.fewshot import metric
 
 
 def blobs(n_classes, n_rows, seed=0, first=0):

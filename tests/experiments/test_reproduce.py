@@ -7,11 +7,11 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.spatial.distance import cdist
 
-from polytask.core.stacks import SigmoidStack
 from polytask.environments import BinaryNetworks, Translations
 from polytask.experiments import binary, characters, direct, margins, retinas
 from polytask.experiments.distortion import quadratic_codes
 from polytask.experiments.lab import Lab, grid
+from polytask.joint.stacks import SigmoidStack
 
 # Baxter (1994), table 4.1: each layer's weights node by node, then its thresholds.
 TABLE_4_1 = """

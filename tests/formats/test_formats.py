@@ -9,7 +9,7 @@ from numpy.testing import assert_allclose
 import polytask
 from formats.make import modules
 from formats.questions import IMAGES, answers, assert_same, rows, target_of
-from polytask.estimators import files
+from polytask.persistence import files
 
 HERE = Path(__file__).parent
 SAVED = sorted(HERE.glob("version_*/*.safetensors"))

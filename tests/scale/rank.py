@@ -9,8 +9,8 @@ import pandas as pd
 import torch
 
 from polytask import MultiTaskRegressor, PolytaskError
-from polytask.core.training import Trainer
 from polytask.tables import streams
+from polytask.training.trainer import Trainer
 from samples import curve_tasks, first_rows, rmse
 
 RANK = int(os.environ["RANK"])

@@ -6,10 +6,10 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import polytask
 from polytask import MultiTaskClassifier, MultiTaskRegressor, PolytaskError, PolytaskWarning
-from polytask.core.feed import Feed
-from polytask.estimators import checkpoints
 from polytask.tables import streams
 from polytask.tables.reading import read_table
+from polytask.training import checkpoints
+from polytask.training.feed import Feed
 from samples import curve_tasks, first_rows, rmse, yes_no_tasks
 
 

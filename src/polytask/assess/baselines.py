@@ -12,15 +12,15 @@ from sklearn.model_selection import KFold
 from sklearn.preprocessing import TargetEncoder
 
 from polytask.assess.problem import Problem
-from polytask.core.learn import ALONE
-from polytask.core.ragged import Index
-from polytask.estimators.cells import Mask
-from polytask.estimators.fitted import Fitted
-from polytask.estimators.schema import Batch, Labelled, Schema
-from polytask.estimators.targets import Target
-from polytask.estimators.trees import fields_of
+from polytask.encoding.cells import Mask
+from polytask.encoding.schema import Batch, Labelled, Schema
+from polytask.encoding.targets import Target
+from polytask.model.nested import fields_of
+from polytask.model.ragged import Index
+from polytask.serving.fitted import Fitted
 from polytask.tables.columns import Floats
 from polytask.tables.table import Table
+from polytask.training.learn import ALONE
 
 Answer = Callable[[Mask, Mask], Floats]
 

@@ -13,13 +13,13 @@ from polytask import bounds
 from polytask.assess.head_bounds import head_bound
 from polytask.assess.records import Record, plain
 from polytask.bounds import checks
+from polytask.encoding.inputs import RandomState
 from polytask.errors import PolytaskError
 from polytask.estimators.base import MultiTaskModel
-from polytask.estimators.chances import chances
-from polytask.estimators.fitted import Fitted, Prediction
-from polytask.estimators.held_out import HeldOut
-from polytask.estimators.inputs import RandomState
+from polytask.model.chances import chances
 from polytask.report.text import describe_certificate
+from polytask.serving.fitted import Fitted, Prediction
+from polytask.serving.held_out import HeldOut
 from polytask.tables.columns import Floats
 from polytask.tables.ids import key_of
 from polytask.tables.splits import generator

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special, stats
 
 from polytask.assess.baselines import MIXED, POOLED, SEPARATE
-from polytask.estimators.cells import Cells
+from polytask.encoding.cells import Cells
 from polytask.tables.columns import Floats
 
 _RESAMPLES = 1000

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from polytask.assess import portraits
+from polytask.assess import shapes
 from polytask.assess.baselines import BASELINES, SEPARATE, adapted, baseline
 from polytask.assess.certify import Certificate, certificate
 from polytask.assess.comparison import Estimate, advise, estimate, gain, made_worse, resampled_means
@@ -17,11 +17,11 @@ from polytask.assess.evaluation import Evaluation
 from polytask.assess.folds import MIN_TASKS, Case, Fold, draw_folds, has_new_tasks
 from polytask.assess.problem import Problem, quietly, run_all
 from polytask.bounds import checks
+from polytask.encoding.cells import Mask
+from polytask.encoding.inputs import RandomState
 from polytask.errors import PolytaskError
-from polytask.estimators.cells import Mask
-from polytask.estimators.fitted import Fitted, Prediction
-from polytask.estimators.held_out import HeldOut
-from polytask.estimators.inputs import RandomState
+from polytask.serving.fitted import Fitted, Prediction
+from polytask.serving.held_out import HeldOut
 from polytask.tables.columns import Floats
 from polytask.tables.ids import key_of
 from polytask.tables.splits import generator
@@ -111,8 +111,8 @@ def evaluate(
         "tasks": _tasks(problem, runs),
         "promises": _promise_rows(runs[MODEL], few),
         "promised": "probability" if problem.of_labels else "interval",
-        "curves": portraits.feature_curves(fitted, table, rng),
-        "task_map": portraits.task_map(whole, table, rng),
+        "curves": shapes.feature_curves(fitted, table, rng),
+        "task_map": shapes.task_map(whole, table, rng),
     }
     promise = promise and replace(promise, confidence=float(confidence))
     return Evaluation(advise(gains), promise, problem.estimator._with(fitted), chosen, details)

@@ -9,7 +9,7 @@ import torch
 
 from polytask import bounds
 from polytask.errors import PolytaskError
-from polytask.estimators.held_out import HeldOut
+from polytask.serving.held_out import HeldOut
 from polytask.tables.columns import Floats
 
 _LINEAR_IN_THE_HEAD = ("gaussian", "student_t", "bernoulli")

@@ -17,7 +17,7 @@ from polytask.assess.records import Record, plain
 from polytask.assess.refits import Measured, measure
 from polytask.assess.surface import Surface
 from polytask.bounds import checks
-from polytask.estimators.inputs import RandomState
+from polytask.encoding.inputs import RandomState
 from polytask.report.text import describe_plan
 from polytask.tables.columns import Floats
 from polytask.tables.splits import generator

@@ -17,13 +17,13 @@ from scipy import special
 from sklearn.base import is_classifier
 
 from polytask.bounds import checks
+from polytask.encoding.cells import Cells, Mask
+from polytask.encoding.schema import Clock, Labelled, Schema
 from polytask.errors import PolytaskError, PolytaskWarning
 from polytask.estimators.base import MultiTaskModel
-from polytask.estimators.cells import Cells, Mask
-from polytask.estimators.chances import chance_of, chances
-from polytask.estimators.fitted import Fitted, Prediction
-from polytask.estimators.schema import Clock, Labelled, Schema
+from polytask.model.chances import chance_of, chances
 from polytask.report.progress import progress_bar
+from polytask.serving.fitted import Fitted, Prediction
 from polytask.tables.columns import Floats, Scale
 
 T = TypeVar("T")

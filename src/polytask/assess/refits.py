@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from polytask.assess.problem import Problem, run_all
+from polytask.encoding.cells import Mask
 from polytask.errors import PolytaskError
-from polytask.estimators.cells import Mask
 from polytask.tables.columns import Floats
 
 _ROW_SHARES = (0.2, 0.35, 0.5, 0.67, 0.84)

@@ -12,7 +12,7 @@ from polytask.cli.output import beside, check_destination, emit, note, show
 from polytask.errors import PolytaskError
 
 if TYPE_CHECKING:
-    from polytask.estimators.fewshot import FewShotClassifier
+    from polytask.fewshot.classifier import FewShotClassifier
 
 Examples = Annotated[
     Path,
@@ -52,7 +52,7 @@ def train(
     check_destination(output, examples)
     from polytask.bounds.checks import at_most, count
     from polytask.cli.problems import columns
-    from polytask.estimators.fewshot import FewShotClassifier
+    from polytask.fewshot.classifier import FewShotClassifier
     from polytask.tables import images, limits
 
     X: Any
@@ -135,8 +135,8 @@ def demo(*, seed: Seed = 0) -> None:
     import numpy as np
     from sklearn.datasets import load_digits
 
-    from polytask.estimators.episodes import score_episodes
-    from polytask.estimators.fewshot import FewShotClassifier
+    from polytask.fewshot.classifier import FewShotClassifier
+    from polytask.fewshot.episodes import score_episodes
     from polytask.tables.splits import generator
 
     digits = load_digits()
@@ -156,7 +156,7 @@ def demo(*, seed: Seed = 0) -> None:
 
 def _open(path: Path) -> FewShotClassifier:
     from polytask.cli.models import open_as
-    from polytask.estimators.fewshot import FewShotClassifier
+    from polytask.fewshot.classifier import FewShotClassifier
 
     return open_as(FewShotClassifier, path, "polytask fewshot train")
 
@@ -164,7 +164,7 @@ def _open(path: Path) -> FewShotClassifier:
 def _inputs(
     learner: FewShotClassifier, path: Path, reading: Reading, more: list[str]
 ) -> tuple[Any, list[Path]]:
-    from polytask.estimators.features import TableFeatures
+    from polytask.fewshot.features import TableFeatures
     from polytask.tables import images
 
     features = learner._fitted.embedding.features

@@ -19,7 +19,7 @@ T = TypeVar("T")
 
 
 def open_as(kind: type[T], path: Path, maker: str) -> T:
-    from polytask.estimators.files import load
+    from polytask.persistence.files import load
 
     if not isinstance(model := load(path), kind):
         raise PolytaskError(
@@ -52,14 +52,14 @@ def fit(
     """
     check_destination(output, file)
     from polytask.cli.problems import describe, own_tasks, set_up
-    from polytask.core.team import Team
+    from polytask.training.ranks import Ranks
 
-    team, stream = Team.join() if distributed else Team(), reading.stream(file)
+    ranks, stream = Ranks.join() if distributed else Ranks(), reading.stream(file)
     model, table, y = set_up(stream.sample if stream else file, problem, reading)
     rows = stream.select(table.names) if stream else table
     model.set_params(checkpoint=checkpoint, distributed=distributed)
-    model.fit(own_tasks(rows, model.task, team) if team.size > 1 else rows, y)
-    if team.rank == 0:
+    model.fit(own_tasks(rows, model.task, ranks) if ranks.size > 1 else rows, y)
+    if ranks.rank == 0:
         model.set_params(verbose=False).save(output)
         print(f"Read {rows.n_rows:,} rows in {len(model.tasks_):,} tasks:")
         print(aligned(describe(model._fitted.schema)))
@@ -81,7 +81,7 @@ def predict(
         level: The share of targets that should lie between lower and upper.
     """
     check_destination(output, model, file)
-    from polytask.estimators.intervals import check_level
+    from polytask.model.intervals import check_level
 
     check_level(level, "--level")
     fitted = open_model(model)
@@ -106,7 +106,7 @@ def _results(model: MultiTaskModel, table: Any, level: float) -> tuple[dict[str,
     """The columns to add, and how many rows are of unseen tasks."""
     from sklearn.base import is_classifier
 
-    from polytask.estimators.chances import chances
+    from polytask.model.chances import chances
 
     fitted, prediction = model._fitted, model._predict(table)
     targets = fitted.schema.targets
@@ -175,8 +175,8 @@ def quantize(
     check_destination(output, model, file)
     import numpy as np
 
-    from polytask.estimators.distance import CanonicalDistance
-    from polytask.estimators.quantizer import Quantizer
+    from polytask.distances.canonical import CanonicalDistance
+    from polytask.distances.quantizer import Quantizer
 
     fitted = open_model(model)
     table = reading.read(file, [column.name for column in fitted._fitted.schema.encoder.columns])

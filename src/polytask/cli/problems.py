@@ -9,21 +9,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polytask.cli.options import Problem, Reading
-from polytask.core.team import Team
+from polytask.encoding.guess import guess_likelihood
+from polytask.encoding.labels import find_classes
+from polytask.encoding.schema import Schema
+from polytask.encoding.targets import CATEGORICAL, Target
 from polytask.errors import PolytaskError
 from polytask.estimators.base import MultiTaskModel
 from polytask.estimators.classifier import MultiTaskClassifier
-from polytask.estimators.kinds import guess_likelihood
-from polytask.estimators.labels import find_classes
-from polytask.estimators.outcomes import OUTCOMES
 from polytask.estimators.regressor import MultiTaskRegressor
-from polytask.estimators.schema import Schema
-from polytask.estimators.targets import CATEGORICAL, Target
+from polytask.model.likelihoods.outcomes import OUTCOMES
 from polytask.tables.ids import read_ids
 from polytask.tables.reading import matching
 from polytask.tables.splits import listed
 from polytask.tables.streams import Stream
 from polytask.tables.table import Table, listing
+from polytask.training.ranks import Ranks
 
 
 class Setup(NamedTuple):
@@ -64,15 +64,15 @@ def set_up(file: Path | Table, problem: Problem, reading: Reading) -> Setup:
     return Setup(estimator, table, targets[0] if len(targets) == 1 else targets)
 
 
-def own_tasks(rows: Table | Stream, task: Any, team: Team) -> Table | Stream:
+def own_tasks(rows: Table | Stream, task: Any, ranks: Ranks) -> Table | Stream:
     """Every rank reads the same file, and keeps every so-manyth task."""
     names = list(map(str, listed(task)))
     if isinstance(rows, Stream):
-        return rows.part(names, team.rank, team.size)
+        return rows.part(names, ranks.rank, ranks.size)
     ids, own = read_ids(rows, names)
-    if len(ids) < team.size:
-        raise PolytaskError(f"There are {team.size} ranks, but only {len(ids)} task(s).")
-    return rows.take(np.flatnonzero(own % team.size == team.rank))
+    if len(ids) < ranks.size:
+        raise PolytaskError(f"There are {ranks.size} ranks, but only {len(ids)} task(s).")
+    return rows.take(np.flatnonzero(own % ranks.size == ranks.rank))
 
 
 def pieces(words: Sequence[str]) -> list[str]:

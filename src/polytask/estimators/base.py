@@ -16,24 +16,19 @@ from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
 from polytask.bounds import checks
-from polytask.core.learn import TRUNKS
-from polytask.core.team import Team
-from polytask.core.workload import Workload
-from polytask.errors import MOSTLY_UNSEEN, PolytaskError, warn
-from polytask.estimators.checkpoints import CheckpointFile
-from polytask.estimators.fitted import Fitted, Prediction
-from polytask.estimators.held_out import HeldOut
-from polytask.estimators.inputs import (
+from polytask.encoding.inputs import (
     RandomState,
     check_device,
     private_torch_state,
     read_weights,
     split_target,
 )
-from polytask.estimators.schema import Batch, Labelled, Schema, in_canonical_order
-from polytask.estimators.sharded import Raw, Shards, open_shards
-from polytask.estimators.targets import Targets
+from polytask.encoding.schema import Batch, Labelled, Schema, in_canonical_order
+from polytask.encoding.targets import Targets
+from polytask.errors import MOSTLY_UNSEEN, PolytaskError, warn
 from polytask.report.progress import progress_bar
+from polytask.serving.fitted import Fitted, Prediction
+from polytask.serving.held_out import HeldOut
 from polytask.tables import streams
 from polytask.tables.columns import Floats
 from polytask.tables.frames import as_table, row_chunks
@@ -41,6 +36,11 @@ from polytask.tables.ids import id_of, key_of, read_ids
 from polytask.tables.splits import ColumnRef, generator, listed
 from polytask.tables.streams import Stream
 from polytask.tables.table import Table, listing
+from polytask.training.checkpoints import CheckpointFile
+from polytask.training.learn import TRUNKS
+from polytask.training.ranks import Ranks
+from polytask.training.shards import Raw, Shards, open_shards
+from polytask.training.workload import Workload
 
 
 class MultiTaskModel(TransformerMixin, BaseEstimator):  # type: ignore[misc]
@@ -62,12 +62,12 @@ class MultiTaskModel(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         column(s) in `X`; rows where it is empty are left out. Weights are relative precisions.
         """
         self._check_options()
-        team = Team.join() if self.distributed else Team()
+        ranks = Ranks.join() if self.distributed else Ranks()
         source: Stream | Raw | None = Stream.open(X)
         if source is None:
             table, targets, wide, y = split_target(X, y, self._named_roles())
             source = Raw(table, targets, read_weights(sample_weight, table.n_rows))
-            if table.n_rows <= streams.SHARD_ROWS and team.size == 1:
+            if table.n_rows <= streams.SHARD_ROWS and ranks.size == 1:
                 schema, data = self._labelled(source, wide, y)
                 _warn_if_constant_within_tasks(schema, data)
                 self._fitted = self._learn(schema, data)
@@ -75,7 +75,7 @@ class MultiTaskModel(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         else:
             wide = not isinstance(y, str)
         rng = generator(self.random_state)
-        with open_shards(source, y, sample_weight, listed(self.task), team, rng) as shards:
+        with open_shards(source, y, sample_weight, listed(self.task), ranks, rng) as shards:
             schema = self._schema(shards.in_hand.table, shards.labels, wide, shards.originals)
             self._fitted = self._learn(schema, shards.in_hand.labelled(schema), shards)
         return self
@@ -155,7 +155,7 @@ class MultiTaskModel(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
         The sums of a very small task reveal its rows.
         """
-        from polytask.estimators.files import save  # which imports the classes that it rebuilds
+        from polytask.persistence.files import save  # which imports the classes that it rebuilds
 
         fitted = self._fitted_or_fail()
         fitted = fitted if heads else fitted.forget(set(fitted.store.ids))
@@ -213,11 +213,11 @@ class MultiTaskModel(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def _learn(self, schema: Schema, data: Labelled, shards: Shards | None = None) -> Fitted:
         """`schema` comes from `_read_training`, and `data` may be any part of its rows."""
         schema, device = self._fit_schema(schema, data), torch.device(self.device)
-        batch, team = (
+        batch, ranks = (
             in_canonical_order(schema.batch(data.table, data)),
-            shards.team if shards else Team(),
+            shards.ranks if shards else Ranks(),
         )
-        checkpoint, rng = None, team.first(generator(self.random_state))
+        checkpoint, rng = None, ranks.first(generator(self.random_state))
         workload = Workload(len(batch.rows), batch.rows.n_tasks)
         batches: Iterable[Batch] = [batch]
         if shards:
@@ -228,14 +228,14 @@ class MultiTaskModel(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             checkpoint = CheckpointFile(self.checkpoint, options, batch.rows, workload)
             workload = dataclasses.replace(workload, checkpoint=checkpoint)
         with (
-            progress_bar(self.verbose and not team.rank) as progress,
+            progress_bar(self.verbose and not ranks.rank) as progress,
             private_torch_state(device, rng),
         ):
-            fitted = team.first(
+            fitted = ranks.first(
                 Fitted.learn(schema, batch, self.trunk, device, rng, progress, workload)
             )
             progress("Fitting the heads", 0.0)
-            fitted = fitted.with_heads(batches, team)
+            fitted = fitted.with_heads(batches, ranks)
         if checkpoint:
             checkpoint.remove()
         return fitted

@@ -12,13 +12,13 @@ from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 from torch import nn
 
+from polytask.encoding.inputs import RandomState
+from polytask.encoding.targets import Targets
 from polytask.estimators.base import MultiTaskModel
-from polytask.estimators.calibration import conformal_reach
-from polytask.estimators.chances import chance_limits, chance_of, chances, likeliest_set
-from polytask.estimators.fitted import Fitted, Prediction
-from polytask.estimators.inputs import RandomState
-from polytask.estimators.intervals import check_level
-from polytask.estimators.targets import Targets
+from polytask.model.calibration import conformal_reach
+from polytask.model.chances import chance_limits, chance_of, chances, likeliest_set
+from polytask.model.intervals import check_level
+from polytask.serving.fitted import Fitted, Prediction
 from polytask.tables.columns import Floats
 from polytask.tables.splits import ColumnRef
 from polytask.tables.table import Table

@@ -13,12 +13,12 @@ from sklearn.base import RegressorMixin
 from sklearn.metrics import r2_score
 from torch import nn
 
+from polytask.encoding.inputs import RandomState
+from polytask.encoding.targets import Targets
 from polytask.errors import PolytaskError
 from polytask.estimators.base import MultiTaskModel
-from polytask.estimators.fitted import Fitted, Prediction
-from polytask.estimators.inputs import RandomState
-from polytask.estimators.intervals import check_level
-from polytask.estimators.targets import Targets
+from polytask.model.intervals import check_level
+from polytask.serving.fitted import Fitted, Prediction
 from polytask.tables.columns import Floats
 from polytask.tables.splits import ColumnRef
 from polytask.tables.table import Table

@@ -13,10 +13,10 @@ from numpy.typing import NDArray
 from sklearn.datasets import load_digits
 from sklearn.metrics.pairwise import euclidean_distances
 
-from polytask.core.ragged import Index, rank_within
 from polytask.errors import PolytaskError
-from polytask.estimators.fewshot import FewShotClassifier
 from polytask.experiments.lab import Claim, Lab, Row, grid, mean
+from polytask.fewshot.classifier import FewShotClassifier
+from polytask.model.ragged import Index, rank_within
 from polytask.report.sweeps import curves
 from polytask.tables import images
 

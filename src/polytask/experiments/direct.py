@@ -10,10 +10,10 @@ import polars as pl
 import torch
 from torch import Tensor
 
-from polytask.core import metric
-from polytask.core.restarts import Effort, by_the_thesis
 from polytask.environments import Translations
 from polytask.experiments.lab import Claim, Lab, Row, grid, mean
+from polytask.fewshot import metric
+from polytask.joint.restarts import Budget, by_the_thesis
 from polytask.report.sweeps import curves
 from polytask.tables.columns import Floats
 
@@ -61,7 +61,7 @@ def simulate(lab: Lab, pixels: int, temperature: float, rows: int, simulations: 
     inputs = torch.from_numpy(world.draw_inputs(simulations * rows, rng)).view(
         simulations, rows, -1
     )
-    found = by_the_thesis(_Samples(inputs, temperature), Effort(1, _MAX_STARTS, rng))
+    found = by_the_thesis(_Samples(inputs, temperature), Budget(1, _MAX_STARTS, rng))
     outputs = (found.weights.numpy() @ world.support()[0].T).reshape(simulations, -1, pixels)
     nearest = np.abs(outputs[..., None] - outputs.mean(-1)[:, None, None]).argmin(-1)
     solved = found.solved.numpy()

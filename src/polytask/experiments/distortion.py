@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
+from polytask.distances.canonical import CanonicalDistance
+from polytask.distances.quantizer import Quantizer
 from polytask.environments import Powers
-from polytask.estimators.distance import CanonicalDistance
-from polytask.estimators.quantizer import Quantizer
 from polytask.experiments.lab import Claim, Lab
 from polytask.report.sweeps import staircase, surfaces
 from polytask.tables.columns import Floats

@@ -9,8 +9,8 @@ import numpy as np
 import polars as pl
 
 from polytask.environments import Symmetric, Translations
-from polytask.estimators.joint import JointNetwork
 from polytask.experiments.lab import Claim, Lab, Row, grid, mean
+from polytask.joint.network import JointNetwork
 from polytask.report import sweeps
 
 _GOOD = 0.01  # the true error below which the thesis tests a trunk on every task

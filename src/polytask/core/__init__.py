@@ -1,4 +1,0 @@
-"""The maths, on tensors. Private.
-
-Tensors keep their axes in one order: (members, outputs, rows or tasks, width).
-"""

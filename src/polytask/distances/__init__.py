@@ -1,0 +1,1 @@
+"""Which inputs are alike, and which few stand for the rest."""

@@ -1,0 +1,166 @@
+"""Baxter's canonical distortion: two inputs are alike when tasks treat them alike (5.2)."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any, Literal, Self
+
+import numpy as np
+import torch
+from scipy.spatial.distance import cdist
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.metrics.pairwise import euclidean_distances
+
+from polytask.bounds import checks
+from polytask.distances import coordinates as maps
+from polytask.encoding.inputs import RandomState, private_torch_state
+from polytask.errors import PolytaskError
+from polytask.fewshot.features import TableFeatures
+from polytask.fewshot.training import embed, match_distances
+from polytask.model.ragged import Index
+from polytask.tables.columns import Floats
+from polytask.tables.frames import as_table, row_chunks
+from polytask.tables.splits import generator
+
+Discrepancy = Literal["squared", "absolute", "zero_one"]
+
+_METRICS = {"squared": "euclidean", "absolute": "manhattan", "zero_one": "hamming"}
+_CHUNK_PAIRS = 2_000_000
+
+
+class CanonicalDistance(TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """The expected discrepancy between a task's outputs at two inputs.
+
+    It is also a fitted transformer: in a pipeline, give the next step `metric=distance.metric`.
+
+    Parameters
+    ----------
+    model
+        A fitted polytask model. Inputs need no task column. Other sources have their own
+        constructors: `from_outputs`, `from_functions`, `linear_heads` and `threshold_heads`.
+    heads
+        "prior" is the closed form for a new task, and "fitted" the mean over the model's tasks.
+        A `JointNetwork` has no prior, and always takes the latter.
+    discrepancy
+        Between two outputs: "squared" or, with fitted heads, "absolute" or "zero_one".
+    centred
+        Whether to leave out the mean that all tasks share, and count only where they differ.
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        *,
+        heads: Literal["prior", "fitted"] = "prior",
+        discrepancy: Discrepancy = "squared",
+        centred: bool = False,
+    ) -> None:
+        self.model = model
+        self.heads = checks.one_of("heads", heads, ("prior", "fitted"))
+        self.discrepancy = checks.one_of("discrepancy", discrepancy, _METRICS)
+        self.centred = centred
+        self._map = maps.of_model(model, heads, discrepancy, centred)
+
+    @classmethod
+    def from_outputs(cls, X: Any, outputs: Any, *, discrepancy: Discrepancy = "squared") -> Self:
+        """From sampled tasks: `outputs` is (rows of X, tasks). `learn` extends it beyond X."""
+        values = maps.of_outputs(checks.array("outputs", outputs, axes=2), discrepancy)
+        return cls(maps.Lookup.of(X, values), discrepancy=discrepancy)
+
+    @classmethod
+    def from_functions(
+        cls, functions: Sequence[Callable[[Any], Any]], *, discrepancy: Discrepancy = "squared"
+    ) -> Self:
+        """From sampled tasks, each a function from inputs to one output for each."""
+        checks.count("The number of functions", len(functions))
+        return cls(maps.Functions(tuple(functions), discrepancy), discrepancy=discrepancy)
+
+    @classmethod
+    def linear_heads(cls, weight_limit: float = 1.0) -> Self:
+        """Example 6.1: weights uniform within ±limit give limit² / 3 times the squared distance."""
+        return cls(maps.Scaled(checks.positive("weight_limit", weight_limit) / 3**0.5))
+
+    @classmethod
+    def threshold_heads(cls) -> Self:
+        """Example 6.2: thresholded linear heads disagree with probability angle / π."""
+        return cls(maps.Directions())
+
+    def learn(self, X: Any, *, width: int = 32, random_state: RandomState = 0) -> Self:
+        """A distance for any input, from a network trained to match this one on X (5.4, 6.1)."""
+        points, rng = self.transform(X), generator(random_state)
+        features, squared = TableFeatures.fit(as_table(X)), self._is_squared
+        sample = points[rng.permutation(len(points))[:500]]
+        unit = float(self._between(sample, sample).mean()) or 1.0
+
+        def target(rows: Index) -> torch.Tensor:
+            return torch.from_numpy(self._between(points[rows], points[rows]) / unit).float()
+
+        with private_torch_state(torch.device("cpu"), rng):
+            width = checks.count("width", width)
+            network = match_distances(features(X), target, width, rng, squared=squared)
+        gain = (unit / width) ** (0.5 if squared else 1)
+        learnt = maps.Learnt(features, partial(embed, network, on_sphere=False), gain)
+        return type(self)(learnt, discrepancy="squared" if squared else "absolute")
+
+    @property
+    def metric(self) -> str:
+        """scikit-learn's name for a metric on `transform`'s rows that orders pairs as this does."""
+        return _METRICS[self.discrepancy]
+
+    def fit(self, X: Any = None, y: Any = None) -> Self:
+        """There is nothing to fit; pipelines call this."""
+        return self
+
+    def transform(self, X: Any) -> Floats:
+        return self._map(X)
+
+    def pairwise(self, A: Any, B: Any = None, squared: bool = True) -> Floats:
+        """(rows of A, rows of B). `squared=False` takes the root of a squared discrepancy."""
+        first = self.transform(A)
+        distances = self._between(first, first if B is None else self.transform(B))
+        return np.sqrt(distances) if self._is_squared and not squared else distances
+
+    def kneighbors(self, A: Any, B: Any, n_neighbors: int = 5) -> tuple[Floats, Index]:
+        """For each row of A, the distances to its nearest rows of B, and their positions."""
+        candidates, count = self.transform(B), checks.count("n_neighbors", n_neighbors)
+        checks.at_most("n_neighbors", count, len(candidates))
+        found = [
+            torch.from_numpy(chunk).topk(count, largest=False)
+            for chunk in self._chunks(A, candidates)
+        ]
+        distances, positions = (torch.cat(part).numpy() for part in zip(*found, strict=True))
+        return distances, positions
+
+    def __call__(self, a: Any, b: Any) -> float:
+        """Between two rows of numbers, so that it can be passed as `metric=`."""
+        return float(self.pairwise(np.array([a, b]), squared=False)[0, 1])
+
+    def __sklearn_clone__(self) -> Self:
+        return self  # a clone would forget the model's fit
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    @property
+    def _is_squared(self) -> bool:
+        return self.discrepancy == "squared" and not isinstance(self._map, maps.Directions)
+
+    def _between(self, a: Floats, b: Floats) -> Floats:
+        if a.shape[1] != b.shape[1]:
+            raise PolytaskError(f"The inputs have {a.shape[1]} and {b.shape[1]} columns.")
+        if self._is_squared:
+            centre = b.mean(0)  # or the products that give the squares would cancel
+            shifted = b - centre
+            return euclidean_distances(shifted if a is b else a - centre, shifted, squared=True)
+        if self.discrepancy == "squared":
+            return 2 * np.arctan2(cdist(a, b), cdist(a, -b)) / np.pi
+        return cdist(a, b, "cityblock" if self.discrepancy == "absolute" else "hamming")
+
+    def _chunks(self, X: Any, candidates: Floats) -> Iterator[Floats]:
+        for rows in row_chunks(X, 8192):
+            points = self.transform(rows)
+            for part in np.array_split(
+                points, min(-(-len(points) * len(candidates) // _CHUNK_PAIRS), len(points))
+            ):
+                yield self._between(part, candidates)

@@ -1,0 +1,195 @@
+"""Maps from inputs to coordinates in which a canonical distance is an ordinary one."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.utils.validation import check_is_fitted
+from torch import Tensor
+
+from polytask.bounds import checks
+from polytask.errors import PolytaskError
+from polytask.estimators.base import MultiTaskModel
+from polytask.fewshot.classifier import FewShotClassifier
+from polytask.fewshot.features import TableFeatures
+from polytask.joint.network import JointNetwork
+from polytask.tables.columns import Floats
+from polytask.tables.frames import as_table
+
+_MAX_HEADS = 2000  # where every head is a coordinate
+
+
+class Coordinates:
+    def __call__(self, X: Any) -> Floats:
+        raise NotImplementedError
+
+
+def of_outputs(outputs: Floats, discrepancy: str) -> Floats:
+    """Scaled so that the plain distance is the mean over tasks."""
+    power = {"squared": 0.5, "absolute": 1}.get(discrepancy, 0)
+    return outputs / outputs.shape[1] ** power
+
+
+def _numbers(X: Any) -> Floats:
+    return checks.array("X", np.reshape(X, (-1, 1)) if np.ndim(X) == 1 else X, axes=2)
+
+
+@dataclass(frozen=True)
+class Scaled(Coordinates):
+    gain: float
+
+    def __call__(self, X: Any) -> Floats:
+        return self.gain * _numbers(X)
+
+
+@dataclass(frozen=True)
+class Directions(Coordinates):
+    def __call__(self, X: Any) -> Floats:
+        points = _numbers(X)
+        if not (length := np.linalg.norm(points, axis=1, keepdims=True)).all():
+            raise PolytaskError(f"Row {length.argmin()} is all zeros, so it has no direction.")
+        return points / length
+
+
+@dataclass(frozen=True)
+class Functions(Coordinates):
+    functions: tuple[Callable[[Any], Any], ...]
+    discrepancy: str
+
+    def __call__(self, X: Any) -> Floats:
+        outputs = [np.ravel(function(X)) for function in self.functions]
+        values = checks.array("The functions' outputs", outputs, axes=2).T
+        checks.same_length(X=X, outputs=values)
+        return of_outputs(values, self.discrepancy)
+
+
+@dataclass(frozen=True, eq=False)
+class Lookup(Coordinates):
+    """Coordinates for the inputs at which tasks were sampled, and for no others."""
+
+    features: TableFeatures
+    position: dict[bytes, int]
+    values: Floats
+
+    @classmethod
+    def of(cls, X: Any, values: Floats) -> Lookup:
+        features = TableFeatures.fit(as_table(X))
+        keys = _keys(features, X)
+        checks.same_length(X=keys, outputs=values)
+        position = {key: i for i, key in enumerate(keys)}
+        if (clash := (values[[position[key] for key in keys]] != values).any(1)).any():
+            raise PolytaskError(
+                f"Row {clash.argmax()} of X is repeated with other outputs. Average them."
+            )
+        return cls(features, position, values)
+
+    def __call__(self, X: Any) -> Floats:
+        rows = [self.position.get(key, -1) for key in _keys(self.features, X)]
+        if -1 in rows:
+            raise PolytaskError(
+                f"The tasks were not sampled at the input in row {rows.index(-1)}. "
+                "distance.learn(X) gives a distance for any input."
+            )
+        return self.values[rows]
+
+
+def _keys(features: TableFeatures, X: Any) -> list[bytes]:
+    return [row.tobytes() for row in features(X, "the distance").numpy() + 0.0]
+
+
+@dataclass(frozen=True)
+class Learnt(Coordinates):
+    features: TableFeatures
+    network: Callable[[Tensor], Tensor]
+    gain: float
+
+    def __call__(self, X: Any) -> Floats:
+        return self.gain * self.network(self.features(X, "the distance")).numpy()
+
+
+@dataclass(frozen=True)
+class _Prior(Coordinates):
+    model: MultiTaskModel
+    centred: bool
+
+    def __call__(self, X: Any) -> Floats:
+        points = self.model._fitted.represent(self.model._read(X, features_only=True))
+        return points[..., int(self.centred) :].reshape(len(points), -1)
+
+
+@dataclass(frozen=True, eq=False)
+class _FittedHeads(Coordinates):
+    model: MultiTaskModel
+    heads: Tensor  # (outputs, 1 + features, heads)
+    discrepancy: str
+    gain: float
+
+    def __call__(self, X: Any) -> Floats:
+        fitted = self.model._fitted
+        scores = fitted.project(self.model._read(X, features_only=True), self.heads)
+        if self.discrepancy == "zero_one":
+            scores = fitted.schema.targets.decide(scores)
+        return self.gain * scores.reshape(len(scores), -1)
+
+
+def _fitted_heads(model: MultiTaskModel, discrepancy: str, centred: bool) -> _FittedHeads:
+    fitted, ids = model._fitted, model._fitted.store.ids
+    if not ids:
+        raise PolytaskError('The model has no fitted heads. Use heads="prior".')
+    _check_zero_one(discrepancy, all(t.classes for t in fitted.schema.targets.columns), centred)
+    if discrepancy != "squared":
+        ids = ids[:: -(-len(ids) // _MAX_HEADS)]
+    heads = fitted.head_means(ids)
+    heads = heads - heads.mean(-1, keepdim=True) if centred else heads
+    if discrepancy == "squared":  # only their second moments matter
+        heads = heads.new_tensor(np.linalg.qr(heads.mT.numpy(), mode="r")).mT
+    gain = float(of_outputs(np.ones((1, len(ids))), discrepancy)[0, 0])
+    return _FittedHeads(model, heads, discrepancy, gain)
+
+
+@dataclass(frozen=True, eq=False)
+class _JointHeads(Coordinates):
+    model: JointNetwork
+    discrepancy: str
+    centred: bool
+
+    def __post_init__(self) -> None:
+        _check_zero_one(self.discrepancy, self.model._fitted.is_binary, self.centred)
+
+    def __call__(self, X: Any) -> Floats:
+        fitted = self.model._fitted.thinned(_MAX_HEADS)
+        outputs = fitted.every_output(fitted.represent(self.model._read(X, features_only=True)))
+        outputs = outputs.round() if self.discrepancy == "zero_one" else outputs
+        return of_outputs(outputs - self.centred * outputs.mean(1, keepdims=True), self.discrepancy)
+
+
+def _check_zero_one(discrepancy: str, of_classes: bool, centred: bool) -> None:
+    if discrepancy == "zero_one" and (centred or not of_classes):
+        raise PolytaskError("The zero_one discrepancy needs a model of classes, and no centring.")
+
+
+def of_model(model: Any, heads: str, discrepancy: str, centred: bool) -> Callable[[Any], Floats]:
+    if isinstance(model, Coordinates):
+        return model
+    if not isinstance(model, MultiTaskModel | FewShotClassifier | JointNetwork):
+        raise PolytaskError(
+            f"CanonicalDistance takes a fitted polytask model, not a {type(model).__name__}. For "
+            "sampled tasks, use CanonicalDistance.from_outputs or .from_functions."
+        )
+    check_is_fitted(model)
+    model = copy.copy(model)  # which a later refit of the original leaves alone
+    if isinstance(model, FewShotClassifier):
+        if heads != "prior" or discrepancy != "squared" or centred:
+            raise PolytaskError("A FewShotClassifier's distance takes no options.")
+        return model.transform
+    if isinstance(model, JointNetwork):
+        return _JointHeads(model, discrepancy, centred)
+    if heads == "fitted":
+        return _fitted_heads(model, discrepancy, centred)
+    if discrepancy != "squared":
+        raise PolytaskError(f'The {discrepancy} discrepancy needs heads="fitted".')
+    return _Prior(model, centred)

@@ -1,0 +1,90 @@
+"""A table's labels by task, whether it is long or wide. A *cell* is one target of one row."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polytask.encoding.schema import Labelled, Schema
+from polytask.model.ragged import Index, rank_within
+from polytask.tables.columns import Floats
+from polytask.tables.ids import read_ids
+
+Mask = NDArray[np.bool_]
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Arrays here are (targets, rows)."""
+
+    data: Labelled
+    ids: list[str]
+    task: Index
+    counted: Mask  # one cell for each of a task's rows
+    time: Floats | None  # (rows,)
+
+    @classmethod
+    def of(cls, schema: Schema, data: Labelled, time: Floats | None) -> Cells:
+        counted = ~np.isnan(data.values)
+        if schema.targets_are_tasks:
+            present = np.asarray(counted.any(1))
+            ids = [name for name, has in zip(schema.targets.names, present, strict=True) if has]
+            task = np.maximum(present.cumsum() - 1, 0)[:, None]
+        else:
+            ids, task = read_ids(data.table, schema.task)
+            counted = counted & (counted.cumsum(0) == 1)
+        return cls(data, ids, np.broadcast_to(task, counted.shape), counted, time)
+
+    @cached_property
+    def observed(self) -> Mask:
+        return ~np.isnan(self.data.values)
+
+    @cached_property
+    def sizes(self) -> Index:
+        """(tasks,)."""
+        return np.bincount(self.task[self.counted], minlength=len(self.ids))
+
+    def ranks(self, rng: np.random.Generator) -> Index:
+        """Number each task's rows from 0: by time if there is one, and otherwise at random."""
+        key: NDArray[np.generic] = rng.random(self.counted.sum())
+        if self.time is not None:
+            key = np.lexsort((key, self.time[np.nonzero(self.counted)[1]])).argsort()
+        rank = np.zeros(self.counted.shape, dtype=np.intp)
+        rank[self.counted] = rank_within(self.task[self.counted], key)
+        return np.where(self.counted, rank, rank.max(0))
+
+    def after(self, rank: Index, count: Index) -> Mask:
+        """The cells beyond each task's first `count` rows. Rows at one time stay on one side."""
+        later = self.observed & (rank >= count[self.task])
+        if self.time is None:
+            return later
+        time, last = np.broadcast_to(self.time, later.shape), np.full(len(self.ids), -np.inf)
+        np.maximum.at(last, self.task[self.observed & ~later], time[self.observed & ~later])
+        return later & (time > last[self.task])
+
+    def spread(self, values: Floats, cells: Mask) -> Floats:
+        """Put results for `data.only(cells)` back among all rows, with NaN elsewhere."""
+        whole = np.full(cells.shape, np.nan)
+        whole[:, cells.any(0)] = values
+        return np.where(cells, whole, np.nan)
+
+    def means(self, values: Floats, *, weighted: bool = False) -> Floats:
+        """Each task's mean over its cells that are not NaN, and NaN if it has none."""
+        known, weight = ~np.isnan(values), np.ones(values.shape)
+        if weighted and self.data.weight is not None:
+            weight *= self.data.weight
+        total, mass = (
+            np.bincount(self.task[known], part[known], len(self.ids))
+            for part in (weight * values, weight)
+        )
+        return total / np.where(mass > 0, mass, np.nan)
+
+    def by_task(self, values: Floats) -> dict[str, Floats]:
+        known = ~np.isnan(values)
+        order = np.argsort(self.task[known], kind="stable")
+        tasks, starts = np.unique(self.task[known][order], return_index=True)
+        parts = np.split(values[known][order], starts[1:])
+        return {self.ids[task]: part for task, part in zip(tasks, parts, strict=False)}

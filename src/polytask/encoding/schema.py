@@ -1,0 +1,213 @@
+"""What a model expects of a table, and the way from a table to the core's rows."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
+
+import numpy as np
+import torch
+
+from polytask.encoding.targets import Targets
+from polytask.errors import PolytaskError, warn
+from polytask.model.ragged import Index
+from polytask.model.rows import Rows
+from polytask.tables import limits
+from polytask.tables.columns import Floats, Scale
+from polytask.tables.encoder import Contents, Encoder, contents_of, read_times
+from polytask.tables.ids import key_of, read_ids
+from polytask.tables.numbers import read_numbers
+from polytask.tables.table import Table, first, listing
+
+_MAX_OUTPUTS = limits.CLASSES
+
+
+@dataclass(frozen=True)
+class Clock:
+    """The column that orders each task's rows."""
+
+    name: str
+    contents: Contents
+    scale: Scale
+
+    @classmethod
+    def fit(cls, table: Table, name: str) -> Clock:
+        contents = contents_of(table[name])
+        return cls(name, contents, Scale.fit(read_times(table, name, contents)))
+
+    def read(self, table: Table) -> Floats:
+        return self.scale(read_times(table, self.name, self.contents))
+
+
+class Labelled(NamedTuple):
+    """A table's rows with their targets and weights."""
+
+    table: Table
+    values: Floats  # (targets, rows), NaN for gaps
+    weight: Floats | None = None
+
+    def take(self, rows: Index) -> Labelled:
+        weight = None if self.weight is None else self.weight[rows]
+        return Labelled(self.table.take(rows), self.values[:, rows], weight)
+
+    def only(self, cells: np.typing.NDArray[np.bool_]) -> Labelled:
+        """With the other (target, row) cells empty, and without the rows that then hold none."""
+        masked = self._replace(values=np.where(cells, self.values, np.nan))
+        return masked.take(np.flatnonzero(cells.any(0)))
+
+
+class Batch(NamedTuple):
+    """Rows for the core, and where they came from."""
+
+    rows: Rows
+    ids: list[str]  # of the tasks
+    row: Index  # (rows,) in the table
+    target: Index  # (rows,) which target, where each is a task; otherwise 0
+    groups: Index  # (input columns,) those of one group belong together
+
+
+@dataclass(frozen=True)
+class Schema:
+    names: tuple[str, ...]  # all of X's columns at fit
+    named: bool
+    task: tuple[str, ...]
+    targets: Targets
+    exposure: str | None
+    clock: Clock | None = None
+    encoder: Encoder = Encoder((), ())  # noqa: RUF009 (it is frozen)
+    unit_weight: float = 1.0
+
+    @property
+    def targets_are_tasks(self) -> bool:
+        """Otherwise they are outputs: each task has a head for each of them."""
+        return self.targets.wide and not self.task
+
+    @property
+    def needed(self) -> list[str]:
+        """The columns that a prediction reads."""
+        names = {*self.task, *(column.name for column in self.encoder.columns), self.exposure}
+        names.add(self.clock.name if self.clock else None)
+        return [name for name in self.names if name in names]
+
+    def fit(self, data: Labelled, order_by: str | None, categorical: Sequence[str]) -> Schema:
+        """Learn the encoding from rows that have passed `usable`."""
+        table, observed = data.table, ~np.isnan(data.values)
+        stacked = self.targets_are_tasks
+        if not stacked:
+            outputs = sum(target.n_outputs for target in self.targets.columns)
+            way_out = "Use a long table, with the target's name as a further task column."
+            limits.refuse_beyond(_MAX_OUTPUTS, outputs, "Targets and classes per task", way_out)
+        uses = np.nonzero(observed)[1] if stacked else np.arange(table.n_rows)
+        outer = self.task[:-1]
+        features = table.without([*self.task[-1:], *filter(None, [self.exposure])])
+        task = read_ids(table, self.task)[1]
+        encoder = Encoder.fit(features, task, uses, categorical={*outer, *categorical}, keep=outer)
+        return replace(
+            self,
+            targets=self.targets.centred(data.values, self.read_exposure(table), pool=stacked),
+            clock=Clock.fit(table, order_by) if order_by else None,
+            encoder=encoder,
+            unit_weight=1.0 if data.weight is None else float(np.sort(data.weight[uses]).mean()),
+        )
+
+    def conform(self, table: Table, owner: str, *, features_only: bool = False) -> Table:
+        """Name the columns by position, unless both the model and the table have names."""
+        if self.named and table.named:
+            return table
+        options = [self.names]
+        if features_only:
+            options.append(
+                tuple(n for n in self.names if n not in (*self.task[-1:], self.exposure))
+            )
+        for names in options:
+            if len(names) == len(table.names):
+                return replace(table, names=names, named=True)
+        raise PolytaskError(
+            f"X has {len(table.names)} features, but {owner} is expecting {len(self.names)} "
+            "features as input."
+        )
+
+    def usable(self, data: Labelled) -> Labelled:
+        """Leave out the rows that have no target or no weight, and say so."""
+        empty = np.asarray(np.isnan(data.values).all(0))
+        gone = empty if data.weight is None else empty | (data.weight == 0)
+        if gone.all():
+            cause = "is empty" if empty.all() else "is empty or has a sample weight of zero"
+            raise PolytaskError(f"The target {listing(self.targets.names)} {cause} in every row.")
+        if not gone.any():
+            return data
+        kept = data.take(np.flatnonzero(~gone))
+        notes = []
+        if empty.any():
+            example = data.table.row_number(first(empty))
+            notes.append(
+                f"Left out {empty.sum():,} row(s) with an empty target, first row {example}."
+            )
+        lost = self._named_tasks(data.table, gone) - set(read_ids(kept.table, self.task)[0])
+        if lost:
+            notes.append(f"No rows are left of the task(s) {listing(map(key_of, sorted(lost)))}.")
+        if notes:
+            warn(" ".join(notes))
+        return kept
+
+    def _named_tasks(self, table: Table, among: np.typing.NDArray[np.bool_]) -> set[str]:
+        """An empty id is no error in a row that is left out anyway."""
+        for name in self.task:
+            text = table[name].cast(str).str.strip_chars().fill_null("")
+            among = among & ~text.is_in(["", "NaN"]).to_numpy()
+        return set(read_ids(table.take(np.flatnonzero(among)), self.task)[0])
+
+    def read_exposure(self, table: Table) -> Floats:
+        if self.exposure is None:
+            return np.ones(table.n_rows)
+        exposure = read_numbers(table, self.exposure)
+        if (refused := ~(exposure > 0)).any():
+            problem = "an exposure must be above 0. Correct it or remove the row."
+            raise table.error(self.exposure, first(refused), problem)
+        return exposure
+
+    def batch(self, table: Table, data: Labelled | None = None) -> Batch:
+        """The rows to learn from or, with no `data`, those to predict: one for each target."""
+        n_targets = len(self.targets.columns)
+        values = np.full((n_targets, table.n_rows), np.nan) if data is None else data.values
+        encoded = self.targets.encode(values, self.read_exposure(table))
+        if self.targets_are_tasks:
+            target, row = np.nonzero(np.isnan(values) == (data is None))
+            ids, task = np.unique(np.array(self.targets.names, dtype=object), return_inverse=True)
+            used, task = np.unique(task[target], return_inverse=True)
+            names, parts = ids[used].tolist(), [part[target, :, row].T for part in encoded]
+        else:
+            row, target = np.arange(table.n_rows), np.zeros(table.n_rows, dtype=np.intp)
+            names, task = read_ids(table, self.task)
+            parts = [part.reshape(-1, table.n_rows) for part in encoded]
+        inputs, groups = self.encoder.encode(table)
+        weight = np.ones(table.n_rows)
+        if data is not None and data.weight is not None:
+            weight = data.weight / self.unit_weight
+        y, observed, offset, kind = (torch.from_numpy(np.ascontiguousarray(p)) for p in parts)
+        rows = Rows(
+            inputs=torch.from_numpy(inputs),
+            input=row,
+            task=task,
+            y=y,
+            observed=observed,
+            offset=offset,
+            kind=kind.long(),
+            weight=torch.from_numpy(weight[row]),
+            time=self.clock.read(table)[row] if self.clock else np.zeros(len(row)),
+            origin=np.arange(len(row)),
+        )
+        return Batch(rows, names, row, target, groups)
+
+
+def in_canonical_order(batch: Batch) -> Batch:
+    """With each distinct input once, and in an order that the table's own order does not affect."""
+    rows = batch.rows
+    # Rounding joins inputs that differ only as a float does from its printed form.
+    inputs, position = np.unique(rows.inputs.numpy().round(10) + 0.0, axis=0, return_inverse=True)
+    rows = replace(rows, inputs=torch.from_numpy(inputs), input=position[rows.input])
+    keys = (rows.weight, *rows.offset, *rows.observed, *rows.y, rows.time, rows.input, rows.task)
+    order = np.lexsort(keys)
+    rows = replace(rows.take(order), origin=np.arange(len(rows)))
+    return batch._replace(rows=rows, row=batch.row[order], target=batch.target[order])

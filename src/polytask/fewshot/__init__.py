@@ -1,0 +1,1 @@
+"""Embeddings in which a new class is learnt from one example."""

@@ -1,0 +1,1 @@
+"""Baxter's own algorithm: a trunk and a small network for each task, trained together."""

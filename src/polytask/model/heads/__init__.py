@@ -1,0 +1,1 @@
+"""Heads: what each task has learnt."""

@@ -1,0 +1,107 @@
+"""Encoded rows of many tasks, and ways to take some of them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from polytask.model.ragged import Blocks, Index, rank_within
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Rows that point into a table of distinct inputs, so that a trunk sees each input once."""
+
+    inputs: Tensor  # (distinct inputs, columns)
+    input: Index  # (rows,) into `inputs`
+    task: Index  # (rows,) from 0 to n_tasks - 1, none skipped
+    y: Tensor  # (outputs, rows), 0 where not observed
+    observed: Tensor  # (outputs, rows) 1 or 0
+    offset: Tensor  # (outputs, rows) the known part of the score
+    kind: Tensor  # (outputs, rows) which part of a mixed likelihood applies
+    weight: Tensor  # (rows,) positive
+    time: NDArray[np.float64]  # (rows,) all 0 unless the user forecasts
+    origin: Index  # (rows,) position before any `take`
+
+    def __len__(self) -> int:
+        return len(self.task)
+
+    @cached_property
+    def sizes(self) -> Index:
+        return np.bincount(self.task)
+
+    @property
+    def n_tasks(self) -> int:
+        return len(self.sizes)
+
+    @cached_property
+    def blocks(self) -> Blocks:
+        return Blocks(self.task, self.input, self.y.device)
+
+    def take(self, which: NDArray[Any]) -> Rows:
+        """Some of the rows, with their tasks and inputs numbered afresh."""
+        used, input = np.unique(self.input[which], return_inverse=True)
+        return Rows(
+            inputs=self.inputs[used],
+            input=input,
+            task=np.unique(self.task[which], return_inverse=True)[1],
+            y=self.y[:, which],
+            observed=self.observed[:, which],
+            offset=self.offset[:, which],
+            kind=self.kind[:, which],
+            weight=self.weight[which],
+            time=self.time[which],
+            origin=self.origin[which],
+        )
+
+    def to(self, device: torch.device) -> Rows:
+        moved: dict[str, Any] = {
+            name: value.to(device) for name, value in vars(self).items() if torch.is_tensor(value)
+        }
+        return replace(self, **moved)
+
+    def shuffled_rank(self, rng: np.random.Generator) -> Index:
+        """Number each task's rows from 0, in random order."""
+        return rank_within(self.task, rng.random(len(self)))
+
+    def sample(self, rng: np.random.Generator, *, max_rows: int, max_tasks: int) -> Rows:
+        """A sample of whole tasks where they fit, and of the larger tasks' rows otherwise."""
+        if len(self) <= max_rows and self.n_tasks <= max_tasks:
+            return self
+        n_tasks = int(np.clip(max_rows / np.median(self.sizes), max_tasks // 4, max_tasks))
+        chosen = rng.permutation(self.n_tasks)[self.task] < n_tasks
+        candidates = np.flatnonzero(chosen)
+        by_rank = np.argsort(self.shuffled_rank(rng)[candidates], kind="stable")
+        return self.take(np.sort(candidates[by_rank[:max_rows]]))
+
+    def batches(self, rng: np.random.Generator, size: int) -> list[Rows]:
+        """Equal batches of about `size` rows. Only a task larger than that is cut."""
+        if len(self) <= size:
+            return [self]
+        place = rng.permutation(self.n_tasks)[self.task]
+        pieces = np.ceil(self.sizes / size).astype(int)[self.task]
+        piece = self.shuffled_rank(rng) % pieces
+        _, unit, counts = np.unique(
+            place * (piece.max() + 1) + piece, return_inverse=True, return_counts=True
+        )
+        n_batches = -(-len(self) // size)
+        batch = ((counts.cumsum() - counts / 2) * n_batches / len(self)).astype(int)[unit]
+        order = np.argsort(batch, kind="stable")
+        return [
+            self.take(part) for part in np.split(order, np.flatnonzero(np.diff(batch[order])) + 1)
+        ]
+
+    def chunks(self, size: int) -> list[Index]:
+        """Positions of about `size` rows at a time, by task and time. Only huge tasks are cut."""
+        order = np.lexsort((self.time, self.task))
+        chunk = ((self.sizes.cumsum() - 1) // size)[self.task[order]]
+        whole = np.split(order, np.flatnonzero(np.diff(chunk)) + 1)
+        return [
+            part for rows in whole for part in np.array_split(rows, -(-len(rows) // (4 * size)))
+        ]

@@ -1,0 +1,1 @@
+"""Trunks: from inputs to the shared mean and the features."""

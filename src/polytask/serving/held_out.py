@@ -1,0 +1,110 @@
+"""Rows that a model has not learnt from, with the checks on which its guarantees rest."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from polytask.bounds import checks
+from polytask.encoding.cells import Cells, Mask
+from polytask.encoding.schema import Labelled
+from polytask.errors import PolytaskError, warn
+from polytask.model.calibration import Calibration
+from polytask.serving.fitted import Fitted, Prediction
+from polytask.tables.columns import Floats
+from polytask.tables.ids import key_of
+from polytask.tables.table import listing
+
+Measure = Callable[[Fitted, Prediction, Floats], Floats]
+
+_COMPARED_TASKS = 20
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    fitted: Fitted
+    cells: Cells
+    scope: str
+
+    @classmethod
+    def of(cls, fitted: Fitted, data: Labelled, scope: str) -> HeldOut:
+        """`scope` is "known" for rows of the model's tasks; any other is about new tasks."""
+        schema, data = fitted.schema, fitted.schema.usable(data)
+        if schema.clock and scope != "new":
+            raise PolytaskError(
+                "This model forecasts, so a task's rows are not independent draws. Only whole "
+                "held-out tasks give a guarantee: use the scope 'new'."
+            )
+        cells = Cells.of(schema, data, schema.clock.read(data.table) if schema.clock else None)
+        held = cls(replace(fitted, calibrations=()), cells, scope)
+        held._check_known() if scope == "known" else held._check_new()
+        return held
+
+    def _check_new(self) -> None:
+        fitted = self.fitted
+        if seen := sorted(fitted.trained_tasks.intersection(self.cells.ids)):
+            raise PolytaskError(
+                f"The task(s) {listing(map(key_of, seen))} trained the trunk, so they say nothing "
+                "about a new task. Give tasks that the fit never saw, or use the scope 'known'."
+            )
+        if fitted.schema.targets_are_tasks and not fitted.schema.targets.share_units:
+            raise PolytaskError(
+                "The target columns differ in kind or units, so a new one is not a draw from "
+                "among them. Use the scope 'known'."
+            )
+        if fitted.n_trained > len(fitted.trained):
+            warn(
+                f"The model no longer has the ids of {fitted.n_trained - len(fitted.trained):,} "
+                "task(s) that trained its trunk. Make sure that none of them is among these."
+            )
+
+    def _check_known(self) -> None:
+        store, cells = self.fitted.store, self.cells
+        if unknown := sorted(set(cells.ids).difference(store.ids)):
+            raise PolytaskError(
+                f"The model has no head for {listing(map(key_of, unknown))}. Leave such tasks "
+                "out, or use the scope 'new'."
+            )
+        some = cells.ids[:_COMPARED_TASKS]
+        rows = cells.data.only(cells.observed & (cells.task < len(some)))
+        again = self.fitted.adapt(rows, discard=True).store.recall(some).sums[0]
+        is_same = torch.isclose(again, store.recall(some).sums[0], rtol=1e-4, atol=1e-9)
+        if is_same.movedim(2, 0).flatten(1).all(1).float().mean() > 0.5:
+            raise PolytaskError(
+                "These are the rows that the model learnt from. Give held-out ones."
+            )
+
+    def measure(self, shots: int, measure: Measure, rng: np.random.Generator) -> Floats:
+        """For each cell, or NaN. A new task first learns from `shots` rows, which get NaN."""
+        cells, fitted = self.cells, self.fitted
+        query: Mask = cells.observed
+        if self.scope == "new":
+            if cells.sizes.max() <= checks.count("shots", shots, least=0):
+                raise PolytaskError(f"No task has more than {shots} row(s). Ask for fewer shots.")
+            query = query & (cells.ranks(rng) >= shots)
+            fitted = replace(fitted, store=replace(fitted.store, shelves=()))
+            if shots:
+                fitted = fitted.adapt(cells.data.only(cells.observed & ~query), discard=False)
+        rows = cells.data.only(query)
+        return cells.spread(measure(fitted, fitted.predict(rows.table), rows.values), query)
+
+    def too_small(self, shots: int) -> list[str]:
+        small = self.cells.sizes <= (shots if self.scope == "new" else 0)
+        return [task for task, is_small in zip(self.cells.ids, small, strict=True) if is_small]
+
+    def calibration(self, shots: int, misses: Measure, rng: np.random.Generator) -> Calibration:
+        def where_it_will_apply(fitted: Fitted, prediction: Prediction, values: Floats) -> Floats:
+            applies = (prediction.task_rows == shots) | (self.scope == "known")
+            return np.where(applies, misses(fitted, prediction, values), np.nan)
+
+        scores = self.cells.by_task(self.measure(shots, where_it_will_apply, rng))
+        if not scores:
+            raise PolytaskError("There is nothing to calibrate: yes/no targets need a classifier.")
+        if small := self.too_small(shots):
+            names = listing(map(key_of, small))
+            warn(f"Skipped {len(small):,} task(s) of at most {shots} row(s): {names}.")
+        own = int(shots) if self.scope == "new" else None
+        return Calibration.fit(list(scores.values()), own, list(scores))

@@ -1,0 +1,123 @@
+"""Which rows and tasks each member of an ensemble is kept from, and is judged on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from polytask.model.heads import linear as heads
+from polytask.model.likelihoods.base import Likelihood, noise_of
+from polytask.model.ragged import Index, rank_within
+from polytask.model.rows import Rows
+
+N_FOLDS = 5
+SHOTS = 3
+_ROW_FOLDS = 7
+_EARLY_SHARE = 0.7
+_MANY_INPUTS = 500
+_MEMBER_ROWS = 100_000  # for all members together: an ensemble gains little on a large table
+
+
+@dataclass(frozen=True)
+class Trial:
+    """Rows with their roles: each mask is (folds, 1, rows), of ones and zeros."""
+
+    rows: Rows
+    shown: Tensor  # heads may learn from these
+    known: Tensor  # held-out rows of tasks that trained the trunk
+    new: Tensor  # rows of held-out tasks, beyond the few that are shown
+    unseen: Tensor  # all rows of held-out tasks
+
+    @torch.no_grad()
+    def judge(self, outputs: Tensor, likelihood: Likelihood, noise: Tensor) -> float:
+        """The score of a trunk with these outputs, which has one member for each fold."""
+        rows, scores = self.rows, heads.Scores.of(outputs, self.rows)
+        sums = heads.absorb(rows, scores, likelihood, noise, self.shown, tolerance=0.1)
+        belief = heads.believe(rows, scores, heads.condition(sums))
+        return self.score(likelihood.loss(rows, belief, noise_of(rows, noise)))
+
+    def score(self, losses: Tensor) -> float:
+        """The mean log loss of the two cases, so that neither outweighs the other by its units.
+
+        Held-out rows alone would let a trunk memorise tasks by their constant columns.
+        """
+        masks = [mask * self.rows.observed for mask in (self.known, self.new)]
+        means = [float((losses * mask).sum() / mask.sum()) for mask in masks if mask.any()]
+        return float(np.mean(np.log(np.add(means, 1e-12)))) if means else 0.0
+
+
+@dataclass(frozen=True)
+class Folds:
+    task_fold: Index  # (rows,) the fold that holds out the row's whole task, or -1
+    row_fold: Index  # (rows,) the fold that holds out the row, if there is such a fold
+    late: Index  # (rows,) 1 where every fold holds out the row
+    shuffle: Index  # (rows,) breaks ties in time
+    count: int = 1  # of the folds that get a member
+
+    @classmethod
+    def draw(cls, rows: Rows, rng: np.random.Generator) -> Folds:
+        task_fold = rng.permutation(rows.n_tasks)[rows.task] % N_FOLDS
+        if rows.n_tasks < N_FOLDS:
+            task_fold = np.full(len(rows), -1)
+        shuffle = rng.permutation(len(rows))
+        rank = rank_within(rows.task, shuffle)
+        row_fold, late = (rank + rows.task) % _ROW_FOLDS, np.zeros_like(rank)
+        if np.ptp(rows.time) > 0:
+            row_fold, late = np.full(len(rows), N_FOLDS), _late_rows(rows)
+        elif len(rows.inputs) >= _MANY_INPUTS:
+            # Tasks that share an input would give away each other's targets at it.
+            row_fold = rng.permutation(len(rows.inputs))[rows.input] % _ROW_FOLDS
+        cost = max(len(rows.inputs), len(rows) // 4, 1)  # a trunk runs once for each input
+        count = int(np.clip(_MEMBER_ROWS // cost, 1, N_FOLDS))
+        return cls(task_fold, row_fold, late, shuffle, count)
+
+    def of_tasks(self, rows: Rows) -> Index:
+        """The fold that holds out each task, and a last -1 for any other task."""
+        folds = np.full(rows.n_tasks + 1, -1)
+        folds[rows.task] = self.task_fold[rows.origin]
+        return folds
+
+    def extended(self, further: Rows, task_folds: Index) -> Folds:
+        """For rows that judge nothing, but must not give away a held-out task or the future."""
+        never = np.full(len(further), -1)
+        return Folds(task_folds[further.task], never, _late_rows(further), never, self.count)
+
+    def sparing(self, rows: Rows, judged: Rows) -> Folds:
+        """Without holding out what is neither judged nor at the input of a judged row."""
+        is_judged = np.isin(rows.origin, judged.origin)
+        of_task, of_input = (np.isin(own, own[is_judged]) for own in (rows.task, rows.input))
+        task_fold, row_fold = (
+            np.where(of_task, self.task_fold, -1),
+            np.where(of_input, self.row_fold, -1),
+        )
+        return replace(self, task_fold=task_fold, row_fold=row_fold)
+
+    def _held(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        fold, at = np.arange(self.count)[:, None, None], rows.origin
+        unseen = self.task_fold[at] == fold
+        known = ((self.row_fold[at] == fold) | (self.late[at] == 1)) & ~unseen
+        return rows.y.new_tensor(known), rows.y.new_tensor(unseen)
+
+    def training(self, rows: Rows) -> Tensor:
+        known, unseen = self._held(rows)
+        return 1 - known - unseen
+
+    def trial(self, rows: Rows) -> Trial:
+        known, unseen = self._held(rows)
+        order = np.lexsort((self.shuffle[rows.origin], rows.time))
+        rank = rank_within(rows.task, np.argsort(order))
+        first = torch.as_tensor(rank < np.minimum(SHOTS, rows.sizes - 1)[rows.task])
+        new = unseen * ~first.to(unseen.device)
+        return Trial(rows, shown=1 - known - new, known=known, new=new, unseen=unseen)
+
+
+def _late_rows(rows: Rows) -> Index:
+    """The last rows of each task. Rows at one time stay on one side."""
+    rank = rank_within(rows.task, rows.time)
+    last_early = rank == np.maximum((_EARLY_SHARE * rows.sizes).astype(int) - 1, 0)[rows.task]
+    cut = np.empty(rows.n_tasks)
+    cut[rows.task[last_early]] = rows.time[last_early]
+    return (rows.time > cut[rows.task]).astype(np.intp)

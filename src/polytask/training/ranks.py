@@ -1,0 +1,72 @@
+"""The processes that train one trunk together (Baxter 4.2.1). A single one talks to nobody."""
+
+from __future__ import annotations
+
+import datetime
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor
+from torch import distributed as dist
+
+from polytask.errors import PolytaskError
+
+T = TypeVar("T")
+
+_TIMEOUT = datetime.timedelta(
+    minutes=10
+)  # for a machine that vanishes; a dead process fails at once
+
+
+@contextmanager
+def _talking() -> Iterator[None]:
+    try:
+        yield
+    except RuntimeError as error:
+        cause = str(error).splitlines()[0]
+        raise PolytaskError(
+            f"Lost contact with another rank, so the fit stopped ({cause})"
+        ) from None
+
+
+@dataclass(frozen=True)
+class Ranks:
+    rank: int = 0
+    size: int = 1
+    share: float = 1.0  # of all rows, that this rank holds
+
+    @classmethod
+    def join(cls) -> Ranks:
+        """The caller's own process group, or else a gloo one from torchrun's variables."""
+        if not dist.is_initialized():
+            if "RANK" not in os.environ:
+                raise PolytaskError("A distributed fit must be started by torchrun.")
+            with _talking():
+                dist.init_process_group("gloo", timeout=_TIMEOUT)
+        return cls(dist.get_rank(), size := dist.get_world_size(), 1 / size)
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's value, in the order of the ranks."""
+        values: list[Any] = [value] * self.size
+        if self.size > 1:
+            with _talking():
+                dist.all_gather_object(values, value)
+        return values
+
+    def first(self, value: T) -> T:
+        """Rank 0's value. Machines round differently, so decisions must come from one."""
+        return self.gather(value if self.rank == 0 else None)[0]  # type: ignore[return-value]
+
+    @torch.no_grad()
+    def average(self, tensors: Sequence[Tensor]) -> None:
+        """In place and in one message, with each rank counting by its share."""
+        if self.size > 1:
+            flat = torch.cat([tensor.flatten() for tensor in tensors]).mul_(self.share)
+            with _talking():
+                dist.all_reduce(flat)
+            for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
+                tensor.copy_(part.view_as(tensor))

@@ -1,0 +1,147 @@
+"""Train a neural trunk on the evidence, with weight averaging and early stopping."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from polytask.model.likelihoods.base import Likelihood, noise_of, positive_noise
+from polytask.model.rows import Rows
+from polytask.model.trunks.neural import ModuleTrunk, NeuralTrunk
+from polytask.training.feed import BATCH_ROWS, Feed
+from polytask.training.folds import Folds, Trial
+from polytask.training.optimisers import AdamW
+from polytask.training.workload import Workload
+
+_LEARNING_RATE, _NOISE_RATE, _WEIGHT_DECAY = 0.007, 0.05, 0.01
+_AVERAGED_STEPS = 20
+_MIN_GAIN = 1e-3  # in the log of the held-out loss
+_PATIENCE = 50
+_ENCORE = 0.3  # the largest share of steps repeated on all rows once the stopping point is known
+
+
+class Trainer:
+    """Trains all members at once, each on its own fold."""
+
+    def __init__(
+        self,
+        trunk: NeuralTrunk | ModuleTrunk,
+        rows: Rows,
+        likelihood: Likelihood,
+        folds: Folds,
+        workload: Workload,
+        rng: np.random.Generator,
+    ) -> None:
+        self._trunk, self._likelihood, self._ranks = trunk, likelihood, workload.ranks
+        self._checkpoint, self._n_batches = workload.checkpoint, -(-workload.n_rows // BATCH_ROWS)
+        held = float(1 - folds.training(rows).mean()) * len(rows) / workload.n_rows
+        held = max(held, (folds.of_tasks(rows) == 0).sum() / workload.n_tasks)
+        self._encore = _ENCORE if folds.late.any() else min(_ENCORE, 1.5 * held)
+        self._log_noise = rows.y.new_full((folds.count, len(rows.y), likelihood.n_kinds), -1.5)
+        self._feed = Feed(rows, workload, folds, likelihood, trunk.prepare, rng)
+        self._live = [*trunk.state(), self._log_noise]
+        self._ranks.average(self._live)
+        self._average, self._kept = ([v.detach().clone() for v in self._live] for _ in range(2))
+        self._steps, self._best_step, self._best = 0, 0, np.inf
+        self._optimisers = (
+            AdamW(trunk.parameters(), _LEARNING_RATE, _WEIGHT_DECAY),
+            AdamW([self._log_noise], _NOISE_RATE, 0.0),
+        )
+
+    @property
+    def noise(self) -> Tensor:
+        return positive_noise(self._log_noise.detach())
+
+    def train(self, trial: Trial, on_step: Callable[[float], None]) -> None:
+        """Leave the trunk with the averaged weights that did best on the trial."""
+        most = 800 + min(200 * (self._n_batches - 1), 5000 + 3 * self._n_batches)
+        interval = max(10, min(3 * self._n_batches, 50), 3 * len(trial.rows) // BATCH_ROWS)
+        prepared = self._trunk.prepare(trial.rows.inputs)
+        self._resume()
+        patience = max(_PATIENCE, 3 * interval, min(6 * self._n_batches, 600))
+        while self._steps < min(most, self._best_step + max(patience, self._best_step // 4)):
+            for _ in range(interval):
+                self.step()
+            with self._averaged(), torch.no_grad():
+                score = trial.judge(self._trunk.run(prepared), self._likelihood, self.noise)
+            is_due = self._checkpoint is not None and self._checkpoint.is_due()
+            score, is_due = self._ranks.first((score, is_due))
+            if score < self._best - _MIN_GAIN:
+                self._best, self._best_step = score, self._steps
+                _copy(self._kept, self._average)
+            if is_due:
+                self._save()
+            on_step(self._steps / most)
+        self._save()
+        _copy(self._average, self._kept)
+        _copy(self._live, self._kept)
+
+    def encore(self) -> None:
+        """Go on for a while with nothing held out, so that every member meets every row."""
+        self._feed.hold_nothing_out()
+        for _ in range(self._ranks.first(round(self._encore * self._best_step))):
+            self.step()
+        _copy(self._live, self._average)
+        for weight in self._trunk.parameters():
+            weight.requires_grad_(False).grad = None
+
+    def backward(self) -> list[Tensor]:
+        """Give every weight all ranks' gradient on the next batch, and return those gradients."""
+        batch, likelihood = next(self._feed), self._likelihood
+        rows, outputs = batch.rows, self._trunk.run(batch.prepared, training=True)
+        gradient = batch.gradient(outputs.detach(), likelihood, self.noise)
+        outputs.backward(gradient.mul_(-1 / len(rows)))
+        if likelihood.has_noise:
+            noise = noise_of(rows, positive_noise(self._log_noise))
+            density = likelihood.expected_log_density(rows, batch.belief, noise)
+            ((density * (rows.observed * batch.share)).sum() / -len(rows)).backward()
+        gradients = [value.grad for value in self._live if value.grad is not None]
+        self._ranks.average(gradients)
+        return gradients
+
+    def step(self) -> None:
+        self.backward()
+        for optimiser in self._optimisers:
+            optimiser.step()
+        self._steps += 1
+        with torch.no_grad():
+            for average, value in zip(self._average, self._live, strict=True):
+                average.lerp_(value, max(1 / _AVERAGED_STEPS, 4 / (self._steps + 3)))
+
+    @property
+    def _tensors(self) -> list[Tensor]:
+        moments = (part for optimiser in self._optimisers for part in optimiser.state())
+        return [*self._live, *self._average, *self._kept, *moments]
+
+    def _save(self) -> None:
+        if self._checkpoint is not None:
+            state = {str(i): tensor for i, tensor in enumerate(self._tensors)} | self._feed.state()
+            progress = torch.tensor([self._steps, self._best_step, self._best], dtype=torch.float64)
+            self._checkpoint.save(state | {"progress": progress, "rng": torch.get_rng_state()})
+
+    def _resume(self) -> None:
+        """Ranks that were killed between their saves begin again, which gives the same result."""
+        state = self._checkpoint and self._checkpoint.load()
+        steps, best_step, best = state["progress"].tolist() if state else (0, 0, np.inf)
+        if len(set(self._ranks.gather(steps))) == 1 and state:
+            self._steps, self._best_step, self._best = int(steps), int(best_step), best
+            _copy(self._tensors, [state[str(i)] for i in range(len(self._tensors))])
+            self._feed.restore(state)
+            torch.set_rng_state(state["rng"])
+
+    @contextmanager
+    def _averaged(self) -> Iterator[None]:
+        live = [value.detach().clone() for value in self._live]
+        _copy(self._live, self._average)
+        yield
+        _copy(self._live, live)
+
+
+@torch.no_grad()
+def _copy(targets: list[Tensor], values: list[Tensor]) -> None:
+    for target, value in zip(targets, values, strict=True):
+        target.copy_(value)
