@@ -23,10 +23,12 @@ import polars as pl
 import torch
 
 from polytask import MultiTaskRegressor
-from polytask.model.likelihoods.base import Gaussian
-from polytask.model.trunks.neural import WIDE, NeuralTrunk
-from polytask.training.folds import Folds
-from polytask.training.trainer import Trainer
+from polytask.encoding.roles import Roles
+from polytask.training import tuning
+from polytask.training.devices import rows_on
+from polytask.training.learners.base import Job
+from polytask.training.learners.trainable import TrainableNetwork
+from polytask.training.learners.trainer import Trainer
 from polytask.training.workload import Workload
 from sets import SEEDS, SOURCES, Source, select, split
 from synthetic import curved_tasks
@@ -166,13 +168,12 @@ def linear() -> None:
 
 def step() -> None:
     """A whole step, update included, against the trunk alone on the same batches."""
-    estimator, rng = MultiTaskRegressor("task"), np.random.default_rng(0)
-    schema, data = estimator._read_training(curved_tasks(1000, 20), "y", None)
-    rows = estimator._fit_schema(schema, data).batch(data.table, data).rows
-    folds = Folds.draw(rows, rng)
-    shape = {"members": folds.count, "hidden": WIDE, "outputs": 1, "width": 8}
-    trunk = NeuralTrunk.draw(rng, rows.inputs, torch.ones(10).double(), **shape)
-    trainer = Trainer(trunk, rows, Gaussian(), folds, Workload(len(rows), rows.n_tasks), rng)
+    roles, rng = Roles("task", None, None, are_classes=False), np.random.default_rng(0)
+    schema, data = roles.read(curved_tasks(1000, 20), "y", None)
+    rows = rows_on(torch.device("cpu"), roles.fit(schema, data).encode(data.table, data).rows)
+    workload = Workload(len(rows), rows.n_tasks)
+    job = Job.of(rows, torch.arange(10), schema.targets.likelihood, rng, print, workload)
+    trainer = Trainer(trunk := TrainableNetwork(job, tuning.WIDE), job)
 
     def bare() -> None:
         outputs = trunk.run(next(trainer._feed).prepared)

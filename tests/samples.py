@@ -49,7 +49,7 @@ def core_rows(sizes, y, inputs=None, input=None, weight=None):
         y=y,
         observed=torch.ones_like(y),
         offset=torch.zeros_like(y),
-        kind=torch.zeros_like(y).long(),
+        part=torch.zeros_like(y).long(),
         weight=torch.ones_like(y[0]) if weight is None else torch.as_tensor(weight),
         time=np.zeros(len(task)),
         origin=np.arange(len(task)),

@@ -2,10 +2,12 @@ import re
 import shlex
 from pathlib import Path
 
+import joblib
 import polars as pl
 import pytest
 
 import polytask
+from polytask.experiments.demo import gapminder
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -15,8 +17,8 @@ def read(name):
     return (ROOT / name).read_text(encoding="utf-8")
 
 
-def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", read("README.md"), re.DOTALL)
+def blocks(language, page="README.md"):
+    return re.findall(rf"```{language}\n(.*?)```", read(page), re.DOTALL)
 
 
 def test_the_readmes_examples_run(run, tmp_path):
@@ -35,10 +37,25 @@ def test_the_readmes_examples_run(run, tmp_path):
     assert "Sharing helps." in read(tmp_path / "polytask-demo/report.html")
     assert (tmp_path / "polytask-demo/countries.png").read_bytes().startswith(b"\x89PNG")
     predicted = pl.read_csv("predictions.csv")
-    assert predicted["lifeExp"].is_between(predicted["lower"], predicted["upper"]).mean() > 0.9
+    assert predicted["lifeExp"].is_between(
+        predicted["lower"], predicted["upper"]
+    ).mean() == pytest.approx(0.95, abs=0.04)
 
     exec("\n".join(blocks("python")), names := {})
     assert (names["peru"]["lifeExp"] - names["predictions"]).abs().mean() < 2
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES[1:] if blocks("python", page)], ids=lambda page: page.name
+)
+def test_a_pages_examples_run(page, tmp_path, monkeypatch):
+    """On a few of the demo's countries, and on one core."""
+    monkeypatch.chdir(tmp_path)
+    Path("polytask-demo").mkdir()
+    few = (pl.col("country").rank("dense") % 12 == 0) | (pl.col("country") == "Peru")
+    gapminder().filter(few).write_csv("polytask-demo/gapminder.csv")
+    with joblib.parallel_config("sequential"):
+        exec("\n".join(blocks("python", page)), {})
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ The names in `__all__` are the public interface. Every submodule is private unle
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from polytask.errors import ModelFileError, PolytaskError, PolytaskWarning
+from polytask.errors import ModelFileError, PolytaskError, PolytaskWarning, needing_torch
 
 if TYPE_CHECKING:
     from polytask import bounds, environments
@@ -17,10 +17,10 @@ if TYPE_CHECKING:
     from polytask.distances.canonical import CanonicalDistance
     from polytask.distances.quantizer import Quantizer
     from polytask.estimators.classifier import MultiTaskClassifier
+    from polytask.estimators.loading import load
     from polytask.estimators.regressor import MultiTaskRegressor
     from polytask.fewshot.classifier import FewShotClassifier
     from polytask.joint.network import JointNetwork
-    from polytask.persistence.files import load
     from polytask.tables.splits import NewTaskSplit, WithinTaskSplit
 
 __all__ = [
@@ -56,7 +56,7 @@ _HOMES = {
     "WithinTaskSplit": "tables.splits",
     "certify": "assess.certify",
     "evaluate": "assess.evaluate",
-    "load": "persistence.files",
+    "load": "estimators.loading",
     "network_bound": "assess.networks",
     "plan": "assess.plan",
 }
@@ -67,7 +67,8 @@ def __getattr__(name: str) -> Any:
         return import_module(f"polytask.{name}")
     if name not in _HOMES:
         raise AttributeError(f"module 'polytask' has no attribute {name!r}")
-    return getattr(import_module(f"polytask.{_HOMES[name]}"), name)
+    with needing_torch(name):
+        return getattr(import_module(f"polytask.{_HOMES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -15,10 +15,10 @@ from typing import Any
 import numpy as np
 import polars as pl
 
-from polytask.bounds import checks
-from polytask.bounds.checks import Floats
+from polytask import checks
+from polytask.arguments import generator
+from polytask.checks import Floats
 from polytask.errors import PolytaskError
-from polytask.tables.splits import generator
 
 __all__ = [
     "BinaryNetworks",

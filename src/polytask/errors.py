@@ -2,6 +2,8 @@
 
 import inspect
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 MOSTLY_UNSEEN = "Most rows belong to tasks that the model has no rows of"
@@ -20,9 +22,33 @@ class PolytaskWarning(UserWarning):
     """Input that was accepted, with a consequence worth knowing."""
 
 
+class _NoTorchError(PolytaskError, ImportError):
+    """Callers may expect either."""
+
+
+@contextmanager
+def needing_torch(what: str) -> Iterator[None]:
+    try:
+        yield
+    except ModuleNotFoundError as error:
+        if error.name != "torch":
+            raise
+        raise _NoTorchError(
+            f"{what} needs PyTorch, which is not installed. Run `pip install torch`."
+        ) from None
+
+
 def warn(message: str) -> None:
     """Warn, pointing at the caller's own line rather than at ours."""
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1
     warnings.warn(message, PolytaskWarning, stacklevel=level)
+
+
+def warn_if_mostly_unseen(share: float) -> None:
+    if share > 0.5:
+        warn(
+            f"{MOSTLY_UNSEEN}, so they get the prediction for an average task. If that is a "
+            "surprise, check the ids, and that no pipeline step or split has changed them."
+        )

@@ -37,6 +37,7 @@ def test_transfer_certificates_hold_as_often_as_they_say(model):
     risk = polytask.certify(model, new_curves(4000, 3), "y", **options).observed
     found = [polytask.certify(model, new_curves(60, 3, s), "y", **options) for s in range(2, 52)]
     assert np.mean([c.bound >= risk for c in found]) >= 0.8
+    assert np.median([c.bound for c in found]) < 1.3 * risk
     assert 0.3 < np.mean([c.observed >= risk for c in found]) < 0.7
 
 
@@ -46,7 +47,7 @@ def test_a_known_task_without_held_out_rows_counts_as_the_worst(classifier, labe
     assert whole.observed == pytest.approx(1 - classifier.score(held, "y"))
     fewer = polytask.certify(classifier, held[held["task"] != "t3"], "y", scope="known")
     assert fewer.skipped == ("t3",)
-    assert whole.observed < whole.bound < fewer.bound
+    assert whole.observed < whole.bound < fewer.bound < whole.observed + 0.1
 
 
 @pytest.mark.parametrize("method", ["pac_bayes", "margin"])
@@ -55,7 +56,7 @@ def test_a_head_bound_is_above_the_error_on_fresh_rows(classifier, method):
     found = polytask.certify(classifier, own, "y", scope="head", method=method)
     adapted = classifier.adapt(own, "y")
     assert found.observed == pytest.approx(1 - adapted.score(own, "y"), abs=0.002)
-    assert 1 - adapted.score(fresh, "y") < found.bound < 1
+    assert 1 - adapted.score(fresh, "y") < found.bound < {"pac_bayes": 0.6, "margin": 0.8}[method]
 
 
 def test_data_that_took_part_in_the_fit_are_refused(model, curves):

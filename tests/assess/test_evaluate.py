@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -78,7 +79,7 @@ def test_counts_in_time_are_scored_by_deviance_and_certified_only_on_new_tasks()
     model = MultiTaskRegressor("task", exposure="hours", order_by="x", trunk="linear")
     result = polytask.evaluate(model, table, "y")
     assert (result.to_dict()["metric"], result.certificate) == ("Poisson deviance", None)
-    assert score(result, "polytask")["error"] < 2.5
+    assert 0.5 < score(result, "polytask")["error"] < 2.5
     assert "Nothing. A forecast" in result.to_html()
 
 
@@ -136,7 +137,8 @@ def test_a_browser_draws_every_picture_and_keeps_names_as_text(evaluation, tmp_p
         heading: document.querySelector("h1").innerText,
         named: document.body.innerText.includes("<b>x</b>")}) }</script>"""
     (tmp_path / "page.html").write_text(evaluation.to_html() + probe, encoding="utf-8")
-    flags = "--headless --no-sandbox --disable-gpu --disable-background-networking --dump-dom"
+    flags = "--headless --disable-gpu --disable-background-networking --dump-dom"
+    flags += " --no-sandbox" * (os.geteuid() == 0)  # Chromium refuses to sandbox root
     command = ["chromium", *flags.split(), f"--user-data-dir={tmp_path}", "--window-size=500,800"]
     page = subprocess.check_output([*command, (tmp_path / "page.html").as_uri()], text=True)
     assert json.loads(re.search("<title>(.*)</title>", page)[1]) == {

@@ -173,7 +173,7 @@ def test_forecast_intervals_widen_with_time_and_cover():
     fitted = MultiTaskRegressor("task", order_by="x", random_state=0).fit(past, "y")
     widths = width(fitted, future)
     assert widths[future["x"] == 29].mean() > 1.4 * widths[future["x"] == 22].mean()
-    assert future["y"].between(*fitted.predict_interval(future).T).mean() > 0.85
+    assert 0.85 < future["y"].between(*fitted.predict_interval(future).T).mean() < 0.97
 
 
 def test_distances_in_the_representation_are_differences_over_tasks(model):

@@ -41,6 +41,8 @@ def test_three_text_classes_with_one_absent_from_a_task():
     assert np.abs(chances - special.softmax(scores, 1)[:, [1, 2, 0]]).mean() < 0.06
     lower, upper = np.moveaxis(fitted.predict_interval(table), -1, 0)
     assert ((lower < chances) & (chances < upper)).mean() > 0.99
+    truth = special.softmax(scores, 1)[:, [1, 2, 0]]
+    assert 0.8 < ((lower < truth) & (truth < upper)).mean() < 0.98
 
 
 def test_a_label_that_is_constant_within_tasks_warns():

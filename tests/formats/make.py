@@ -1,4 +1,7 @@
-"""Save small models in today's format, and pin their answers. It never replaces either."""
+"""Save small models in today's format, and pin their answers. It never replaces either.
+
+Usage, in tests/: python -m formats.make FOLDER [NAME ...]
+"""
 
 import json
 import sys
@@ -77,9 +80,11 @@ def other_models():
     yield "own_images", FewShotClassifier(**modules("own_images"), **quick).fit(IMAGES, labels)
 
 
-def main(folder):
+def main(folder, names):
     (folder / "pinned").mkdir(parents=True, exist_ok=True)
     for name, model in (*default_models(), *other_models()):
+        if names and name not in names:
+            continue
         saved, pinned = folder / f"{name}.safetensors", folder / "pinned" / f"{name}.json"
         if not saved.exists():
             model.save(saved)
@@ -91,4 +96,4 @@ def main(folder):
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", polytask.PolytaskWarning)
-    main(Path(sys.argv[1]))
+    main(Path(sys.argv[1]), sys.argv[2:])

@@ -9,7 +9,10 @@ from numpy.testing import assert_allclose
 import polytask
 from formats.make import modules
 from formats.questions import IMAGES, answers, assert_same, rows, target_of
-from polytask.persistence import files
+from polytask.fewshot import saving as fewshot
+from polytask.joint import saving as joint
+from polytask.persistence.migrations import FORMAT_VERSION
+from polytask.persistence.records import model_records
 
 HERE = Path(__file__).parent
 SAVED = sorted(HERE.glob("version_*/*.safetensors"))
@@ -43,6 +46,6 @@ def test_the_answers_that_came_with_the_first_release_hold(name):
 
 
 def test_todays_format_has_a_file_for_every_kind_of_record():
-    saved = b"".join(map(Path.read_bytes, HERE.glob(f"version_{files.FORMAT_VERSION}/*.*")))
-    names = files._ESTIMATORS | files._NETWORKS | files._RECORDS
-    assert [name for name in names if f'\\"{name}\\"'.encode() not in saved] == []
+    saved = b"".join(map(Path.read_bytes, HERE.glob(f"version_{FORMAT_VERSION}/*.safetensors")))
+    tags = model_records() | joint.RECORDS | fewshot.RECORDS | fewshot.NETWORKS
+    assert [tag for tag in tags if f'\\"{tag}\\"'.encode() not in saved] == []

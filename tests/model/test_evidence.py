@@ -9,9 +9,10 @@ from sklearn.linear_model import Ridge
 from torch.distributions import MultivariateNormal
 from torch.testing import assert_close
 
+from polytask.model.beliefs import Scores, Sites
 from polytask.model.heads import linear as heads
-from polytask.model.likelihoods.base import Gaussian, Sites
-from polytask.training.evidence import evidence, learn_prior
+from polytask.model.likelihoods import Gaussian
+from polytask.training.evidence import evidence, evidence_gradient, learn_prior
 from samples import core_rows
 
 SIZES = [[6], [4, 4, 4], [1, 2, 3, 90], [1] * 30 + [70]]
@@ -57,13 +58,13 @@ def test_a_trunks_gradient_is_that_of_the_dense_gaussian(sizes):
     rows, outputs, _, sites = case(sizes)
     covariance = within_tasks(rows, outputs[..., 1:]) + torch.diag_embed(1 / sites.precision[0])
     MultivariateNormal(outputs[:, rows.input, 0], covariance).log_prob(rows.y).sum().backward()
-    found = heads.evidence_gradient(rows, outputs.detach()[None], sites, lambda _: sites)
+    found = evidence_gradient(rows, outputs.detach()[None], sites, lambda _: sites)
     assert_close(found[0], outputs.grad)
 
 
 def sums_of(sizes, features, y, noise):
     rows = core_rows(sizes, y)
-    scores = heads.Scores.of(torch.tensor(np.c_[0 * y, features])[None, None], rows)
+    scores = Scores.of(torch.tensor(np.c_[0 * y, features])[None, None], rows)
     return heads.absorb(rows, scores, Gaussian(), torch.full((1, 1, 1), noise).double())
 
 

@@ -5,9 +5,10 @@ import pytest
 import torch
 from scipy import special, stats
 
+from polytask.model import likelihoods
+from polytask.model.beliefs import Belief, Scores
 from polytask.model.heads import linear as heads
-from polytask.model.likelihoods import base as likelihoods
-from polytask.model.likelihoods import discrete
+from polytask.model.likelihoods.sobol import scrambled_sobol
 from samples import core_rows
 
 FEATURE = np.array([1.0, 0.6, -0.8, 0.3, 1.2, -0.4])
@@ -19,13 +20,13 @@ CASES = {
     "gaussian": (likelihoods.Gaussian(), NUMBERS, lambda y, s: stats.norm.logpdf(y, s, NOISE**0.5)),
     "student": (likelihoods.StudentT(), NUMBERS, lambda y, s: stats.t.logpdf(y, 4, s, NOISE**0.5)),
     "bernoulli": (
-        discrete.Bernoulli(),
+        likelihoods.Bernoulli(),
         [1, 1, 0, 0, 1, 1],
         lambda y, s: stats.bernoulli.logpmf(y, special.expit(s)),
     ),
-    "poisson": (discrete.Poisson(), COUNTS, lambda y, s: stats.poisson.logpmf(y, np.exp(s))),
+    "poisson": (likelihoods.Poisson(), COUNTS, lambda y, s: stats.poisson.logpmf(y, np.exp(s))),
     "negative binomial": (
-        discrete.NegativeBinomial(),
+        likelihoods.NegativeBinomial(),
         COUNTS,
         lambda y, s: stats.nbinom.logpmf(y, 1 / NOISE, 1 / (1 + NOISE * np.exp(s))),
     ),
@@ -38,7 +39,7 @@ def solve(likelihood, y):
     """The variational bound, and each output's head: its mean and its deviation."""
     rows = core_rows([len(FEATURE)], y)
     outputs = torch.tensor(np.c_[MEAN, FEATURE]).expand(1, len(rows.y), -1, -1)
-    scores, noise = heads.Scores.of(outputs, rows), torch.full((1, len(rows.y), 1), NOISE).double()
+    scores, noise = Scores.of(outputs, rows), torch.full((1, len(rows.y), 1), NOISE).double()
     head = heads.condition(heads.absorb(rows, scores, likelihood, noise))
     density = likelihood.expected_log_density(rows, heads.believe(rows, scores, head), noise)
     mean, deviation = head.mean.numpy().ravel(), head.root.numpy().ravel()
@@ -70,7 +71,7 @@ def test_softmax_against_quadrature():
     points = np.stack(np.meshgrid(*[np.arange(-4.5, 4.5, 0.2)] * 3), -1).reshape(-1, 3)
     log_chances = special.log_softmax(points[..., None] * FEATURE, axis=1)
     exact = integrate(points, (log_chances * y).sum((1, 2)), 0.2**3)
-    bound, mean, deviation = solve(discrete.Categorical(3), y)
+    bound, mean, deviation = solve(likelihoods.Categorical(3), y)
     # The classes' heads are taken to be independent, which narrows each of them.
     assert exact[0] - 0.15 < bound < exact[0]
     assert mean == pytest.approx(exact[1], abs=0.02)
@@ -78,8 +79,14 @@ def test_softmax_against_quadrature():
 
 
 def test_probabilities_are_averaged_over_the_belief():
-    belief = likelihoods.Belief(torch.tensor([1.0]).double(), torch.tensor([4.0]).double())
     exact = stats.norm(1, 2).expect(special.expit)
-    assert discrete.chance_of_one(belief).item() == pytest.approx(exact, abs=1e-6)
-    pair = likelihoods.Belief(torch.tensor([[0.0], [1.0]]).double(), torch.full((2, 1), 2).double())
-    assert discrete.Categorical(2).chances(pair)[1].item() == pytest.approx(exact, abs=2e-3)
+    belief = Belief(np.ones((1, 1, 1)), np.full((1, 1, 1), 4.0))
+    assert likelihoods.Bernoulli().chances(belief)[0, 1, 0] == pytest.approx(exact, abs=1e-6)
+    pair = Belief(np.array([[[0.0], [1.0]]]), np.full((1, 2, 1), 2.0))
+    assert likelihoods.Categorical(2).chances(pair)[0, 1, 0] == pytest.approx(exact, abs=2e-3)
+
+
+@pytest.mark.parametrize("classes", [3, 17, 200])
+def test_the_quasi_random_points_are_torchs(classes):
+    theirs = torch.quasirandom.SobolEngine(classes, scramble=True, seed=0).draw(256)
+    np.testing.assert_array_equal(scrambled_sobol(classes, 256), theirs.T)

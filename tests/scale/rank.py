@@ -10,7 +10,7 @@ import torch
 
 from polytask import MultiTaskRegressor, PolytaskError
 from polytask.tables import streams
-from polytask.training.trainer import Trainer
+from polytask.training.learners.trainer import Trainer
 from samples import curve_tasks, first_rows, rmse
 
 RANK = int(os.environ["RANK"])

@@ -9,7 +9,7 @@ from polytask import MultiTaskClassifier, MultiTaskRegressor, PolytaskError, Pol
 from polytask.tables import streams
 from polytask.tables.reading import read_table
 from polytask.training import checkpoints
-from polytask.training.feed import Feed
+from polytask.training.learners.feed import Feed
 from samples import curve_tasks, first_rows, rmse, yes_no_tasks
 
 

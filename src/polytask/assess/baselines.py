@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
@@ -13,14 +13,13 @@ from sklearn.preprocessing import TargetEncoder
 
 from polytask.assess.problem import Problem
 from polytask.encoding.cells import Mask
-from polytask.encoding.schema import Batch, Labelled, Schema
+from polytask.encoding.schema import Encoded, Labelled, Schema
 from polytask.encoding.targets import Target
-from polytask.model.nested import fields_of
-from polytask.model.ragged import Index
+from polytask.model.arrays import Index
 from polytask.serving.fitted import Fitted
 from polytask.tables.columns import Floats
 from polytask.tables.table import Table
-from polytask.training.learn import ALONE
+from polytask.training.learners import ALONE
 
 Answer = Callable[[Mask, Mask], Floats]
 
@@ -39,13 +38,15 @@ def baseline(name: str, problem: Problem, train: Mask) -> Answer:
     if name == BOOSTED:
         return _Boosted(problem, train)
     if name == POOLED:
-        fitted = problem.fit(train, _Pooled(**fields_of(problem.schema)))
+        fitted = problem.fit(
+            train, _Pooled(*(getattr(problem.schema, f.name) for f in fields(Schema)))
+        )
     else:
         fitted = problem.fit(train, trunk="linear" if name == MIXED else ALONE)
 
     def answer(support: Mask, query: Mask) -> Floats:
         model = fitted if name == POOLED else adapted(problem, fitted, support)
-        return problem.answers(model, model.predict(problem.rows(query).table))
+        return problem.answers(model.predict(problem.rows(query).table))
 
     return answer
 
@@ -53,9 +54,9 @@ def baseline(name: str, problem: Problem, train: Mask) -> Answer:
 class _Pooled(Schema):
     """Gives the estimator every row as one task."""
 
-    def batch(self, table: Table, data: Labelled | None = None) -> Batch:
-        batch = super().batch(table, data)
-        return batch._replace(rows=replace(batch.rows, task=0 * batch.rows.task), ids=[""])
+    def encode(self, table: Table, data: Labelled | None = None) -> Encoded:
+        encoded = super().encode(table, data)
+        return encoded._replace(rows=replace(encoded.rows, task=0 * encoded.rows.task), ids=[""])
 
 
 class _Boosted:
@@ -63,7 +64,7 @@ class _Boosted:
 
     def __init__(self, problem: Problem, train: Mask) -> None:
         self._problem, self._train, data = problem, train, problem.cells.data
-        schema = problem.estimator._fit_schema(*problem.part(train))
+        schema = problem.options.roles.fit(*problem.part(train))
         self._x = schema.encoder.encode(data.table)[0]
         self._exposure = schema.read_exposure(data.table)
         everything = list(range(len(train)))

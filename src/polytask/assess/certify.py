@@ -7,22 +7,19 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 import numpy as np
-from sklearn.base import is_classifier
 
-from polytask import bounds
+from polytask import bounds, checks
+from polytask.arguments import RandomState, generator
 from polytask.assess.head_bounds import head_bound
 from polytask.assess.records import Record, plain
-from polytask.bounds import checks
-from polytask.encoding.inputs import RandomState
 from polytask.errors import PolytaskError
 from polytask.estimators.base import MultiTaskModel
-from polytask.model.chances import chances
+from polytask.model.predictive import Predictive
+from polytask.persistence.estimator import fitted_of
 from polytask.report.text import describe_certificate
-from polytask.serving.fitted import Fitted, Prediction
 from polytask.serving.held_out import HeldOut
 from polytask.tables.columns import Floats
 from polytask.tables.ids import key_of
-from polytask.tables.splits import generator
 
 _SPLITS, _SPLIT_CELLS = 10, 200_000
 _ASSUMPTIONS = {
@@ -89,18 +86,15 @@ def certify(
     methods = {"new": ["betting", "kl"], "known": ["kl"], "head": ["pac_bayes", "margin"]}
     methods_here = methods[checks.one_of("scope", scope, methods)]
     method = checks.one_of("For this scope, method", method or methods_here[0], methods_here)
-    held = HeldOut.of(*model._read_labelled(X, y), scope)
-    if clip is not None and is_classifier(model):
+    held = HeldOut.of(*fitted_of(model).read_labelled(X, y), scope)
+    if clip is not None and held.fitted.schema.targets.are_classes:
         raise PolytaskError("A classifier's loss is its error rate, which takes no clip.")
     delta = 1 - checks.fraction("confidence", confidence)
-    return certificate(
-        held, is_classifier(model), shots, delta, method, clip, generator(random_state)
-    )
+    return certificate(held, shots, delta, method, clip, generator(random_state))
 
 
 def certificate(
     held: HeldOut,
-    of_labels: bool,
     shots: int,
     delta: float,
     method: str,
@@ -111,12 +105,12 @@ def certificate(
     clips = np.array(
         [t.clip if clip is None else checks.positive("clip", clip) for t in targets.columns]
     )
-    skipped, n_tasks = held.too_small(shots), len(cells.ids)
+    skipped, n_tasks, of_labels = held.too_small(shots), len(cells.ids), targets.are_classes
 
-    def loss(fitted: Fitted, prediction: Prediction, values: Floats) -> Floats:
+    def loss(predictive: Predictive, values: Floats) -> Floats:
         if of_labels:
-            return (chances(prediction.forecast.belief).argmax(1) != values).astype(float)
-        return np.minimum(np.abs(fitted.expect(prediction) - values) / clips[:, None], 1) ** 2
+            return (predictive.chances().argmax(1) != values).astype(float)
+        return np.minimum(np.abs(predictive.mean() - values) / clips[:, None], 1) ** 2
 
     if held.scope == "head":
         of_labels = all(target.classes for target in targets.columns)

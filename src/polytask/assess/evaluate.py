@@ -9,6 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from polytask import checks
+from polytask.arguments import RandomState, generator
 from polytask.assess import shapes
 from polytask.assess.baselines import BASELINES, SEPARATE, adapted, baseline
 from polytask.assess.certify import Certificate, certificate
@@ -16,15 +18,14 @@ from polytask.assess.comparison import Estimate, advise, estimate, gain, made_wo
 from polytask.assess.evaluation import Evaluation
 from polytask.assess.folds import MIN_TASKS, Case, Fold, draw_folds, has_new_tasks
 from polytask.assess.problem import Problem, quietly, run_all
-from polytask.bounds import checks
 from polytask.encoding.cells import Mask
-from polytask.encoding.inputs import RandomState
 from polytask.errors import PolytaskError
-from polytask.serving.fitted import Fitted, Prediction
+from polytask.model.predictive import Predictive
+from polytask.persistence.estimator import with_fitted
+from polytask.serving.fitted import Fitted
 from polytask.serving.held_out import HeldOut
 from polytask.tables.columns import Floats
 from polytask.tables.ids import key_of
-from polytask.tables.splits import generator
 
 MODEL = "polytask"
 _FEW_SHOTS = 3
@@ -115,7 +116,9 @@ def evaluate(
         "task_map": shapes.task_map(whole, table, rng),
     }
     promise = promise and replace(promise, confidence=float(confidence))
-    return Evaluation(advise(gains), promise, problem.estimator._with(fitted), chosen, details)
+    return Evaluation(
+        advise(gains), promise, with_fitted(problem.estimator, fitted), chosen, details
+    )
 
 
 def _read_candidates(estimator: Any, X: Any, y: Any, weight: Any, seed: int) -> dict[str, Problem]:
@@ -124,7 +127,7 @@ def _read_candidates(estimator: Any, X: Any, y: Any, weight: Any, seed: int) -> 
     named = estimator if isinstance(estimator, Mapping) else {MODEL: estimator}
     checks.count("The number of candidates", len(named))
     problems = {str(name): Problem.read(own, X, y, weight, seed) for name, own in named.items()}
-    if len({(p.schema.task, p.estimator.order_by, p.metric) for p in problems.values()}) > 1:
+    if len({(p.schema.task, p.options.roles.order_by, p.metric) for p in problems.values()}) > 1:
         raise PolytaskError("Candidates must agree in task, order_by and the kind of target.")
     return problems
 
@@ -138,10 +141,9 @@ def _run_model(problem: Problem, fold: Fold) -> _Run:
     fitted = problem.fit(fold.train)
     run = _Run(fitted=fitted)
     for case, (support, query) in fold.cases.items():
-        model = adapted(problem, fitted, support)
-        prediction = model.predict(problem.rows(query).table)
-        run.losses[case] = problem.losses(problem.answers(model, prediction), query)
-        run.promises[case] = _promises(problem, model, prediction, query)
+        predictive = adapted(problem, fitted, support).predict(problem.rows(query).table)
+        run.losses[case] = problem.losses(problem.answers(predictive), query)
+        run.promises[case] = _promises(problem, predictive, query)
     return run
 
 
@@ -152,12 +154,12 @@ def _run_baseline(name: str, problem: Problem, fold: Fold) -> _Run:
     )
 
 
-def _promises(problem: Problem, model: Fitted, prediction: Prediction, query: Mask) -> Floats:
+def _promises(problem: Problem, predictive: Predictive, query: Mask) -> Floats:
     """Totals of what was said, of how often it came true, and of the cases: by level or by bin."""
     values = problem.rows(query).values
     known = ~np.isnan(values)
     if problem.of_labels:
-        said = np.moveaxis(problem.answers(model, prediction), 1, 2)[known]
+        said = np.moveaxis(problem.answers(predictive), 1, 2)[known]
         true = values[known][:, None] == np.arange(said.shape[1])
         if said.shape[1] == 2:
             said, true = said[:, 1:], true[:, 1:]
@@ -165,7 +167,7 @@ def _promises(problem: Problem, model: Fitted, prediction: Prediction, query: Ma
         return np.array(
             [np.bincount(bins, p.ravel(), _BINS) for p in (said, true, np.ones_like(said))], float
         )
-    limits = np.stack([model.limits(prediction, level) for level in _LEVELS])
+    limits = np.stack([predictive.interval(level) for level in _LEVELS])
     inside = ((limits[:, :, 0] <= values) & (values <= limits[:, :, 1])).sum((1, 2))
     return np.stack([np.multiply(_LEVELS, known.sum()), inside, np.full(len(_LEVELS), known.sum())])
 
@@ -260,8 +262,8 @@ def _certify(
     """On the first fold's held-out tasks or, if there are none, on its held-out rows."""
     if few is not None and few in fold.cases:
         held = HeldOut.of(fitted, problem.rows(fold.unseen), "new")
-        return certificate(held, problem.of_labels, few, delta, "betting", None, rng)
+        return certificate(held, few, delta, "betting", None, rng)
     if problem.cells.time is not None:
         return None
     held = HeldOut.of(fitted, problem.rows(fold.cases[None][1]), "known")
-    return certificate(held, problem.of_labels, 0, delta, "kl", None, rng)
+    return certificate(held, 0, delta, "kl", None, rng)

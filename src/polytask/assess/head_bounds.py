@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
-import torch
 
 from polytask import bounds
 from polytask.errors import PolytaskError
@@ -25,7 +24,7 @@ def head_bound(
     if len(cells.ids) > 1:
         raise PolytaskError(f"The scope 'head' is for one task, but X has {len(cells.ids):,}.")
     at = int(cells.observed.any(1).argmax())
-    target, rows = schema.targets.columns[at], schema.batch(cells.data.table, cells.data).rows
+    target, rows = schema.targets.columns[at], schema.encode(cells.data.table, cells.data).rows
     if len(rows.y) > 1 or target.likelihood not in _LINEAR_IN_THE_HEAD:
         raise PolytaskError(
             "The scope 'head' covers one target that is a plain number or has two classes. "
@@ -35,10 +34,10 @@ def head_bound(
         raise PolytaskError("The margin bound is for two classes. Use the method 'pac_bayes'.")
 
     fitted = held.fitted.adapt(cells.data, discard=True)
-    head = fitted.head_means(cells.ids)[0, :, 0].numpy()
-    z = fitted.blend.represent(rows.inputs[torch.from_numpy(rows.input)])[0].numpy()
-    z[:, 0] += rows.offset[0].numpy()
-    y, clip = rows.y[0].numpy(), clips[at] / target.scale.spread
+    head = fitted.head_means(cells.ids)[0, :, 0]
+    z = fitted.blend.represent(rows.inputs[rows.input])[0]
+    z[:, 0] += rows.offset[0]
+    y, clip = rows.y[0], clips[at] / target.scale.spread
 
     def losses(deviations: Floats) -> Floats:
         if target.classes:
@@ -59,7 +58,7 @@ def head_bound(
         risk = losses(np.sqrt((left * singular) ** 2 @ variance)).mean()
         kl = (
             bounds.gaussian_kl(origin, np.diag(variance), origin, identity)
-            + head[1:] @ head[1:] / 2
+            + float(head[1:] @ head[1:]) / 2
         )
         options.append(bounds.pac_bayes_upper(gibbs_risk=risk, kl=kl, n=len(y), delta=delta))
     best = min(options, key=float)

@@ -15,9 +15,8 @@ from sklearn.neural_network import MLPClassifier
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
-from polytask import bounds
-from polytask.bounds import checks
-from polytask.bounds.checks import Floats
+from polytask import bounds, checks
+from polytask.checks import Floats
 from polytask.errors import PolytaskError
 
 _MODULES = {nn.Sigmoid: "logistic", nn.Tanh: "tanh", nn.ReLU: "relu"}

@@ -11,16 +11,15 @@ import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
 
+from polytask import checks
+from polytask.arguments import RandomState, generator
 from polytask.assess.comparison import Estimate, gain
 from polytask.assess.problem import Problem
 from polytask.assess.records import Record, plain
 from polytask.assess.refits import Measured, measure
 from polytask.assess.surface import Surface
-from polytask.bounds import checks
-from polytask.encoding.inputs import RandomState
 from polytask.report.text import describe_plan
 from polytask.tables.columns import Floats
-from polytask.tables.splits import generator
 
 _REACH = 30  # times today's tasks and rows, beyond which the surface is not consulted
 _STEPS = 70

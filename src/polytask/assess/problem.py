@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -14,17 +13,19 @@ from typing import Any, TypeVar
 import numpy as np
 from joblib import Parallel, delayed, effective_n_jobs
 from scipy import special
-from sklearn.base import is_classifier
+from sklearn.base import clone
 
-from polytask.bounds import checks
+from polytask import checks
 from polytask.encoding.cells import Cells, Mask
-from polytask.encoding.schema import Clock, Labelled, Schema
+from polytask.encoding.schema import Labelled, Schema
 from polytask.errors import PolytaskError, PolytaskWarning
-from polytask.estimators.base import MultiTaskModel
-from polytask.model.chances import chance_of, chances
+from polytask.estimators.base import MultiTaskModel, options_of
+from polytask.model.predictive import Predictive, chance_of
 from polytask.report.progress import progress_bar
-from polytask.serving.fitted import Fitted, Prediction
+from polytask.serving.fitted import Fitted
 from polytask.tables.columns import Floats, Scale
+from polytask.training.fit import fit_rows
+from polytask.training.options import Options
 
 T = TypeVar("T")
 
@@ -32,6 +33,7 @@ T = TypeVar("T")
 @dataclass(frozen=True)
 class Problem:
     estimator: MultiTaskModel
+    options: Options
     schema: Schema  # before any fit
     cells: Cells
 
@@ -40,16 +42,15 @@ class Problem:
         if not isinstance(estimator, MultiTaskModel):
             rule = "a MultiTaskRegressor or MultiTaskClassifier"
             checks.refuse("estimator", rule, type(estimator).__name__)
-        estimator._check_options()
-        own = copy.copy(estimator).set_params(verbose=False, checkpoint=None, distributed=False)
-        vars(own).pop("_fitted", None)
+        own = clone(estimator).set_params(verbose=False, checkpoint=None, distributed=False)
         if not isinstance(own.random_state, int):
             own.set_params(random_state=seed)
-        schema, data = own._read_training(X, y, sample_weight)
-        own._fit_schema(schema, data)  # so that notes and errors about columns come once, and now
-        table, time = data.table, None
-        if own.order_by is not None:
-            time = Clock.fit(table, table.resolve(own.order_by)).read(table)
+        options = options_of(own)
+        schema, data = options.roles.read(X, y, sample_weight)
+        clock = options.roles.fit(
+            schema, data
+        ).clock  # so that notes about columns come once, and now
+        time = clock.read(data.table) if clock else None
         cells = Cells.of(schema, data, time)
         if len(cells.ids) < 2:
             raise PolytaskError("There is only one task. Name the column of tasks, with task=.")
@@ -57,11 +58,11 @@ class Problem:
             raise PolytaskError(
                 "At least two tasks need two rows or more, so that some can be held out."
             )
-        return cls(own, schema, cells)
+        return cls(own, options, schema, cells)
 
     @property
     def of_labels(self) -> bool:
-        return bool(is_classifier(self.estimator))
+        return self.schema.targets.are_classes
 
     @cached_property
     def _of_counts(self) -> bool:
@@ -107,9 +108,9 @@ class Problem:
             losses = ((values - predicted) / self._units) ** 2
         return self.cells.spread(losses, cells)
 
-    def answers(self, fitted: Fitted, prediction: Prediction) -> Floats:
+    def answers(self, predictive: Predictive) -> Floats:
         """(targets, classes, rows) chances, or (targets, rows) expected values."""
-        return chances(prediction.forecast.belief) if self.of_labels else fitted.expect(prediction)
+        return predictive.chances() if self.of_labels else predictive.mean()
 
     def part(self, cells: Mask, schema: Schema | None = None) -> tuple[Schema, Labelled]:
         """These cells alone, without the target columns that are held out whole."""
@@ -123,7 +124,7 @@ class Problem:
 
     def fit(self, cells: Mask, schema: Schema | None = None, **changes: Any) -> Fitted:
         """A model of these cells, which can still be asked about every target."""
-        fitted = copy.copy(self.estimator).set_params(**changes)._learn(*self.part(cells, schema))
+        fitted = fit_rows(*self.part(cells, schema), replace(self.options, **changes))
         targets = self.schema.targets
         learnt = {target.name: target for target in fitted.schema.targets.columns}
         model = fitted.schema.targets.columns[0]

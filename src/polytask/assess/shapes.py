@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from polytask.model.ragged import Index
+from polytask.model.arrays import Index
 from polytask.serving.fitted import Fitted
 from polytask.tables.columns import CategoryColumn, Column, DateColumn
 from polytask.tables.dates import read_days
@@ -40,8 +40,7 @@ def _curve(fitted: Fitted, table: Table, column: Column) -> dict[str, Any] | Non
         table.take(np.tile(background, len(x))),
         table.take(positions.repeat(len(background))),
     )
-    at = table.position(column.name)
-    mixed = crossed._part(fetch=lambda i: (swept if i == at else crossed).fetch(i))
+    mixed = crossed.with_column(column.name, swept[column.name])
     points = fitted.represent(mixed)[:, 0].reshape(len(x), len(background), -1).mean(1)
     return {
         "column": column.name,
@@ -76,7 +75,7 @@ def task_map(fitted: Fitted, table: Table, rng: np.random.Generator) -> list[dic
         for task in rng.permutation(np.array(fitted.store.ids, dtype=object))[:_MAPPED_TASKS]
     ]
     sample = table.take(
-        rng.permutation(table.n_rows)[: max(_MAPPED_ROWS // fitted.store.outputs, 10)]
+        rng.permutation(table.n_rows)[: max(_MAPPED_ROWS // fitted.blend.layout.outputs, 10)]
     )
     scores = fitted.project(sample, fitted.head_means(ids)).reshape(-1, len(ids)).T
     left, sizes, _ = np.linalg.svd(scores - scores.mean(0), full_matrices=False)

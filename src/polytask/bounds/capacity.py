@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass
 
-from polytask.bounds import checks
+from polytask import checks
 from polytask.bounds.activations import ACTIVATIONS
 from polytask.errors import PolytaskError
 

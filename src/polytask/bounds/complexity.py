@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from polytask.bounds import checks
+from polytask import checks
 from polytask.bounds.activations import ACTIVATIONS
 from polytask.bounds.records import Complexity, Kind, proven
 from polytask.bounds.shattering import log_growth, log_halfspace_count

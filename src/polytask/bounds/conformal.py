@@ -15,14 +15,9 @@ from fractions import Fraction
 import numpy as np
 from numpy.typing import ArrayLike
 
-from polytask.bounds import checks
-from polytask.bounds.checks import Floats
+from polytask import checks
 from polytask.bounds.records import HELD_OUT, Bound
-
-
-def exact(value: float) -> Fraction:
-    """The number as it was typed: 0.9 is nine tenths."""
-    return Fraction(repr(float(value)))
+from polytask.checks import Floats, exact
 
 
 class Ladder:

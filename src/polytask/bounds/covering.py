@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import ArrayLike
 
-from polytask.bounds import checks
-from polytask.bounds.checks import Floats
+from polytask import checks
 from polytask.bounds.records import Bracket
+from polytask.checks import Floats
 
 _EXACT = 100  # distinct functions; both problems are NP-hard
 _MAX_FUNCTIONS = 10_000

@@ -7,9 +7,9 @@ import math
 import numpy as np
 from numpy.typing import ArrayLike
 
-from polytask.bounds import checks
-from polytask.bounds.checks import Floats
+from polytask import checks
 from polytask.bounds.records import FIXED_IN_ADVANCE, Bound, Complexity, proven
+from polytask.checks import Floats
 from polytask.errors import PolytaskError
 
 _HALVINGS: Floats = 0.5 ** np.arange(60, dtype=np.float64)

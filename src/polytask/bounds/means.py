@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from polytask.bounds import checks
+from polytask import checks
 from polytask.bounds.records import HELD_OUT, INDEPENDENT_ROWS, Bound, least_where
 
 _MEANING = "Expected loss at most"

@@ -10,9 +10,9 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from polytask.bounds import checks
-from polytask.bounds.checks import Floats
+from polytask import checks
 from polytask.bounds.records import KINDS, Complexity, Kind, LowerEstimate
+from polytask.checks import Floats
 
 _CHUNK_ENTRIES = 4_000_000
 

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import special
 
-from polytask.bounds import checks
-from polytask.bounds.checks import Floats
+from polytask import checks
 from polytask.bounds.means import kl_inverse
 from polytask.bounds.records import INDEPENDENT_ROWS, Bound
+from polytask.checks import Floats
 from polytask.errors import PolytaskError
 
 

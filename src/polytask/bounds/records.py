@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Literal, NamedTuple
 
-from polytask.bounds import checks
+from polytask import checks
 from polytask.errors import PolytaskError
 
 Kind = Literal["rademacher", "gaussian"]

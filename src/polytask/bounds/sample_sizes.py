@@ -10,7 +10,7 @@ import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from polytask.bounds import checks
+from polytask import checks
 from polytask.bounds.records import (
     FIXED_IN_ADVANCE,
     INDEPENDENT_ROWS,

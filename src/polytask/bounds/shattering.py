@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
-from polytask.bounds import checks
+from polytask import checks
 from polytask.errors import PolytaskError
 
 _MAX_TERMS = 1_000_000

@@ -12,7 +12,7 @@ from cyclopts import App, CycloptsError, Parameter
 
 from polytask.cli import assess, bound, demo, fewshot, models, reproduce
 from polytask.cli.output import note
-from polytask.errors import MOSTLY_UNSEEN, PolytaskError, PolytaskWarning
+from polytask.errors import MOSTLY_UNSEEN, PolytaskError, PolytaskWarning, needing_torch
 
 _COMMANDS: tuple[Callable[..., None], ...] = (
     demo.demo,
@@ -58,7 +58,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             note(f"note: {message}")
 
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), needing_torch("This command"):
             warnings.simplefilter("always", PolytaskWarning)
             warnings.filterwarnings("ignore", MOSTLY_UNSEEN)  # commands give the exact count
             warnings.showwarning = say_once

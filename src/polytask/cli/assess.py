@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from polytask.cli.models import open_model
+from polytask.cli.models import labelled, open_model
 from polytask.cli.options import (
     AS_FOUND,
     File,
@@ -87,9 +87,9 @@ def certify(
     """
     fitted = open_model(model)
     from polytask.assess.certify import certify
-    from polytask.cli.problems import labelled
+    from polytask.persistence.estimator import fitted_of
 
-    X, y = labelled(fitted, file, reading)
+    X, y = labelled(fitted_of(fitted).schema, file, reading)
     result = certify(
         fitted, X, y, shots, confidence, scope=scope, method=method, clip=clip, random_state=seed
     )
@@ -114,11 +114,12 @@ def calibrate(
     """
     check_destination(output, file)
     old = open_model(model)
-    from polytask.cli.problems import labelled
+    from polytask.persistence.estimator import fitted_of
 
-    new = old.calibrate(*labelled(old, file, reading), shots, scope=scope, random_state=seed)
+    X, y = labelled(fitted_of(old).schema, file, reading)
+    new = old.calibrate(X, y, shots, scope=scope, random_state=seed)
     new.save(output)
-    found = new._fitted.calibrations[-1]
+    found = fitted_of(new).calibrations[-1]
     whom = "those tasks" if found.shots is None else f"new tasks adapted on {shots} row(s)"
     print(
         f"Calibrated on {found.n_tasks:,} task(s). It applies to {whom}, at levels up to "

@@ -39,7 +39,7 @@ class Networks:
         """For a squared loss, with targets in the range of the output node."""
         from polytask.bounds import LayeredNetwork
         from polytask.bounds.activations import ACTIVATIONS
-        from polytask.bounds.checks import positive
+        from polytask.checks import positive
 
         bounded = ACTIVATIONS[self.activation].range
         if self.node_range is None and bounded == float("inf"):

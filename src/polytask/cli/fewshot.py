@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
+from polytask.cli.models import check_model
 from polytask.cli.options import AS_FOUND, Json, Model, ModelOut, Reading, Seed, TableOut, Words
 from polytask.cli.output import beside, check_destination, emit, note, show
 from polytask.errors import PolytaskError
+from polytask.persistence.estimator import fitted_of
 
 if TYPE_CHECKING:
     from polytask.fewshot.classifier import FewShotClassifier
@@ -50,7 +52,7 @@ def train(
         steps: Of training; by default they grow with the number of examples.
     """
     check_destination(output, examples)
-    from polytask.bounds.checks import at_most, count
+    from polytask.checks import at_most, count
     from polytask.cli.problems import columns
     from polytask.fewshot.classifier import FewShotClassifier
     from polytask.tables import images, limits
@@ -135,9 +137,9 @@ def demo(*, seed: Seed = 0) -> None:
     import numpy as np
     from sklearn.datasets import load_digits
 
+    from polytask.arguments import generator
     from polytask.fewshot.classifier import FewShotClassifier
     from polytask.fewshot.episodes import score_episodes
-    from polytask.tables.splits import generator
 
     digits = load_digits()
     print("One-shot accuracy on five new digits. Data: scikit-learn's, by Alpaydin and Kaynak.\n")
@@ -155,10 +157,11 @@ def demo(*, seed: Seed = 0) -> None:
 
 
 def _open(path: Path) -> FewShotClassifier:
-    from polytask.cli.models import open_as
-    from polytask.fewshot.classifier import FewShotClassifier
+    from polytask.estimators.loading import load
 
-    return open_as(FewShotClassifier, path, "polytask fewshot train")
+    model = load(path)
+    check_model(path, type(model).__name__, ("FewShotClassifier",), "polytask fewshot train")
+    return model
 
 
 def _inputs(
@@ -167,7 +170,7 @@ def _inputs(
     from polytask.fewshot.features import TableFeatures
     from polytask.tables import images
 
-    features = learner._fitted.embedding.features
+    features = fitted_of(learner).embedding.features
     if isinstance(features, TableFeatures):
         return reading.read(path, [*features.needed, *more]), []
     files = images.find_images(path) if path.is_dir() else [path]
@@ -179,7 +182,7 @@ def _labelled(
 ) -> tuple[Any, Any]:
     from polytask.tables.images import folder_labels
 
-    target = target or learner._fitted.label_column
+    target = target or fitted_of(learner).label_column
     X, files = _inputs(learner, path, reading, [target])
     if files and not path.is_dir():
         raise PolytaskError(f"{path} must be a folder with a folder of images for each class.")

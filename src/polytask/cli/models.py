@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
@@ -13,25 +13,47 @@ from polytask.errors import PolytaskError
 from polytask.report.text import aligned
 
 if TYPE_CHECKING:
-    from polytask.estimators.base import MultiTaskModel
+    from polytask.encoding.schema import Schema
+    from polytask.encoding.targets import Targets
+    from polytask.model.predictive import Predictive
+    from polytask.persistence.files import Saved
+    from polytask.tables.table import Table
 
-T = TypeVar("T")
+_ESTIMATORS = ("MultiTaskRegressor", "MultiTaskClassifier")
 
 
-def open_as(kind: type[T], path: Path, maker: str) -> T:
-    from polytask.persistence.files import load
-
-    if not isinstance(model := load(path), kind):
+def check_model(path: Path, holds: str, wanted: tuple[str, ...], maker: str) -> None:
+    if holds not in wanted:
         raise PolytaskError(
-            f"{path} holds a {type(model).__name__}, but this command needs a model from `{maker}`."
+            f"{path} holds a {holds}, but this command needs a model from `{maker}`."
         )
+
+
+def open_saved(path: Path) -> Saved:
+    """Without an estimator class, since scikit-learn takes longer to import than all the rest."""
+    from polytask.persistence.files import Archive
+
+    archive = Archive.read(path)
+    check_model(path, archive.estimator, _ESTIMATORS, "polytask fit")
+    return archive.decode()
+
+
+def open_model(path: Path) -> Any:
+    from polytask.estimators.loading import load
+
+    check_model(path, type(model := load(path)).__name__, _ESTIMATORS, "polytask fit")
     return model
 
 
-def open_model(path: Path) -> MultiTaskModel:
-    from polytask.estimators.base import MultiTaskModel
+def labelled(schema: Schema, file: Path, reading: Reading) -> tuple[Table, str | list[str]]:
+    """A file of rows with targets for a fitted model, and the names of the target columns in it."""
+    from polytask.tables.reading import matching
 
-    return open_as(MultiTaskModel, path, "polytask fit")
+    names = schema.targets.names
+    table = reading.read(file, [*schema.needed, *names])
+    if not schema.targets.wide:
+        return table, names[0]
+    return table, [name for name in names if matching(name, table.names)] or names
 
 
 def fit(
@@ -52,6 +74,7 @@ def fit(
     """
     check_destination(output, file)
     from polytask.cli.problems import describe, own_tasks, set_up
+    from polytask.persistence.estimator import fitted_of
     from polytask.training.ranks import Ranks
 
     ranks, stream = Ranks.join() if distributed else Ranks(), reading.stream(file)
@@ -62,7 +85,7 @@ def fit(
     if ranks.rank == 0:
         model.set_params(verbose=False).save(output)
         print(f"Read {rows.n_rows:,} rows in {len(model.tasks_):,} tasks:")
-        print(aligned(describe(model._fitted.schema)))
+        print(aligned(describe(fitted_of(model).schema)))
         note(f"Saved the model to {output}.")
 
 
@@ -81,19 +104,19 @@ def predict(
         level: The share of targets that should lie between lower and upper.
     """
     check_destination(output, model, file)
-    from polytask.model.intervals import check_level
+    from polytask.arguments import check_level
 
     check_level(level, "--level")
-    fitted = open_model(model)
+    fitted = open_saved(model).fitted
     stream, n_rows, unseen = reading.stream(file), 0, 0
 
     def answered(table: Any) -> Any:
         nonlocal n_rows, unseen
-        results, count = _results(fitted, table, level)
-        n_rows, unseen = n_rows + table.n_rows, unseen + count
-        return beside(table, results, output)
+        predictive = fitted.predict(fitted.read(table))
+        n_rows, unseen = n_rows + table.n_rows, unseen + predictive.n_unseen
+        return beside(table, _columns(fitted.schema.targets, predictive, level), output)
 
-    chunks = stream.chunks() if stream else [reading.read(file, fitted._fitted.schema.needed)]
+    chunks = stream.chunks() if stream else [reading.read(file, fitted.schema.needed)]
     emit(map(answered, chunks), output)
     if unseen:
         note(
@@ -102,30 +125,21 @@ def predict(
         )
 
 
-def _results(model: MultiTaskModel, table: Any, level: float) -> tuple[dict[str, Any], int]:
-    """The columns to add, and how many rows are of unseen tasks."""
-    from sklearn.base import is_classifier
-
-    from polytask.model.chances import chances
-
-    fitted, prediction = model._fitted, model._predict(table)
-    targets = fitted.schema.targets
+def _columns(targets: Targets, predictive: Predictive, level: float) -> dict[str, Any]:
     each: list[dict[str, Any]] = []
-    if is_classifier(model):
-        for shares in chances(prediction.forecast.belief):
-            names = (f"probability_{label}" for label in model.classes_)
-            likeliest = model.classes_[shares.argmax(0)].tolist()
-            each.append({"prediction": likeliest, **dict(zip(names, shares, strict=True))})
+    if targets.are_classes:
+        for chances in predictive.chances():
+            names = (f"probability_{label}" for label in targets.classes)
+            likeliest = targets.classes[chances.argmax(0)].tolist()
+            each.append({"prediction": likeliest, **dict(zip(names, chances, strict=True))})
     else:
-        limits = fitted.limits(prediction, level)
-        for expected, (lower, upper) in zip(fitted.expect(prediction), limits, strict=True):
-            each.append({"prediction": expected, "lower": lower, "upper": upper})
-    results = {
+        for mean, (lower, upper) in zip(predictive.mean(), predictive.interval(level), strict=True):
+            each.append({"prediction": mean, "lower": lower, "upper": upper})
+    return {
         f"{target}_{name}" if targets.wide else name: values
-        for target, own, count in zip(targets.names, each, prediction.task_rows, strict=True)
+        for target, own, count in zip(targets.names, each, predictive.task_rows, strict=True)
         for name, values in (own | {"task_rows": count.astype(int)}).items()
     }
-    return results, int((prediction.task_rows.sum(0) == 0).sum())
 
 
 def adapt(
@@ -143,13 +157,14 @@ def adapt(
         replace: First discard what the file's tasks had. Use it on a cumulative export.
     """
     check_destination(output, file)
-    old = open_model(model)
-    from polytask.cli.problems import labelled
+    from polytask.encoding.cells import Cells
+    from polytask.persistence.files import save
 
-    fitted, data = old._read_labelled(*labelled(old, file, reading))
+    saved = open_saved(model)
+    fitted, data = saved.fitted.read_labelled(*labelled(saved.fitted.schema, file, reading))
     data = fitted.schema.usable(data)
-    old._with(fitted.adapt(data, discard=replace)).save(output)
-    tasks = set(fitted.schema.batch(data.table, data).ids)
+    save(output, saved._replace(fitted=fitted.adapt(data, discard=replace).compacted()))
+    tasks = set(Cells.of(fitted.schema, data, None).ids)
     known = len(tasks.intersection(fitted.store.ids))
     effect = "replace what they had" if replace else "add to what they had (--replace discards it)"
     print(f"Adapted on {data.table.n_rows:,} rows of {len(tasks) - known:,} new task(s)", end="")
@@ -177,9 +192,10 @@ def quantize(
 
     from polytask.distances.canonical import CanonicalDistance
     from polytask.distances.quantizer import Quantizer
+    from polytask.persistence.estimator import fitted_of
 
     fitted = open_model(model)
-    table = reading.read(file, [column.name for column in fitted._fitted.schema.encoder.columns])
+    table = reading.read(file, [column.name for column in fitted_of(fitted).schema.encoder.columns])
     distance = CanonicalDistance(fitted, centred=True)
     quantizer = Quantizer(codes, distance, random_state=seed).fit(table)
     results = {

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from polytask.arguments import listed
 from polytask.cli.options import Problem, Reading
 from polytask.encoding.guess import guess_likelihood
 from polytask.encoding.labels import find_classes
@@ -17,10 +18,9 @@ from polytask.errors import PolytaskError
 from polytask.estimators.base import MultiTaskModel
 from polytask.estimators.classifier import MultiTaskClassifier
 from polytask.estimators.regressor import MultiTaskRegressor
-from polytask.model.likelihoods.outcomes import OUTCOMES
+from polytask.model.likelihoods import OUTCOMES
 from polytask.tables.ids import read_ids
 from polytask.tables.reading import matching
-from polytask.tables.splits import listed
 from polytask.tables.streams import Stream
 from polytask.tables.table import Table, listing
 from polytask.training.ranks import Ranks
@@ -91,14 +91,14 @@ def columns(table: Table, words: Sequence[str]) -> list[str]:
 def _likelihoods(table: Table, targets: list[str], problem: Problem) -> dict[str, str]:
     chosen: dict[str, str] = {}
     for word in sorted(problem.likelihood, key=lambda word: "=" in word):
-        where, _, kind = word.rpartition("=")
-        kind = kind.strip().lower().replace("-", "_")
-        if kind not in (options := ["auto", *OUTCOMES, CATEGORICAL]):
-            raise PolytaskError(f"--likelihood takes {listing(options, most=10)}, not {kind!r}.")
+        where, _, own = word.rpartition("=")
+        own = own.strip().lower().replace("-", "_")
+        if own not in (options := ["auto", *sorted(OUTCOMES)]):
+            raise PolytaskError(f"--likelihood takes {listing(options, most=20)}, not {own!r}.")
         named = columns(table, [where]) if where else targets
         if strangers := set(named) - set(targets):
             raise PolytaskError(f"--likelihood names {listing(strangers)}, which is no target.")
-        chosen |= dict.fromkeys(named, kind)
+        chosen |= dict.fromkeys(named, own)
     return {
         name: guess_likelihood(table, name, has_exposure=bool(problem.exposure))
         if chosen.get(name, "auto") == "auto"
@@ -108,31 +108,22 @@ def _likelihoods(table: Table, targets: list[str], problem: Problem) -> dict[str
 
 
 def _estimator(
-    table: Table, kinds: dict[str, str], exposure: str | None, options: dict[str, Any]
+    table: Table, likelihoods: dict[str, str], exposure: str | None, options: dict[str, Any]
 ) -> MultiTaskModel:
-    are_labels = set(kinds.values()) <= {"bernoulli", CATEGORICAL} and not exposure
+    are_labels = set(likelihoods.values()) <= {"bernoulli", CATEGORICAL} and not exposure
     # Yes/no columns that each have their own pair of words are left to the regressor.
     if are_labels and (
-        CATEGORICAL in kinds.values() or len(find_classes(table.select(list(kinds)))) <= 2
+        CATEGORICAL in likelihoods.values()
+        or len(find_classes(table.select(list(likelihoods)))) <= 2
     ):
         return MultiTaskClassifier(**options)
-    if CATEGORICAL in kinds.values():
-        classes = [name for name, kind in kinds.items() if kind == CATEGORICAL]
+    if CATEGORICAL in likelihoods.values():
+        classes = [name for name, own in likelihoods.items() if own == CATEGORICAL]
         raise PolytaskError(
             f"The target {listing(classes)} has classes, which cannot share a model with numbers "
             "or an exposure. Fit it on its own."
         )
-    return MultiTaskRegressor(likelihood=kinds, exposure=exposure, **options)
-
-
-def labelled(model: MultiTaskModel, file: Path, reading: Reading) -> tuple[Table, str | list[str]]:
-    """A file of rows with targets for a fitted model, and the names of the target columns in it."""
-    schema = model._fitted.schema
-    names = schema.targets.names
-    table = reading.read(file, [*schema.needed, *names])
-    if not schema.targets.wide:
-        return table, names[0]
-    return table, [name for name in names if matching(name, table.names)] or names
+    return MultiTaskRegressor(likelihood=likelihoods, exposure=exposure, **options)
 
 
 def describe(schema: Schema) -> list[tuple[str, str]]:

@@ -12,16 +12,16 @@ from scipy.spatial.distance import cdist
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.metrics.pairwise import euclidean_distances
 
-from polytask.bounds import checks
+from polytask import checks
+from polytask.arguments import RandomState, generator
 from polytask.distances import coordinates as maps
-from polytask.encoding.inputs import RandomState, private_torch_state
 from polytask.errors import PolytaskError
 from polytask.fewshot.features import TableFeatures
 from polytask.fewshot.training import embed, match_distances
-from polytask.model.ragged import Index
+from polytask.model.arrays import Index
 from polytask.tables.columns import Floats
 from polytask.tables.frames import as_table, row_chunks
-from polytask.tables.splits import generator
+from polytask.training.devices import private_torch_state
 
 Discrepancy = Literal["squared", "absolute", "zero_one"]
 

@@ -5,18 +5,21 @@ from __future__ import annotations
 import copy
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor
 
-from polytask.bounds import checks
+from polytask import checks
 from polytask.errors import PolytaskError
 from polytask.estimators.base import MultiTaskModel
 from polytask.fewshot.classifier import FewShotClassifier
 from polytask.fewshot.features import TableFeatures
+from polytask.joint.fitted import JointFit
 from polytask.joint.network import JointNetwork
+from polytask.persistence.estimator import fitted_of
+from polytask.serving.fitted import Fitted
 from polytask.tables.columns import Floats
 from polytask.tables.frames import as_table
 
@@ -113,56 +116,56 @@ class Learnt(Coordinates):
 
 @dataclass(frozen=True)
 class _Prior(Coordinates):
-    model: MultiTaskModel
+    fitted: Fitted
     centred: bool
 
     def __call__(self, X: Any) -> Floats:
-        points = self.model._fitted.represent(self.model._read(X, features_only=True))
+        points = self.fitted.represent(self.fitted.read(X, features_only=True))
         return points[..., int(self.centred) :].reshape(len(points), -1)
 
 
 @dataclass(frozen=True, eq=False)
 class _FittedHeads(Coordinates):
-    model: MultiTaskModel
-    heads: Tensor  # (outputs, 1 + features, heads)
+    fitted: Fitted
+    heads: Annotated[Floats, "outputs 1+features heads"]
     discrepancy: str
     gain: float
 
     def __call__(self, X: Any) -> Floats:
-        fitted = self.model._fitted
-        scores = fitted.project(self.model._read(X, features_only=True), self.heads)
+        fitted = self.fitted
+        scores = fitted.project(self.fitted.read(X, features_only=True), self.heads)
         if self.discrepancy == "zero_one":
             scores = fitted.schema.targets.decide(scores)
         return self.gain * scores.reshape(len(scores), -1)
 
 
-def _fitted_heads(model: MultiTaskModel, discrepancy: str, centred: bool) -> _FittedHeads:
-    fitted, ids = model._fitted, model._fitted.store.ids
+def _fitted_heads(fitted: Fitted, discrepancy: str, centred: bool) -> _FittedHeads:
+    ids = fitted.store.ids
     if not ids:
         raise PolytaskError('The model has no fitted heads. Use heads="prior".')
     _check_zero_one(discrepancy, all(t.classes for t in fitted.schema.targets.columns), centred)
     if discrepancy != "squared":
         ids = ids[:: -(-len(ids) // _MAX_HEADS)]
     heads = fitted.head_means(ids)
-    heads = heads - heads.mean(-1, keepdim=True) if centred else heads
+    heads = heads - heads.mean(-1, keepdims=True) if centred else heads
     if discrepancy == "squared":  # only their second moments matter
-        heads = heads.new_tensor(np.linalg.qr(heads.mT.numpy(), mode="r")).mT
+        heads = np.linalg.qr(heads.mT).R.mT
     gain = float(of_outputs(np.ones((1, len(ids))), discrepancy)[0, 0])
-    return _FittedHeads(model, heads, discrepancy, gain)
+    return _FittedHeads(fitted, heads, discrepancy, gain)
 
 
 @dataclass(frozen=True, eq=False)
 class _JointHeads(Coordinates):
-    model: JointNetwork
+    fitted: JointFit
     discrepancy: str
     centred: bool
 
     def __post_init__(self) -> None:
-        _check_zero_one(self.discrepancy, self.model._fitted.is_binary, self.centred)
+        _check_zero_one(self.discrepancy, self.fitted.is_binary, self.centred)
 
     def __call__(self, X: Any) -> Floats:
-        fitted = self.model._fitted.thinned(_MAX_HEADS)
-        outputs = fitted.every_output(fitted.represent(self.model._read(X, features_only=True)))
+        fitted = self.fitted.thinned(_MAX_HEADS)
+        outputs = fitted.every_output(fitted.represent(self.fitted.read(X, features_only=True)))
         outputs = outputs.round() if self.discrepancy == "zero_one" else outputs
         return of_outputs(outputs - self.centred * outputs.mean(1, keepdims=True), self.discrepancy)
 
@@ -181,15 +184,14 @@ def of_model(model: Any, heads: str, discrepancy: str, centred: bool) -> Callabl
             "sampled tasks, use CanonicalDistance.from_outputs or .from_functions."
         )
     check_is_fitted(model)
-    model = copy.copy(model)  # which a later refit of the original leaves alone
     if isinstance(model, FewShotClassifier):
         if heads != "prior" or discrepancy != "squared" or centred:
             raise PolytaskError("A FewShotClassifier's distance takes no options.")
-        return model.transform
+        return copy.copy(model).transform  # which a later refit of the original leaves alone
     if isinstance(model, JointNetwork):
-        return _JointHeads(model, discrepancy, centred)
+        return _JointHeads(fitted_of(model), discrepancy, centred)
     if heads == "fitted":
-        return _fitted_heads(model, discrepancy, centred)
+        return _fitted_heads(fitted_of(model), discrepancy, centred)
     if discrepancy != "squared":
         raise PolytaskError(f'The {discrepancy} discrepancy needs heads="fitted".')
-    return _Prior(model, centred)
+    return _Prior(fitted_of(model), centred)

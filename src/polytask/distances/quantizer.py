@@ -11,15 +11,14 @@ from sklearn.base import BaseEstimator
 from sklearn.cluster import KMeans
 from sklearn.utils.validation import check_is_fitted
 
-from polytask.bounds import checks
+from polytask import checks
+from polytask.arguments import RandomState, generator
 from polytask.distances.canonical import CanonicalDistance
 from polytask.distances.coordinates import Scaled
-from polytask.encoding.inputs import RandomState
 from polytask.errors import PolytaskError
-from polytask.model.ragged import Index
+from polytask.model.arrays import Index
 from polytask.tables.columns import Floats
 from polytask.tables.frames import count_rows, in_memory, take_rows
-from polytask.tables.splits import generator
 
 Between = Callable[[Floats, Floats], Floats]
 
@@ -109,14 +108,28 @@ def _from_means(points: Floats, weight: Index, count: int, rng: np.random.Genera
 def _from_medoids(
     points: Floats, weight: Index, count: int, between: Between, rng: np.random.Generator
 ) -> list[Index]:
-    """FasterPAM on a subsample, which keeps the matrix of distances small."""
-    from kmedoids import fasterpam
-
+    """k-medoids on a subsample, which keeps the matrix of distances small."""
     rows = rng.permutation(np.repeat(np.arange(len(points)), weight))[:_MEDOID_ROWS]
     rows = np.append(rows, np.setdiff1d(rng.permutation(len(points))[:count], rows))
     distances, distinct = between(points[rows], points[rows]), np.unique(rows, return_index=True)[1]
     starts = (rng.choice(distinct, count, replace=False) for _ in range(_STARTS))
-    return [rows[fasterpam(distances, start, n_cpu=1).medoids] for start in starts]
+    return [rows[_swapped(distances, start)] for start in starts]
+
+
+def _swapped(distances: Floats, medoids: Index) -> Index:
+    """Swap each medoid in turn for the row that lowers the total distance most, until none does."""
+    gained = True
+    while gained:
+        gained = False
+        for i in range(len(medoids)):
+            others = np.delete(distances[medoids], i, 0).min(0, initial=np.inf)
+            # The likely gains are among the rows that it serves, and those served worst.
+            rivals = np.flatnonzero(distances[medoids[i]] < others)
+            rivals = np.union1d(rivals, [medoids[i], *np.argsort(others)[-_RIVALS:]])
+            totals = np.minimum(distances[rivals], others).sum(1)
+            if totals.min() < totals[rivals == medoids[i]][0] * (1 - 1e-6):
+                medoids[i], gained = rivals[totals.argmin()], True
+    return medoids
 
 
 def _refined(points: Floats, weight: Index, codes: Index, between: Between) -> tuple[Index, Floats]:

@@ -1,21 +1,17 @@
-"""Checks of the arguments that several estimators take."""
+"""A caller's X, y and weights, as tables and arrays."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from polytask.errors import PolytaskError
 from polytask.tables.columns import Floats
 from polytask.tables.frames import as_table, as_target_table
 from polytask.tables.table import Table, first, fold_name
-
-RandomState = int | np.random.RandomState | np.random.Generator | None
 
 
 def is_list_of_text(y: Any) -> bool:
@@ -64,26 +60,3 @@ def read_weights(sample_weight: Any, n_rows: int) -> Floats | None:
             f"{weight[first(refused)]}."
         )
     return weight
-
-
-def check_device(name: str | torch.device) -> torch.device:
-    try:
-        device = torch.device(name)
-        torch.zeros(1, dtype=torch.float64, device=device).item()
-    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
-        cause = str(error).splitlines()[0]
-        raise PolytaskError(f"Cannot compute on device {name!r} ({cause}). Use 'cpu'.") from None
-    return device
-
-
-@contextmanager
-def private_torch_state(device: torch.device, rng: np.random.Generator) -> Iterator[None]:
-    """A user's module draws from torch's global generators: seed them, then put them back."""
-    on_gpu, seed = device.type == "cuda", int(rng.integers(2**62))
-    with torch.random.fork_rng(devices=[device] * on_gpu), torch.inference_mode(False):
-        torch.default_generator.manual_seed(seed)
-        if on_gpu:
-            with torch.cuda.device(device):
-                torch.cuda.manual_seed(seed)
-        with torch.enable_grad():
-            yield

@@ -1,17 +1,17 @@
-"""What a model expects of a table, and the way from a table to the core's rows."""
+"""What a model expects of a table, and the way from a table to encoded rows."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple
+from functools import cached_property
+from typing import Annotated, NamedTuple
 
 import numpy as np
-import torch
 
 from polytask.encoding.targets import Targets
 from polytask.errors import PolytaskError, warn
-from polytask.model.ragged import Index
+from polytask.model.arrays import Index
 from polytask.model.rows import Rows
 from polytask.tables import limits
 from polytask.tables.columns import Floats, Scale
@@ -44,7 +44,7 @@ class Labelled(NamedTuple):
     """A table's rows with their targets and weights."""
 
     table: Table
-    values: Floats  # (targets, rows), NaN for gaps
+    values: Annotated[Floats, "targets rows"]  # NaN for gaps
     weight: Floats | None = None
 
     def take(self, rows: Index) -> Labelled:
@@ -57,14 +57,23 @@ class Labelled(NamedTuple):
         return masked.take(np.flatnonzero(cells.any(0)))
 
 
-class Batch(NamedTuple):
-    """Rows for the core, and where they came from."""
+class Encoded(NamedTuple):
+    """Rows for the model, and where they came from."""
 
     rows: Rows
     ids: list[str]  # of the tasks
-    row: Index  # (rows,) in the table
-    target: Index  # (rows,) which target, where each is a task; otherwise 0
-    groups: Index  # (input columns,) those of one group belong together
+    row: Annotated[Index, "rows"]  # in the table
+    target: Annotated[Index, "rows"]  # which target, where each is a task; otherwise 0
+    groups: Annotated[Index, "columns"]  # inputs of one group belong together
+
+    def chunks(self, size: int) -> Iterator[tuple[Index | slice, Rows, list[str]]]:
+        """The positions, rows and task ids of about `size` rows at a time."""
+        if len(self.rows) <= size:
+            yield slice(None), self.rows, self.ids
+            return
+        for positions in self.rows.chunks(size):
+            first, last = self.rows.task[positions[[0, -1]]]
+            yield positions, self.rows.take(positions), self.ids[first : last + 1]
 
 
 @dataclass(frozen=True)
@@ -83,7 +92,7 @@ class Schema:
         """Otherwise they are outputs: each task has a head for each of them."""
         return self.targets.wide and not self.task
 
-    @property
+    @cached_property
     def needed(self) -> list[str]:
         """The columns that a prediction reads."""
         names = {*self.task, *(column.name for column in self.encoder.columns), self.exposure}
@@ -95,7 +104,7 @@ class Schema:
         table, observed = data.table, ~np.isnan(data.values)
         stacked = self.targets_are_tasks
         if not stacked:
-            outputs = sum(target.n_outputs for target in self.targets.columns)
+            outputs = sum(target.outcome.n_outputs for target in self.targets.columns)
             way_out = "Use a long table, with the target's name as a further task column."
             limits.refuse_beyond(_MAX_OUTPUTS, outputs, "Targets and classes per task", way_out)
         uses = np.nonzero(observed)[1] if stacked else np.arange(table.n_rows)
@@ -167,7 +176,7 @@ class Schema:
             raise table.error(self.exposure, first(refused), problem)
         return exposure
 
-    def batch(self, table: Table, data: Labelled | None = None) -> Batch:
+    def encode(self, table: Table, data: Labelled | None = None) -> Encoded:
         """The rows to learn from or, with no `data`, those to predict: one for each target."""
         n_targets = len(self.targets.columns)
         values = np.full((n_targets, table.n_rows), np.nan) if data is None else data.values
@@ -185,29 +194,29 @@ class Schema:
         weight = np.ones(table.n_rows)
         if data is not None and data.weight is not None:
             weight = data.weight / self.unit_weight
-        y, observed, offset, kind = (torch.from_numpy(np.ascontiguousarray(p)) for p in parts)
+        y, observed, offset, part = map(np.ascontiguousarray, parts)
         rows = Rows(
-            inputs=torch.from_numpy(inputs),
+            inputs=inputs,
             input=row,
             task=task,
             y=y,
             observed=observed,
             offset=offset,
-            kind=kind.long(),
-            weight=torch.from_numpy(weight[row]),
+            part=part,
+            weight=weight[row],
             time=self.clock.read(table)[row] if self.clock else np.zeros(len(row)),
             origin=np.arange(len(row)),
         )
-        return Batch(rows, names, row, target, groups)
+        return Encoded(rows, names, row, target, groups)
 
 
-def in_canonical_order(batch: Batch) -> Batch:
+def in_canonical_order(encoded: Encoded) -> Encoded:
     """With each distinct input once, and in an order that the table's own order does not affect."""
-    rows = batch.rows
+    rows = encoded.rows
     # Rounding joins inputs that differ only as a float does from its printed form.
-    inputs, position = np.unique(rows.inputs.numpy().round(10) + 0.0, axis=0, return_inverse=True)
-    rows = replace(rows, inputs=torch.from_numpy(inputs), input=position[rows.input])
+    inputs, position = np.unique(rows.inputs.round(10) + 0.0, axis=0, return_inverse=True)
+    rows = replace(rows, inputs=inputs, input=position[rows.input])
     keys = (rows.weight, *rows.offset, *rows.observed, *rows.y, rows.time, rows.input, rows.task)
     order = np.lexsort(keys)
     rows = replace(rows.take(order), origin=np.arange(len(rows)))
-    return batch._replace(rows=rows, row=batch.row[order], target=batch.target[order])
+    return encoded._replace(rows=rows, row=encoded.row[order], target=encoded.target[order])

@@ -1,20 +1,22 @@
-"""The target columns of a model, and their encoding for the core."""
+"""The target columns of a model, and their encoding."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from polytask.encoding.labels import Label, find_classes, need_two, read_labels
 from polytask.errors import PolytaskError
-from polytask.model.likelihoods.base import Likelihood, Mixed
-from polytask.model.likelihoods.discrete import Categorical
-from polytask.model.likelihoods.outcomes import OUTCOMES, Outcome
-from polytask.tables.columns import Floats, Scale
+from polytask.model.arrays import Floats, Index
+from polytask.model.likelihoods import OUTCOMES
+from polytask.model.likelihoods.base import Choice, Likelihood, Outcome, Quantity
+from polytask.model.likelihoods.mixed import Mixed
+from polytask.tables.columns import Scale
 from polytask.tables.encoder import contents_of
 from polytask.tables.numbers import read_numbers
 from polytask.tables.table import Table, first, fold_name, listing
@@ -30,16 +32,11 @@ class Target:
     likelihood: str
     classes: tuple[Label, ...] = ()
     scale: Scale = Scale(0.0, 1.0)  # noqa: RUF009 (it is frozen)
-    log_shares: tuple[float, ...] = ()  # of the classes, if there are more than two
     clip: float = 0.0  # of the errors that a certificate counts, in the target's units
 
-    @property
+    @cached_property
     def outcome(self) -> Outcome:
-        return OUTCOMES[self.likelihood]
-
-    @property
-    def n_outputs(self) -> int:
-        return len(self.classes) if self.likelihood == CATEGORICAL else 1
+        return OUTCOMES[self.likelihood].of(len(self.classes))
 
     def read(self, table: Table, name: str) -> Floats:
         """Numbers, or positions in `classes`, with NaN for gaps."""
@@ -60,27 +57,14 @@ class Target:
         known = ~np.isnan(values)
         if not known.any():
             raise PolytaskError(f"The target {self.name!r} is empty in every row.")
-        if self.likelihood == CATEGORICAL:
-            counts = np.bincount(values[known].astype(int), minlength=len(self.classes)) + 0.5
-            return replace(self, log_shares=tuple(np.log(counts / counts.sum()).tolist()))
         return replace(self, scale=self.outcome.fit_scale(values[known], exposure[known]))
 
-    def encode(self, values: Floats, exposure: Floats) -> tuple[Floats, Floats]:
-        """The core's target and offset: (outputs, rows) twice."""
-        if self.likelihood == CATEGORICAL:
-            y = (values == np.arange(len(self.classes))[:, None]).astype(float)
-            return y, np.outer(self.log_shares, np.ones_like(values))
-        y, offset = self.outcome.encode(values, self.scale, exposure)
-        return np.where(np.isnan(values), 0.0, y)[None], offset[None]
 
-
-class Encoded(NamedTuple):
-    """Each is (targets, outputs of one target, rows)."""
-
-    y: Floats
-    observed: Floats
-    offset: Floats
-    kind: Floats
+class EncodedTargets(NamedTuple):
+    y: Annotated[Floats, "targets outputs rows"]
+    observed: Annotated[Floats, "targets outputs rows"]
+    offset: Annotated[Floats, "targets outputs rows"]
+    part: Annotated[Index, "targets outputs rows"]
 
 
 @dataclass(frozen=True)
@@ -88,13 +72,15 @@ class Targets:
     columns: tuple[Target, ...]
     wide: bool  # whether y had a columns axis, which results then have too
     named: bool
+    are_classes: bool = False  # whether a classifier has them
 
     @classmethod
     def of_classes(cls, table: Table, wide: bool, original: Any) -> Targets:
         classes = find_classes(table, original)
         need_two(classes, f"The target {listing(table.names)}")
         likelihood = "bernoulli" if len(classes) == 2 else CATEGORICAL
-        return cls(tuple(Target(n, likelihood, classes) for n in table.names), wide, table.named)
+        columns = tuple(Target(name, likelihood, classes) for name in table.names)
+        return cls(columns, wide, table.named, are_classes=True)
 
     @classmethod
     def of_numbers(
@@ -104,30 +90,40 @@ class Targets:
             chosen = {table.resolve(column): name for column, name in likelihood.items()}
         else:
             chosen = dict.fromkeys(table.names, likelihood)
-        columns = []
+        columns, options = [], [name for name, cls in OUTCOMES.items() if issubclass(cls, Quantity)]
         for name in table.names:
-            kind = default if chosen.get(name, "auto") == "auto" else chosen[name]
-            if not isinstance(kind, str) or kind not in OUTCOMES:
-                options = listing(["auto", *OUTCOMES], most=10)
-                raise PolytaskError(f"likelihood must be one of {options}, not {kind!r}.")
-            classes = _two_labels(table, name) if kind == "bernoulli" else ()
-            columns.append(Target(name, kind, classes))
+            own = default if chosen.get(name, "auto") == "auto" else chosen[name]
+            if own not in options:
+                shown = listing(["auto", *sorted(options)], most=20)
+                raise PolytaskError(f"likelihood must be one of {shown}, not {own!r}.")
+            classes = _two_labels(table, name) if issubclass(OUTCOMES[own], Choice) else ()
+            columns.append(Target(name, own, classes))
         return cls(tuple(columns), wide, table.named)
+
+    @property
+    def classes(self) -> NDArray[Any]:
+        """Those that a classifier's targets share."""
+        classes = self.columns[0].classes
+        return np.array(classes, dtype=object if isinstance(classes[0], str) else None)
 
     @property
     def names(self) -> list[str]:
         return [target.name for target in self.columns]
 
     @cached_property
-    def kinds(self) -> list[str]:
-        return sorted({target.likelihood for target in self.columns})
+    def outcomes(self) -> list[Outcome]:
+        """The distinct ones, by name."""
+        distinct = {target.likelihood: target.outcome for target in self.columns}
+        return [distinct[name] for name in sorted(distinct)]
+
+    @cached_property
+    def parts(self) -> list[int]:
+        """Each column's position in `outcomes`."""
+        return [self.outcomes.index(target.outcome) for target in self.columns]
 
     @property
     def likelihood(self) -> Likelihood:
-        if self.kinds == [CATEGORICAL]:
-            return Categorical(self.columns[0].n_outputs)
-        parts = tuple(OUTCOMES[kind].likelihood for kind in self.kinds)
-        return Mixed(parts) if len(parts) > 1 else parts[0]
+        return Mixed(tuple(self.outcomes)) if len(self.outcomes) > 1 else self.outcomes[0]
 
     @property
     def share_units(self) -> bool:
@@ -135,10 +131,10 @@ class Targets:
         return len(self.alike()) == 1
 
     def alike(self) -> list[list[int]]:
-        """The positions of the columns, in groups of one kind and scale."""
+        """The positions of the columns, in groups of one likelihood and scale."""
         groups: dict[object, list[int]] = {}
         for i, target in enumerate(self.columns):
-            groups.setdefault((target.likelihood, target.scale, target.log_shares), []).append(i)
+            groups.setdefault((target.likelihood, target.scale), []).append(i)
         return list(groups.values())
 
     def read(self, table: Table) -> Floats:
@@ -162,14 +158,13 @@ class Targets:
             values[at] = self.columns[at].read(table, name)
         return values
 
-    def decide(self, scores: Floats) -> Floats:
-        """The likeliest classes, from (rows, outputs, heads) scores that lack their offset."""
-        model = self.columns[0]
-        own = self.columns[: scores.shape[1] // model.n_outputs]
-        if model.likelihood != CATEGORICAL:
-            return (scores + np.array([[t.scale.centre] for t in own]) > 0).astype(float)
-        by_class = scores.reshape(len(scores), len(own), model.n_outputs, -1)
-        return (by_class + np.array([t.log_shares for t in own])[..., None]).argmax(2).astype(float)
+    def decide(self, scores: Annotated[Floats, "rows outputs heads"]) -> Floats:
+        """The likeliest classes, from scores that lack their offset."""
+        choice = self.columns[0].outcome
+        assert isinstance(choice, Choice)
+        each = np.split(scores, scores.shape[1] // choice.n_outputs, 1)
+        pairs = zip(each, self.columns, strict=False)
+        return np.stack([choice.likeliest(own, target.scale) for own, target in pairs], 1)
 
     def strangers(self, table: Table) -> list[str]:
         return [name for name in table.names if fold_name(name) not in self._positions]
@@ -180,10 +175,10 @@ class Targets:
         return {fold_name(name): i for name, i in exact.items()} | exact
 
     def centred(self, values: Floats, exposure: Floats, *, pool: bool) -> Targets:
-        """With `pool`, columns of one kind in like units share a scale, as in a long table."""
+        """With `pool`, like columns in like units share a scale, as in a long table."""
         columns = [t.centred(v, exposure) for t, v in zip(self.columns, values, strict=True)]
-        for kind in self.kinds * pool:
-            members = [i for i, target in enumerate(columns) if target.likelihood == kind]
+        for outcome in self.outcomes * pool:
+            members = [i for i, target in enumerate(columns) if target.outcome == outcome]
             if _share_units([columns[i] for i in members], values[members]):
                 pooled = values[members].ravel(), np.tile(exposure, len(members))
                 common = columns[members[0]].centred(*pooled)
@@ -192,8 +187,8 @@ class Targets:
         return replace(self, columns=tuple(columns))
 
     def extended(self, table: Table, exposure: Floats) -> Targets:
-        """With the table's new columns as further targets, where the old ones show their kind."""
-        if not (self.named and table.named) or len(self.kinds) > 1:
+        """With the table's new columns as further targets, which are read like the old ones."""
+        if not (self.named and table.named) or len(self.outcomes) > 1:
             return self
         model, columns = self.columns[0], list(self.columns)
         shared = self.share_units
@@ -202,12 +197,13 @@ class Targets:
             columns.append(target if shared else target.centred(target.read(table, name), exposure))
         return replace(self, columns=tuple(columns))
 
-    def encode(self, values: Floats, exposure: Floats) -> Encoded:
-        pairs = [t.encode(v, exposure) for t, v in zip(self.columns, values, strict=True)]
-        y, offset = (np.stack(part) for part in zip(*pairs, strict=True))
-        kind = np.array([self.kinds.index(target.likelihood) for target in self.columns])
-        ones = np.ones_like(y)
-        return Encoded(y, ones * ~np.isnan(values)[:, None], offset, ones * kind[:, None, None])
+    def encode(self, values: Annotated[Floats, "targets rows"], exposure: Floats) -> EncodedTargets:
+        y, offset = np.empty((2, len(values), self.columns[0].outcome.n_outputs, values.shape[1]))
+        for i, target in enumerate(self.columns):
+            y[i], offset[i] = target.outcome.encode(values[i], target.scale, exposure)
+        observed, part = np.empty_like(y), np.empty(y.shape, dtype=np.intp)
+        observed[:], part.T[:] = ~np.isnan(values)[:, None], self.parts
+        return EncodedTargets(np.where(observed, y, 0.0), observed, offset, part)
 
 
 def _two_labels(table: Table, name: str) -> tuple[Label, ...]:
@@ -224,7 +220,7 @@ def _two_labels(table: Table, name: str) -> tuple[Label, ...]:
 
 
 def _share_units(columns: list[Target], values: Floats) -> bool:
-    if columns[0].likelihood == CATEGORICAL or not columns[0].outcome.is_continuous:
+    if not columns[0].outcome.is_continuous:
         return True
     # A column with a few values says little about its units.
     telling = [t for t, v in zip(columns, values, strict=True) if (~np.isnan(v)).sum() >= 8]

@@ -3,25 +3,21 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
-from functools import partial
-from typing import Any
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from sklearn.base import RegressorMixin
-from sklearn.metrics import r2_score
-from torch import nn
 
-from polytask.encoding.inputs import RandomState
-from polytask.encoding.targets import Targets
-from polytask.errors import PolytaskError
+from polytask.arguments import ColumnRef, ColumnRefs, RandomState, check_level
 from polytask.estimators.base import MultiTaskModel
-from polytask.model.intervals import check_level
-from polytask.serving.fitted import Fitted, Prediction
-from polytask.tables.columns import Floats
-from polytask.tables.splits import ColumnRef
-from polytask.tables.table import Table
+from polytask.model.arrays import Floats
+from polytask.model.predictive import Predictive
+from polytask.persistence.estimator import fitted_of
+
+if TYPE_CHECKING:
+    import torch
+    from torch import nn
 
 
 class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
@@ -60,12 +56,12 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
 
     def __init__(
         self,
-        task: ColumnRef | Sequence[ColumnRef] | None = None,
+        task: ColumnRefs = None,
         *,
         likelihood: str | Mapping[Any, str] = "auto",
         exposure: ColumnRef | None = None,
         order_by: ColumnRef | None = None,
-        categorical: ColumnRef | Sequence[ColumnRef] | None = None,
+        categorical: ColumnRefs = None,
         trunk: str | nn.Module = "auto",
         device: str | torch.device = "cpu",
         random_state: RandomState = None,
@@ -87,16 +83,19 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Floats:
         """Each row's expected target under its task's head: (rows,) or (rows, targets)."""
-        return self._answer(X, self._fitted_or_fail().expect)
+        return fitted_of(self).answer(X, Predictive.mean)
 
     def predict_interval(self, X: Any, level: float = 0.9) -> Floats:
         """Limits that should hold a share `level` of targets: (rows, 2) or (rows, targets, 2)."""
-        return self._answer(X, partial(self._fitted_or_fail().limits, level=check_level(level)))
+        level = check_level(level)
+        return fitted_of(self).answer(X, lambda predictive: predictive.interval(level))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² over the rows that have a target, averaged over the target columns."""
-        fitted, data = self._read_labelled(X, y, sample_weight)
-        predicted = fitted.expect(self._with(fitted)._predict(data.table))
+        from sklearn.metrics import r2_score  # slow to import
+
+        fitted, data = fitted_of(self).read_labelled(X, y, sample_weight)
+        predicted = fitted.answer(data.table, Predictive.mean).reshape(data.table.n_rows, -1).T
         weight = np.ones(data.table.n_rows) if data.weight is None else data.weight
         scores = [
             r2_score(actual[known], expected[known], sample_weight=weight[known])
@@ -104,19 +103,3 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
             if (known := ~np.isnan(actual)).any()
         ]
         return float(np.mean(scores))
-
-    def _misses(self, fitted: Fitted, prediction: Prediction, values: Floats) -> Floats:
-        are_labels = np.array([[bool(target.classes)] for target in fitted.schema.targets.columns])
-        return np.where(are_labels, np.nan, fitted.misses(prediction, values))
-
-    def _exposure(self) -> ColumnRef | None:
-        return self.exposure
-
-    def _targets(self, table: Table, wide: bool, y: Any) -> Targets:
-        default = "gaussian" if self.exposure is None else "negative_binomial"
-        targets = Targets.of_numbers(table, wide, self.likelihood, default)
-        if self.exposure is not None and not any(t.outcome.is_count for t in targets.columns):
-            raise PolytaskError(
-                "An exposure applies to counts: choose the poisson or negative_binomial likelihood."
-            )
-        return targets

@@ -16,7 +16,8 @@ from sklearn.metrics.pairwise import euclidean_distances
 from polytask.errors import PolytaskError
 from polytask.experiments.lab import Claim, Lab, Row, grid, mean
 from polytask.fewshot.classifier import FewShotClassifier
-from polytask.model.ragged import Index, rank_within
+from polytask.model.arrays import Index
+from polytask.model.ragged import rank_within
 from polytask.report.sweeps import curves
 from polytask.tables import images
 
@@ -57,7 +58,8 @@ def simulate(lab: Lab, simulation: int, n: int, m: int, ways: int, steps: int) -
     train, new = (character < n) & (drawing < m), character >= _n_old(labels)
     model = FewShotClassifier(n_steps=steps, random_state=rng).fit(pixels[train], character[train])
     test = (character < min(n, 100) // ways * ways) & (drawing >= 15)
-    centres = model._fitted.sums.numpy() / model._fitted.counts.numpy()[:, None]
+    points = model.transform(pixels[train])
+    centres = np.array([points[character[train] == own].mean(0) for own in model.classes_])
     distances = euclidean_distances(model.transform(pixels[test]), centres)
     distances[character[test, None] // ways != np.arange(n) // ways] = np.inf
     fresh = model.score_episodes(pixels[new], character[new], ways=ways, episodes=500)

@@ -14,8 +14,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 from torch import Tensor, nn
 
-from polytask.bounds import checks
-from polytask.encoding.inputs import RandomState, check_device, private_torch_state, split_target
+from polytask import checks
+from polytask.arguments import ColumnRef, RandomState, generator, listed
+from polytask.encoding.inputs import split_target
 from polytask.encoding.labels import Label, find_classes, merge_classes, need_two, read_labels
 from polytask.errors import PolytaskError
 from polytask.fewshot.embedders import ImageEmbedder, TableEmbedder
@@ -23,19 +24,22 @@ from polytask.fewshot.embedding import Centroids, Embedding, learn_embedding, st
 from polytask.fewshot.episodes import EpisodeScore, score_episodes
 from polytask.fewshot.features import ImageFeatures, TableFeatures, are_images
 from polytask.fewshot.metric import JUNK, LOSSES
+from polytask.fewshot.saving import FewShotCodec
 from polytask.fewshot.training import BATCH_ROWS, Recipe, embed
-from polytask.model.ragged import Index
+from polytask.model.arrays import Index
+from polytask.persistence.estimator import HasFitted, fitted_of, with_fitted
+from polytask.persistence.files import Saved, save
 from polytask.report.progress import progress_bar
 from polytask.tables import limits
 from polytask.tables.columns import Floats
 from polytask.tables.frames import as_target_table
-from polytask.tables.splits import ColumnRef, generator, listed
 from polytask.tables.table import Table, first
+from polytask.training.devices import check_device, private_torch_state
 
 _OWNER = "FewShotClassifier"
 
 
-class FewShotClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class FewShotClassifier(HasFitted[Centroids], ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Learn an embedding from class labels, and classify by the nearest centroid (Baxter 6.3).
 
     Parameters
@@ -60,8 +64,6 @@ class FewShotClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
     categorical, device, random_state, verbose
         As in `MultiTaskRegressor`.
     """
-
-    _fitted: Centroids
 
     def __init__(
         self,
@@ -122,9 +124,7 @@ class FewShotClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
         embedding = self._embedding()
         X, column, found = _split(X, y, getattr(embedding.features, "needed", []))
         inputs, earlier = embedding.features(X, _OWNER), None if replace else self._fitted
-        model = copy.copy(self)
-        model._fitted = self._centroids(embedding, inputs, column, found, earlier)
-        return model
+        return with_fitted(self, self._centroids(embedding, inputs, column, found, earlier))
 
     def transform(self, X: Any) -> Floats:
         """The embedding, in which rows of one class are near each other."""
@@ -158,10 +158,7 @@ class FewShotClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file. The centroid of a class with one row reveals that row."""
-        from polytask.persistence.files import save  # which imports the classes that it rebuilds
-
-        check_is_fitted(self)
-        save(self, path)
+        save(path, Saved(_OWNER, self.get_params(deep=False), fitted_of(self)), FewShotCodec())
 
     @property
     def classes_(self) -> NDArray[Any]:
@@ -173,9 +170,6 @@ class FewShotClassifier(ClassifierMixin, TransformerMixin, BaseEstimator):  # ty
     def n_features_in_(self) -> int:
         features = self._embedding().features
         return len(features.names) if isinstance(features, TableFeatures) else features.shape[1]
-
-    def __sklearn_is_fitted__(self) -> bool:
-        return "_fitted" in vars(self)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -11,10 +11,10 @@ from scipy import optimize, special
 from sklearn.metrics import roc_curve
 from sklearn.metrics.pairwise import euclidean_distances
 
-from polytask.bounds import checks
+from polytask import checks
 from polytask.errors import PolytaskError
 from polytask.fewshot.metric import JUNK
-from polytask.model.ragged import Index
+from polytask.model.arrays import Index
 from polytask.tables.columns import Floats
 
 _QUERIES = 15  # for each class of an episode, at most

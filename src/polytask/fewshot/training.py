@@ -14,7 +14,7 @@ from torch.nn.functional import normalize
 
 from polytask.fewshot import augment, metric
 from polytask.fewshot.embedders import Embedder, ImageEmbedder, TableEmbedder
-from polytask.model.ragged import Index
+from polytask.model.arrays import Index
 from polytask.training.devices import has_native_bfloat16
 from polytask.training.optimisers import AdamW, warm_then_cool
 

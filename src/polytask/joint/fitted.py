@@ -16,8 +16,9 @@ from polytask.errors import PolytaskError
 from polytask.joint.objectives import HeadGroup, HeadsAlone, TrunkAndHeads
 from polytask.joint.restarts import Solution
 from polytask.joint.stacks import Stack
-from polytask.model.ragged import Index
+from polytask.model.arrays import Index
 from polytask.tables.columns import Floats
+from polytask.tables.frames import as_table
 from polytask.tables.ids import read_ids
 from polytask.tables.table import Table
 
@@ -62,6 +63,10 @@ class JointFit:
     def ids(self) -> list[str]:
         return sorted(task for heads in self.heads for task in heads.ids)
 
+    def read(self, X: Any, *, features_only: bool = False) -> Table:
+        table = as_table(X, wanted=self.schema.needed)
+        return self.schema.conform(table, "JointNetwork", features_only=features_only)
+
     def learn(
         self,
         data: Labelled,
@@ -72,14 +77,17 @@ class JointFit:
         frozen: bool,
     ) -> JointFit:
         """With heads for these tasks, in place of any that they had."""
-        batch = in_canonical_order(self.schema.batch(data.table, data))
-        inputs, names = batch.rows.inputs.float().T.contiguous(), np.array(batch.ids, dtype=object)
-        rows = np.column_stack([batch.rows.task, batch.rows.input, batch.rows.y[0]])
+        encoded = in_canonical_order(self.schema.encode(data.table, data))
+        inputs, names = (
+            torch.from_numpy(encoded.rows.inputs).float().T.contiguous(),
+            np.array(encoded.ids, dtype=object),
+        )
+        rows = np.column_stack([encoded.rows.task, encoded.rows.input, encoded.rows.y[0]])
         distinct, position = np.unique(rows, axis=0, return_inverse=True)
         (task, input), y = distinct[:, :2].T.astype(np.intp), distinct[:, 2]
-        weight = np.bincount(position, batch.rows.weight).astype(np.float64)
+        weight = np.bincount(position, encoded.rows.weight).astype(np.float64)
 
-        stacks = list(map(head_of, batch.ids))
+        stacks = list(map(head_of, encoded.ids))
         members = {s: torch.tensor([s == other for other in stacks]) for s in dict.fromkeys(stacks)}
         groups = tuple(
             HeadGroup(stack, self.is_binary, penalty, task, input, y, weight).only(mask)
@@ -99,7 +107,7 @@ class JointFit:
             Heads(stack, tuple(names[mask.numpy()]), weights)
             for (stack, mask), weights in zip(members.items(), learnt, strict=True)
         )
-        heads = (*self._without(set(batch.ids)), *new)
+        heads = (*self._without(set(encoded.ids)), *new)
         error = error.double().mean() * self._unit**2
         outcome = float(error), bool(solved.all()), int(n_rounds.max())
         return JointFit(self.schema, self.trunk, trunk, heads, *outcome)

@@ -16,22 +16,24 @@ from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 from torch import nn
 
-from polytask.bounds import checks
-from polytask.encoding.inputs import RandomState, private_torch_state, read_weights, split_target
+from polytask import checks
+from polytask.arguments import ColumnRef, RandomState, generator, listed
+from polytask.encoding.inputs import read_weights, split_target
 from polytask.encoding.schema import Labelled, Schema
 from polytask.encoding.targets import Target, Targets
-from polytask.errors import PolytaskError, warn
-from polytask.estimators.base import warn_if_mostly_unseen
+from polytask.errors import PolytaskError, warn, warn_if_mostly_unseen
 from polytask.joint.fitted import JointFit
 from polytask.joint.restarts import METHODS, Budget, by_redrawing, by_the_thesis
+from polytask.joint.saving import JointCodec, head_roles
 from polytask.joint.stacks import ModuleStack, SigmoidStack, Stack
+from polytask.persistence.estimator import HasFitted, fitted_of, with_fitted
+from polytask.persistence.files import Saved, save
 from polytask.report.progress import progress_bar
 from polytask.tables.columns import Column, Floats, NumberColumn, Scale
-from polytask.tables.frames import as_table
 from polytask.tables.ids import id_of, key_of, read_ids
 from polytask.tables.numbers import read_numbers
-from polytask.tables.splits import ColumnRef, generator, listed
 from polytask.tables.table import Table, listing
+from polytask.training.devices import private_torch_state
 
 Architecture = Sequence[int] | nn.Module
 
@@ -39,7 +41,7 @@ _OWNER = "JointNetwork"
 _MAX_WIDTH = 4096
 
 
-class JointNetwork(RegressorMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+class JointNetwork(HasFitted[JointFit], RegressorMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Minimise the mean over tasks of the squared error, in trunk and heads at once (4.2.2).
 
     If every target is 0 or 1, a sigmoid follows each head.
@@ -65,8 +67,6 @@ class JointNetwork(RegressorMixin, TransformerMixin, BaseEstimator):  # type: ig
     task, categorical, random_state, verbose
         As in `MultiTaskRegressor`.
     """
-
-    _fitted: JointFit
 
     def __init__(
         self,
@@ -125,20 +125,18 @@ class JointNetwork(RegressorMixin, TransformerMixin, BaseEstimator):  # type: ig
                 "A JointNetwork keeps no rows, so it cannot add to the task(s) "
                 f"{listing(map(key_of, sorted(known)))}. Pass all their rows, with replace=True."
             )
-        model = copy.copy(self)
-        model._fitted = self._learn(self._fitted, data, frozen=True)
-        return model
+        return with_fitted(self, self._learn(self._fitted, data, frozen=True))
 
     def predict(self, X: Any) -> Floats:
         """(rows,). A task with no head gets the mean of the other heads' outputs."""
-        table = self._read(X, features_only=False)
+        table = fitted_of(self).read(X)
         outputs, unseen = self._fitted.predict(table)
         warn_if_mostly_unseen(len(unseen) / len(outputs))
         return outputs
 
     def transform(self, X: Any) -> Floats:
         """The trunk's outputs. `X` needs no task column."""
-        table = self._read(X, features_only=True)
+        table = fitted_of(self).read(X, features_only=True)
         return self._fitted.represent(table).T.contiguous().numpy()
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
@@ -155,10 +153,7 @@ class JointNetwork(RegressorMixin, TransformerMixin, BaseEstimator):  # type: ig
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the model to one file."""
-        from polytask.persistence.files import save  # which imports the classes that it rebuilds
-
-        check_is_fitted(self)
-        save(self, path)
+        save(path, Saved(_OWNER, self.get_params(deep=False), fitted_of(self)), JointCodec())
 
     @property
     def tasks_(self) -> list[str | tuple[str, ...]]:
@@ -184,20 +179,10 @@ class JointNetwork(RegressorMixin, TransformerMixin, BaseEstimator):  # type: ig
     def n_features_in_(self) -> int:
         return len(self._fitted.schema.names)
 
-    def __sklearn_is_fitted__(self) -> bool:
-        return "_fitted" in vars(self)
-
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.string = True
         return tags
-
-    def _read(self, X: Any, *, features_only: bool) -> Table:
-        check_is_fitted(self)
-        schema = self._fitted.schema
-        return schema.conform(
-            as_table(X, wanted=schema.needed), _OWNER, features_only=features_only
-        )
 
     def _learn(self, start: JointFit, data: Labelled, *, frozen: bool) -> JointFit:
         is_thesis = checks.one_of("method", self.method, METHODS) == "thesis"
@@ -230,13 +215,6 @@ class JointNetwork(RegressorMixin, TransformerMixin, BaseEstimator):  # type: ig
             return built[id(architecture)]
 
         return head_of
-
-
-def head_roles(head: Any) -> dict[str, Any]:
-    """Each architecture in a `head` argument, under the name that a model file gives it."""
-    if not isinstance(head, Mapping):
-        return {"head": head}
-    return {"head" if task is None else f"head {id_of(task)}": own for task, own in head.items()}
 
 
 def _stack(architecture: Architecture, role: str, fan_in: int) -> Stack:

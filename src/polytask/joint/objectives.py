@@ -13,7 +13,8 @@ from torch import Tensor
 from torch.nn.functional import softplus
 
 from polytask.joint.stacks import ModuleStack, Stack
-from polytask.model.ragged import Blocks, Index
+from polytask.model.arrays import Index
+from polytask.model.ragged import Blocks
 
 _SMALL_ERROR, _SMALL_MISS = 1e-6, 0.01  # in the mean square, or in every row (4.2.3)
 _RELAX = 0.6  # of the kept weights: saturated nodes would pass the new heads no gradient
@@ -40,7 +41,7 @@ class HeadGroup:
 
     @cached_property
     def blocks(self) -> Blocks:
-        return Blocks(self.task, self.input, torch.device("cpu"))
+        return Blocks(self.task, self.input, torch.zeros(0, device="cpu"))
 
     @cached_property
     def _padded(self) -> tuple[Tensor, Tensor, Tensor]:

@@ -9,15 +9,12 @@ from fractions import Fraction
 from functools import cached_property
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from polytask.bounds.conformal import Ladder, exact
+from polytask.checks import exact
 from polytask.errors import warn
-from polytask.model.ragged import Index
-from polytask.tables.columns import Floats
+from polytask.model.arrays import Floats, Index
 
-_LEVELS = 1000  # a level between two of these is rounded up
+LEVELS = 1000  # a level between two of these is rounded up
 
 
 @dataclass(frozen=True)
@@ -25,14 +22,7 @@ class Calibration:
     shots: int | None  # None for known tasks
     known: tuple[str, ...]  # those tasks
     n_tasks: int
-    quantiles: Tensor  # at levels 0, 1/1000 and so on to 1
-
-    @classmethod
-    def fit(cls, scores: list[Floats], shots: int | None, ids: Sequence[str]) -> Calibration:
-        ladder = Ladder.of_known_tasks(scores) if shots is None else Ladder.of_new_tasks(scores)
-        quantiles = np.array([ladder.quantile(Fraction(i, _LEVELS)) for i in range(_LEVELS + 1)])
-        known = tuple(ids) if shots is None else ()
-        return cls(shots, known, len(scores), torch.from_numpy(quantiles))
+    quantiles: Floats  # at levels 0, 1/1000 and so on to 1
 
     @cached_property
     def tasks(self) -> frozenset[str]:
@@ -40,16 +30,16 @@ class Calibration:
 
     @property
     def highest_level(self) -> float:
-        return max(int(self.quantiles.isfinite().sum()) - 1, 0) / _LEVELS
+        return max(int(np.isfinite(self.quantiles).sum()) - 1, 0) / LEVELS
 
     def at(self, level: float) -> float:
-        step = math.ceil(exact(level) * _LEVELS)
+        step = math.ceil(exact(level) * LEVELS)
         if math.isinf(quantile := float(self.quantiles[step])):
             needs = "more rows"
-            if step == _LEVELS:
+            if step == LEVELS:
                 needs = "a level of at most 0.999"
             elif self.shots is not None:
-                needs = f"{math.ceil(Fraction(step, _LEVELS - step))} tasks"
+                needs = f"{math.ceil(Fraction(step, LEVELS - step))} tasks"
             warn(
                 f"A calibration on {self.n_tasks:,} task(s) promises nothing at level {level:g}, "
                 f"so its intervals are infinite. It needs {needs}."

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-import numpy as np
-import torch
-from numpy.typing import NDArray
-from torch import Tensor
+from typing import Annotated
 
-Index = NDArray[np.intp]
+import numpy as np
+from numpy.typing import NDArray
+
+from polytask.model import arrays
+from polytask.model.arrays import Array, Index
 
 _LENGTHS = np.unique(np.geomspace(1, 4096, 48).round().astype(int))
 _BLOCK_OVERHEAD = 16  # one more block costs about as much as this many padded rows
@@ -21,59 +22,69 @@ def rank_within(group: Index, key: NDArray[np.generic]) -> Index:
     return rank
 
 
+def _cheapest_length(sizes: Index) -> int:
+    if sizes.min() == (largest := int(sizes.max())) <= _LENGTHS[-1]:
+        return largest
+    distinct, repeats = np.unique(sizes, return_counts=True)
+    cost = (repeats @ np.ceil(distinct[:, None] / _LENGTHS)) * (_LENGTHS + _BLOCK_OVERHEAD)
+    return min(int(_LENGTHS[cost.argmin()]), largest)
+
+
 class Blocks:
     """Rows laid out in blocks of one length, each within one task.
 
     A large task takes many blocks, so it costs the small ones no padding.
     """
 
-    def __init__(self, task: Index, input: Index, device: torch.device) -> None:
+    def __init__(self, task: Index, input: Index, like: Array) -> None:
         sizes = np.bincount(task)
-        distinct, repeats = np.unique(sizes, return_counts=True)
-        cost = (repeats @ np.ceil(distinct[:, None] / _LENGTHS)) * (_LENGTHS + _BLOCK_OVERHEAD)
-        length = int(min(_LENGTHS[cost.argmin()], distinct[-1]))
-        per_task = -(-sizes // length)
-        slot = (per_task.cumsum() - per_task)[task] * length + rank_within(task, task)
-        source = np.zeros(per_task.sum() * length, dtype=np.intp)
-        source[slot] = np.arange(len(task))
-
-        self.n_tasks, self._length = len(sizes), length
-        self._slot, self._source, self._input, self._task = (
-            torch.as_tensor(index, device=device)
-            for index in (slot, source, input[source], np.repeat(np.arange(len(sizes)), per_task))
-        )
+        self.n_tasks, self._length = len(sizes), _cheapest_length(sizes)
+        per_task = -(-sizes // self._length)
+        self._task = arrays.index_like(like, np.arange(len(sizes)).repeat(per_task))
         self._one_each = len(self._task) == self.n_tasks
+        self._slot = None  # while the rows already lie as they should
+        if len(self._task) * self._length > len(task) or (task[1:] < task[:-1]).any():
+            slot = (per_task.cumsum() - per_task)[task] * self._length + rank_within(task, task)
+            source = np.zeros(len(self._task) * self._length, dtype=np.intp)
+            source[slot] = np.arange(len(task))
+            self._slot, input = arrays.index_like(like, slot), input[source]
+        self.input = arrays.index_like(like, input)
 
-    def pad(self, values: Tensor) -> Tensor:
-        """(…, rows) → (…, blocks, length, 1), with zeros for padding."""
-        padded = values.new_zeros(*values.shape[:-1], len(self._source))
-        return padded.index_copy_(-1, self._slot, values).unflatten(-1, (-1, self._length, 1))
+    def pad(
+        self, values: Annotated[Array, "... rows"], fill: float = 0.0
+    ) -> Annotated[Array, "... blocks length 1"]:
+        if self._slot is not None:
+            values = arrays.scatter(values, self._slot, len(self.input), fill)
+        return values.reshape(*values.shape[:-1], -1, self._length, 1)
 
-    def unpad(self, values: Tensor) -> Tensor:
-        """(…, blocks, length) → (…, rows)."""
-        return values.flatten(-2).index_select(-1, self._slot)
+    def unpad(self, values: Annotated[Array, "... blocks length"]) -> Annotated[Array, "... rows"]:
+        flat = values.reshape(*values.shape[:-2], -1)
+        return flat if self._slot is None else arrays.take(flat, self._slot, -1)
 
-    def from_rows(self, values: Tensor) -> Tensor:
-        """(…, rows, i) → (…, blocks, length, i). Padding repeats a row, so give it no weight."""
-        return values.index_select(-2, self._source).unflatten(-2, (-1, self._length))
+    def from_inputs(
+        self, values: Annotated[Array, "... inputs i"]
+    ) -> Annotated[Array, "... blocks length i"]:
+        """Padding repeats a row, so give it no weight."""
+        shape = (*values.shape[:-2], len(self._task), self._length, values.shape[-1])
+        return arrays.take(values, self.input, -2).reshape(shape)
 
-    def from_inputs(self, values: Tensor) -> Tensor:
-        """The same from (…, distinct inputs, i)."""
-        return values.index_select(-2, self._input).unflatten(-2, (-1, self._length))
-
-    def to_inputs(self, values: Tensor, n_inputs: int) -> Tensor:
-        """The transpose of `from_inputs`, which adds up the rows that share an input."""
-        flat = values.flatten(-3, -2)
-        total = flat.new_zeros(*flat.shape[:-2], n_inputs, flat.shape[-1])
-        return total.scatter_add_(-2, self._input[:, None].expand_as(flat), flat)
-
-    def per_task(self, matrices: Tensor) -> Tensor:
-        """Add up each task's blocks: (…, blocks, i, j) → (…, tasks, i, j)."""
+    def per_task(
+        self, matrices: Annotated[Array, "... blocks i j"]
+    ) -> Annotated[Array, "... tasks i j"]:
+        """Add up each task's blocks."""
         if self._one_each:
             return matrices
-        total = matrices.new_zeros(*matrices.shape[:-3], self.n_tasks, *matrices.shape[-2:])
-        return total.index_add_(-3, self._task, matrices)
+        return arrays.sum_runs(matrices, self._task, self.n_tasks, -3)
 
-    def per_block(self, matrices: Tensor) -> Tensor:
-        """Give each block its task's matrix: (…, tasks, i, j) → (…, blocks, i, j)."""
-        return matrices if self._one_each else matrices.index_select(-3, self._task)
+    def per_block(
+        self, matrices: Annotated[Array, "... tasks i j"]
+    ) -> Annotated[Array, "... blocks i j"]:
+        """Give each block its task's matrix."""
+        return matrices if self._one_each else arrays.take(matrices, self._task, -3)
+
+    def total(self, values: Annotated[Array, "... rows"]) -> Annotated[Array, "... tasks"]:
+        return self.per_task(self.pad(values).sum(-2)[..., None])[..., 0, 0]
+
+    def largest(self, values: Annotated[Array, "... rows"]) -> Annotated[Array, "... tasks"]:
+        each = arrays.namespace(values).amax(self.pad(values, -np.inf)[..., 0], -1)
+        return each if self._one_each else arrays.max_runs(each, self._task, self.n_tasks)

@@ -2,32 +2,31 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
-from polytask.model.ragged import Blocks, Index, rank_within
+from polytask.model.arrays import Array, Floats, Index
+from polytask.model.ragged import Blocks, rank_within
 
 
 @dataclass(frozen=True)
 class Rows:
     """Rows that point into a table of distinct inputs, so that a trunk sees each input once."""
 
-    inputs: Tensor  # (distinct inputs, columns)
-    input: Index  # (rows,) into `inputs`
-    task: Index  # (rows,) from 0 to n_tasks - 1, none skipped
-    y: Tensor  # (outputs, rows), 0 where not observed
-    observed: Tensor  # (outputs, rows) 1 or 0
-    offset: Tensor  # (outputs, rows) the known part of the score
-    kind: Tensor  # (outputs, rows) which part of a mixed likelihood applies
-    weight: Tensor  # (rows,) positive
-    time: NDArray[np.float64]  # (rows,) all 0 unless the user forecasts
-    origin: Index  # (rows,) position before any `take`
+    inputs: Annotated[Array, "inputs columns"]
+    input: Annotated[Index, "rows"]  # into `inputs`
+    task: Annotated[Index, "rows"]  # from 0 to n_tasks - 1, none skipped
+    y: Annotated[Array, "outputs rows"]  # 0 where not observed
+    observed: Annotated[Array, "outputs rows"]  # 1 or 0
+    offset: Annotated[Array, "outputs rows"]  # the known part of the score
+    part: Annotated[Array, "outputs rows"]  # which part of a mixed likelihood applies
+    weight: Annotated[Array, "rows"]  # positive
+    time: Annotated[Floats, "rows"]  # all 0 unless the user forecasts
+    origin: Annotated[Index, "rows"]  # position before any `take`
 
     def __len__(self) -> int:
         return len(self.task)
@@ -42,7 +41,13 @@ class Rows:
 
     @cached_property
     def blocks(self) -> Blocks:
-        return Blocks(self.task, self.input, self.y.device)
+        return Blocks(self.task, self.input, self.y)
+
+    @cached_property
+    def some_row(self) -> Annotated[Index, "tasks"]:
+        row = np.empty(self.n_tasks, dtype=np.intp)
+        row[self.task] = np.arange(len(self))
+        return row
 
     def take(self, which: NDArray[Any]) -> Rows:
         """Some of the rows, with their tasks and inputs numbered afresh."""
@@ -54,17 +59,11 @@ class Rows:
             y=self.y[:, which],
             observed=self.observed[:, which],
             offset=self.offset[:, which],
-            kind=self.kind[:, which],
+            part=self.part[:, which],
             weight=self.weight[which],
             time=self.time[which],
             origin=self.origin[which],
         )
-
-    def to(self, device: torch.device) -> Rows:
-        moved: dict[str, Any] = {
-            name: value.to(device) for name, value in vars(self).items() if torch.is_tensor(value)
-        }
-        return replace(self, **moved)
 
     def shuffled_rank(self, rng: np.random.Generator) -> Index:
         """Number each task's rows from 0, in random order."""

@@ -2,48 +2,31 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import Annotated, Any
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from numpy.typing import NDArray
 
-from polytask.encoding.schema import Batch, Labelled, Schema
-from polytask.errors import warn
-from polytask.model.blend import Blend, Forecast
-from polytask.model.calibration import Calibration, applicable, conformal_reach
+from polytask.encoding.inputs import read_weights, split_target
+from polytask.encoding.schema import Encoded, Labelled, Schema
+from polytask.errors import warn, warn_if_mostly_unseen
+from polytask.model.arrays import Floats
+from polytask.model.beliefs import Forecast
+from polytask.model.blend import Blend
+from polytask.model.calibration import Calibration, applicable
+from polytask.model.heads.base import Memory
 from polytask.model.heads.store import HeadStore
-from polytask.model.intervals import Interval, Spread, drift_terms
-from polytask.model.likelihoods.outcomes import OUTCOMES
-from polytask.model.nested import on_cpu
-from polytask.model.ragged import Index
-from polytask.model.rows import Rows
-from polytask.tables.columns import Floats
+from polytask.model.predictive import Link, Predictive
+from polytask.model.spread import Spread, drift_terms
+from polytask.tables import streams
+from polytask.tables.frames import as_table, row_chunks
+from polytask.tables.streams import Stream
 from polytask.tables.table import Table
-from polytask.training.clips import with_clips
-from polytask.training.learn import Progress, learn
-from polytask.training.ranks import Ranks
-from polytask.training.workload import Workload
 
-_CHUNK_ROWS, _CHUNK_TASKS = 4096, 512
-_KEPT_VARIANCE = 0.9999  # of the features, in the representation
-
-
-class Prediction(NamedTuple):
-    """The forecast of every target for a table's rows."""
-
-    forecast: Forecast  # (targets, outputs of one target, rows), thrice
-    task_rows: Floats  # (targets, rows)
-    drift: Floats  # (targets, rows, 3)
-    calibration: Index  # (targets, rows) which of the model's applies, or -1
-
-    def of(self, target: int) -> Forecast:
-        """For a target with one output: (rows,) thrice."""
-        return Forecast(*(part[target, 0] for part in self.forecast))
+CHUNK_ROWS, _CHUNK_TASKS = 4096, 512
 
 
 @dataclass(frozen=True)
@@ -51,192 +34,147 @@ class Fitted:
     schema: Schema
     blend: Blend
     store: HeadStore
-    spreads: tuple[Spread, ...]  # for each kind of target
+    spreads: tuple[Spread, ...]  # for each part of the likelihood
     horizon: float  # the latest time that the trunk has seen
-    directions: Tensor  # (outputs, all members' features, kept) in which tasks differ most
+    directions: Annotated[Floats, "outputs features kept"]  # in which tasks differ most
     n_trained: int  # tasks that trained the trunk
     trained: tuple[str, ...]  # those of them that have not been forgotten
     calibrations: tuple[Calibration, ...] = ()
 
-    @classmethod
-    def learn(
-        cls,
-        schema: Schema,
-        batch: Batch,
-        trunk: str | nn.Module,
-        device: torch.device,
-        rng: np.random.Generator,
-        progress: Progress,
-        workload: Workload,
-    ) -> Fitted:
-        """A model that has no heads yet."""
-        rows, groups = batch.rows, torch.as_tensor(batch.groups, device=device)
-        likelihood = schema.targets.likelihood
-        learnt = learn(rows.to(device), groups, likelihood, trunk, rng, progress, workload)
-        blend, validation = on_cpu(learnt)
-        spreads = tuple(
-            Spread.fit(validation, i)
-            if kind in OUTCOMES and OUTCOMES[kind].is_continuous
-            else Spread()
-            for i, kind in enumerate(schema.targets.kinds)
-        )
-        shapes = tuple((len(f.noise), f.trunk(rows.inputs[:2]).shape[-1]) for f in blend.families)
-        store = HeadStore(shapes, outputs=len(rows.y))
-        directions = _leading_directions(blend, rows, rng)
-        schema = replace(schema, targets=with_clips(schema, batch, validation))
-        return cls(schema, blend, store, spreads, -math.inf, directions, 0, ())
-
-    def with_heads(self, batches: Iterable[Batch], ranks: Ranks) -> Fitted:
-        """For the tasks that trained the trunk. Each rank brings its own, and gets them all."""
-        store, horizon = self.store, self.horizon
-        for batch in batches:
-            store, horizon = self._absorb(batch, store), max(horizon, float(batch.rows.time.max()))
-        each, horizons = zip(*ranks.gather((store.shelves, horizon)), strict=True)
-        store = replace(store, shelves=sum(each, ())).compacted()
-        ids = tuple(store.ids)
-        return replace(self, store=store, horizon=max(horizons), n_trained=len(ids), trained=ids)
-
-    def adapt(self, data: Labelled, *, discard: bool) -> Fitted:
-        batch = self.schema.batch(data.table, data)
-        store = self.store.blanking(batch.ids) if discard else self.store
-        kept = self._calibrations_despite(batch.ids)
-        if len(kept) < len(self.calibrations):
-            warn("Adapting a known task voids the known tasks' calibration. Calibrate again.")
-        return replace(self, store=self._absorb(batch, store), calibrations=kept)
-
-    def _calibrations_despite(self, changed: Collection[str]) -> tuple[Calibration, ...]:
-        return tuple(c for c in self.calibrations if c.tasks.isdisjoint(changed))
+    @property
+    def estimator(self) -> str:
+        return "MultiTaskClassifier" if self.schema.targets.are_classes else "MultiTaskRegressor"
 
     @cached_property
     def trained_tasks(self) -> frozenset[str]:
         return frozenset(self.trained)
+
+    def read(self, X: Any, *, features_only: bool = False) -> Table:
+        table = as_table(X, wanted=self.schema.needed)
+        return self.schema.conform(table, self.estimator, features_only=features_only)
+
+    def read_chunks(self, X: Any, *, features_only: bool = False) -> Iterator[Table]:
+        if stream := Stream.open(X):
+            return (self.read(chunk, features_only=features_only) for chunk in stream.chunks())
+        return row_chunks(self.read(X, features_only=features_only), streams.SHARD_ROWS)
+
+    def read_labelled(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Fitted, Labelled]:
+        """Where each target is a task, a new target column gives a model with one more."""
+        fitted, schema = self, self.schema
+        table, target_table, _, _ = split_target(X, y, schema.needed)
+        table = self.read(table)
+        if schema.targets_are_tasks:
+            targets = schema.targets.extended(target_table, schema.read_exposure(table))
+            fitted = replace(self, schema=replace(schema, targets=targets))
+        weight = read_weights(sample_weight, table.n_rows)
+        return fitted, Labelled(table, fitted.schema.targets.read(target_table), weight)
+
+    def adapt(self, data: Labelled, *, discard: bool) -> Fitted:
+        """With `discard`, the rows replace what their tasks had."""
+        encoded = self.schema.encode(data.table, data)
+        store = self.store
+        if discard:  # unlike `without`, this copies no other task's record
+            store = store.keeping(encoded.ids, HeadStore().recall(encoded.ids, self._no_rows))
+        kept = self._calibrations_despite(encoded.ids)
+        if len(kept) < len(self.calibrations):
+            warn("Adapting a known task voids the known tasks' calibration. Calibrate again.")
+        return replace(self, store=self.absorb(encoded, store), calibrations=kept)
+
+    def absorb(self, encoded: Encoded, store: HeadStore) -> HeadStore:
+        for _, rows, ids in encoded.chunks(self._chunk_rows):
+            memory = self.blend.absorb(rows, self.recall(ids, store))
+            store = store.keeping(ids, self.blend.heads.pack(memory))
+        return store
+
+    def recall(self, ids: Sequence[str], store: HeadStore | None = None) -> Memory:
+        """An unknown task has an empty memory, which gives it the prior."""
+        records = (store or self.store).recall(ids, self._no_rows)
+        return self.blend.heads.unpack(records, self.blend.layout)
 
     def forget(self, ids: Collection[str]) -> Fitted:
         trained = tuple(task for task in self.trained if task not in ids)
         kept = self._calibrations_despite(ids)
         return replace(self, store=self.store.without(ids), trained=trained, calibrations=kept)
 
-    @torch.inference_mode()
-    def _absorb(self, batch: Batch, store: HeadStore) -> HeadStore:
-        for positions in batch.rows.chunks(self._chunk_rows):
-            rows, ids = _part(batch, positions)
-            memory = self.blend.remember(rows, self.blend.scores(rows), store.recall(ids))
-            store = store.keeping(ids, memory)
-        return store
+    def compacted(self) -> Fitted:
+        return replace(self, store=self.store.compacted())
 
-    @torch.inference_mode()
-    def predict(self, table: Table) -> Prediction:
-        batch = self.schema.batch(table)
-        results = np.empty((5, *batch.rows.y.shape))
-        for positions in batch.rows.chunks(self._chunk_rows):
-            rows, ids = _part(batch, positions)
-            memory = self.store.recall(ids)
-            results[:3, :, positions] = torch.stack(self.blend.predict(rows, memory)).numpy()
-            results[3][:, positions] = memory.n_rows[0].numpy()[:, rows.task]
-            results[4][:, positions] = memory.latest[0].numpy()[:, rows.task]
-        n_targets = len(self.schema.targets.columns)
+    def predict(self, table: Table) -> Predictive:
+        encoded, targets = self.schema.encode(table), self.schema.targets
+        results = np.empty((5, *encoded.rows.y.shape))
+        for positions, rows, ids in encoded.chunks(self._chunk_rows):
+            memory = self.recall(ids)
+            results[:3, :, positions] = self.blend.predict(rows, memory)
+            results[3][:, positions] = memory.n_rows[0][:, rows.task]
+            results[4][:, positions] = memory.latest[0][:, rows.task]
+        n_targets = len(targets.columns)
         if self.schema.targets_are_tasks:
             results = results.reshape(5, -1, n_targets, table.n_rows).swapaxes(1, 2)
-        *forecast, count, latest = results.reshape(5, n_targets, -1, table.n_rows)
-        time = np.tile(batch.rows.time[: table.n_rows], n_targets)
-        drift = drift_terms(time, latest[:, 0].ravel(), self.horizon).reshape(n_targets, -1, 3)
-        calibration = np.full(count[:, 0].shape, -1)
+        results = results.reshape(5, n_targets, -1, table.n_rows)
+        count, latest = results[3:, :, 0]
+        drift = drift_terms(encoded.rows.time[: table.n_rows], latest, self.horizon)
+        which = np.full(count.shape, -1)
         if self.calibrations:
-            task = batch.rows.task.reshape(-1, table.n_rows)
-            calibration = applicable(
-                self.calibrations, batch.ids, task, count[:, 0], self.trained_tasks
-            )
-        return Prediction(
-            Forecast(*map(torch.from_numpy, forecast)), count[:, 0], drift, calibration
-        )
+            task = encoded.rows.task.reshape(-1, table.n_rows)
+            which = applicable(self.calibrations, encoded.ids, task, count, self.trained_tasks)
+        links = [
+            Link(target.outcome, target.scale, self.spreads[part])
+            for target, part in zip(targets.columns, targets.parts, strict=True)
+        ]
+        return Predictive(links, Forecast(*results[:3]), count, drift, self.calibrations, which)
 
-    def expect(self, prediction: Prediction) -> Floats:
-        """Each target's expected value: (targets, rows)."""
-        columns = enumerate(self.schema.targets.columns)
-        return np.stack([t.outcome.expect(prediction.of(i), t.scale) for i, t in columns])
+    def answer(
+        self, X: Any, question: Callable[[Predictive], NDArray[Any]], *, warns: bool = True
+    ) -> Annotated[NDArray[Any], "rows targets? ..."]:
+        """Chunk by chunk, so that only the answers take memory. There is an axis for targets only
+        if y had one.
+        """
+        parts, n_unseen = [], 0
+        for table in self.read_chunks(X):
+            predictive = self.predict(table)
+            n_unseen += predictive.n_unseen
+            found = question(predictive)
+            found = found.transpose(-1, *range(found.ndim - 1))
+            parts.append(found if self.schema.targets.wide else found[:, 0])
+        answers = np.ascontiguousarray(np.concatenate(parts))
+        if warns and self.store.segments:
+            warn_if_mostly_unseen(n_unseen / len(answers))
+        return answers
 
-    def limits(self, prediction: Prediction, level: float) -> Floats:
-        """(targets, 2, rows)."""
-        limits, conformal = [], conformal_reach(self.calibrations, prediction.calibration, level)
-        for i, target in enumerate(self.schema.targets.columns):
-            outcome, forecast = target.outcome, prediction.of(i)
-            deviation = self._deviation(prediction, i)
-            interval = Interval(level, self._spread(i).quantile(level) * deviation)
-            own = outcome.limits(forecast, target.scale, interval)
-            if (calibrated := ~np.isnan(conformal[i])).any() and not target.classes:
-                reach = np.where(calibrated, conformal[i], 0) * deviation
-                own = np.where(calibrated, outcome.within(forecast, target.scale, reach), own)
-            limits.append(own)
-        return np.stack(limits)
+    def represent(self, table: Table) -> Annotated[Floats, "rows outputs 1+kept"]:
+        """The shared mean, then the features, strongest first."""
+        weights = np.pad(self.directions, ((0, 0), (1, 0), (1, 0)))
+        weights[:, 0, 0] = 1
+        return self.project(table, weights)
 
-    def misses(self, prediction: Prediction, values: Floats) -> Floats:
-        """How far each value is from its forecast, in deviations: (targets, rows)."""
-        return np.stack(
-            [
-                t.outcome.miss(values[i], prediction.of(i), t.scale)
-                / self._deviation(prediction, i)
-                for i, t in enumerate(self.schema.targets.columns)
-            ]
-        )
+    def project(
+        self, table: Table, weights: Annotated[Floats, "outputs 1+features k"]
+    ) -> Annotated[Floats, "rows outputs k"]:
+        """The mean and all features times `weights`, in the targets' unit if they share one."""
+        units = {target.scale.spread for target in self.schema.targets.columns}
+        weights = weights * (units.pop() if len(units) == 1 else 1.0)
+        inputs = self.schema.encoder.encode(table)[0]
+        chunks = np.split(inputs, range(self._chunk_rows, len(inputs), self._chunk_rows))
+        return np.concatenate([(self.blend.represent(x) @ weights).swapaxes(0, 1) for x in chunks])
 
-    def _spread(self, target: int) -> Spread:
-        targets = self.schema.targets
-        return self.spreads[targets.kinds.index(targets.columns[target].likelihood)]
-
-    def _deviation(self, prediction: Prediction, target: int) -> Floats:
-        variance = self.schema.targets.columns[target].outcome.variance(prediction.of(target))
-        count, drift = prediction.task_rows[target], prediction.drift[target]
-        return self._spread(target).deviation(variance, count, drift)
-
-    def represent(self, table: Table) -> Floats:
-        """(rows, outputs, 1 + features): the shared mean, then the features, strongest first."""
-        keep_mean = self.directions.new_ones(1, 1)
-        return self.project(
-            table, torch.stack([torch.block_diag(keep_mean, d) for d in self.directions])
-        )
-
-    def project(self, table: Table, weights: Tensor) -> Floats:
-        """The mean and all features, times (outputs, 1 + features, k): (rows, outputs, k)."""
-        inputs = torch.from_numpy(self.schema.encoder.encode(table)[0])
-        scaled = weights * self._unit
-        parts = [self.blend.represent(chunk) @ scaled for chunk in inputs.split(self._chunk_rows)]
-        return torch.cat([part.movedim(0, 1) for part in parts]).numpy()
-
-    def head_means(self, ids: Sequence[str]) -> Tensor:
-        """(outputs, 1 + features, tasks), as `project` takes them."""
-        columns, parts = self.schema.targets.columns, []
-        is_continuous = {t.name: not t.classes and t.outcome.is_continuous for t in columns}
+    def head_means(self, ids: Sequence[str]) -> Annotated[Floats, "outputs 1+features tasks"]:
+        """As `project` takes them."""
+        outcomes, parts = {t.name: t.outcome for t in self.schema.targets.columns}, []
         for start in range(0, len(ids), _CHUNK_TASKS):
             chunk = ids[start : start + _CHUNK_TASKS]
-            flags = [[is_continuous[t.name]] for t in columns for _ in range(t.n_outputs)]
+            flags = [[own.is_continuous] for own in outcomes.values() for _ in range(own.n_outputs)]
             if self.schema.targets_are_tasks:
-                flags = [[is_continuous[name] for name in chunk]]
-            parts.append(self.blend.joined_heads(self.store.recall(chunk), torch.tensor(flags)))
-        return torch.cat(parts, -1)
+                flags = [[outcomes[name].is_continuous for name in chunk]]
+            parts.append(self.blend.joined_heads(self.recall(chunk), np.array(flags)))
+        return np.concatenate(parts, -1)
 
-    @cached_property
-    def _unit(self) -> float:
-        """The targets' own unit, if they have one in common."""
-        units = {target.scale.spread for target in self.schema.targets.columns}
-        return units.pop() if len(units) == 1 else 1.0
+    def _calibrations_despite(self, changed: Collection[str]) -> tuple[Calibration, ...]:
+        return tuple(c for c in self.calibrations if c.tasks.isdisjoint(changed))
+
+    @property
+    def _no_rows(self) -> Floats:
+        return self.blend.heads.empty(self.blend.layout)
 
     @property
     def _chunk_rows(self) -> int:
-        return max(_CHUNK_ROWS // self.store.outputs, 32)
-
-
-def _part(batch: Batch, positions: np.typing.NDArray[np.intp]) -> tuple[Rows, list[str]]:
-    """Chunks hold consecutive tasks, so their ids are a slice."""
-    task = batch.rows.task
-    return batch.rows.take(positions), batch.ids[task[positions[0]] : task[positions[-1]] + 1]
-
-
-def _leading_directions(blend: Blend, rows: Rows, rng: np.random.Generator) -> Tensor:
-    """A rotation keeps distances, and puts first the features along which tasks differ most."""
-    sample = rng.permutation(rows.input)[: max(_CHUNK_ROWS // len(rows.y), 256)]
-    features = blend.represent(rows.inputs[sample])[..., 1:]
-    variance, directions = (part.flip(-1) for part in torch.linalg.eigh(features.mT @ features))
-    short = variance.cumsum(-1) < _KEPT_VARIANCE * variance.sum(-1, keepdim=True)
-    directions = directions[..., : int(short.sum(-1).max()) + 1]
-    is_flipped = (features @ directions).sum(-2, keepdim=True) < 0
-    return torch.where(is_flipped, -directions, directions)
+        return max(CHUNK_ROWS // self.blend.layout.outputs, 32)

@@ -6,19 +6,19 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-import torch
 
-from polytask.bounds import checks
+from polytask import checks
 from polytask.encoding.cells import Cells, Mask
 from polytask.encoding.schema import Labelled
 from polytask.errors import PolytaskError, warn
-from polytask.model.calibration import Calibration
-from polytask.serving.fitted import Fitted, Prediction
+from polytask.model.heads.store import HeadStore
+from polytask.model.predictive import Predictive
+from polytask.serving.fitted import Fitted
 from polytask.tables.columns import Floats
 from polytask.tables.ids import key_of
 from polytask.tables.table import listing
 
-Measure = Callable[[Fitted, Prediction, Floats], Floats]
+Measure = Callable[[Predictive, Floats], Floats]
 
 _COMPARED_TASKS = 20
 
@@ -70,9 +70,9 @@ class HeldOut:
             )
         some = cells.ids[:_COMPARED_TASKS]
         rows = cells.data.only(cells.observed & (cells.task < len(some)))
-        again = self.fitted.adapt(rows, discard=True).store.recall(some).sums[0]
-        is_same = torch.isclose(again, store.recall(some).sums[0], rtol=1e-4, atol=1e-9)
-        if is_same.movedim(2, 0).flatten(1).all(1).float().mean() > 0.5:
+        again = self.fitted.adapt(rows, discard=True).recall(some).state[0]
+        is_same = np.isclose(again, self.fitted.recall(some).state[0], rtol=1e-4, atol=1e-9)
+        if np.all(is_same, axis=(0, 1, 3, 4)).mean() > 0.5:
             raise PolytaskError(
                 "These are the rows that the model learnt from. Give held-out ones."
             )
@@ -85,26 +85,12 @@ class HeldOut:
             if cells.sizes.max() <= checks.count("shots", shots, least=0):
                 raise PolytaskError(f"No task has more than {shots} row(s). Ask for fewer shots.")
             query = query & (cells.ranks(rng) >= shots)
-            fitted = replace(fitted, store=replace(fitted.store, shelves=()))
+            fitted = replace(fitted, store=HeadStore())
             if shots:
                 fitted = fitted.adapt(cells.data.only(cells.observed & ~query), discard=False)
         rows = cells.data.only(query)
-        return cells.spread(measure(fitted, fitted.predict(rows.table), rows.values), query)
+        return cells.spread(measure(fitted.predict(rows.table), rows.values), query)
 
     def too_small(self, shots: int) -> list[str]:
         small = self.cells.sizes <= (shots if self.scope == "new" else 0)
         return [task for task, is_small in zip(self.cells.ids, small, strict=True) if is_small]
-
-    def calibration(self, shots: int, misses: Measure, rng: np.random.Generator) -> Calibration:
-        def where_it_will_apply(fitted: Fitted, prediction: Prediction, values: Floats) -> Floats:
-            applies = (prediction.task_rows == shots) | (self.scope == "known")
-            return np.where(applies, misses(fitted, prediction, values), np.nan)
-
-        scores = self.cells.by_task(self.measure(shots, where_it_will_apply, rng))
-        if not scores:
-            raise PolytaskError("There is nothing to calibrate: yes/no targets need a classifier.")
-        if small := self.too_small(shots):
-            names = listing(map(key_of, small))
-            warn(f"Skipped {len(small):,} task(s) of at most {shots} row(s): {names}.")
-        own = int(shots) if self.scope == "new" else None
-        return Calibration.fit(list(scores.values()), own, list(scores))

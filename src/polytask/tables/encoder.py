@@ -39,8 +39,8 @@ def contents_of(column: pl.Series) -> Contents:
     text = tidy_text(column).drop_nulls()
     if is_truth(text):
         return "number"
-    kind: Contents
-    for kind, test in (("number", is_number), ("date", is_date)):
+    contents: Contents
+    for contents, test in (("number", is_number), ("date", is_date)):
         fitting = text.filter(test(text))
         strays = len(text) - len(fitting)
         few = strays <= len(text) // 20 or (strays == 1 and len(fitting) > 1)
@@ -48,7 +48,7 @@ def contents_of(column: pl.Series) -> Contents:
             strays < len(fitting)
             and fitting.n_unique() > 20 >= text.n_unique() - fitting.n_unique()
         ):
-            return kind
+            return contents
     return "text"
 
 

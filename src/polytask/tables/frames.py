@@ -11,13 +11,13 @@ import numpy as np
 import polars as pl
 from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
 from numpy.typing import NDArray
-from sklearn.utils import check_array
 
 from polytask.errors import PolytaskError
 from polytask.tables.reading import read_table
 from polytask.tables.table import Table, cell_text, series_of
 
 _SMALL_FRAME = 4000  # cells
+_EXACT_IN = {"float64": "fO", "int64": "iO"}  # the kinds of array that hold them unchanged
 _NULLABLE = {"b": pl.Boolean, "i": pl.Int64, "u": pl.UInt64, "f": pl.Float64}
 
 
@@ -52,20 +52,25 @@ def _columns_of(data: Any, source: str) -> tuple[Sequence[Any], int, Callable[[i
     if isinstance(frame, nw.DataFrame):
         names = frame.columns
         return names, len(frame), lambda i: frame.get_column(names[i]).to_polars()
+    from sklearn.utils import check_array  # slow to import, and the commands never get here
+
     array = check_array(_keeping_gaps(data), dtype=None, ensure_all_finite=False, input_name=source)
     return range(array.shape[1]), len(array), lambda i: _from_numpy(array[:, i])
 
 
 def _pandas_columns(data: Any) -> Callable[[int], pl.Series]:
-    """A small frame's floats come out in one go, since pandas is slow to hand out a column."""
+    """A small frame's plain columns come out in one go, since pandas is slow to hand out each."""
     labels = data.columns.tolist()
     if data.size > _SMALL_FRAME:
         return lambda i: _from_pandas(data[labels[i]])
     cells, dtypes = data.to_numpy(), data.dtypes.tolist()
 
     def fetch(i: int) -> pl.Series:
-        if dtypes[i] == np.float64 and cells.dtype.kind != "c":
-            return pl.Series(cells[:, i].astype(np.float64))
+        name, common = dtypes[i].type.__name__, cells.dtype.kind
+        if name == "str":
+            return series_of([cell if isinstance(cell, str) else None for cell in cells[:, i]])
+        if isinstance(dtypes[i], np.dtype) and common in _EXACT_IN.get(name, ""):
+            return pl.Series(cells[:, i].astype(dtypes[i]))
         return _from_pandas(data[labels[i]])
 
     return fetch
@@ -132,6 +137,8 @@ def _from_pandas(series: Any) -> pl.Series:
 
 def in_memory(data: Any) -> Any:
     """Anything whose rows can be counted and taken, in its own type where that has rows."""
+    if isinstance(data, Table):
+        return data
     if isinstance(frame := nw.from_native(data, pass_through=True), nw.LazyFrame):
         return frame.collect().to_native()
     if isinstance(data, list | tuple):

@@ -18,7 +18,6 @@ from pathlib import Path
 from typing import Any
 
 import charset_normalizer
-import clevercsv
 import numpy as np
 import polars as pl
 import python_calamine
@@ -165,6 +164,10 @@ def _given(separator: str | None) -> str | None:
 
 def _separator(text: str) -> str:
     sample = "\n".join(text[:_DIALECT_SAMPLE].splitlines()[:_HEADER_WITHIN])
+    if not any(rival in sample for rival in ";\t|"):
+        return ","
+    import clevercsv  # it takes longer to import than a small file takes to predict
+
     dialect = clevercsv.Detector().detect(sample, delimiters=",;\t|")
     return dialect.delimiter if dialect and dialect.delimiter else ","
 

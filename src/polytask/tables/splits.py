@@ -10,34 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.model_selection import BaseCrossValidator
 
+from polytask.arguments import ColumnRef, generator, listed
 from polytask.errors import PolytaskError
 from polytask.tables.frames import as_table
 from polytask.tables.ids import read_ids
 
-ColumnRef = str | int
 Index = NDArray[np.intp]
-
-
-def listed(columns: ColumnRef | Sequence[ColumnRef] | None) -> list[ColumnRef]:
-    """No column, one or several, as a list."""
-    if isinstance(columns, list | tuple | np.ndarray):
-        return list(columns)
-    return [] if columns is None else [columns]  # type: ignore[list-item]
-
-
-def generator(
-    random_state: int | np.random.RandomState | np.random.Generator | None,
-) -> np.random.Generator:
-    """Unlike scikit-learn's own helper, this never draws from NumPy's global state."""
-    if isinstance(random_state, np.random.RandomState):
-        random_state = int(random_state.randint(2**31))
-    try:
-        return np.random.default_rng(random_state)
-    except (TypeError, ValueError):
-        raise PolytaskError(
-            "random_state must be None, a generator or a whole number from 0, "
-            f"not {random_state!r}."
-        ) from None
 
 
 class _TaskSplit(BaseCrossValidator):  # type: ignore[misc]

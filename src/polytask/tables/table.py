@@ -143,6 +143,10 @@ class Table:
         own = tuple(self.names[i] for i in positions)
         return self._part(names=own, fetch=lambda i: self.fetch(positions[i]))
 
+    def with_column(self, name: str, column: pl.Series) -> Table:
+        at = self.position(name)
+        return self._part(fetch=lambda i: column if i == at else self.fetch(i))
+
     def without(self, names: Iterable[str]) -> Table:
         gone = {self.resolve(name) for name in names}
         return self.select([name for name in self.names if name not in gone])
@@ -213,11 +217,11 @@ def in_utc(moment: dt.datetime) -> dt.datetime:
 
 def series_of(values: Sequence[Any]) -> pl.Series:
     """Python objects as a column: of numbers if they all are, and of text otherwise."""
-    kinds = set(map(type, values)) - {type(None)}
-    if kinds <= {str}:
+    types = set(map(type, values)) - {type(None)}
+    if types <= {str}:
         return pl.Series(values, dtype=pl.String)
-    numeric = all(issubclass(kind, int | float | np.number) and kind is not bool for kind in kinds)
-    if numeric and any(issubclass(kind, float | np.floating) for kind in kinds):
+    numeric = all(issubclass(own, int | float | np.number) and own is not bool for own in types)
+    if numeric and any(issubclass(own, float | np.floating) for own in types):
         return pl.Series([None if value is None else float(value) for value in values])
     return pl.Series([cell_text(value) for value in values], dtype=pl.String)
 

@@ -15,7 +15,6 @@ from pathlib import Path
 from typing import IO, Any
 
 import polars as pl
-import xlsxwriter
 
 from polytask.errors import PolytaskError
 from polytask.tables import limits
@@ -105,6 +104,8 @@ def _write_excel(frame: pl.DataFrame, buffer: io.BytesIO) -> None:
     lengths = [column.str.len_chars().max() for column in frame if column.dtype == pl.String]
     longest = max((length for length in lengths if isinstance(length, int)), default=0)
     limits.refuse_beyond(_EXCEL_CELL, longest, "Characters in an Excel cell", _NOT_EXCEL)
+    import xlsxwriter  # slow to import
+
     with xlsxwriter.Workbook(buffer, {"in_memory": True}) as book:
         sheet = book.add_worksheet()
         for number, row in enumerate([frame.columns, *frame.rows()]):

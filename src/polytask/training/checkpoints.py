@@ -5,10 +5,10 @@ from __future__ import annotations
 import os
 import time
 import zlib
+from dataclasses import fields, replace
 from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import safetensors
@@ -17,9 +17,9 @@ import torch
 from torch import Tensor, nn
 
 from polytask.errors import PolytaskError
-from polytask.model.nested import fields_of
 from polytask.model.rows import Rows
 from polytask.tables.writing import write_whole
+from polytask.training.options import Options
 from polytask.training.workload import Workload
 
 SECONDS_BETWEEN = 30.0
@@ -28,14 +28,13 @@ SECONDS_BETWEEN = 30.0
 class CheckpointFile:
     """It serves only the fit that wrote it: one with the same options, rows and version."""
 
-    def __init__(
-        self, path: str | os.PathLike[str], options: dict[str, Any], rows: Rows, workload: Workload
-    ) -> None:
-        ranks, trunk = workload.ranks, options["trunk"]
+    def __init__(self, options: Options, rows: Rows, workload: Workload) -> None:
+        ranks, trunk, path = workload.ranks, options.trunk, os.fspath(options.checkpoint or "")
+        options = replace(options, verbose=False, checkpoint=None)
         self._path = Path(f"{path}.rank{ranks.rank}" if ranks.size > 1 else path).expanduser()
         weights = trunk.state_dict().values() if isinstance(trunk, nn.Module) else ()
         shards = chain([rows], (load()[0] for load in workload.shards))
-        columns = (column for shard in shards for column in fields_of(shard).values())
+        columns = (getattr(shard, field.name) for shard in shards for field in fields(shard))
         fingerprint = zlib.crc32(repr((version("polytask"), options, ranks)).encode())
         for part in chain(
             (w.cpu().double() for w in weights if not nn.parameter.is_lazy(w)), columns

@@ -5,35 +5,36 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
-import torch
 
-from polytask.encoding.schema import Batch, Schema
-from polytask.encoding.targets import CATEGORICAL, Targets
-from polytask.model.blend import Forecast
+from polytask.encoding.schema import Encoded
+from polytask.encoding.targets import Target, Targets
+from polytask.model.arrays import Mask
+from polytask.model.beliefs import Forecast
+from polytask.model.likelihoods.base import Quantity
+from polytask.training import tuning
 from polytask.training.selection import Validation
 
-_CLIP = 3.0  # times the root mean squared error on new tasks
 
-
-def with_clips(schema: Schema, batch: Batch, validation: Validation) -> Targets:
-    targets, trial, rows = schema.targets, validation.trial, validation.trial.rows
-    if CATEGORICAL in targets.kinds:
-        return targets
-    own = batch.target[rows.origin] + np.arange(len(rows.y))[:, None]  # (outputs, rows)
-    columns = list(targets.columns)
+def with_clips(targets: Targets, encoded: Encoded, validation: Validation) -> Targets:
+    rows, columns = validation.trial.rows, list(targets.columns)
+    owner = encoded.target[rows.origin] + np.arange(len(rows.y))[:, None]
     for group in targets.alike():
-        model, clip = columns[group[0]], 0.0
-        cells = torch.from_numpy(np.isin(own, group)) & (rows.observed > 0)
-        # With few tasks or rows there may be no new task, and then no held-out row either.
-        for mask in (trial.new, trial.known, trial.shown):
-            if (held := cells & (mask > 0)).any():
-                forecast = Forecast(*(part[held] for part in validation.forecast))
-                actual = model.outcome.decode(rows.y.expand_as(held)[held].numpy(), model.scale)
-                errors = actual - model.outcome.expect(forecast, model.scale)
-                clip = _CLIP * float(np.hypot.reduce(errors)) / len(errors) ** 0.5
-                break
+        clip = _clip(columns[group[0]], np.isin(owner, group) & (rows.observed > 0), validation)
         for i in group:
-            columns[i] = replace(
-                columns[i], clip=1.0 if model.classes else abs(clip) or _CLIP * model.scale.spread
-            )
+            columns[i] = replace(columns[i], clip=clip)
     return replace(targets, columns=tuple(columns))
+
+
+def _clip(target: Target, cells: Mask, validation: Validation) -> float:
+    trial, outcome, typical = validation.trial, target.outcome, 0.0
+    if target.classes or not isinstance(outcome, Quantity):
+        return 1.0
+    # With few tasks or rows there may be no new task, and then no held-out row either.
+    for mask in (trial.new, trial.known, trial.shown):
+        if (held := cells & (mask > 0)).any():
+            forecast = Forecast(*(part[held] for part in validation.forecast))
+            actual = outcome.decode(np.broadcast_to(trial.rows.y, held.shape)[held], target.scale)
+            errors = actual - outcome.expect(forecast, target.scale)
+            typical = abs(float(np.hypot.reduce(errors))) / len(errors) ** 0.5
+            break
+    return tuning.CLIP * (typical or target.scale.spread)

@@ -1,8 +1,70 @@
-"""Whether training in bfloat16 pays."""
+"""To torch and its devices for training, and back to NumPy for serving."""
 
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any, TypeVar
+
+import numpy as np
 import torch
+from torch import nn
+
+from polytask.errors import PolytaskError
+from polytask.model.rows import Rows
+
+T = TypeVar("T")
+
+
+def check_device(name: str | torch.device) -> torch.device:
+    try:
+        device = torch.device(name)
+        torch.zeros(1, dtype=torch.float64, device=device).item()
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        cause = str(error).splitlines()[0]
+        raise PolytaskError(f"Cannot compute on device {name!r} ({cause}). Use 'cpu'.") from None
+    return device
+
+
+@contextmanager
+def private_torch_state(device: torch.device, rng: np.random.Generator) -> Iterator[None]:
+    """A user's module draws from torch's global generators: seed them, then put them back."""
+    on_gpu, seed = device.type == "cuda", int(rng.integers(2**62))
+    with torch.random.fork_rng(devices=[device] * on_gpu), torch.inference_mode(False):
+        torch.default_generator.manual_seed(seed)
+        if on_gpu:
+            with torch.cuda.device(device):
+                torch.cuda.manual_seed(seed)
+        with torch.enable_grad():
+            yield
 
 
 def has_native_bfloat16(device: torch.device) -> bool:
     """It is several times faster than float32 where it is built in, and slower elsewhere."""
     return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+
+
+def rows_on(device: torch.device, rows: Rows) -> Rows:
+    """Positions and times stay in NumPy, where the rows are sorted and sampled."""
+    names = ("inputs", "y", "observed", "offset", "part", "weight")
+    moved: Any = {
+        n: torch.from_numpy(np.ascontiguousarray(getattr(rows, n))).to(device) for n in names
+    }
+    return dataclasses.replace(rows, **moved)
+
+
+def to_numpy(record: T) -> T:
+    """A copy of nested records and tuples, with an array for each tensor."""
+    node: Any = record
+    if isinstance(node, torch.Tensor):
+        node = np.array(node.numpy(force=True), order="C")
+    elif isinstance(node, nn.Module):
+        node = node.cpu().eval()
+    elif dataclasses.is_dataclass(node) and not isinstance(node, type):
+        names = (field.name for field in dataclasses.fields(node))
+        node = type(node)(**{name: to_numpy(getattr(node, name)) for name in names})
+    elif isinstance(node, tuple):
+        items = map(to_numpy, node)
+        node = type(node)(*items) if hasattr(node, "_fields") else tuple(items)
+    return node

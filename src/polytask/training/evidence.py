@@ -7,31 +7,67 @@ The heads are integrated out task by task, which leaves one Gaussian over the co
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from collections.abc import Callable
+from typing import Annotated, NamedTuple
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
-from polytask.model.heads.linear import condition, half_log_det, identity_like, inverse_factor
-from polytask.model.likelihoods.base import Belief, Sites
+from polytask.model.arrays import identity_like
+from polytask.model.beliefs import Belief, Scores, Sites, TrunkOutputs
+from polytask.model.heads.linear import condition, inverse_factor, project, summarise
+from polytask.model.ragged import Blocks
 from polytask.model.rows import Rows
+
+
+def _to_inputs(
+    blocks: Blocks, values: Annotated[Tensor, "... blocks length i"], n_inputs: int
+) -> Annotated[Tensor, "... inputs i"]:
+    """The transpose of `Blocks.from_inputs`, which adds up the rows that share an input."""
+    flat = values.flatten(-3, -2)
+    total = flat.new_zeros(*flat.shape[:-2], n_inputs, flat.shape[-1])
+    return total.scatter_add_(-2, blocks.input[:, None].expand_as(flat), flat)
+
+
+def half_log_det(factor: Tensor) -> Tensor:
+    return factor.diagonal(dim1=-2, dim2=-1).log().sum(-1)
+
+
+def evidence_gradient(
+    rows: Rows, outputs: TrunkOutputs, sites: Sites, renew: Callable[[Belief], Sites]
+) -> TrunkOutputs:
+    """The gradient of the log evidence in a trunk's `outputs`, with only the heads integrated out.
+
+    By Fisher's identity it is the expected log density's under the heads' posterior, held fixed,
+    so nothing is differentiated through a factorisation. With e = target − E score, a row gives
+    λ e for the mean and λ (e · E head − Cov(head) φ) for the features. `renew` is told what the
+    heads now believe, and returns the sites at which to take the gradient.
+    """
+    blocks, scores = rows.blocks, Scores.of(outputs, rows)
+    belief, heads, projected = project(rows, scores, condition(summarise(rows, scores, sites)))
+    target, precision = renew(belief)
+    projected[..., :1] = blocks.pad(belief.mean - target)
+    projected *= blocks.pad(-precision)
+    to_outputs = pad(heads.mT, (1, 0))
+    to_outputs[..., 0, 0] = 1
+    return _to_inputs(blocks, (projected @ to_outputs).to(outputs.dtype), outputs.shape[-2])
 
 
 class SharedSums(NamedTuple):
     """What rows say of the shared coefficients once the heads are gone. These add over tasks."""
 
-    sums: Tensor  # (outputs, basis + 1, basis + 1)
-    half_log_det: Tensor  # (outputs,) of the heads' precisions
+    sums: Annotated[Tensor, "outputs basis+1 basis+1"]
+    half_log_det: Annotated[Tensor, "outputs"]  # of the heads' precisions
 
 
 class _Elimination(NamedTuple):
     shared: SharedSums
-    own: Tensor  # (outputs, blocks, length, width) the features
-    joined: Tensor  # (outputs, blocks, length, basis + 1) the basis, then the target
-    precision: Tensor  # (outputs, blocks, length, 1)
-    inverse: Tensor  # (outputs, tasks, width, width) L⁻¹, where L Lᵀ is a head's precision
-    explained: Tensor  # (outputs, tasks, width, basis + 1) L⁻¹ ownᵀ Λ joined
+    own: Annotated[Tensor, "outputs blocks length width"]  # the features
+    joined: Annotated[Tensor, "outputs blocks length basis+1"]  # the basis, then the target
+    precision: Annotated[Tensor, "outputs blocks length 1"]
+    inverse: Annotated[Tensor, "outputs tasks width width"]  # L⁻¹, where L Lᵀ is a head's precision
+    explained: Annotated[Tensor, "outputs tasks width basis+1"]  # L⁻¹ ownᵀ Λ joined
 
 
 def _eliminate(rows: Rows, basis: Tensor, features: Tensor, sites: Sites) -> _Elimination:
@@ -45,7 +81,7 @@ def _eliminate(rows: Rows, basis: Tensor, features: Tensor, sites: Sites) -> _El
     explained = inverse @ blocks.per_task(weighted @ joined)
 
     # Rows with one input share a row of the basis, so their weights are added first.
-    weight = blocks.to_inputs(precision, basis.shape[1])
+    weight = _to_inputs(blocks, precision, basis.shape[1])
     total = pad((basis * weight).mT @ basis, (0, 1, 0, 1))
     side = (precision * target).flatten(1, 2).mT @ joined.flatten(1, 2)
     total[:, -1], total[:, :, -1] = side[:, 0], side[:, 0]
@@ -60,8 +96,8 @@ def eliminate_heads(rows: Rows, basis: Tensor, features: Tensor, sites: Sites) -
 
 
 class SharedPosterior(NamedTuple):
-    mean: Tensor  # (outputs, basis) of the coefficients
-    covariance: Tensor  # (outputs, basis, basis)
+    mean: Annotated[Tensor, "outputs basis"]  # of the coefficients
+    covariance: Annotated[Tensor, "outputs basis basis"]
     log_evidence: Tensor  # less Σ ½ log(precision / 2π) over the rows
 
 
@@ -109,8 +145,8 @@ def evidence(rows: Rows, basis: Tensor, features: Tensor, sites: Sites) -> Evide
     return Evidence(
         solved.log_evidence,
         Belief(mean[None], blocks.unpad(var).clamp_min(0)[None]),
-        blocks.to_inputs(for_basis, basis.shape[1])[..., :-1],
-        blocks.to_inputs(for_features, basis.shape[1]),
+        _to_inputs(blocks, for_basis, basis.shape[1])[..., :-1],
+        _to_inputs(blocks, for_features, basis.shape[1]),
     )
 
 

@@ -3,38 +3,37 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import Annotated
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from polytask.model.arrays import Index
+from polytask.model.beliefs import Scores, noise_of
 from polytask.model.heads import linear as heads
-from polytask.model.likelihoods.base import Likelihood, noise_of
-from polytask.model.ragged import Index, rank_within
+from polytask.model.likelihoods.base import Likelihood
+from polytask.model.ragged import rank_within
 from polytask.model.rows import Rows
+from polytask.training import tuning
 
-N_FOLDS = 5
-SHOTS = 3
-_ROW_FOLDS = 7
-_EARLY_SHARE = 0.7
-_MANY_INPUTS = 500
-_MEMBER_ROWS = 100_000  # for all members together: an ensemble gains little on a large table
+FoldMask = Annotated[Tensor, "folds 1 rows"]  # of ones and zeros
 
 
 @dataclass(frozen=True)
 class Trial:
-    """Rows with their roles: each mask is (folds, 1, rows), of ones and zeros."""
+    """Rows with their roles."""
 
     rows: Rows
-    shown: Tensor  # heads may learn from these
-    known: Tensor  # held-out rows of tasks that trained the trunk
-    new: Tensor  # rows of held-out tasks, beyond the few that are shown
-    unseen: Tensor  # all rows of held-out tasks
+    shown: FoldMask  # heads may learn from these
+    known: FoldMask  # held-out rows of tasks that trained the trunk
+    new: FoldMask  # rows of held-out tasks, beyond the few that are shown
+    unseen: FoldMask  # all rows of held-out tasks
 
     @torch.no_grad()
     def judge(self, outputs: Tensor, likelihood: Likelihood, noise: Tensor) -> float:
         """The score of a trunk with these outputs, which has one member for each fold."""
-        rows, scores = self.rows, heads.Scores.of(outputs, self.rows)
+        rows, scores = self.rows, Scores.of(outputs, self.rows)
         sums = heads.absorb(rows, scores, likelihood, noise, self.shown, tolerance=0.1)
         belief = heads.believe(rows, scores, heads.condition(sums))
         return self.score(likelihood.loss(rows, belief, noise_of(rows, noise)))
@@ -51,27 +50,27 @@ class Trial:
 
 @dataclass(frozen=True)
 class Folds:
-    task_fold: Index  # (rows,) the fold that holds out the row's whole task, or -1
-    row_fold: Index  # (rows,) the fold that holds out the row, if there is such a fold
-    late: Index  # (rows,) 1 where every fold holds out the row
-    shuffle: Index  # (rows,) breaks ties in time
+    task_fold: Annotated[Index, "rows"]  # the fold that holds out the row's whole task, or -1
+    row_fold: Annotated[Index, "rows"]  # the fold that holds out the row, if there is such a fold
+    late: Annotated[Index, "rows"]  # 1 where every fold holds out the row
+    shuffle: Annotated[Index, "rows"]  # breaks ties in time
     count: int = 1  # of the folds that get a member
 
     @classmethod
     def draw(cls, rows: Rows, rng: np.random.Generator) -> Folds:
-        task_fold = rng.permutation(rows.n_tasks)[rows.task] % N_FOLDS
-        if rows.n_tasks < N_FOLDS:
+        task_fold = rng.permutation(rows.n_tasks)[rows.task] % tuning.N_FOLDS
+        if rows.n_tasks < tuning.N_FOLDS:
             task_fold = np.full(len(rows), -1)
         shuffle = rng.permutation(len(rows))
         rank = rank_within(rows.task, shuffle)
-        row_fold, late = (rank + rows.task) % _ROW_FOLDS, np.zeros_like(rank)
+        row_fold, late = (rank + rows.task) % tuning.ROW_FOLDS, np.zeros_like(rank)
         if np.ptp(rows.time) > 0:
-            row_fold, late = np.full(len(rows), N_FOLDS), _late_rows(rows)
-        elif len(rows.inputs) >= _MANY_INPUTS:
+            row_fold, late = np.full(len(rows), tuning.N_FOLDS), _late_rows(rows)
+        elif len(rows.inputs) >= tuning.MANY_INPUTS:
             # Tasks that share an input would give away each other's targets at it.
-            row_fold = rng.permutation(len(rows.inputs))[rows.input] % _ROW_FOLDS
+            row_fold = rng.permutation(len(rows.inputs))[rows.input] % tuning.ROW_FOLDS
         cost = max(len(rows.inputs), len(rows) // 4, 1)  # a trunk runs once for each input
-        count = int(np.clip(_MEMBER_ROWS // cost, 1, N_FOLDS))
+        count = int(np.clip(tuning.MEMBER_ROWS // cost, 1, tuning.N_FOLDS))
         return cls(task_fold, row_fold, late, shuffle, count)
 
     def of_tasks(self, rows: Rows) -> Index:
@@ -109,7 +108,7 @@ class Folds:
         known, unseen = self._held(rows)
         order = np.lexsort((self.shuffle[rows.origin], rows.time))
         rank = rank_within(rows.task, np.argsort(order))
-        first = torch.as_tensor(rank < np.minimum(SHOTS, rows.sizes - 1)[rows.task])
+        first = torch.as_tensor(rank < np.minimum(tuning.SHOTS, rows.sizes - 1)[rows.task])
         new = unseen * ~first.to(unseen.device)
         return Trial(rows, shown=1 - known - new, known=known, new=new, unseen=unseen)
 
@@ -117,7 +116,7 @@ class Folds:
 def _late_rows(rows: Rows) -> Index:
     """The last rows of each task. Rows at one time stay on one side."""
     rank = rank_within(rows.task, rows.time)
-    last_early = rank == np.maximum((_EARLY_SHARE * rows.sizes).astype(int) - 1, 0)[rows.task]
+    last_early = rank == np.maximum((tuning.EARLY_SHARE * rows.sizes).astype(int) - 1, 0)[rows.task]
     cut = np.empty(rows.n_tasks)
     cut[rows.task[last_early]] = rows.time[last_early]
     return (rows.time > cut[rows.task]).astype(np.intp)

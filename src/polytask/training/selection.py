@@ -1,28 +1,26 @@
-"""Choose the blend and the head rules on rows and tasks that the trunks were kept from."""
+"""Choose the blend and the heads' rules on rows and tasks that the trunks were kept from."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from polytask.model.blend import Blend, Forecast, HeadRules, Memory, mix
-from polytask.model.likelihoods.base import Belief
+from polytask.model.arrays import Floats
+from polytask.model.beliefs import Forecast, mix
+from polytask.model.blend import Blend
+from polytask.model.heads.base import Heads, Memory
+from polytask.model.heads.independent import IndependentHeads
+from polytask.training import tuning
 from polytask.training.folds import Trial
-
-_NOISE_PRIOR_ROWS = (3.0, 8.0, 24.0, 100.0)
-_FORGETTING = (0.7, 2.0, 5.0)  # per standard deviation of time
-_MIN_GAIN = 0.003  # in the log of the loss, to leave a simpler rule
-# Towards an even blend: the kernel's scales have seen the held-out rows, and the network has not.
-_EVEN_PULL = 0.01
-_SHARES = np.linspace(0, 1, 11)
 
 
 class Validation(NamedTuple):
-    """Held-out forecasts, (folds, outputs, rows), from which intervals are calibrated."""
+    """Held-out forecasts, with a member for each fold, from which intervals are tuned."""
 
     trial: Trial
     forecast: Forecast
@@ -30,71 +28,84 @@ class Validation(NamedTuple):
     prior: Forecast  # had no task any rows
 
 
+def best_weights(loss: Callable[[Floats], float], count: int) -> tuple[float, Floats]:
+    """Slide each family's share in turn, with the others in proportion, until none gains."""
+
+    def penalised(weights: Floats) -> float:
+        return loss(weights) + tuning.EVEN_PULL * float(np.sum((weights - 1 / count) ** 2))
+
+    best = np.full(count, 1 / count)
+    least, shares = penalised(best), np.linspace(0, 1, tuning.SHARE_STEPS + 1)[:, None]
+    for family in np.tile(np.arange(count), count - 1)[1 : None if count > 2 else 2]:
+        own = np.eye(count)[family]
+        others = (1 - own) * (best if best[family] < 1 else 1)
+        options = (1 - shares) * others / others.sum() + shares * own
+        losses = list(map(penalised, options))
+        if min(losses) < least:
+            least, best = min(losses), options[np.argmin(losses)]
+    return least, best
+
+
 class Selection:
-    """`blend` has one member for each fold, in each of one or two families."""
+    """Each family of `blend` has one member for each fold."""
 
     def __init__(self, blend: Blend, trial: Trial) -> None:
-        self._blend, self._trial = blend, trial
-        self._scores = blend.scores(trial.rows)
-        self._memories: dict[float, Memory] = {}
+        self._trial = trial
+        with torch.no_grad():
+            self._scored = blend.score(trial.rows)
+        self._continuous = blend.likelihood.continuous(trial.rows)
+        self._memories: list[tuple[Heads, Memory]] = []
 
-    def choose(self) -> tuple[list[float], HeadRules, Validation]:
-        rows = self._trial.rows
-        rules = HeadRules()
-        loss, weights = self._weigh(rules)
+    def choose(self) -> tuple[list[float], Heads, Validation]:
+        heads = IndependentHeads()
+        loss, weights = self._weigh(heads)
         changes = []
-        if np.ptp(rows.time) > 0:
-            changes += [{"forgetting": rate} for rate in _FORGETTING]
-        if continuous := bool(self._blend.likelihood.is_continuous(rows).any()):
+        if np.ptp(self._trial.rows.time) > 0:
+            changes += [{"forgetting": rate} for rate in tuning.FORGETTING]
+        if self._continuous.any():
             changes.append({"distrust_noisy_tasks": True})
         for change in changes:
-            other = replace(rules, **change)  # type: ignore[arg-type]
+            other = replace(heads, **change)  # type: ignore[arg-type]
             other_loss, other_weights = self._weigh(other)
-            if other_loss < loss - _MIN_GAIN:
-                rules, loss, weights = other, other_loss, other_weights
-        if continuous:
-            options = [replace(rules, noise_prior_rows=count) for count in _NOISE_PRIOR_ROWS]
-            rules = min(options, key=lambda r: self._log_loss(mix(self._forecasts(r), weights)))
+            if other_loss < loss - tuning.RULE_GAIN:
+                heads, loss, weights = other, other_loss, other_weights
+        if self._continuous.any():
+            options = [replace(heads, noise_prior_rows=count) for count in tuning.NOISE_PRIOR_ROWS]
+            heads = min(options, key=lambda own: self._log_loss(mix(self._forecasts(own), weights)))
 
-        memory = self._memory(rules)
-        empty = Memory(tuple(0 * sums for sums in memory.sums), *memory[1:])
-        forecast, prior = (
-            mix(self._forecasts(rules, m), weights)
-            for m in (memory, empty._replace(mass=0 * memory.mass))
-        )
-        return weights.tolist(), rules, Validation(self._trial, forecast, memory, prior)
+        memory = self._memory(heads)
+        empty = memory._replace(state=tuple(0 * part for part in memory.state))
+        forecast, prior = (mix(self._forecasts(heads, m), weights) for m in (memory, empty))
+        return weights.tolist(), heads, Validation(self._trial, forecast, memory, prior)
 
-    def _memory(self, rules: HeadRules) -> Memory:
-        if rules.forgetting not in self._memories:
-            blend, trial = replace(self._blend, rules=rules), self._trial
-            self._memories[rules.forgetting] = blend.remember(
-                trial.rows, self._scores, shown=trial.shown
-            )
-        return self._memories[rules.forgetting]
+    def _memory(self, heads: Heads) -> Memory:
+        for other, memory in self._memories:
+            if heads.absorbs_like(other):
+                return memory
+        self._memories.append((heads, heads.absorb(self._scored, shown=self._trial.shown)))
+        return self._memories[-1][1]
 
-    def _forecasts(self, rules: HeadRules, memory: Memory | None = None) -> Forecast:
-        """(families, folds, outputs, rows)."""
-        blend = replace(self._blend, rules=rules)
-        each = blend.forecasts(self._trial.rows, self._scores, memory or self._memory(rules))
+    def _forecasts(
+        self, heads: Heads, memory: Memory | None = None
+    ) -> Annotated[Forecast, "families folds outputs rows"]:
+        each = heads.believe(self._scored, memory or self._memory(heads))
         return Forecast(*map(torch.stack, zip(*each, strict=True)))
 
-    def _weigh(self, rules: HeadRules) -> tuple[float, Tensor]:
-        """The least held-out loss under these rules, and the families' weights that reach it."""
-        forecasts, rows = self._forecasts(rules), self._trial.rows
-        options = [[1.0]] if len(forecasts.mean) == 1 else [[1 - s, s] for s in _SHARES]
-        losses = []
-        for weights in options:
-            mean, var, noise = mix(forecasts, rows.y.new_tensor(weights))
-            loss = self._trial.score(self._blend.likelihood.loss(rows, Belief(mean, var), noise))
-            losses.append(loss + _EVEN_PULL * (weights[0] - 0.5) ** 2)
-        return min(losses), rows.y.new_tensor(options[int(np.argmin(losses))])
+    def _weigh(self, heads: Heads) -> tuple[float, Tensor]:
+        """The least held-out loss with these heads, and the families' weights that reach it."""
+        forecasts, rows = self._forecasts(heads), self._trial.rows
+
+        def loss(weights: Floats) -> float:
+            mixed = mix(forecasts, rows.y.new_tensor(weights))
+            return self._trial.score(self._scored.likelihood.loss(rows, mixed.belief, mixed.noise))
+
+        least, weights = best_weights(loss, len(forecasts.mean))
+        return least, rows.y.new_tensor(weights)
 
     def _log_loss(self, forecast: Forecast) -> float:
-        """The Gaussian log loss of held-out rows, up to one scale that calibration will set."""
+        """Gaussian, of held-out rows, up to one scale that the spread will set."""
         rows = self._trial.rows
-        held = (1 - self._trial.shown) * rows.observed * self._blend.likelihood.is_continuous(
-            rows
-        ) > 0
+        held = (1 - self._trial.shown) * rows.observed * self._continuous > 0
         var = forecast.var + forecast.noise / rows.weight
         squares = (rows.y - forecast.mean) ** 2 / var
         return float((squares[held].mean() + 1e-12).log() + var[held].log().mean())

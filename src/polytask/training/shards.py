@@ -14,16 +14,16 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from polytask.arguments import ColumnRef
 from polytask.encoding.inputs import is_list_of_text, read_weights
-from polytask.encoding.schema import Batch, Labelled, Schema
+from polytask.encoding.schema import Encoded, Labelled, Schema
 from polytask.errors import PolytaskError, warn
-from polytask.model.ragged import Index
+from polytask.model.arrays import Index
 from polytask.model.rows import Rows
 from polytask.tables import limits, streams
 from polytask.tables.columns import Floats
 from polytask.tables.ids import key_of, read_ids
 from polytask.tables.numbers import tidy_text
-from polytask.tables.splits import ColumnRef
 from polytask.tables.streams import Stream
 from polytask.tables.table import Table, listing
 from polytask.training.ranks import Ranks
@@ -77,13 +77,13 @@ class Shards:
     def each(self, schema: Schema) -> Iterator[Labelled]:
         return (load().usable().labelled(schema) for load in self.loaders)
 
-    def workload(self, schema: Schema, in_hand: Batch) -> Workload:
+    def workload(self, schema: Schema, in_hand: Encoded) -> Workload:
         place = {task: i for i, task in enumerate(in_hand.ids)}
 
         def further(load: Callable[[], Raw]) -> tuple[Rows, Index]:
             data = load().usable().labelled(schema)
-            batch = schema.batch(data.table, data)
-            return batch.rows, np.array([place.get(task, -1) for task in batch.ids])
+            encoded = schema.encode(data.table, data)
+            return encoded.rows, np.array([place.get(task, -1) for task in encoded.ids])
 
         is_own = np.array([task in self.ids for task in place]) if self.ranks.size > 1 else None
         n_rows = round(self.n_rows * len(in_hand.rows) / self.in_hand.table.n_rows)

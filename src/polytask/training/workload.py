@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from polytask.model.ragged import Index
+from polytask.model.arrays import Index
 from polytask.model.rows import Rows
 from polytask.training.ranks import Ranks
 

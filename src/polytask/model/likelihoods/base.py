@@ -1,177 +1,150 @@
-"""How a target scatters around its score.
+"""The seam behind which a likelihood sits.
 
-The head solver knows only Gaussian rows. A likelihood stands in for each row with a Gaussian
-*site*, which has the slope and curvature of the row's expected log density under the current
-belief about its score. Once sites and beliefs agree, the head is the Gaussian that maximises the
-variational bound on the evidence. For Gaussian noise the site is the row itself.
+The heads know only Gaussian rows. A likelihood stands in for each row with a Gaussian *site*,
+which has the slope and curvature of the row's expected log density under the current belief about
+its score. Once sites and beliefs agree, the head is the Gaussian that maximises the variational
+bound on the evidence. For Gaussian noise the site is the row itself.
 """
 
 from __future__ import annotations
 
-import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import NamedTuple
+from typing import Annotated, ClassVar, NamedTuple, Self, TypeAlias
 
-import torch
-from torch import Tensor
+import numpy as np
 
+from polytask.model import arrays
+from polytask.model.arrays import Array, Floats, Mask
+from polytask.model.beliefs import Belief, Forecast, PerRow, Sites
 from polytask.model.rows import Rows
+from polytask.tables.columns import Scale
 
-_MIN_NOISE = 1e-5  # of the target's variance: keeps noise-free data well conditioned
-STUDENT_FREEDOM = 4.0
+Values: TypeAlias = Annotated[Floats, "rows"]
+Limits: TypeAlias = Annotated[Floats, "2 rows"]
 
+OUTCOMES: dict[str, type[Outcome]] = {}
 
-class Belief(NamedTuple):
-    """A Gaussian over each row's score: (members, outputs, rows) twice."""
-
-    mean: Tensor
-    var: Tensor
-
-
-class Sites(NamedTuple):
-    """Gaussian stand-ins for the rows: (members, outputs, rows) twice."""
-
-    target: Tensor
-    precision: Tensor
-
-
-def positive_noise(log_noise: Tensor) -> Tensor:
-    return log_noise.clamp(-30, 10).exp() + _MIN_NOISE
-
-
-def noise_of(rows: Rows, noise: Tensor) -> Tensor:
-    """Spread (members, outputs, kinds) over the rows."""
-    return noise if noise.shape[-1] == 1 else noise.gather(-1, rows.kind.expand(len(noise), -1, -1))
-
-
-def expected_log_normal(target: Tensor, precision: Tensor, belief: Belief) -> Tensor:
-    """E log N(target | score, 1 / precision)."""
-    squared = (target - belief.mean) ** 2 + belief.var
-    return 0.5 * ((precision / math.tau).log() - precision * squared)
+_MIN_CURVATURE = 1e-6  # any positive floor leaves the head's mean where it was
 
 
 class Likelihood(ABC):
-    """`noise` is a variance or a dispersion for each row; some likelihoods have no use for it."""
+    """What heads and training ask, on NumPy or torch. `noise` is a variance or a dispersion."""
 
     exact = False  # whether sites are the same for every belief
     has_noise = True
-
-    @property
-    def n_kinds(self) -> int:
-        return 1
+    is_continuous = False  # whether a target is its score plus noise, whose size may differ by task
+    n_parts = 1
 
     @abstractmethod
-    def expected_log_density(self, rows: Rows, belief: Belief, noise: Tensor) -> Tensor:
+    def expected_log_density(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
         """E log p(y | score), or a lower bound on it."""
 
     @abstractmethod
-    def sites(self, rows: Rows, belief: Belief, noise: Tensor) -> Sites:
+    def sites(self, rows: Rows, belief: Belief, noise: PerRow) -> Sites:
         """Stand-ins that match `expected_log_density` in its derivatives at this belief."""
 
     @abstractmethod
-    def loss(self, rows: Rows, belief: Belief, noise: Tensor) -> Tensor:
+    def loss(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
         """A positive loss of predicting held-out rows; it decides stopping and blending."""
 
-    def first_guess(self, rows: Rows) -> Tensor:
-        """Scores from which to start the search for the heads: (outputs, rows)."""
+    def first_guess(self, rows: Rows) -> Annotated[Array, "outputs rows"]:
+        """Scores from which to start the search for the heads."""
         return rows.offset
 
-    def is_continuous(self, rows: Rows) -> Tensor:
-        """Where the target is its score plus noise, whose size may differ by task."""
-        return torch.zeros_like(rows.y, dtype=torch.bool)
+    def continuous(self, rows: Rows) -> Annotated[Array, "outputs rows"]:
+        return arrays.namespace(rows.y).full_like(rows.y, self.is_continuous, dtype=bool)
 
 
-@dataclass(frozen=True)
-class Gaussian(Likelihood):
-    """y ~ N(score, noise / weight)."""
-
-    exact = True
-
-    def expected_log_density(self, rows: Rows, belief: Belief, noise: Tensor) -> Tensor:
-        return expected_log_normal(rows.y, rows.weight / noise, belief)
-
-    def sites(self, rows: Rows, belief: Belief, noise: Tensor) -> Sites:
-        return Sites(rows.y, rows.weight / noise)
-
-    def loss(self, rows: Rows, belief: Belief, noise: Tensor) -> Tensor:
-        return rows.weight * (rows.y - belief.mean) ** 2
-
-    def is_continuous(self, rows: Rows) -> Tensor:
-        return torch.ones_like(rows.y, dtype=torch.bool)
-
-
-@dataclass(frozen=True)
-class StudentT(Likelihood):
-    """Heavy tails: Gaussian noise whose precision is drawn afresh for each row."""
-
-    def expected_log_density(self, rows: Rows, belief: Belief, noise: Tensor) -> Tensor:
-        """Jensen's lower bound, which moves the expectation inside the logarithm."""
-        nu, precision = STUDENT_FREEDOM, rows.weight / noise
-        constant = math.lgamma((nu + 1) / 2) - math.lgamma(nu / 2) - 0.5 * math.log(nu * math.pi)
-        squared = precision * ((rows.y - belief.mean) ** 2 + belief.var)
-        return constant + 0.5 * precision.log() - (nu + 1) / 2 * (squared / nu).log1p()
-
-    def sites(self, rows: Rows, belief: Belief, noise: Tensor) -> Sites:
-        nu, squared = STUDENT_FREEDOM, (rows.y - belief.mean) ** 2 + belief.var
-        return Sites(rows.y, (nu + 1) / (nu * noise / rows.weight + squared))
-
-    def loss(self, rows: Rows, belief: Belief, noise: Tensor) -> Tensor:
-        return rows.weight * (rows.y - belief.mean).abs()
-
-    def is_continuous(self, rows: Rows) -> Tensor:
-        return torch.ones_like(rows.y, dtype=torch.bool)
-
-
-@dataclass(frozen=True)
-class Mixed(Likelihood):
-    """Each target follows the part that `rows.kind` names."""
-
-    parts: tuple[Likelihood, ...]
+class Interval(NamedTuple):
+    level: float
+    reach: Values  # to either side, in the scores' units; for continuous targets only
 
     @property
-    def exact(self) -> bool:  # type: ignore[override]
-        return all(part.exact for part in self.parts)
+    def tails(self) -> Annotated[Floats, "2"]:
+        return tails_of(self.level)
 
-    @property
-    def has_noise(self) -> bool:  # type: ignore[override]
-        return any(part.has_noise for part in self.parts)
 
-    @property
-    def n_kinds(self) -> int:
-        return len(self.parts)
+class Outcome(Likelihood):
+    """A likelihood that users choose by name: it also reads their values, and answers in them.
 
-    def expected_log_density(self, rows: Rows, belief: Belief, noise: Tensor) -> Tensor:
-        return self._merge(rows, lambda p, r, own: p.expected_log_density(r, own(belief), noise))
+    A subclass is a frozen dataclass. Its `name` registers it, and is its tag in model files.
+    """
 
-    def sites(self, rows: Rows, belief: Belief, noise: Tensor) -> Sites:
-        def stacked(part: Likelihood, rows: Rows, own: Callable[[Belief], Belief]) -> Tensor:
-            sites = part.sites(rows, own(belief), noise)
-            return torch.stack(torch.broadcast_tensors(*sites, belief.mean, noise)[:2])
+    name: ClassVar[str]
+    description: ClassVar[str]  # of the values that it takes
+    is_count = False  # whether an exposure applies
+    n_outputs = 1  # scores for each row
 
-        return Sites(*self._merge(rows, stacked))
+    def __init_subclass__(cls) -> None:
+        if "name" in vars(cls):
+            OUTCOMES[cls.name] = cls
 
-    def loss(self, rows: Rows, belief: Belief, noise: Tensor) -> Tensor:
-        return self._merge(rows, lambda part, rows, own: part.loss(rows, own(belief), noise))
+    @classmethod
+    def of(cls, n_classes: int) -> Self:
+        return cls()
 
-    def first_guess(self, rows: Rows) -> Tensor:
-        return self._merge(rows, lambda part, rows, _: part.first_guess(rows))
+    def accepts(self, values: Values) -> Mask:
+        return np.isfinite(values)
 
-    def is_continuous(self, rows: Rows) -> Tensor:
-        return self._merge(rows, lambda part, rows, _: part.is_continuous(rows))
+    @abstractmethod
+    def fit_scale(self, values: Values, exposure: Values) -> Scale:
+        """Where the scores are centred, and their unit."""
 
-    def _merge(
-        self, rows: Rows, ask: Callable[[Likelihood, Rows, Callable[[Belief], Belief]], Tensor]
-    ) -> Tensor:
-        """A part sees zeros in place of the others' rows, where it might overflow."""
+    @abstractmethod
+    def encode(self, values: Values, scale: Scale, exposure: Values) -> tuple[Floats, Floats]:
+        """The rows' `y` and `offset`, with an axis for outputs first if there are several."""
 
-        def answer(kind: int) -> Tensor:
-            own = rows.kind == kind
-            visible = replace(rows, y=rows.y * own)
-            return ask(self.parts[kind], visible, lambda b: Belief(b.mean * own, b.var * own))
+    def decode(self, y: Floats, scale: Scale) -> Floats:
+        return y
 
-        merged = answer(0)
-        for kind in range(1, len(self.parts)):
-            merged = torch.where(rows.kind == kind, answer(kind), merged)
-        return merged
+
+class Quantity(Outcome):
+    """An outcome with an expected value and an interval. Its forecasts have the one axis, rows."""
+
+    @abstractmethod
+    def expect(self, forecast: Forecast, scale: Scale) -> Values: ...
+
+    @abstractmethod
+    def variance(self, forecast: Forecast) -> Values:
+        """In the units of `miss`."""
+
+    @abstractmethod
+    def limits(self, forecast: Forecast, scale: Scale, interval: Interval) -> Limits: ...
+
+    def miss(self, values: Values, forecast: Forecast, scale: Scale) -> Values:
+        """The least reach for which `within` holds the values."""
+        return np.abs(values - self.expect(forecast, scale))
+
+    def within(self, forecast: Forecast, scale: Scale, reach: Values) -> Limits:
+        return self.expect(forecast, scale) + np.outer([-1, 1], reach)
+
+
+class Choice(Outcome):
+    """An outcome among classes. Its beliefs have the axes targets, outputs and rows."""
+
+    has_noise = False
+
+    @abstractmethod
+    def chances(self, belief: Belief) -> Annotated[Floats, "targets classes rows"]:
+        """Averaged over the belief, and never exactly 0."""
+
+    @abstractmethod
+    def chance_limits(
+        self, belief: Belief, level: float
+    ) -> Annotated[Floats, "targets classes 2 rows"]: ...
+
+    @abstractmethod
+    def likeliest(
+        self, scores: Annotated[Floats, "rows outputs heads"], scale: Scale
+    ) -> Annotated[Floats, "rows heads"]:
+        """The position of the class, from scores that lack their offset."""
+
+
+def tails_of(level: float) -> Annotated[Floats, "2"]:
+    return np.array([1 - level, 1 + level]) / 2
+
+
+def newton_sites(rows: Rows, belief: Belief, slope: PerRow, curvature: PerRow) -> Sites:
+    """From the derivatives of a log density, of which a row's weight is a power."""
+    curvature = curvature.clip(_MIN_CURVATURE, None)
+    return Sites(belief.mean + slope / curvature, rows.weight * curvature)

@@ -9,18 +9,21 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from polytask.model.beliefs import Belief, Sites
 from polytask.model.heads import linear as heads
-from polytask.model.likelihoods.base import Belief, Likelihood, Sites
+from polytask.model.likelihoods.base import Likelihood
 from polytask.model.rows import Rows
+from polytask.training import tuning
+from polytask.training.devices import rows_on
+from polytask.training.evidence import evidence_gradient
 from polytask.training.folds import Folds
-from polytask.training.workload import Workload
+from polytask.training.learners.base import Job
 
-BATCH_ROWS = 2048
 _FIRST_SWEEPS = 3
 
 
 @dataclass
-class Batch:
+class Minibatch:
     """The belief and its sites are carried from visit to visit, so one sweep a step is enough."""
 
     rows: Rows
@@ -42,23 +45,16 @@ class Batch:
 
         for _ in range(1 if likelihood.exact or self.sites else _FIRST_SWEEPS):
             earlier = self.sites or sites()
-            gradient = heads.evidence_gradient(self.rows, outputs, earlier, renew)
+            gradient = evidence_gradient(self.rows, outputs, earlier, renew)
         return gradient
 
 
 class Feed:
     """The order depends only on a seed and on `state`, so that a fit can resume."""
 
-    def __init__(
-        self,
-        rows: Rows,
-        workload: Workload,
-        folds: Folds,
-        likelihood: Likelihood,
-        prepare: Callable[[Tensor], Tensor],
-        rng: np.random.Generator,
-    ) -> None:
-        self._likelihood, self._prepare, self._device = likelihood, prepare, rows.y.device
+    def __init__(self, job: Job, prepare: Callable[[Tensor], Tensor]) -> None:
+        rows, workload, folds, rng = job.rows, job.workload, job.folds, job.rng
+        self._likelihood, self._prepare, self._device = job.likelihood, prepare, rows.y.device
         self._shards, self._seed = workload.shards, int(rng.integers(2**62))
         self._folds, self._task_folds = folds, folds.of_tasks(rows)
         if workload.is_own is not None:
@@ -68,7 +64,7 @@ class Feed:
         self._turn, self._position = 0, 0
         self._queue = self._open()
 
-    def __next__(self) -> Batch:
+    def __next__(self) -> Minibatch:
         while self._position == len(self._queue):
             self._turn, self._position = self._turn + 1, 0
             self._queue = self._open()
@@ -97,21 +93,21 @@ class Feed:
                 mean, var, target, precision = carried.to(self._device)
                 batch.belief, batch.sites = Belief(mean, var), Sites(target, precision)
 
-    def _open(self) -> list[Batch]:
+    def _open(self) -> list[Minibatch]:
         rng, batches = np.random.default_rng([self._seed, self._turn]), self._in_hand
         if shard := self._turn % (1 + len(self._shards)):
             rows, place = self._shards[shard - 1]()
             folds = self._folds.extended(rows, self._task_folds[place]) if self._holds_out else None
-            batches = self._cut(rows.to(self._device), folds, rng)
+            batches = self._cut(rows_on(self._device, rows), folds, rng)
         return [batches[i] for i in rng.permutation(len(batches))]
 
-    def _cut(self, rows: Rows, folds: Folds | None, rng: np.random.Generator) -> list[Batch]:
+    def _cut(self, rows: Rows, folds: Folds | None, rng: np.random.Generator) -> list[Minibatch]:
         return [
-            Batch(
+            Minibatch(
                 part,
                 self._prepare(part.inputs),
                 1.0 if folds is None else folds.training(part),
                 heads.first_belief(part, self._likelihood),
             )
-            for part in rows.batches(rng, BATCH_ROWS)
+            for part in rows.batches(rng, tuning.BATCH_ROWS)
         ]

@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-import numpy as np
+from dataclasses import replace
+
 import torch
 from torch import Tensor
 
-from polytask.model.heads.linear import identity_like
-from polytask.model.likelihoods.base import Likelihood
+from polytask.model.arrays import identity_like
 from polytask.model.rows import Rows
-from polytask.training.kernel_fit import KernelFit
+from polytask.training.learners.base import Job
+from polytask.training.learners.kernel_fit import KernelFit
 
 
 class LoneFit(KernelFit):
@@ -19,16 +20,8 @@ class LoneFit(KernelFit):
     or how. The few scales are tuned on all tasks, as one would tune a single ridge penalty.
     """
 
-    def __init__(
-        self,
-        rows: Rows,
-        groups: Tensor,
-        likelihood: Likelihood,
-        rng: np.random.Generator,
-        *,
-        smooth: bool,
-    ) -> None:
-        super().__init__(rows, torch.zeros_like(groups), likelihood, rng, smooth=smooth)
+    def __init__(self, job: Job, rows: Rows, *, smooth: bool) -> None:
+        super().__init__(replace(job, groups=torch.zeros_like(job.groups)), rows, smooth=smooth)
         self.shared.start[1:] = -100  # on the log scale, and too low for a gradient to reach
         self.shared.used[:] = False
 

@@ -9,47 +9,37 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from polytask.model.likelihoods.base import Likelihood, noise_of, positive_noise
-from polytask.model.rows import Rows
-from polytask.model.trunks.neural import ModuleTrunk, NeuralTrunk
-from polytask.training.feed import BATCH_ROWS, Feed
-from polytask.training.folds import Folds, Trial
+from polytask.model.beliefs import noise_of
+from polytask.training import tuning
+from polytask.training.folds import Trial
+from polytask.training.learners.base import Job, positive_noise
+from polytask.training.learners.feed import Feed
+from polytask.training.learners.trainable import Trainable
 from polytask.training.optimisers import AdamW
-from polytask.training.workload import Workload
-
-_LEARNING_RATE, _NOISE_RATE, _WEIGHT_DECAY = 0.007, 0.05, 0.01
-_AVERAGED_STEPS = 20
-_MIN_GAIN = 1e-3  # in the log of the held-out loss
-_PATIENCE = 50
-_ENCORE = 0.3  # the largest share of steps repeated on all rows once the stopping point is known
 
 
 class Trainer:
     """Trains all members at once, each on its own fold."""
 
-    def __init__(
-        self,
-        trunk: NeuralTrunk | ModuleTrunk,
-        rows: Rows,
-        likelihood: Likelihood,
-        folds: Folds,
-        workload: Workload,
-        rng: np.random.Generator,
-    ) -> None:
+    def __init__(self, trunk: Trainable, job: Job) -> None:
+        rows, likelihood, folds, workload = job.rows, job.likelihood, job.folds, job.workload
         self._trunk, self._likelihood, self._ranks = trunk, likelihood, workload.ranks
-        self._checkpoint, self._n_batches = workload.checkpoint, -(-workload.n_rows // BATCH_ROWS)
+        self._checkpoint, self._n_batches = (
+            workload.checkpoint,
+            -(-workload.n_rows // tuning.BATCH_ROWS),
+        )
         held = float(1 - folds.training(rows).mean()) * len(rows) / workload.n_rows
         held = max(held, (folds.of_tasks(rows) == 0).sum() / workload.n_tasks)
-        self._encore = _ENCORE if folds.late.any() else min(_ENCORE, 1.5 * held)
-        self._log_noise = rows.y.new_full((folds.count, len(rows.y), likelihood.n_kinds), -1.5)
-        self._feed = Feed(rows, workload, folds, likelihood, trunk.prepare, rng)
+        self._final_share = min(tuning.FINAL_SHARE, 1.0 if folds.late.any() else 1.5 * held)
+        self._log_noise = rows.y.new_full((folds.count, len(rows.y), likelihood.n_parts), -1.5)
+        self._feed = Feed(job, trunk.prepare)
         self._live = [*trunk.state(), self._log_noise]
         self._ranks.average(self._live)
         self._average, self._kept = ([v.detach().clone() for v in self._live] for _ in range(2))
         self._steps, self._best_step, self._best = 0, 0, np.inf
         self._optimisers = (
-            AdamW(trunk.parameters(), _LEARNING_RATE, _WEIGHT_DECAY),
-            AdamW([self._log_noise], _NOISE_RATE, 0.0),
+            AdamW(trunk.parameters(), tuning.LEARNING_RATE, tuning.WEIGHT_DECAY),
+            AdamW([self._log_noise], tuning.NOISE_RATE, 0.0),
         )
 
     @property
@@ -59,10 +49,10 @@ class Trainer:
     def train(self, trial: Trial, on_step: Callable[[float], None]) -> None:
         """Leave the trunk with the averaged weights that did best on the trial."""
         most = 800 + min(200 * (self._n_batches - 1), 5000 + 3 * self._n_batches)
-        interval = max(10, min(3 * self._n_batches, 50), 3 * len(trial.rows) // BATCH_ROWS)
+        interval = max(10, min(3 * self._n_batches, 50), 3 * len(trial.rows) // tuning.BATCH_ROWS)
         prepared = self._trunk.prepare(trial.rows.inputs)
         self._resume()
-        patience = max(_PATIENCE, 3 * interval, min(6 * self._n_batches, 600))
+        patience = max(tuning.PATIENCE, 3 * interval, min(6 * self._n_batches, 600))
         while self._steps < min(most, self._best_step + max(patience, self._best_step // 4)):
             for _ in range(interval):
                 self.step()
@@ -70,7 +60,7 @@ class Trainer:
                 score = trial.judge(self._trunk.run(prepared), self._likelihood, self.noise)
             is_due = self._checkpoint is not None and self._checkpoint.is_due()
             score, is_due = self._ranks.first((score, is_due))
-            if score < self._best - _MIN_GAIN:
+            if score < self._best - tuning.STOPPING_GAIN:
                 self._best, self._best_step = score, self._steps
                 _copy(self._kept, self._average)
             if is_due:
@@ -80,10 +70,10 @@ class Trainer:
         _copy(self._average, self._kept)
         _copy(self._live, self._kept)
 
-    def encore(self) -> None:
+    def train_on_all_rows(self) -> None:
         """Go on for a while with nothing held out, so that every member meets every row."""
         self._feed.hold_nothing_out()
-        for _ in range(self._ranks.first(round(self._encore * self._best_step))):
+        for _ in range(self._ranks.first(round(self._final_share * self._best_step))):
             self.step()
         _copy(self._live, self._average)
         for weight in self._trunk.parameters():
@@ -110,7 +100,7 @@ class Trainer:
         self._steps += 1
         with torch.no_grad():
             for average, value in zip(self._average, self._live, strict=True):
-                average.lerp_(value, max(1 / _AVERAGED_STEPS, 4 / (self._steps + 3)))
+                average.lerp_(value, max(1 / tuning.AVERAGED_STEPS, 4 / (self._steps + 3)))
 
     @property
     def _tensors(self) -> list[Tensor]:

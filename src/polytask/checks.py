@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable, Collection
+from fractions import Fraction
 from typing import Any, NoReturn
 
 import numpy as np
@@ -104,3 +105,8 @@ def weights(values: ArrayLike | None, tasks: Collection[Any]) -> Floats:
     numeric = np.ones(len(tasks)) if values is None else array("weights", values)
     same_length(weights=numeric, tasks=tasks)
     return _every("weights", numeric, "above 0", numeric > 0)
+
+
+def exact(value: float) -> Fraction:
+    """The number as it was typed: 0.9 is nine tenths."""
+    return Fraction(repr(float(value)))

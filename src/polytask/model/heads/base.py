@@ -1,0 +1,64 @@
+"""The seam behind which a kind of head sits."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Annotated, NamedTuple, Protocol, Self
+
+from polytask.model.arrays import Array, Floats
+from polytask.model.beliefs import Forecast, Noise, Scores
+from polytask.model.likelihoods.base import Likelihood
+from polytask.model.rows import Rows
+
+
+class Layout(NamedTuple):
+    shapes: tuple[tuple[int, int], ...]  # of each family: its members, and its width
+    outputs: int
+
+
+class Scored(NamedTuple):
+    """Rows, with what each family's trunk says of them."""
+
+    rows: Rows
+    likelihood: Likelihood
+    scores: Sequence[Scores]
+    noise: Sequence[Noise]
+
+
+class Memory(NamedTuple):
+    """All that some tasks' heads know. Only the heads look inside `state`."""
+
+    state: tuple[Array, ...]
+    n_rows: Annotated[Array, "members|1 outputs tasks"]
+    latest: Annotated[Array, "members|1 1 tasks"]  # the last row's time; -inf if there is none
+
+
+class Heads(Protocol):
+    """How tasks learn from rows. It holds settings; what they learnt is in a `Memory`."""
+
+    def absorb(
+        self,
+        scored: Scored,
+        earlier: Memory | None = None,
+        shown: Annotated[Array, "members 1 rows"] | None = None,
+    ) -> Memory:
+        """What the tasks know after these rows, or after those of them that are `shown`."""
+
+    def believe(self, scored: Scored, memory: Memory) -> list[Forecast]:
+        """Each family's forecast, member by member."""
+
+    def means(
+        self, memory: Memory, continuous: Annotated[Array, "outputs tasks"]
+    ) -> list[Annotated[Array, "members outputs tasks width"]]:
+        """Each family's expected heads."""
+
+    def empty(self, layout: Layout) -> Annotated[Floats, "entries"]:
+        """The record of a task with no rows."""
+
+    def pack(self, memory: Memory) -> Annotated[Floats, "tasks entries"]:
+        """One record for each task, which a store keeps and a file saves."""
+
+    def unpack(self, records: Annotated[Floats, "tasks entries"], layout: Layout) -> Memory: ...
+
+    def absorbs_like(self, other: Self) -> bool:
+        """Whether both make the same memory of the same rows, so that one can serve both."""

@@ -1,0 +1,73 @@
+"""Yes or no."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from polytask.model import arrays
+from polytask.model.arrays import Floats
+from polytask.model.beliefs import Belief, Forecast, PerRow, Sites
+from polytask.model.likelihoods import base, quadrature
+from polytask.model.likelihoods.base import Interval, Limits, Values
+from polytask.model.likelihoods.quadrature import FINE_NODES, MIN_PROBABILITY, NODES
+from polytask.model.rows import Rows
+from polytask.tables.columns import Scale
+
+
+def chance_of_one(belief: Belief, count: int = FINE_NODES) -> PerRow:
+    """E sigmoid(score), never exactly 0 or 1."""
+    scores, weights = quadrature.at_nodes(belief, count)
+    return (arrays.sigmoid(scores) @ weights).clip(MIN_PROBABILITY, 1 - MIN_PROBABILITY)
+
+
+@dataclass(frozen=True)
+class Bernoulli(base.Choice, base.Quantity):
+    """y is 1 with probability sigmoid(score). Among a regressor's targets, it is a number."""
+
+    name = "bernoulli"
+    description = "two labels"
+
+    def expected_log_density(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
+        return rows.weight * quadrature.logistic_density(rows.y, 1.0, belief)
+
+    def sites(self, rows: Rows, belief: Belief, noise: PerRow) -> Sites:
+        derivatives = quadrature.logistic_derivatives(rows.y, 1.0, belief)
+        return base.newton_sites(rows, belief, *derivatives)
+
+    def loss(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
+        chance, xp = chance_of_one(belief, NODES), arrays.namespace(rows.y)
+        return -rows.weight * xp.log(xp.where(rows.y > 0, chance, 1 - chance))
+
+    def fit_scale(self, values: Values, exposure: Values) -> Scale:
+        return Scale(float(special.logit((values.sum() + 0.5) / (len(values) + 1))), 1.0)
+
+    def encode(self, values: Values, scale: Scale, exposure: Values) -> tuple[Floats, Floats]:
+        return values, np.full_like(values, scale.centre)
+
+    def expect(self, forecast: Forecast, scale: Scale) -> Values:
+        return self._second_chance(forecast.belief)
+
+    def variance(self, forecast: Forecast) -> Values:
+        chance = self._second_chance(forecast.belief)
+        return chance * (1 - chance)
+
+    def limits(self, forecast: Forecast, scale: Scale, interval: Interval) -> Limits:
+        return (self.expect(forecast, scale) > 1 - interval.tails[:, None]).astype(float)
+
+    def chances(self, belief: Belief) -> Floats:
+        second = self._second_chance(belief)
+        return np.concatenate([1 - second, second], 1)
+
+    def chance_limits(self, belief: Belief, level: float) -> Floats:
+        reach = special.ndtri(base.tails_of(level))[:, None] * np.sqrt(belief.var)
+        second = special.expit(belief.mean + reach)
+        return np.stack([1 - second[:, ::-1], second], 1)
+
+    def likeliest(self, scores: Floats, scale: Scale) -> Floats:
+        return (scores[:, 0] + scale.centre > 0).astype(float)
+
+    def _second_chance(self, belief: Belief) -> Floats:
+        return np.concatenate([chance_of_one(part) for part in quadrature.in_chunks(belief)], -1)

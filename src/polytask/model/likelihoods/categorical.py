@@ -1,0 +1,94 @@
+"""One of several classes."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Annotated, Self
+
+import numpy as np
+
+from polytask.model import arrays
+from polytask.model.arrays import Array, Floats
+from polytask.model.beliefs import Belief, PerRow, Sites
+from polytask.model.likelihoods import base
+from polytask.model.likelihoods.base import Values
+from polytask.model.likelihoods.quadrature import MIN_PROBABILITY, in_chunks
+from polytask.model.likelihoods.sobol import normal_draws
+from polytask.model.rows import Rows
+from polytask.tables.columns import Scale
+
+_DRAWS, _FINE_DRAWS = 16, 512  # of the scores, in training and in prediction
+
+
+@dataclass(frozen=True)
+class ClassScale(Scale):
+    """Each class's score is centred on the logarithm of its share."""
+
+    log_shares: tuple[float, ...]
+
+
+@dataclass(frozen=True)
+class Categorical(base.Choice):
+    """A softmax over each run of `classes` outputs. Each class has its own, independent head."""
+
+    name = "categorical"
+    description = "classes"
+    classes: int
+
+    @classmethod
+    def of(cls, n_classes: int) -> Self:
+        return cls(n_classes)
+
+    @property
+    def n_outputs(self) -> int:  # type: ignore[override]
+        return self.classes
+
+    def expected_log_density(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
+        return rows.weight * rows.y * self._log_chances(belief, _DRAWS).mean(-1)
+
+    def sites(self, rows: Rows, belief: Belief, noise: PerRow) -> Sites:
+        chance = arrays.namespace(rows.y).exp(self._log_chances(belief, _DRAWS))
+        slope, curvature = rows.y - chance.mean(-1), (chance - chance**2).mean(-1)
+        return base.newton_sites(rows, belief, slope, curvature)
+
+    def loss(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
+        return -rows.weight * rows.y * arrays.namespace(rows.y).log(self._chances(belief, _DRAWS))
+
+    def fit_scale(self, values: Values, exposure: Values) -> Scale:
+        counts = np.bincount(values.astype(int), minlength=self.classes) + 0.5
+        return ClassScale(0.0, 1.0, tuple(np.log(counts / counts.sum()).tolist()))
+
+    def encode(self, values: Values, scale: Scale, exposure: Values) -> tuple[Floats, Floats]:
+        y = (values == np.arange(self.classes)[:, None]).astype(float)
+        return y, _centres(scale) * np.ones_like(values)
+
+    def chances(self, belief: Belief) -> Floats:
+        return np.concatenate([self._chances(part, _FINE_DRAWS) for part in in_chunks(belief)], -1)
+
+    def chance_limits(self, belief: Belief, level: float) -> Floats:
+        draws = (np.exp(self._log_chances(part, _FINE_DRAWS)) for part in in_chunks(belief))
+        limits = [np.quantile(part, base.tails_of(level), axis=-1) for part in draws]
+        return np.moveaxis(np.concatenate(limits, -1), 0, 2)
+
+    def likeliest(self, scores: Floats, scale: Scale) -> Floats:
+        return (scores + _centres(scale)).argmax(1).astype(float)
+
+    def _log_chances(
+        self, belief: Belief, count: int
+    ) -> Annotated[Array, "... outputs rows draws"]:
+        mean, deviation = (
+            part.reshape(*part.shape[:-2], -1, self.classes, part.shape[-1], 1)
+            for part in (belief.mean, belief.deviation)
+        )
+        draws = arrays.floats_like(mean, normal_draws(self.classes, count))[:, None]
+        each = arrays.log_softmax(arrays.add_product(mean, deviation, draws), -3)
+        return each.reshape(*each.shape[:-4], -1, *each.shape[-2:])
+
+    def _chances(self, belief: Belief, count: int) -> PerRow:
+        average = arrays.namespace(belief.mean).exp(self._log_chances(belief, count)).mean(-1)
+        return average * (1 - self.classes * MIN_PROBABILITY) + MIN_PROBABILITY
+
+
+def _centres(scale: Scale) -> Annotated[Floats, "classes 1"]:
+    assert isinstance(scale, ClassScale)
+    return np.array(scale.log_shares)[:, None]

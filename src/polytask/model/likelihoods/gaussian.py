@@ -1,0 +1,61 @@
+"""Numbers with Gaussian noise."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from polytask.model import arrays
+from polytask.model.arrays import Floats
+from polytask.model.beliefs import Belief, Forecast, PerRow, Sites
+from polytask.model.likelihoods.base import Interval, Limits, Quantity, Values
+from polytask.model.rows import Rows
+from polytask.tables.columns import Scale
+
+
+@dataclass(frozen=True)
+class Gaussian(Quantity):
+    """y ~ N(score, noise / weight)."""
+
+    name = "gaussian"
+    description = "numbers"
+    exact = True
+    is_continuous = True
+
+    def expected_log_density(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
+        precision, squared = rows.weight / noise, (rows.y - belief.mean) ** 2 + belief.var
+        return 0.5 * (arrays.namespace(noise).log(precision / math.tau) - precision * squared)
+
+    def sites(self, rows: Rows, belief: Belief, noise: PerRow) -> Sites:
+        return Sites(rows.y, rows.weight / noise)
+
+    def loss(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
+        return rows.weight * (rows.y - belief.mean) ** 2
+
+    def fit_scale(self, values: Values, exposure: Values) -> Scale:
+        scale = Scale.fit(values)
+        # With a unit of 1, a constant target's interval would depend on what it is measured in.
+        return scale if np.ptp(values) else Scale(scale.centre, abs(scale.centre) or 1.0)
+
+    def encode(self, values: Values, scale: Scale, exposure: Values) -> tuple[Floats, Floats]:
+        return scale(values), np.zeros_like(values)
+
+    def decode(self, y: Floats, scale: Scale) -> Floats:
+        return scale.centre + scale.spread * y
+
+    def expect(self, forecast: Forecast, scale: Scale) -> Values:
+        return self.decode(forecast.mean, scale)
+
+    def variance(self, forecast: Forecast) -> Values:
+        return forecast.var + forecast.noise
+
+    def limits(self, forecast: Forecast, scale: Scale, interval: Interval) -> Limits:
+        return self.within(forecast, scale, interval.reach)
+
+    def miss(self, values: Values, forecast: Forecast, scale: Scale) -> Values:
+        return np.abs(self.encode(values, scale, np.ones_like(values))[0] - forecast.mean)
+
+    def within(self, forecast: Forecast, scale: Scale, reach: Values) -> Limits:
+        return self.decode(forecast.mean + np.outer([-1, 1], reach), scale)

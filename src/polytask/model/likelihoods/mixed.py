@@ -1,0 +1,69 @@
+"""Targets with different likelihoods in one model."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+from polytask.model import arrays
+from polytask.model.arrays import Array
+from polytask.model.beliefs import Belief, PerRow, Sites
+from polytask.model.likelihoods.base import Likelihood
+from polytask.model.rows import Rows
+
+Masking = Callable[[Belief], Belief]
+
+
+@dataclass(frozen=True)
+class Mixed(Likelihood):
+    """Each target follows the part that `rows.part` names."""
+
+    parts: tuple[Likelihood, ...]
+
+    @property
+    def exact(self) -> bool:  # type: ignore[override]
+        return all(part.exact for part in self.parts)
+
+    @property
+    def has_noise(self) -> bool:  # type: ignore[override]
+        return any(part.has_noise for part in self.parts)
+
+    @property
+    def n_parts(self) -> int:  # type: ignore[override]
+        return len(self.parts)
+
+    def expected_log_density(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
+        return self._merge(rows, lambda p, r, own: p.expected_log_density(r, own(belief), noise))
+
+    def sites(self, rows: Rows, belief: Belief, noise: PerRow) -> Sites:
+        xp = arrays.namespace(noise)
+        shape = (max(len(belief.mean), len(noise)), *rows.y.shape)
+
+        def stacked(part: Likelihood, rows: Rows, own: Masking) -> Array:
+            return xp.stack(
+                [xp.broadcast_to(s, shape) for s in part.sites(rows, own(belief), noise)]
+            )
+
+        return Sites(*self._merge(rows, stacked))
+
+    def loss(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
+        return self._merge(rows, lambda part, rows, own: part.loss(rows, own(belief), noise))
+
+    def first_guess(self, rows: Rows) -> Array:
+        return self._merge(rows, lambda part, rows, _: part.first_guess(rows))
+
+    def continuous(self, rows: Rows) -> Array:
+        return self._merge(rows, lambda part, rows, _: part.continuous(rows))
+
+    def _merge(self, rows: Rows, ask: Callable[[Likelihood, Rows, Masking], Array]) -> Array:
+        """A part sees zeros in place of the others' rows, where it might overflow."""
+
+        def answer(part: int) -> Array:
+            own = rows.part == part
+            visible = replace(rows, y=rows.y * own)
+            return ask(self.parts[part], visible, lambda b: Belief(b.mean * own, b.var * own))
+
+        merged = answer(0)
+        for part in range(1, len(self.parts)):
+            merged = arrays.namespace(merged).where(rows.part == part, answer(part), merged)
+        return merged

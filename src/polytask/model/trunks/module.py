@@ -1,0 +1,46 @@
+"""Copies of a user's own torch module: the one trunk that needs torch to predict."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated
+
+from polytask.model import arrays
+from polytask.model.beliefs import TrunkOutputs
+from polytask.model.trunks.base import Inputs
+from polytask.model.trunks.neural import Layer, by_output
+
+if TYPE_CHECKING:
+    from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class ModuleTrunk:
+    """Each copy maps (rows, columns) to (rows, any width), and has a linear readout."""
+
+    copies: nn.ModuleList
+    readout: Layer
+    outputs: int
+
+    @property
+    def width(self) -> int:
+        return self.readout.bias.shape[1] // self.outputs - 1
+
+    def read_out(self, hidden: Annotated[arrays.Array, "members inputs hidden"]) -> TrunkOutputs:
+        return by_output(self.readout(hidden.mT), self.outputs)
+
+    def __call__(self, inputs: Inputs) -> TrunkOutputs:
+        import torch
+
+        is_numpy = arrays.is_numpy(inputs)
+        with torch.no_grad():
+            hidden = run_copies(
+                self.copies.eval(), torch.from_numpy(inputs) if is_numpy else inputs
+            )
+        return self.read_out(hidden.numpy() if is_numpy else hidden)
+
+
+def run_copies(copies: nn.ModuleList, x: Tensor) -> Annotated[Tensor, "members inputs hidden"]:
+    torch = arrays.namespace(x)
+    dtype = next((weight.dtype for weight in copies.parameters()), torch.float32)
+    return torch.stack([module(x.to(dtype)).reshape(len(x), -1) for module in copies]).double()

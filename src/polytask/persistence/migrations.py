@@ -1,0 +1,57 @@
+"""Bring an older file's JSON up to today's format, one version at a time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+Fields = dict[str, Any]
+Step = Callable[[str, Fields, str], tuple[str, Fields]]  # a tag, its fields, the estimator's name
+
+_RENAMED_IN_2 = {
+    "Bernoulli": "likelihood bernoulli",
+    "Categorical": "likelihood categorical",
+    "Gaussian": "likelihood gaussian",
+    "HeadRules": "IndependentHeads",
+    "NegativeBinomial": "likelihood negative_binomial",
+    "Poisson": "likelihood poisson",
+    "Shelf": "Segment",
+    "StudentT": "likelihood student_t",
+}
+
+
+def _to_version_2(tag: str, fields: Fields, estimator: str) -> tuple[str, Fields]:
+    match tag:
+        case "Blend":
+            fields["heads"] = fields.pop("rules")
+        case "HeadStore":
+            fields = {"segments": fields["shelves"]}
+        case "Target":
+            if shares := fields.pop("log_shares"):
+                fields["scale"] = {"ClassScale": fields["scale"]["Scale"] | {"log_shares": shares}}
+        case "Targets":
+            fields["are_classes"] = estimator == "MultiTaskClassifier"
+    return _RENAMED_IN_2.get(tag, tag), fields
+
+
+_STEPS: tuple[Step, ...] = (_to_version_2,)
+FORMAT_VERSION = len(_STEPS) + 1
+
+
+def migrate(fitted: Any, version: int, estimator: str) -> Any:
+    for step in _STEPS[version - 1 :]:
+        fitted = _rewritten(fitted, step, estimator)
+    return fitted
+
+
+def _rewritten(node: Any, step: Step, estimator: str) -> Any:
+    """From the leaves up."""
+    if isinstance(node, list):
+        return [_rewritten(item, step, estimator) for item in node]
+    if not isinstance(node, dict):
+        return node
+    [(tag, content)] = node.items()
+    if not isinstance(content, dict):
+        return {tag: _rewritten(content, step, estimator)}
+    fields = {name: _rewritten(value, step, estimator) for name, value in content.items()}
+    return dict([step(tag, fields, estimator)])

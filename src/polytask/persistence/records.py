@@ -1,0 +1,50 @@
+"""The records that a file of the regressor or the classifier may hold, by tag.
+
+The tags and the records' fields are the format. A class may be renamed or moved freely; any other
+change needs a step in `migrations`.
+"""
+
+from __future__ import annotations
+
+from polytask.encoding import schema, targets
+from polytask.model import blend, calibration, spread
+from polytask.model.heads import independent, store
+from polytask.model.likelihoods import OUTCOMES, categorical, mixed
+from polytask.model.trunks import basis, kernel, module, neural
+from polytask.serving import fitted
+from polytask.tables import columns, encoder
+
+ENCODING: dict[str, type] = {
+    "CategoryColumn": columns.CategoryColumn,
+    "ClassScale": categorical.ClassScale,
+    "Clock": schema.Clock,
+    "DateColumn": columns.DateColumn,
+    "Encoder": encoder.Encoder,
+    "NumberColumn": columns.NumberColumn,
+    "Scale": columns.Scale,
+    "Schema": schema.Schema,
+    "Target": targets.Target,
+    "Targets": targets.Targets,
+}
+_MODEL: dict[str, type] = {
+    "Blend": blend.Blend,
+    "Calibration": calibration.Calibration,
+    "Design": kernel.Design,
+    "Expansion": kernel.Expansion,
+    "Family": blend.Family,
+    "Fitted": fitted.Fitted,
+    "HeadStore": store.HeadStore,
+    "IndependentHeads": independent.IndependentHeads,
+    "KernelTrunk": kernel.KernelTrunk,
+    "Layer": neural.Layer,
+    "Mixed": mixed.Mixed,
+    "ModuleTrunk": module.ModuleTrunk,
+    "NeuralTrunk": neural.NeuralTrunk,
+    "Ramps": basis.Ramps,
+    "Segment": store.Segment,
+    "Spread": spread.Spread,
+}
+
+
+def model_records() -> dict[str, type]:
+    return ENCODING | _MODEL | {f"likelihood {name}": cls for name, cls in OUTCOMES.items()}

@@ -1,0 +1,59 @@
+"""Learners of the kernel trunk, and of the mixed model that is its linear part."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+
+import numpy as np
+import torch
+
+from polytask.model.blend import Family
+from polytask.model.rows import Rows
+from polytask.model.trunks.kernel import KernelTrunk
+from polytask.training import tuning
+from polytask.training.learners.base import Candidate, Job
+from polytask.training.learners.kernel_fit import KernelFit
+from polytask.training.learners.lone import LoneFit
+
+
+def learn_kernel(job: Job) -> Candidate:
+    return _learn(job, KernelFit, tuning.TRUSTS, smooth=True)
+
+
+def learn_lines(job: Job) -> Candidate:
+    return _learn(job, KernelFit, (0.0,), smooth=False)
+
+
+def learn_alone(job: Job) -> Candidate:
+    return _learn(job, LoneFit, (0.0,), smooth=True)
+
+
+def _learn(
+    job: Job, method: type[KernelFit], trusts: tuple[float, ...], *, smooth: bool
+) -> Candidate:
+    affordable = math.isqrt(tuning.SUM_ENTRIES // (job.workload.n_tasks * len(job.rows.y)))
+    width = min(tuning.MAX_WIDTH, max(affordable, 8))
+
+    def learnt(rows: Rows) -> KernelFit:
+        fit = method(job, rows, smooth=smooth)
+        fit.learn(partial(job.progress, "Fitting the kernel trunk" if smooth else "Fitting lines"))
+        return fit
+
+    def family(trunk: KernelTrunk, fit: KernelFit) -> Family:
+        return Family(trunk, fit.noise.detach().repeat(len(trunk.mean.mixing), 1, 1))
+
+    # The few scales barely overfit, so the folds share them. But a forecast must not know how
+    # the future moved, so there they are learnt twice.
+    forecasting = bool(job.folds.late.any())
+    early = learnt(job.rows.take(job.folds.late == 0) if forecasting else job.rows)
+    options = [family(trunk, early) for trunk in early.finish(job.folds.training, width, trusts)]
+    inputs = job.trial.rows.inputs
+    best = np.argmin([job.trial.judge(f.trunk(inputs), job.likelihood, f.noise) for f in options])
+
+    def finish() -> Family:
+        fit = learnt(job.rows) if forecasting else early
+        [trunk] = fit.finish(lambda rows: torch.ones_like(rows.y[None, :1]), width, [trusts[best]])
+        return family(trunk, fit)
+
+    return Candidate(options[best], finish, early.relevance(len(job.groups)))

@@ -1,0 +1,34 @@
+"""Learners of the built-in neural trunk, and of a user's own module."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from torch import nn
+
+from polytask.model.blend import Family
+from polytask.training import tuning
+from polytask.training.learners.base import Candidate, Job
+from polytask.training.learners.trainable import Trainable, TrainableModule, TrainableNetwork
+from polytask.training.learners.trainer import Trainer
+
+
+def learn_network(job: Job) -> Candidate:
+    job.workload.ranks.average([job.relevance])
+    hidden = tuning.WIDE if len(job.rows) >= tuning.LARGE_ROWS else tuning.NARROW
+    return _learn(job, TrainableNetwork(job, hidden))
+
+
+def learn_module(module: nn.Module, job: Job) -> Candidate:
+    return _learn(job, TrainableModule(job, module))
+
+
+def _learn(job: Job, network: Trainable) -> Candidate:
+    trainer = Trainer(network, job)
+    trainer.train(job.trial, partial(job.progress, "Training the neural trunk"))
+
+    def finish() -> Family:
+        trainer.train_on_all_rows()
+        return Family(network.trunk, trainer.noise)
+
+    return Candidate(Family(network.trunk, trainer.noise), finish, job.relevance)

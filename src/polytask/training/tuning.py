@@ -1,0 +1,51 @@
+"""The constants that trade accuracy against time. Run the benchmarks before and after a change."""
+
+# Folds
+N_FOLDS = 5  # each gets a member, which is kept from a fifth of the tasks
+ROW_FOLDS = 7  # more than N_FOLDS, so that known tasks lose fewer rows than there are members
+SHOTS = 3  # a held-out task is judged after so many rows, as a new one will be
+EARLY_SHARE = 0.7  # of each task's rows in a forecast; the later ones judge it
+MANY_INPUTS = 500  # from which whole inputs can be held out, and enough are left
+MEMBER_ROWS = 100_000  # for all members together: an ensemble gains little on a large table
+TRIAL_ROWS, TRIAL_TASKS = 16_000, 600  # judge every choice; more would change few of them
+
+# Blending
+SHARE_STEPS = 10  # a family's weight is a multiple of one over this; the loss is flat near its best
+EVEN_PULL = 0.005  # towards equal weights: the kernel's scales have seen the held-out rows
+RULE_GAIN = 0.003  # in the log of the loss, to leave a simpler rule for the heads
+NOISE_PRIOR_ROWS = (3.0, 8.0, 24.0, 100.0)  # from "each task has its own noise" to "all share one"
+FORGETTING = (0.7, 2.0, 5.0)  # per standard deviation of time: slow, middling and fast
+
+# The kernel trunk
+MAX_COLUMNS, MAX_SLOPES = 256, 80  # its time grows with the square of each
+MAX_RAMPS, RAMP_BUDGET = 16, 96  # for one column and for all, for the same reason
+SKEWED = 0.98  # below this correlation with its own rank, a column is also read by rank
+SCALE_ROWS, SCALE_TASKS = 4000, 400  # suffice for the few scales
+MEAN_ROWS, MEAN_TASKS = 24_000, 3000  # the mean and the prior have many more parameters
+LINE_GAIN = 4  # times those, where the basis is small and so is cheap
+# Each round is (steps, landmarks for the mean, landmarks for the tasks). Landmarks are chosen
+# again in the metric learnt so far, so the early, cheap rounds decide what the last one needs.
+ROUNDS = ((12, 32, 16), (12, 48, 32), (9, 192, 72))
+LINEAR_ROUNDS = ((80, 0, 0),)  # steps are cheap without landmarks, so it can converge
+SETTLING_SWEEPS = 7  # of sites that depend on the belief, before the mean is solved
+MAX_WIDTH = 64  # of the features; a head's record grows with its square
+SUM_ENTRIES = 32_000_000  # for all tasks; with very many tasks, heads are narrower
+TRUSTS = (0.0, 0.5, 1.0)  # in a free covariance of the heads, which can overfit small tasks
+PRIOR_ENTRIES = 1_000_000  # of the sums from which that covariance is learnt
+
+# The neural trunk
+NARROW, WIDE, LARGE_ROWS = 48, 96, 20_000  # hidden units; only large tables gain by more
+NEURAL_WIDTH = 8  # a few rows cannot pin down a wider head
+BATCH_ROWS = 2048  # below this, a step is bound by calls and not by arithmetic
+LEARNING_RATE, WEIGHT_DECAY = 0.007, 0.01  # high and constant, since the weights are averaged
+NOISE_RATE = 0.05  # the noise has far to go, and is one number
+AVERAGED_STEPS = 20  # stand in for cooling the learning rate, which needs the end to be known
+STOPPING_GAIN, PATIENCE = 1e-3, 50  # in the log of the held-out loss, and in steps
+FINAL_SHARE = 0.3  # of the steps at most are repeated on all rows, with nothing left to stop them
+
+# Intervals and the representation
+ANCHOR = 0.9  # the level at which held-out coverage is matched exactly: the default one
+MIN_ERRORS, MAX_ERRORS = 12, 20_000  # held-out errors: too few to say anything, and plenty
+PRIOR_ERRORS = 10.0  # the model's own variance counts as this many of them
+CLIP = 3.0  # a certificate clips errors at so many times their root mean square on new tasks
+KEPT_VARIANCE = 0.9999  # of the features, in `transform`: distances barely move

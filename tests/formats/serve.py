@@ -1,0 +1,53 @@
+"""Run on a server without torch: every built-in model must load, answer, adapt and save."""
+
+import contextlib
+import importlib.util
+import io
+import json
+import sys
+import warnings
+from pathlib import Path
+
+import pytest
+
+import polytask
+from formats.questions import answers, assert_same, rows, target_of
+from polytask.cli import main
+
+HERE = Path(__file__).parent
+WITH_TORCH = ("own_", "joint", "few_shot", "images")
+
+
+def command(line):
+    with contextlib.redirect_stderr(said := io.StringIO()):
+        return main(line.split()), said.getvalue()
+
+
+def serve(path):
+    name, model = path.stem, polytask.load(path)
+    model.save("copy")
+    pinned = json.loads((path.parent / "pinned" / f"{name}.json").read_text())
+    assert_same(answers(name, polytask.load("copy")), pinned)
+    assert model.tasks_[0] not in model.forget([model.tasks_[0]]).tasks_
+    assert command(f"predict {path} held.csv -o out.xlsx")[0] == 0
+    assert command(f"adapt {path} held.csv -o copy")[0] == 0
+    if name != "wide":  # whose tasks are its columns
+        assert len(polytask.load("copy").tasks_) == len(model.tasks_) + 12
+        model.calibrate(rows("held", 12), target_of(name)).save("copy")
+        assert command(f"calibrate {path} held.csv -o copy")[0] == 0
+
+
+if __name__ == "__main__":
+    assert importlib.util.find_spec("torch") is None
+    warnings.simplefilter("ignore", polytask.PolytaskWarning)
+    rows("held", 12).to_csv("held.csv", index=False)
+    for path in sorted(HERE.glob("version_*/*.safetensors")):
+        if not path.name.startswith(WITH_TORCH):
+            serve(path)
+            print(f"served {path.parent.name}/{path.stem}", file=sys.stderr)
+    with pytest.raises(polytask.PolytaskError, match="pip install torch"):
+        polytask.MultiTaskRegressor("task").fit("held.csv", "y")
+    with pytest.raises(polytask.PolytaskError, match=r"JointNetwork.*pip install torch"):
+        polytask.load(HERE / "version_1/joint.safetensors")
+    status, said = command("fit held.csv --task task --target y -o copy")
+    assert (status, said.count("pip install torch")) == (2, 1)

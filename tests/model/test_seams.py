@@ -1,0 +1,115 @@
+"""What sits behind a seam works with everything else."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+import torch
+from numpy.testing import assert_allclose, assert_array_equal
+
+import polytask
+from polytask import MultiTaskClassifier, MultiTaskRegressor
+from polytask.encoding.roles import Roles
+from polytask.model import arrays
+from polytask.model.likelihoods import OUTCOMES, LogNormal
+from polytask.persistence.estimator import fitted_of
+from polytask.training.devices import rows_on, to_numpy
+from polytask.training.learners import LEARNERS, TRUNKS
+from polytask.training.selection import best_weights
+from samples import curve_tasks, first_rows, grid, rmse
+
+DRAW = {
+    "gaussian": lambda score, rng: score + 0.3 * rng.normal(size=len(score)),
+    "student_t": lambda score, rng: score + 0.2 * rng.standard_t(3, len(score)),
+    "lognormal": lambda score, rng: np.exp(score + 0.3 * rng.normal(size=len(score))),
+    "poisson": lambda score, rng: rng.poisson(np.exp(score + 1)),
+    "negative_binomial": lambda score, rng: rng.negative_binomial(9, 1 / (1 + np.exp(score - 1))),
+    "bernoulli": lambda score, rng: 3 * score + rng.logistic(size=len(score)) > 0,
+    "categorical": lambda score, rng: np.digitize(score + rng.normal(0, 0.3, len(score)), [-1, 1]),
+}
+
+
+def drawn(likelihood, n_tasks, seed=0, prefix="t"):
+    table, task, rng = grid(n_tasks, 14, seed, prefix)
+    score = table["x"].to_numpy() / 2 + rng.normal(size=n_tasks)[task]
+    return table.assign(y=DRAW[likelihood](score, rng))
+
+
+def test_every_likelihood_is_in_the_table():
+    assert DRAW.keys() == OUTCOMES.keys()
+
+
+@pytest.mark.parametrize("trunk", [trunk for trunk in TRUNKS if trunk != "auto"])
+@pytest.mark.parametrize("likelihood", DRAW)
+def test_every_trunk_and_likelihood_adapts_saves_and_serves(trunk, likelihood, run):
+    drawn(likelihood, 12).to_csv("t.csv", index=False)
+    support, query = first_rows(drawn(likelihood, 30, seed=1, prefix="new"), 6)
+    support.to_csv("support.csv", index=False)
+    run(f"fit t.csv --task task --target y --trunk {trunk} --likelihood {likelihood} -o m")
+    run("adapt m support.csv -o adapted")
+    model, adapted = polytask.load("m"), polytask.load("adapted")
+    intervals = adapted.predict_interval(query)
+    assert_allclose(model.adapt(support, "y").predict_interval(query), intervals, atol=1e-9)
+    with pytest.warns(polytask.PolytaskWarning, match="Most rows"):
+        before = model.score(query, "y")
+    assert before + 0.05 < adapted.score(query, "y") < 0.99
+
+
+@pytest.mark.parametrize("likelihood", DRAW)
+def test_numpy_and_torch_run_the_same_maths(likelihood):
+    table = drawn(likelihood, 6).sample(60, random_state=0)  # ragged, and in no order
+    estimator = MultiTaskClassifier if likelihood == "categorical" else MultiTaskRegressor
+    options = {} if likelihood == "categorical" else {"likelihood": likelihood}
+    fitted = fitted_of(estimator("task", trunk="linear", random_state=0, **options).fit(table, "y"))
+    _, data = Roles("task", None, None, likelihood == "categorical", **options).read(
+        table, "y", None
+    )
+    rows, blend = fitted.schema.encode(data.table, data).rows, fitted.blend
+    on_numpy = blend.score(rows)
+    on_torch = on_numpy._replace(
+        rows=rows_on(torch.device("cpu"), rows),
+        scores=[scores._make(map(torch.tensor, scores)) for scores in on_numpy.scores],
+        noise=list(map(torch.tensor, on_numpy.noise)),
+    )
+    ours, theirs = (blend.heads.believe(s, blend.heads.absorb(s))[0] for s in (on_numpy, on_torch))
+    assert_allclose(ours, to_numpy(theirs), atol=1e-6)
+
+
+@pytest.mark.parametrize("side", [1, 24, 25, 64])
+def test_a_triangle_is_inverted(side):
+    roots = np.random.default_rng(side).normal(size=(3, side, side))
+    factor = np.linalg.cholesky(roots @ roots.mT + np.eye(side))
+    inverse = arrays.invert_lower(factor)
+    assert_allclose(inverse @ factor, np.broadcast_to(np.eye(side), factor.shape), atol=1e-12)
+    assert_array_equal(np.triu(inverse, 1), 0)
+
+
+def test_a_new_likelihood_is_one_class(run, monkeypatch):
+    monkeypatch.setitem(OUTCOMES, "decibels", None)  # so that it is gone after the test
+
+    @dataclass(frozen=True)
+    class Decibels(LogNormal):
+        name = "decibels"
+        description = "powers"
+
+    drawn("lognormal", 10).to_csv("t.csv", index=False)
+    fit = "fit t.csv --task task --target y --trunk linear --likelihood"
+    assert "powers" in run(f"{fit} decibels -o new")[0]
+    run(f"{fit} lognormal -o old")
+    assert run("predict new t.csv")[0] == run("predict old t.csv")[0]
+
+
+@pytest.mark.parametrize("truth", [[1], [0.3, 0.7], [0, 1], [0.2, 0, 0.8], [0.4, 0.1, 0.2, 0.3]])
+def test_the_best_weights_are_found_for_any_number_of_families(truth):
+    _, weights = best_weights(lambda w: float(np.sum((w - truth) ** 2)), len(truth))
+    assert weights.sum() == pytest.approx(1)
+    assert weights == pytest.approx(truth, abs=0.05)
+
+
+def test_a_blend_takes_three_families(monkeypatch, curves):
+    monkeypatch.setitem(LEARNERS, "auto", LEARNERS["linear"] + LEARNERS["auto"])
+    monkeypatch.setattr("polytask.training.tuning.EVEN_PULL", 1e3)  # so that none is dropped
+    model = MultiTaskRegressor("task", random_state=0).fit(curves, "y")
+    assert len(fitted_of(model).blend.families) == 3
+    support, query = first_rows(curve_tasks(30, 10, seed=1, prefix="new"), 5)
+    assert 0.1 < rmse(model.adapt(support, "y"), query) < 0.5
