@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import torch
 
+from polytask import MultiTaskClassifier, MultiTaskRegressor
 from polytask.model.rows import Rows
 
 
@@ -54,3 +55,30 @@ def core_rows(sizes, y, inputs=None, input=None, weight=None):
         time=np.zeros(len(task)),
         origin=np.arange(len(task)),
     )
+
+
+def base_table(seed=0, n_rows=10, likelihood="gaussian", n_tasks=30):
+    """x uniform on 0..10, and a score of the task's effect + 0.2 x. Seeds share their tasks."""
+    rng, task = np.random.default_rng([1, seed]), np.repeat(np.arange(n_tasks), n_rows)
+    x = rng.uniform(0, 10, len(task))
+    score = np.random.default_rng(0).normal(size=n_tasks)[task] + 0.2 * x
+    noisy = score + 0.2 * rng.normal(size=len(task))
+    y = {
+        "lognormal": np.exp(noisy),
+        "poisson": rng.poisson(np.exp(score)),
+        "negative_binomial": rng.poisson(np.exp(noisy)),
+        "bernoulli": score - 1 + rng.logistic(size=len(task)) > 0,
+        "categorical": np.digitize(score + rng.logistic(size=len(task)) / 2, [0.5, 1.5]),
+    }.get(likelihood, noisy)
+    return pd.DataFrame({"task": [f"t{i}" for i in task], "x": x, "y": y})
+
+
+def base_model(table, likelihood="gaussian", **options):
+    options = {"task": "task", "trunk": "kernel", "random_state": 0} | options
+    if likelihood in ("bernoulli", "categorical"):
+        return MultiTaskClassifier(**options).fit(table, "y")
+    return MultiTaskRegressor(likelihood=likelihood, **options).fit(table, "y")
+
+
+def coverage(model, rows):
+    return rows["y"].between(*model.predict_interval(rows).T).mean()

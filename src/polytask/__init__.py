@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from polytask import bounds, environments
     from polytask.assess.certify import certify
     from polytask.assess.evaluate import evaluate
+    from polytask.assess.monitoring.monitor import monitor
     from polytask.assess.networks import network_bound
     from polytask.assess.plan import plan
     from polytask.distances.canonical import CanonicalDistance
@@ -40,6 +41,7 @@ __all__ = [
     "environments",
     "evaluate",
     "load",
+    "monitor",
     "network_bound",
     "plan",
 ]
@@ -57,6 +59,7 @@ _HOMES = {
     "certify": "assess.certify",
     "evaluate": "assess.evaluate",
     "load": "estimators.loading",
+    "monitor": "assess.monitoring.monitor",
     "network_bound": "assess.networks",
     "plan": "assess.plan",
 }

@@ -35,6 +35,15 @@ def test_a_known_surface_is_extrapolated_and_costs_sway_the_advice(loss, task_co
     assert plan.advice == advice
 
 
+def test_the_range_allows_for_a_shape_that_the_surface_lacks():
+    def loss(n, m):
+        return 10 / m**0.5
+
+    near, far = (planned(loss).predict(*size) for size in ((40, 8), (80, 40)))
+    assert far.lower < loss(80, 40) ** 0.5 < far.upper < 3 * far.lower
+    assert near.upper < 1.05 * near.lower
+
+
 def test_a_target_is_priced_or_called_out_of_reach():
     plan = planned(lambda n, m: 1 + 8 / m, target=0.9)
     assert "0.9 looks out of reach" in repr(plan)
@@ -42,7 +51,8 @@ def test_a_target_is_priced_or_called_out_of_reach():
     cheapest = plan.cheapest(1.2**0.5)
     assert (cheapest["n_tasks"], cheapest["n_rows"]) == (40, pytest.approx(40, rel=0.25))
     assert cheapest["cost"] == 40 * (cheapest["n_rows"] - 10)
-    assert plan.cheapest(1.2**0.5, cautious=True)["cost"] >= cheapest["cost"]
+    assert plan.cheapest(1.2**0.5, cautious=True) is None  # the range widens with the leap
+    assert plan.cheapest(1.5, cautious=True)["upper"] <= 1.5
 
 
 def test_refits_foresee_the_error_of_a_random_intercept():

@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from polytask import MultiTaskClassifier, PolytaskError
 from samples import first_rows, yes_no_tasks
 
+pytestmark = pytest.mark.filterwarnings("ignore:The new rows of")  # they are arbitrary
 seeded = settings(derandomize=True, deadline=None, database=None, max_examples=25)
 row = st.tuples(st.sampled_from(["t0", "t1", "new", "newer"]), st.floats(-3, 3), st.floats(-9, 9))
 tables = st.lists(row, min_size=1, max_size=6).map(

@@ -76,7 +76,8 @@ def test_a_prediction_depends_on_its_own_row_alone(model, curves):
     together = model.predict(rows)
     assert_allclose(model.predict(rows[7:8]), together[7:8])
     assert_allclose(model.predict(rows[::-1]), together[::-1])
-    assert_allclose(model.predict(pd.concat([rows, rows[:1].assign(x=1e12)]))[:-1], together)
+    with pytest.warns(PolytaskWarning, match="far beyond"):
+        assert_allclose(model.predict(pd.concat([rows, rows[:1].assign(x=1e12)]))[:-1], together)
 
 
 def test_tasks_of_very_different_sizes_all_train():
@@ -142,7 +143,8 @@ def test_text_booleans_dates_and_gaps_are_features():
     assert rmse(fitted, table) < 0.02
     odd = table[:1].assign(colour="green", extra=1).iloc[:, ::-1]
     red, blue = (fitted.predict(odd.assign(colour=colour)) for colour in ("red", "blue"))
-    assert blue < fitted.predict(odd) < red
+    with pytest.warns(PolytaskWarning, match="never saw 'green'"):
+        assert blue < fitted.predict(odd) < red
 
 
 def test_weights_are_relative_precisions(curves):

@@ -30,6 +30,7 @@ def serve(path):
     assert_same(answers(name, polytask.load("copy")), pinned)
     assert model.tasks_[0] not in model.forget([model.tasks_[0]]).tasks_
     assert command(f"predict {path} held.csv -o out.xlsx")[0] == 0
+    assert command(f"monitor {path} held.csv")[0] in (0, 1)
     assert command(f"adapt {path} held.csv -o copy")[0] == 0
     if name != "wide":  # whose tasks are its columns
         assert len(polytask.load("copy").tasks_) == len(model.tasks_) + 12

@@ -25,7 +25,7 @@ def fit(data, task=None, uses=None, **options):
 def test_numbers_are_standardised_and_gaps_are_marked():
     data = table(x=[1, 5, None, None], kind=["b", " B", "a", "B"])
     encoder = fit(data)
-    inputs, groups = encoder.encode(data)
+    inputs, groups = encoder.encode(data).inputs, encoder.groups
     assert inputs.tolist() == [
         [-1, -0.5, -0.25, 0.25],
         [1, -0.5, -0.25, 0.25],
@@ -39,8 +39,8 @@ def test_numbers_are_standardised_and_gaps_are_marked():
 def test_the_encoding_is_frozen_at_fit():
     encoder = fit(table(x=[1, 5], kind=["a", "b"]))
     later = table(extra=[[0]] * 3, KIND=["new", "A", None], x=[7, None, 1e300])
-    assert encoder.encode(later)[0].tolist() == [[2, 0, 0], [0, 0.5, -0.5], [100, 0, 0]]
-    assert encoder.encode(table(x=["7"], kind=["b"]))[0].tolist() == [[2, -0.5, 0.5]]
+    assert encoder.encode(later).inputs.tolist() == [[2, 0, 0], [0, 0.5, -0.5], [100, 0, 0]]
+    assert encoder.encode(table(x=["7"], kind=["b"])).inputs.tolist() == [[2, -0.5, 0.5]]
     with pytest.raises(PolytaskError, match="no column 'kind'"):
         encoder.encode(table(x=[1]))
 
@@ -85,7 +85,7 @@ def test_a_mix_of_numbers_and_words_is_a_category():
 
 def test_categorical_numbers_match_their_text():
     encoder = fit(table(x=[1.0, 2.0]), categorical=["x"])
-    assert encoder.encode(table(x=["2"]))[0].tolist() == [[-0.5, 0.5]]
+    assert encoder.encode(table(x=["2"])).inputs.tolist() == [[-0.5, 0.5]]
 
 
 @pytest.mark.parametrize(
@@ -135,7 +135,8 @@ def test_dates_get_the_cycles_that_they_can_show(step, count, described):
 
 def test_cycles_repeat_and_the_trend_does_not():
     encoder = fit(table(x=pd.date_range("2024-01-01", periods=400, freq="h")))
-    inputs, groups = encoder.encode(table(x=["2024-01-04 06:00", "2024-01-11 06:00", None]))
+    inputs = encoder.encode(table(x=["2024-01-04 06:00", "2024-01-11 06:00", None])).inputs
+    groups = encoder.groups
     assert inputs[1, 0] - inputs[0, 0] == pytest.approx(7 * 24 / np.arange(400).std())
     assert_allclose(inputs[:2, groups == 1], [np.eye(7)[0] - 1 / 7] * 2)  # Thursdays
     assert_allclose(inputs[:2, groups == 2], [[1, 0]] * 2, atol=1e-9)
@@ -146,7 +147,7 @@ def test_rare_levels_count_as_the_average():
     data = table(x=[f"level {i}" for i in range(256)] * 3 + ["rare"])
     encoder = fit(data)
     assert (len(encoder.columns[0].levels), encoder.columns[0].n_rare) == (256, 1)
-    assert not encoder.encode(data)[0][-1].any()
+    assert not encoder.encode(data).inputs[-1].any()
 
 
 @pytest.mark.parametrize(

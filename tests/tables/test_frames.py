@@ -47,7 +47,7 @@ def test_every_library_encodes_alike(form):
     ids, task = read_ids(table, ["task"])
     assert (ids, task.tolist()) == (["10", "7"], [1, 0, 1])
     encoder = Encoder.fit(reference.without(["task"]), task, np.arange(3))
-    assert_array_equal(encoder.encode(table)[0], encoder.encode(reference)[0])
+    assert_array_equal(encoder.encode(table).inputs, encoder.encode(reference).inputs)
     if form != "pandas categories":
         assert Encoder.fit(table.without(["task"]), task, np.arange(3)) == encoder
 

@@ -65,7 +65,7 @@ class _Boosted:
     def __init__(self, problem: Problem, train: Mask) -> None:
         self._problem, self._train, data = problem, train, problem.cells.data
         schema = problem.options.roles.fit(*problem.part(train))
-        self._x = schema.encoder.encode(data.table)[0]
+        self._x = schema.encoder.encode(data.table).inputs
         self._exposure = schema.read_exposure(data.table)
         everything = list(range(len(train)))
         is_stacked = schema.targets_are_tasks and problem.has_one_unit

@@ -119,12 +119,18 @@ def certificate(
     elif held.scope == "known":
         losses = held.measure(0, loss, rng)
         skipped = sorted(held.fitted.trained_tasks.difference(cells.ids))
-        # A row's targets are not independent, so each row gives one loss.
-        by_row = losses if held.fitted.schema.targets_are_tasks else np.nanmean(losses, 0)
-        means = cells.means(np.where(cells.counted, by_row, np.nan))
-        untested = np.zeros(len(skipped))
-        sizes, observed = np.append(cells.sizes, untested), float(means.mean())
-        bound = bounds.known_tasks_upper(np.append(means, untested), sizes, delta=delta)
+        # A row's cells are not independent, so each row gives one loss, with their weight.
+        weight = cells.weights(cells.counted)
+        own = losses if held.fitted.schema.targets_are_tasks else np.nanmean(losses, 0)
+        mass = weight.sum(0)
+        by_row = np.minimum(np.where(cells.counted, weight * own, 0).sum(0) / mass, 1)
+        observed, untested = float(np.average(by_row, weights=mass)), np.zeros(len(skipped))
+        bound = bounds.known_tasks_upper(
+            np.append(by_row, untested),
+            np.append(np.ones_like(mass), untested),
+            weights=np.append(mass, 1 + untested),
+            delta=delta,
+        )
     else:
         is_random = shots and cells.time is None
         splits = int(np.clip(_SPLIT_CELLS // cells.observed.size, 1, _SPLITS)) if is_random else 1
@@ -142,6 +148,8 @@ def certificate(
     assumptions = _ASSUMPTIONS[held.scope]
     if cells.time is not None:
         assumptions += " Each task learns from its first rows and is scored on its later ones."
+    if held.scope == "new" and held.fitted.schema.targets_are_tasks:
+        assumptions += " The tasks share these rows, so it holds for a new column of this table."
     if math.isinf(unit):
         raise PolytaskError("The target's squared errors overflow. Use larger units for it.")
     return Certificate(
@@ -155,7 +163,7 @@ def certificate(
         scope=held.scope,
         shots=int(shots) if held.scope == "new" else None,
         n_tasks=n_tasks,
-        n_rows=int(cells.sizes.sum()),
+        n_rows=cells.data.table.n_rows if held.scope == "known" else int(cells.sizes.sum()),
         skipped=tuple(map(key_of, skipped)),
         method=method,
         assumptions=assumptions,

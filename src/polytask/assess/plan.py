@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import ArrayLike
+from scipy import special
 
 from polytask import checks
 from polytask.arguments import RandomState, generator
@@ -24,6 +25,9 @@ from polytask.tables.columns import Floats
 _REACH = 30  # times today's tasks and rows, beyond which the surface is not consulted
 _STEPS = 70
 _TAILS = (0.5, 0.05, 0.95)
+# Deviations of the log error, set on the first sets of benchmarks/plans.py.
+_SHAPE_PER_CHANGE, _SHAPE_PER_DOUBLING = 0.5, 0.05
+_LUCK = 1.4  # resampling a few skewed task errors understates how much they vary
 _WORTHWHILE, _CLEAR = 0.02, 0.9
 
 
@@ -46,8 +50,7 @@ class Plan(Record):
         least = float(self._measured.n_rows.min())
         if checks.positive("n_rows", n_rows) < least:
             checks.refuse("n_rows", f"at least {least:.3g}, the fewest that were tried", n_rows)
-        errors = self._errors(checks.positive("n_tasks", n_tasks), n_rows)
-        return Estimate(*np.quantile(errors, _TAILS).tolist())
+        return Estimate(*self._range(checks.positive("n_tasks", n_tasks), n_rows).tolist())
 
     @property
     def advice(self) -> str:
@@ -68,7 +71,7 @@ class Plan(Record):
         growth = np.geomspace(1, _REACH, _STEPS)
         n_rows = np.where(growth > 1, np.ceil(self.n_rows * growth), self.n_rows)
         n_tasks, n_rows = np.meshgrid(np.ceil(self.n_tasks * growth), n_rows)
-        expected = np.quantile(self._errors(n_tasks, n_rows), _TAILS[-1 if cautious else 0], -1)
+        expected = self._range(n_tasks, n_rows)[-1 if cautious else 0]
         cost = self._cost(n_tasks, n_rows)
         cost[expected > checks.positive("error", error)] = np.inf
         best = cost.argmin()
@@ -101,6 +104,16 @@ class Plan(Record):
 
     def _errors(self, n_tasks: ArrayLike, n_rows: ArrayLike) -> Floats:
         return self._as_error(self._surface(n_tasks, n_rows))
+
+    def _range(self, n_tasks: ArrayLike, n_rows: ArrayLike) -> Annotated[Floats, "3 ..."]:
+        """The median and both ends. The draws show luck; the shape's error grows with the leap."""
+        logs = np.log(np.maximum(np.quantile(self._errors(n_tasks, n_rows), _TAILS, -1), 1e-300))
+        largest = self._measured.n_tasks.max(), self._measured.n_rows.max()
+        change = logs[0] - np.log(max(np.median(self._errors(*largest)), 1e-300))
+        doublings = np.maximum(np.log2(np.multiply(n_tasks, n_rows) / math.prod(largest)), 0)
+        shape = np.hypot(_SHAPE_PER_CHANGE * change, _SHAPE_PER_DOUBLING * doublings)
+        below, above = np.hypot(_LUCK * (logs[1:] - logs[0]), special.ndtri(_TAILS[-1]) * shape)
+        return np.exp([logs[0], logs[0] - below, logs[0] + above])
 
     def _cost(self, n_tasks: Any, n_rows: Any) -> Any:
         new_rows = n_tasks * n_rows - self.n_tasks * self.n_rows

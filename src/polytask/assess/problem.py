@@ -11,12 +11,14 @@ from itertools import compress
 from typing import Any, TypeVar
 
 import numpy as np
-from joblib import Parallel, delayed, effective_n_jobs
+from joblib import delayed, effective_n_jobs
 from scipy import special
+from sklearn import config_context
 from sklearn.base import clone
 
-from polytask import checks
+from polytask import checks, workers
 from polytask.encoding.cells import Cells, Mask
+from polytask.encoding.copies import without_copies
 from polytask.encoding.schema import Labelled, Schema
 from polytask.errors import PolytaskError, PolytaskWarning
 from polytask.estimators.base import MultiTaskModel, options_of
@@ -26,6 +28,7 @@ from polytask.serving.fitted import Fitted
 from polytask.tables.columns import Floats, Scale
 from polytask.training.fit import fit_rows
 from polytask.training.options import Options
+from polytask.training.screening import screen
 
 T = TypeVar("T")
 
@@ -43,13 +46,13 @@ class Problem:
             rule = "a MultiTaskRegressor or MultiTaskClassifier"
             checks.refuse("estimator", rule, type(estimator).__name__)
         own = clone(estimator).set_params(verbose=False, checkpoint=None, distributed=False)
-        if not isinstance(own.random_state, int):
+        if not isinstance(own.random_state, int | np.integer):
             own.set_params(random_state=seed)
         options = options_of(own)
         schema, data = options.roles.read(X, y, sample_weight)
-        clock = options.roles.fit(
-            schema, data
-        ).clock  # so that notes about columns come once, and now
+        screen(schema, data)  # so that notes about rows and columns come once, and now
+        encoding = options.roles.fit(schema, data)
+        data, clock = without_copies(encoding, data), encoding.clock
         time = clock.read(data.table) if clock else None
         cells = Cells.of(schema, data, time)
         if len(cells.ids) < 2:
@@ -161,7 +164,7 @@ def run_all(
     results = []
     with progress_bar(verbose) as progress:
         progress(stage, 0.0)
-        with Parallel(n_jobs=n_jobs) as parallel:
+        with workers.parallel(n_jobs) as parallel:
             # In lots, since not every backend can hand back results as they come.
             size = 4 * effective_n_jobs(n_jobs) if verbose else len(jobs)
             for start in range(0, len(jobs), size):
@@ -171,5 +174,6 @@ def run_all(
 
 
 def _quiet(job: Callable[[], T]) -> T:
-    with quietly():
+    # The baselines hand weights straight to their own estimators, with nothing to route.
+    with quietly(), config_context(enable_metadata_routing=False):
         return job()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import sys
 import warnings
@@ -14,11 +15,12 @@ from polytask.cli import assess, bound, demo, fewshot, models, reproduce
 from polytask.cli.output import note
 from polytask.errors import MOSTLY_UNSEEN, PolytaskError, PolytaskWarning, needing_torch
 
-_COMMANDS: tuple[Callable[..., None], ...] = (
+_COMMANDS: tuple[Callable[..., int | None], ...] = (
     demo.demo,
     models.fit,
     models.predict,
     models.adapt,
+    assess.monitor,
     assess.evaluate,
     assess.certify,
     assess.calibrate,
@@ -62,7 +64,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             warnings.simplefilter("always", PolytaskWarning)
             warnings.filterwarnings("ignore", MOSTLY_UNSEEN)  # commands give the exact count
             warnings.showwarning = say_once
-            _app()(arguments, exit_on_error=False, print_error=False)
+            status = _app()(arguments, exit_on_error=False, print_error=False)
             sys.stdout.flush()
     except (PolytaskError, CycloptsError) as error:
         note(f"error: {error}")
@@ -70,5 +72,17 @@ def main(arguments: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except BrokenPipeError:  # the reader has seen enough, as `head` does
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-    return 0
+        _close_output()
+        return 0
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        _close_output()
+        note(f"error: Cannot write the results: {error.strerror}.")
+        return 2
+    return status if isinstance(status, int) else 0
+
+
+def _close_output() -> None:
+    """Or Python would try once more, and fail aloud, as it exits."""
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

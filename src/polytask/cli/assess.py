@@ -7,7 +7,7 @@ from typing import Annotated, Literal
 
 from cyclopts import Parameter
 
-from polytask.cli.models import labelled, open_model
+from polytask.cli.models import labelled, open_model, open_saved
 from polytask.cli.options import (
     AS_FOUND,
     File,
@@ -113,12 +113,14 @@ def calibrate(
         scope: For new tasks, from held-out tasks; or for the known ones, from held-out rows.
     """
     check_destination(output, file)
-    old = open_model(model)
     from polytask.persistence.estimator import fitted_of
+    from polytask.tables.drafts import updating
 
-    X, y = labelled(fitted_of(old).schema, file, reading)
-    new = old.calibrate(X, y, shots, scope=scope, random_state=seed)
-    new.save(output)
+    with updating(output):
+        old = open_model(model)
+        X, y = labelled(fitted_of(old).schema, file, reading)
+        new = old.calibrate(X, y, shots, scope=scope, random_state=seed)
+        new.save(output)
     found = fitted_of(new).calibrations[-1]
     whom = "those tasks" if found.shots is None else f"new tasks adapted on {shots} row(s)"
     print(
@@ -126,6 +128,24 @@ def calibrate(
         f"{found.highest_level:g}."
     )
     note(f"Saved the model to {output}.")
+
+
+def monitor(
+    model: Model, file: File, /, *, as_json: Json = False, reading: Reading = AS_FOUND
+) -> int:
+    """Check a batch before adapting on it. Ends with status 1 if something needs attention.
+
+    Errors are checked too if the file has the target.
+    """
+    from polytask.assess.monitoring.monitor import health_of
+    from polytask.tables.reading import matching
+
+    fitted = open_saved(model).fitted
+    table, y = labelled(fitted.schema, file, reading)
+    has_target = any(matching(name, table.names) for name in fitted.schema.targets.names)
+    health = health_of(fitted, table, y if has_target else None)
+    show(health, as_json=as_json)
+    return 0 if health.ok else 1
 
 
 def plan(

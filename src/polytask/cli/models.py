@@ -9,7 +9,7 @@ from cyclopts import Parameter
 
 from polytask.cli.options import AS_FOUND, File, Model, ModelOut, Problem, Reading, Seed, TableOut
 from polytask.cli.output import beside, check_destination, emit, note
-from polytask.errors import PolytaskError
+from polytask.errors import PolytaskError, warn
 from polytask.report.text import aligned
 
 if TYPE_CHECKING:
@@ -109,10 +109,14 @@ def predict(
     check_level(level, "--level")
     fitted = open_saved(model).fitted
     stream, n_rows, unseen = reading.stream(file), 0, 0
+    said: set[str] = set()
 
     def answered(table: Any) -> Any:
         nonlocal n_rows, unseen
         predictive = fitted.predict(fitted.read(table))
+        for cause in predictive.notices.keys() - said:
+            said.add(cause)
+            warn(predictive.notices[cause])
         n_rows, unseen = n_rows + table.n_rows, unseen + predictive.n_unseen
         return beside(table, _columns(fitted.schema.targets, predictive, level), output)
 
@@ -159,11 +163,14 @@ def adapt(
     check_destination(output, file)
     from polytask.encoding.cells import Cells
     from polytask.persistence.files import save
+    from polytask.tables.drafts import updating
 
-    saved = open_saved(model)
-    fitted, data = saved.fitted.read_labelled(*labelled(saved.fitted.schema, file, reading))
-    data = fitted.schema.usable(data)
-    save(output, saved._replace(fitted=fitted.adapt(data, discard=replace).compacted()))
+    with updating(output):
+        saved = open_saved(model)
+        fitted, data = saved.fitted.read_labelled(*labelled(saved.fitted.schema, file, reading))
+        data = fitted.schema.usable(data)
+        adapted = fitted.adapt(data, discard=replace, warns=True)
+        save(output, saved._replace(fitted=adapted.compacted()))
     tasks = set(Cells.of(fitted.schema, data, None).ids)
     known = len(tasks.intersection(fitted.store.ids))
     effect = "replace what they had" if replace else "add to what they had (--replace discards it)"

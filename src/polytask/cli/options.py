@@ -52,7 +52,7 @@ class Reading:
     encoding: str | None = None
     """The text's encoding, if it is not UTF-8, UTF-16 or Windows-1252."""
     separator: str | None = None
-    """The character between cells, or 'tab'."""
+    """The character between cells, or 'tab' or 'space'."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, where 1,234 could mean two things."""
     dates: Literal["dmy", "mdy"] | None = None

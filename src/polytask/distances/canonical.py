@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any, Literal, Self
@@ -21,7 +22,7 @@ from polytask.fewshot.training import embed, match_distances
 from polytask.model.arrays import Index
 from polytask.tables.columns import Floats
 from polytask.tables.frames import as_table, row_chunks
-from polytask.training.devices import private_torch_state
+from polytask.training.devices import cpu_by_default, private_torch_state
 
 Discrepancy = Literal["squared", "absolute", "zero_one"]
 
@@ -57,16 +58,26 @@ class CanonicalDistance(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         centred: bool = False,
     ) -> None:
         self.model = model
-        self.heads = checks.one_of("heads", heads, ("prior", "fitted"))
-        self.discrepancy = checks.one_of("discrepancy", discrepancy, _METRICS)
+        self.heads = heads
+        self.discrepancy = discrepancy
         self.centred = centred
-        self._map = maps.of_model(model, heads, discrepancy, centred)
+        self._build()
+
+    def set_params(self, **params: Any) -> Self:
+        super().set_params(**params)
+        return self._build()
+
+    def _build(self) -> Self:
+        checks.one_of("heads", self.heads, ("prior", "fitted"))
+        checks.one_of("discrepancy", self.discrepancy, _METRICS)
+        self._map = maps.of_model(self.model, self.heads, self.discrepancy, self.centred)
+        return self
 
     @classmethod
     def from_outputs(cls, X: Any, outputs: Any, *, discrepancy: Discrepancy = "squared") -> Self:
         """From sampled tasks: `outputs` is (rows of X, tasks). `learn` extends it beyond X."""
         values = maps.of_outputs(checks.array("outputs", outputs, axes=2), discrepancy)
-        return cls(maps.Lookup.of(X, values), discrepancy=discrepancy)
+        return cls(maps.Lookup.of(X, values, discrepancy), discrepancy=discrepancy)
 
     @classmethod
     def from_functions(
@@ -86,6 +97,7 @@ class CanonicalDistance(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """Example 6.2: thresholded linear heads disagree with probability angle / π."""
         return cls(maps.Directions())
 
+    @cpu_by_default()
     def learn(self, X: Any, *, width: int = 32, random_state: RandomState = 0) -> Self:
         """A distance for any input, from a network trained to match this one on X (5.4, 6.1)."""
         points, rng = self.transform(X), generator(random_state)
@@ -100,8 +112,9 @@ class CanonicalDistance(TransformerMixin, BaseEstimator):  # type: ignore[misc]
             width = checks.count("width", width)
             network = match_distances(features(X), target, width, rng, squared=squared)
         gain = (unit / width) ** (0.5 if squared else 1)
-        learnt = maps.Learnt(features, partial(embed, network, on_sphere=False), gain)
-        return type(self)(learnt, discrepancy="squared" if squared else "absolute")
+        own: Discrepancy = "squared" if squared else "absolute"
+        learnt = maps.Learnt(features, partial(embed, network, on_sphere=False), gain, own)
+        return type(self)(learnt, discrepancy=own)
 
     @property
     def metric(self) -> str:
@@ -112,6 +125,7 @@ class CanonicalDistance(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """There is nothing to fit; pipelines call this."""
         return self
 
+    @cpu_by_default()
     def transform(self, X: Any) -> Floats:
         return self._map(X)
 
@@ -137,7 +151,7 @@ class CanonicalDistance(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         return float(self.pairwise(np.array([a, b]), squared=False)[0, 1])
 
     def __sklearn_clone__(self) -> Self:
-        return self  # a clone would forget the model's fit
+        return copy.copy(self)  # the usual clone would forget the model's fit
 
     def __sklearn_is_fitted__(self) -> bool:
         return True

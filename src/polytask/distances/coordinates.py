@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -26,9 +27,14 @@ from polytask.tables.frames import as_table
 _MAX_HEADS = 2000  # where every head is a coordinate
 
 
-class Coordinates:
-    def __call__(self, X: Any) -> Floats:
-        raise NotImplementedError
+class Coordinates(ABC):
+    @abstractmethod
+    def __call__(self, X: Any) -> Floats: ...
+
+    def measuring(self, discrepancy: str) -> Coordinates:
+        if discrepancy != (own := getattr(self, "discrepancy", "squared")):
+            raise PolytaskError(f"This distance was made for the {own} discrepancy. Make another.")
+        return self
 
 
 def of_outputs(outputs: Floats, discrepancy: str) -> Floats:
@@ -77,9 +83,10 @@ class Lookup(Coordinates):
     features: TableFeatures
     position: dict[bytes, int]
     values: Floats
+    discrepancy: str
 
     @classmethod
-    def of(cls, X: Any, values: Floats) -> Lookup:
+    def of(cls, X: Any, values: Floats, discrepancy: str) -> Lookup:
         features = TableFeatures.fit(as_table(X))
         keys = _keys(features, X)
         checks.same_length(X=keys, outputs=values)
@@ -88,7 +95,7 @@ class Lookup(Coordinates):
             raise PolytaskError(
                 f"Row {clash.argmax()} of X is repeated with other outputs. Average them."
             )
-        return cls(features, position, values)
+        return cls(features, position, values, discrepancy)
 
     def __call__(self, X: Any) -> Floats:
         rows = [self.position.get(key, -1) for key in _keys(self.features, X)]
@@ -109,6 +116,7 @@ class Learnt(Coordinates):
     features: TableFeatures
     network: Callable[[Tensor], Tensor]
     gain: float
+    discrepancy: str
 
     def __call__(self, X: Any) -> Floats:
         return self.gain * self.network(self.features(X, "the distance")).numpy()
@@ -177,7 +185,7 @@ def _check_zero_one(discrepancy: str, of_classes: bool, centred: bool) -> None:
 
 def of_model(model: Any, heads: str, discrepancy: str, centred: bool) -> Callable[[Any], Floats]:
     if isinstance(model, Coordinates):
-        return model
+        return model.measuring(discrepancy)
     if not isinstance(model, MultiTaskModel | FewShotClassifier | JointNetwork):
         raise PolytaskError(
             f"CanonicalDistance takes a fitted polytask model, not a {type(model).__name__}. For "

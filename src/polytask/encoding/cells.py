@@ -83,6 +83,11 @@ class Cells:
         )
         return total / np.where(mass > 0, mass, np.nan)
 
+    def weights(self, cells: Mask) -> Floats:
+        """Each task's cells share a weight of 1. A row's cells are one draw, so they add up."""
+        counts = np.bincount(self.task[cells], minlength=len(self.ids))
+        return cells / np.maximum(counts, 1)[self.task]
+
     def by_task(self, values: Floats) -> dict[str, Floats]:
         known = ~np.isnan(values)
         order = np.argsort(self.task[known], kind="stable")

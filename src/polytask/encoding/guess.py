@@ -6,7 +6,7 @@ import numpy as np
 
 from polytask.encoding.labels import find_classes
 from polytask.encoding.targets import CATEGORICAL
-from polytask.tables.columns import Floats, Scale
+from polytask.tables.columns import skew
 from polytask.tables.encoder import contents_of
 from polytask.tables.numbers import read_numbers
 from polytask.tables.table import Table
@@ -26,13 +26,9 @@ def guess_likelihood(table: Table, name: str, *, has_exposure: bool) -> str:
         return "negative_binomial"
     if distinct.tolist() in ([0, 1], [-1, 1], [1, 2]):
         return "bernoulli"
-    if len(values) >= _MIN_ROWS and len(distinct) > 2 and _skew(values) > 1:
+    if len(values) >= _MIN_ROWS and len(distinct) > 2 and skew(values) > 1:
         if are_counts and distinct[0] == 0:
             return "negative_binomial"
-        if distinct[0] > 0 and _skew(values) > 2 and abs(_skew(np.log(values))) < 1:
+        if distinct[0] > 0 and skew(values) > 2 and abs(skew(np.log(values))) < 1:
             return "lognormal"
     return "gaussian"
-
-
-def _skew(values: Floats) -> float:
-    return float(np.mean(Scale.fit(values)(values) ** 3))

@@ -7,8 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
 
-from polytask.errors import PolytaskError
+from polytask.errors import PolytaskError, warn
 from polytask.tables.columns import Floats
 from polytask.tables.frames import as_table, as_target_table
 from polytask.tables.table import Table, first, fold_name
@@ -34,6 +35,7 @@ def split_target(X: Any, y: Any, wanted: Sequence[str]) -> tuple[Table, Table, b
     targets, wide = as_target_table(y)
     if targets.n_rows != table.n_rows:
         raise PolytaskError(f"X has {table.n_rows:,} rows, but y has {targets.n_rows:,}.")
+    _warn_if_misaligned(X, y)
     if table.named and targets.named:
         for name in set(targets.names) & set(table.names):
             if table[name].equals(targets[name]):
@@ -42,6 +44,16 @@ def split_target(X: Any, y: Any, wanted: Sequence[str]) -> tuple[Table, Table, b
                     "it from X, or pass its name as y."
                 )
     return table, targets, wide, y
+
+
+def _warn_if_misaligned(X: Any, y: Any) -> None:
+    if not all(is_pandas_dataframe(own) or is_pandas_series(own) for own in (X, y)):
+        return
+    if not X.index.equals(y.index) and X.index.isin(y.index).all():
+        warn(
+            "X and y have the same index in different orders, and are paired by position. If the "
+            "index should pair them, pass y.loc[X.index]."
+        )
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> Floats | None:

@@ -12,7 +12,7 @@ from polytask.errors import PolytaskError
 from polytask.tables import limits
 from polytask.tables.columns import Floats
 from polytask.tables.numbers import tidy_text
-from polytask.tables.table import Table, as_text, cell_text, first, listing
+from polytask.tables.table import Table, as_text, cell_text, first, listing, refuse_long_cells
 
 Label = str | int | float | bool
 
@@ -26,6 +26,7 @@ def find_classes(
     """
     for name in table.names:
         _refuse_fractions(table, name)
+        refuse_long_cells(table, name, "the label")
     text = pl.concat([as_text(table[name]) for name in table.names])
     cells = pl.DataFrame({"text": text, "key": _keys(text)}).with_row_index().drop_nulls()
     spellings = cells.group_by("key", "text").agg(pl.len(), pl.min("index"))

@@ -11,14 +11,14 @@ import numpy as np
 
 from polytask.encoding.targets import Targets
 from polytask.errors import PolytaskError, warn
-from polytask.model.arrays import Index
+from polytask.model.arrays import Index, Mask
 from polytask.model.rows import Rows
 from polytask.tables import limits
 from polytask.tables.columns import Floats, Scale
-from polytask.tables.encoder import Contents, Encoder, contents_of, read_times
+from polytask.tables.encoder import Contents, Encoder, Features, contents_of, read_times
 from polytask.tables.ids import key_of, read_ids
 from polytask.tables.numbers import read_numbers
-from polytask.tables.table import Table, first, listing
+from polytask.tables.table import Habits, Table, as_text, first, listing
 
 _MAX_OUTPUTS = limits.CLASSES
 
@@ -64,7 +64,13 @@ class Encoded(NamedTuple):
     ids: list[str]  # of the tasks
     row: Annotated[Index, "rows"]  # in the table
     target: Annotated[Index, "rows"]  # which target, where each is a task; otherwise 0
-    groups: Annotated[Index, "columns"]  # inputs of one group belong together
+    features: Features  # of the table's rows
+
+    def take(self, rows: Index | Mask) -> Encoded:
+        """Some of the rows, among which every task must have one."""
+        taken = self.rows.take(rows)
+        taken = replace(taken, origin=np.arange(len(taken)))
+        return self._replace(rows=taken, row=self.row[rows], target=self.target[rows])
 
     def chunks(self, size: int) -> Iterator[tuple[Index | slice, Rows, list[str]]]:
         """The positions, rows and task ids of about `size` rows at a time."""
@@ -86,6 +92,8 @@ class Schema:
     clock: Clock | None = None
     encoder: Encoder = Encoder((), ())  # noqa: RUF009 (it is frozen)
     unit_weight: float = 1.0
+    gap_noise: tuple[float, ...] = ()  # that a gap in each column adds, over a whole row's
+    habits: Habits = Habits()  # noqa: RUF009 (it is frozen)
 
     @property
     def targets_are_tasks(self) -> bool:
@@ -107,21 +115,31 @@ class Schema:
             outputs = sum(target.outcome.n_outputs for target in self.targets.columns)
             way_out = "Use a long table, with the target's name as a further task column."
             limits.refuse_beyond(_MAX_OUTPUTS, outputs, "Targets and classes per task", way_out)
+        if table.index:
+            warn(
+                f"The frame's index holds {listing(table.index)}, which the model does not read. "
+                "Call reset_index() to use it, or reset_index(drop=True) if it is no feature."
+            )
         uses = np.nonzero(observed)[1] if stacked else np.arange(table.n_rows)
         outer = self.task[:-1]
         features = table.without([*self.task[-1:], *filter(None, [self.exposure])])
         task = read_ids(table, self.task)[1]
-        encoder = Encoder.fit(features, task, uses, categorical={*outer, *categorical}, keep=outer)
+        may_log = all(outcome.is_exponential for outcome in self.targets.outcomes)
+        encoder = Encoder.fit(
+            features, task, uses, categorical={*outer, *categorical}, keep=outer, may_log=may_log
+        )
         return replace(
             self,
             targets=self.targets.centred(data.values, self.read_exposure(table), pool=stacked),
             clock=Clock.fit(table, order_by) if order_by else None,
             encoder=encoder,
+            habits=encoder.habits(table),
             unit_weight=1.0 if data.weight is None else float(np.sort(data.weight[uses]).mean()),
         )
 
     def conform(self, table: Table, owner: str, *, features_only: bool = False) -> Table:
         """Name the columns by position, unless both the model and the table have names."""
+        table = table.with_habits(self.habits)
         if self.named and table.named:
             return table
         options = [self.names]
@@ -163,7 +181,7 @@ class Schema:
     def _named_tasks(self, table: Table, among: np.typing.NDArray[np.bool_]) -> set[str]:
         """An empty id is no error in a row that is left out anyway."""
         for name in self.task:
-            text = table[name].cast(str).str.strip_chars().fill_null("")
+            text = as_text(table[name]).str.strip_chars().fill_null("")
             among = among & ~text.is_in(["", "NaN"]).to_numpy()
         return set(read_ids(table.take(np.flatnonzero(among)), self.task)[0])
 
@@ -175,6 +193,9 @@ class Schema:
             problem = "an exposure must be above 0. Correct it or remove the row."
             raise table.error(self.exposure, first(refused), problem)
         return exposure
+
+    def with_gaps(self, weight: Floats, unknown: Annotated[Mask, "rows columns"]) -> Floats:
+        return weight / (1 + weight * (unknown @ self.gap_noise)) if self.gap_noise else weight
 
     def encode(self, table: Table, data: Labelled | None = None) -> Encoded:
         """The rows to learn from or, with no `data`, those to predict: one for each target."""
@@ -190,13 +211,15 @@ class Schema:
             row, target = np.arange(table.n_rows), np.zeros(table.n_rows, dtype=np.intp)
             names, task = read_ids(table, self.task)
             parts = [part.reshape(-1, table.n_rows) for part in encoded]
-        inputs, groups = self.encoder.encode(table)
+        features = self.encoder.encode(table)
         weight = np.ones(table.n_rows)
         if data is not None and data.weight is not None:
             weight = data.weight / self.unit_weight
+        if data is not None and features.unknown.any():
+            weight = self.with_gaps(weight, features.unknown)
         y, observed, offset, part = map(np.ascontiguousarray, parts)
         rows = Rows(
-            inputs=inputs,
+            inputs=features.inputs,
             input=row,
             task=task,
             y=y,
@@ -207,7 +230,7 @@ class Schema:
             time=self.clock.read(table)[row] if self.clock else np.zeros(len(row)),
             origin=np.arange(len(row)),
         )
-        return Encoded(rows, names, row, target, groups)
+        return Encoded(rows, names, row, target, features)
 
 
 def in_canonical_order(encoded: Encoded) -> Encoded:
@@ -215,8 +238,6 @@ def in_canonical_order(encoded: Encoded) -> Encoded:
     rows = encoded.rows
     # Rounding joins inputs that differ only as a float does from its printed form.
     inputs, position = np.unique(rows.inputs.round(10) + 0.0, axis=0, return_inverse=True)
-    rows = replace(rows, inputs=inputs, input=position[rows.input])
+    rows = replace(rows, inputs=inputs, input=position.ravel()[rows.input])
     keys = (rows.weight, *rows.offset, *rows.observed, *rows.y, rows.time, rows.input, rows.task)
-    order = np.lexsort(keys)
-    rows = replace(rows.take(order), origin=np.arange(len(rows)))
-    return encoded._replace(rows=rows, row=encoded.row[order], target=encoded.target[order])
+    return encoded._replace(rows=rows).take(np.lexsort(keys))

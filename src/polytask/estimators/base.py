@@ -52,7 +52,9 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
         if isinstance(X, Sized) and not isinstance(X, str) and not len(X):
             return with_fitted(self, fitted)
         fitted, data = fitted.read_labelled(X, y, sample_weight)
-        return with_fitted(self, fitted.adapt(fitted.schema.usable(data), discard=replace))
+        return with_fitted(
+            self, fitted.adapt(fitted.schema.usable(data), discard=replace, warns=True)
+        )
 
     def forget(self, tasks: Any) -> Self:
         """A new model without these tasks' ids and heads. The trunk keeps what they taught it.

@@ -14,9 +14,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
-from joblib import Parallel, delayed
+from joblib import delayed
 from matplotlib.figure import Figure
 
+from polytask import workers
 from polytask.assess.records import plain
 from polytask.report.progress import progress_bar
 from polytask.report.style import png
@@ -58,9 +59,9 @@ class Lab:
         missing = [(c, file) for c, file in zip(cells, files, strict=True) if not file.exists()]
         with progress_bar(True) as progress:
             progress(name, 1 - len(missing) / len(cells))
-            finished: Iterator[None] = Parallel(self.n_jobs, return_as="generator_unordered")(
-                delayed(self._keep)(measure, *job) for job in missing
-            )
+            finished: Iterator[None] = workers.parallel(
+                self.n_jobs, return_as="generator_unordered"
+            )(delayed(self._keep)(measure, *job) for job in missing)
             for done, _ in enumerate(finished, len(cells) - len(missing) + 1):
                 progress(name, done / len(cells))
         rows = [row for file in files for row in json.loads(file.read_bytes())]

@@ -34,7 +34,7 @@ from polytask.tables import limits
 from polytask.tables.columns import Floats
 from polytask.tables.frames import as_target_table
 from polytask.tables.table import Table, first
-from polytask.training.devices import check_device, private_torch_state
+from polytask.training.devices import check_device, cpu_by_default, private_torch_state
 
 _OWNER = "FewShotClassifier"
 
@@ -92,6 +92,7 @@ class FewShotClassifier(HasFitted[Centroids], ClassifierMixin, TransformerMixin,
         self.random_state = random_state
         self.verbose = verbose
 
+    @cpu_by_default()
     def fit(self, X: Any, y: Any) -> Self:
         """`X` is a table, such as a pretrained model's embeddings, or an array of images."""
         recipe, device = self._recipe(), check_device(self.device)
@@ -119,6 +120,7 @@ class FewShotClassifier(HasFitted[Centroids], ClassifierMixin, TransformerMixin,
         self._fitted = self._centroids(embedding, inputs, column, found, None)
         return self
 
+    @cpu_by_default()
     def adapt(self, X: Any, y: Any, replace: bool = False) -> Self:
         """A new model that also knows these classes or, with `replace`, knows only them."""
         embedding = self._embedding()
@@ -126,6 +128,7 @@ class FewShotClassifier(HasFitted[Centroids], ClassifierMixin, TransformerMixin,
         inputs, earlier = embedding.features(X, _OWNER), None if replace else self._fitted
         return with_fitted(self, self._centroids(embedding, inputs, column, found, earlier))
 
+    @cpu_by_default()
     def transform(self, X: Any) -> Floats:
         """The embedding, in which rows of one class are near each other."""
         embedding = self._embedding()

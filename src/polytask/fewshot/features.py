@@ -52,7 +52,7 @@ class TableFeatures:
                     f"{len(self.names)} features as input."
                 )
             table = replace(table, names=self.names, named=True)
-        return torch.from_numpy(self.encoder.encode(table)[0]).float()
+        return torch.from_numpy(self.encoder.encode(table).inputs).float()
 
 
 @dataclass(frozen=True)

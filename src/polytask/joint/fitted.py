@@ -85,7 +85,7 @@ class JointFit:
         rows = np.column_stack([encoded.rows.task, encoded.rows.input, encoded.rows.y[0]])
         distinct, position = np.unique(rows, axis=0, return_inverse=True)
         (task, input), y = distinct[:, :2].T.astype(np.intp), distinct[:, 2]
-        weight = np.bincount(position, encoded.rows.weight).astype(np.float64)
+        weight = np.bincount(position.ravel(), encoded.rows.weight).astype(np.float64)
 
         stacks = list(map(head_of, encoded.ids))
         members = {s: torch.tensor([s == other for other in stacks]) for s in dict.fromkeys(stacks)}
@@ -119,7 +119,7 @@ class JointFit:
 
     def represent(self, table: Table) -> Tensor:
         """(width, rows)."""
-        inputs = torch.from_numpy(self.schema.encoder.encode(table)[0]).T
+        inputs = torch.from_numpy(self.schema.encoder.encode(table).inputs).T
         return torch.cat([self.trunk(self.weights, x) for x in inputs.split(_CHUNK_ROWS, 1)], 1)
 
     def predict(self, table: Table) -> tuple[Floats, Index]:

@@ -33,7 +33,7 @@ from polytask.tables.columns import Column, Floats, NumberColumn, Scale
 from polytask.tables.ids import id_of, key_of, read_ids
 from polytask.tables.numbers import read_numbers
 from polytask.tables.table import Table, listing
-from polytask.training.devices import private_torch_state
+from polytask.training.devices import cpu_by_default, private_torch_state
 
 Architecture = Sequence[int] | nn.Module
 
@@ -93,6 +93,7 @@ class JointNetwork(HasFitted[JointFit], RegressorMixin, TransformerMixin, BaseEs
         self.random_state = random_state
         self.verbose = verbose
 
+    @cpu_by_default()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Each task counts equally, and weights share that out among its rows."""
         wanted = [name for name in listed(self.task) if isinstance(name, str)]
@@ -103,7 +104,9 @@ class JointNetwork(HasFitted[JointFit], RegressorMixin, TransformerMixin, BaseEs
         schema = schema.fit(data, None, [table.resolve(c) for c in listed(self.categorical)])
         columns = tuple(_keeping_bits(c, data.table) for c in schema.encoder.columns)
         encoder = dataclasses.replace(schema.encoder, columns=columns)
-        trunk = _stack(self.trunk, "trunk", encoder.encode(table.take(np.arange(1)))[0].shape[1])
+        trunk = _stack(
+            self.trunk, "trunk", encoder.encode(table.take(np.arange(1))).inputs.shape[1]
+        )
         start = trunk.draw(np.random.default_rng(0))  # only its size matters
         unfitted = JointFit(dataclasses.replace(schema, encoder=encoder), trunk, start)
         self._fitted = self._learn(unfitted, data, frozen=False)
@@ -113,6 +116,7 @@ class JointNetwork(HasFitted[JointFit], RegressorMixin, TransformerMixin, BaseEs
                 warn(f"head names the task(s) {listing(map(key_of, absent))}, which X lacks.")
         return self
 
+    @cpu_by_default()
     def adapt(self, X: Any, y: Any, sample_weight: Any = None, replace: bool = False) -> Self:
         """A new model with heads for these tasks, on the frozen trunk. This one is unchanged."""
         check_is_fitted(self)
@@ -127,6 +131,7 @@ class JointNetwork(HasFitted[JointFit], RegressorMixin, TransformerMixin, BaseEs
             )
         return with_fitted(self, self._learn(self._fitted, data, frozen=True))
 
+    @cpu_by_default()
     def predict(self, X: Any) -> Floats:
         """(rows,). A task with no head gets the mean of the other heads' outputs."""
         table = fitted_of(self).read(X)
@@ -134,6 +139,7 @@ class JointNetwork(HasFitted[JointFit], RegressorMixin, TransformerMixin, BaseEs
         warn_if_mostly_unseen(len(unseen) / len(outputs))
         return outputs
 
+    @cpu_by_default()
     def transform(self, X: Any) -> Floats:
         """The trunk's outputs. `X` needs no task column."""
         table = fitted_of(self).read(X, features_only=True)

@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
+from scipy import special
 
 from polytask.model.arrays import Floats, Index, Mask
-from polytask.model.beliefs import Forecast
+from polytask.model.beliefs import Belief, Forecast
 from polytask.model.calibration import Calibration, conformal_reach
-from polytask.model.likelihoods.base import Choice, Interval, Outcome, Quantity
+from polytask.model.likelihoods.base import Choice, Interval, Outcome, Quantity, Tails
 from polytask.model.spread import Spread
 from polytask.tables.columns import Scale
 
@@ -31,10 +32,12 @@ class Link(NamedTuple):
 class Predictive:
     links: Sequence[Link]
     forecast: Annotated[Forecast, "targets outputs rows"]
+    doubt: Annotated[Floats, "targets outputs rows"]  # of the score, from unfamiliar inputs
     task_rows: PerCell  # behind each cell's head
     drift: Annotated[Floats, "targets rows 3"]
     calibrations: Sequence[Calibration]
     calibration: Annotated[Index, "targets rows"]  # which of them applies, or -1
+    notices: Mapping[str, str]  # for the user, by cause
 
     @property
     def n_unseen(self) -> int:
@@ -42,34 +45,80 @@ class Predictive:
         return int((self.task_rows.sum(0) == 0).sum())
 
     def mean(self) -> PerCell:
+        """It takes a blank for the average and a trend for true; `interval` doubts both."""
         return np.array([outcome.expect(own, scale) for outcome, own, scale in self._quantities()])
 
     def interval(self, level: float) -> Annotated[Floats, "targets 2 rows"]:
         limits, conformal = [], conformal_reach(self.calibrations, self.calibration, level)
         for i, (outcome, forecast, scale) in enumerate(self._quantities()):
-            deviation = self._deviation(i, outcome.variance(forecast))
-            interval = Interval(level, self.links[i].spread.quantile(level) * deviation)
-            own = outcome.limits(forecast, scale, interval)
+            deviation = self._deviation(i, outcome, forecast)
+            reach = self.links[i].spread.quantile(level) * deviation
+            own = outcome.limits(forecast, scale, Interval(level, reach, self._doubt(i)[0]))
             if (calibrated := ~np.isnan(conformal[i])).any() and not isinstance(outcome, Choice):
                 reach = np.where(calibrated, conformal[i], 0) * deviation
                 own = np.where(calibrated, outcome.within(forecast, scale, reach), own)
             limits.append(own)
         return np.array(limits)
 
+    def deviation(self) -> PerCell:
+        """The root of the squared error to expect, in the targets' units."""
+        return np.array(
+            [
+                outcome.standard_error(own, scale, self._tails(i, outcome, own))
+                for i, (outcome, own, scale) in enumerate(self._quantities())
+            ]
+        )
+
     def misses(self, values: PerCell) -> PerCell:
         """How far each number is from its forecast, in deviations. A label has none."""
         misses = np.full(values.shape, np.nan)
         for i, (outcome, forecast, scale) in enumerate(self._quantities()):
             if not isinstance(outcome, Choice):
-                deviation = self._deviation(i, outcome.variance(forecast))
+                deviation = self._deviation(i, outcome, forecast)
                 misses[i] = outcome.miss(values[i], forecast, scale) / deviation
         return misses
 
+    def normal_scores(self, values: PerCell, rng: np.random.Generator) -> PerCell:
+        """Each value's place in its distribution, as a standard normal deviate; NaN for a gap.
+
+        A count or a class gets a random place within its own step (Dunn and Smyth, 1996).
+        """
+        if all(isinstance(link.outcome, Quantity) for link in self.links):
+            steps = np.empty((2, *values.shape))
+            for i, (outcome, own, scale) in enumerate(self._quantities()):
+                tails = self._tails(i, outcome, own)
+                if not isinstance(outcome, Choice):
+                    own = own._replace(var=own.var + self._doubt(i)[0])
+                steps[:, i] = outcome.cumulative(values[i], own, scale, tails)
+        else:
+            chances = self.chances()
+            top = chance_of(chances.cumsum(1), values)
+            steps = np.stack([top - chance_of(chances, values), top])
+        place = steps[0] + rng.random(values.shape) * (steps[1] - steps[0])
+        return np.where(np.isnan(values), np.nan, special.ndtri(place.clip(1e-15, 1 - 1e-15)))
+
+    def shared_error(self) -> PerCell:
+        """Roughly, the share of each error's variance that its task's other rows have too."""
+        shares = []
+        for i, link in enumerate(self.links):
+            var, noise = (part[i].mean(0) for part in (self.belief.var, self.forecast.noise))
+            if not link.outcome.is_continuous:
+                rate = np.exp(self.forecast.mean[i, 0].clip(-20, 20))
+                noise = noise * link.outcome.has_noise + (1 / rate if link.outcome.is_count else 4)
+            shares.append(var / (var + noise))
+        return np.array(shares)
+
+    @property
+    def belief(self) -> Belief:
+        """About the scores, with all doubt."""
+        doubt = np.array([self._doubt(i) for i in range(len(self.links))])
+        return Belief(self.forecast.mean, self.forecast.var + doubt)
+
     def chances(self) -> Chances:
-        return self._choice.chances(self.forecast.belief)
+        return self._choice.chances(self.belief)
 
     def chance_interval(self, level: float) -> Annotated[Floats, "targets classes 2 rows"]:
-        return self._choice.chance_limits(self.forecast.belief, level)
+        return self._choice.chance_limits(self.belief, level)
 
     def class_set(self, level: float) -> Annotated[Mask, "targets classes rows"]:
         chances = self.chances()
@@ -89,11 +138,22 @@ class Predictive:
     def _quantities(self) -> Iterator[tuple[Quantity, Forecast, Scale]]:
         for i, (outcome, scale, _) in enumerate(self.links):
             assert isinstance(outcome, Quantity)
-            yield outcome, Forecast(*(part[i, 0] for part in self.forecast)), scale
+            mean, var, noise = (part[i, 0] for part in self.forecast)
+            var = var + self._doubt(i)[0] if isinstance(outcome, Choice) else var
+            yield outcome, Forecast(mean, var, noise), scale
 
-    def _deviation(self, target: int, variance: Floats) -> Floats:
-        spread = self.links[target].spread
-        return spread.deviation(variance, self.task_rows[target], self.drift[target])
+    def _doubt(self, target: int) -> Annotated[Floats, "outputs rows"]:
+        (outcome, scale, _), doubt = self.links[target], self.doubt[target]
+        most = outcome.max_doubt
+        return doubt if most is None else np.minimum(doubt, most / scale.spread**2)
+
+    def _tails(self, target: int, outcome: Quantity, forecast: Forecast) -> Tails:
+        return Tails(self.links[target].spread.freedom, self._deviation(target, outcome, forecast))
+
+    def _deviation(self, target: int, outcome: Quantity, forecast: Forecast) -> Floats:
+        spread, variance = self.links[target].spread, outcome.variance(forecast)
+        further = outcome.doubt_variance(forecast, self._doubt(target)[0])
+        return spread.deviation(variance, self.task_rows[target], self.drift[target], further)
 
 
 def chance_of(chances: Chances, labels: PerCell) -> PerCell:

@@ -28,9 +28,13 @@ class Spread:
     scales: tuple[float, ...] = (1.0,)
     drift: tuple[float, ...] = (0.0, 0.0, 0.0)
 
-    def deviation(self, variance: Floats, count: Floats, terms: Floats) -> Floats:
+    def deviation(self, variance: Floats, count: Floats, terms: Floats, further: Floats) -> Floats:
+        """Held-out errors have not measured the `further` variance, so it is taken as it is."""
         scale = np.interp(np.log1p(count), np.log1p(self.counts), self.scales)
-        return scale * np.sqrt(variance + terms @ np.array(self.drift))
+        as_normal = special.ndtri(0.95) / self.quantile(0.9)
+        return np.sqrt(
+            scale**2 * (variance + terms @ np.array(self.drift)) + as_normal**2 * further
+        )
 
     def quantile(self, level: float) -> float:
         return float(special.stdtrit(self.freedom, (1 + level) / 2))

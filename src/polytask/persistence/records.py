@@ -11,8 +11,8 @@ from polytask.model import blend, calibration, spread
 from polytask.model.heads import independent, store
 from polytask.model.likelihoods import OUTCOMES, categorical, mixed
 from polytask.model.trunks import basis, kernel, module, neural
-from polytask.serving import fitted
-from polytask.tables import columns, encoder
+from polytask.serving import domain, fitted, profile
+from polytask.tables import columns, encoder, table
 
 ENCODING: dict[str, type] = {
     "CategoryColumn": columns.CategoryColumn,
@@ -20,6 +20,7 @@ ENCODING: dict[str, type] = {
     "Clock": schema.Clock,
     "DateColumn": columns.DateColumn,
     "Encoder": encoder.Encoder,
+    "Habits": table.Habits,
     "NumberColumn": columns.NumberColumn,
     "Scale": columns.Scale,
     "Schema": schema.Schema,
@@ -30,6 +31,7 @@ _MODEL: dict[str, type] = {
     "Blend": blend.Blend,
     "Calibration": calibration.Calibration,
     "Design": kernel.Design,
+    "Domain": domain.Domain,
     "Expansion": kernel.Expansion,
     "Family": blend.Family,
     "Fitted": fitted.Fitted,
@@ -40,6 +42,7 @@ _MODEL: dict[str, type] = {
     "Mixed": mixed.Mixed,
     "ModuleTrunk": module.ModuleTrunk,
     "NeuralTrunk": neural.NeuralTrunk,
+    "Profile": profile.Profile,
     "Ramps": basis.Ramps,
     "Segment": store.Segment,
     "Spread": spread.Spread,

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import re
 import textwrap
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from decimal import ROUND_CEILING, Context, Decimal
 from typing import Any
 
 Summary = Mapping[str, Any]
@@ -34,18 +36,26 @@ _ADVICE = {
     "either": "More rows or more tasks would help, and these data cannot say which helps more.",
     "neither": "Twice the data would barely lower the error. Look for better features instead.",
 }
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_ACTIONS = {"nothing": "Nothing to do.", "adapt": "Adapt.", "refit": "Refit."}
 _OPTIONS = {"now": "now", "rows": "more rows", "tasks": "more tasks", "both": "twice both"}
 
 
+def printable(text: str) -> str:
+    """With control characters spelt out, so that a user's text cannot drive the terminal."""
+    return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
+
+
 def aligned(rows: Iterable[Sequence[str]], indent: str = "  ") -> str:
-    rows = list(rows)
+    rows = [[printable(cell).replace("\n", "\\n") for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(indent + "  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def paragraphs(*parts: str) -> str:
     """Wrap the sentences, and leave the tables as they are."""
-    return "\n\n".join(part if "\n" in part else textwrap.fill(part, 100) for part in parts if part)
+    shown = (printable(part) for part in parts if part)
+    return "\n\n".join(part if "\n" in part else textwrap.fill(part, 100) for part in shown)
 
 
 def number(value: float | None) -> str:
@@ -53,6 +63,11 @@ def number(value: float | None) -> str:
     if value is None:
         return "?"
     return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:#.3g}"
+
+
+def rounded_up(value: float, digits: int = 3) -> float:
+    """A bound may be printed as larger than it is, but never as smaller."""
+    return float(Context(digits, ROUND_CEILING).plus(Decimal(repr(float(value)))))
 
 
 def task_name(task: str | Sequence[str]) -> str:
@@ -84,13 +99,16 @@ def describe_certificate(certificate: Summary) -> str:
 
 
 def certificate_sentences(c: Summary) -> list[str]:
-    def amount(value: float) -> str:
-        return f"{number(value)} (RMSE {number(math.sqrt(value))})" if c["clip"] else f"{value:.1%}"
+    def amount(value: float, rounded: Callable[[float], float] = float) -> str:
+        if c["clip"]:
+            return f"{number(rounded(value))} (RMSE {number(rounded(math.sqrt(value)))})"
+        return f"{100 * rounded(value):.3g}%"
 
     loss = f"squared error (errors clipped at {number(c['clip'])})" if c["clip"] else c["loss"]
     risk = _RISKS[c["scope"]].format(loss=loss, shots=c["shots"])
+    most = amount(c["bound"], rounded_up)
     sentences = [
-        f"With {100 * c['confidence']:g}% confidence, {risk} is at most {amount(c['bound'])}.",
+        f"With {100 * c['confidence']:g}% confidence, {risk} is at most {most}.",
         f"It was {amount(c['observed'])} on {c['n_tasks']:,} task(s) with {c['n_rows']:,} rows.",
     ]
     if c["is_vacuous"]:
@@ -103,7 +121,7 @@ def certificate_sentences(c: Summary) -> list[str]:
         )
     if c["skipped"]:
         fate = (
-            "were too small to test"
+            "had too few rows, or times, to test"
             if c["scope"] == "new"
             else "had no rows, and count as the worst"
         )
@@ -201,5 +219,36 @@ def describe_plan(plan: Summary) -> str:
         aligned([("", "", "added cost", f"estimated {plan['metric']} (90% range)"), *table]),
         answer,
         f"These are extrapolations from refits at {len(plan['measured'])} smaller sizes, and not "
-        "bounds. The ranges take the shape of the curve on trust.",
+        "bounds. The ranges widen with the distance from those sizes.",
+    )
+
+
+def describe_health(health: Summary) -> str:
+    header = ("", "rows", "90% intervals hold", health["metric"], "promised")
+    rows = [
+        (
+            p["target"],
+            f"{p['n_rows']:,}",
+            f"{p['coverage']:.0%}",
+            number(p["error"]),
+            number(p["promised_error"]),
+        )
+        for p in health["performance"]
+    ]
+    findings = sorted(health["findings"], key=lambda found: not found["needs_attention"])
+    bullets = [
+        textwrap.fill(
+            f["message"],
+            100,
+            initial_indent="  ! " if f["needs_attention"] else "  - ",
+            subsequent_indent="    ",
+        )
+        for f in findings
+    ]
+    tasks = some_tasks(health["surprising_tasks"])
+    return paragraphs(
+        f"{_ACTIONS[health['advice']]} {health['reason']}",
+        "\n".join([f"In {health['n_rows']:,} rows:", *bullets]) if bullets else "",
+        aligned([header, *rows]) if rows else "",
+        f"The tasks furthest from their predictions: {tasks}." if tasks else "",
     )

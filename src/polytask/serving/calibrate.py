@@ -8,6 +8,7 @@ from fractions import Fraction
 import numpy as np
 
 from polytask.bounds.conformal import Ladder
+from polytask.encoding.cells import Cells, Mask
 from polytask.encoding.schema import Labelled
 from polytask.errors import PolytaskError, warn
 from polytask.model.calibration import LEVELS, Calibration
@@ -28,18 +29,31 @@ def calibrate(
         applies = (predictive.task_rows == shots) | (scope == "known")
         return np.where(applies, misses(predictive, values), np.nan)
 
-    scores = held.cells.by_task(held.measure(shots, where_it_will_apply, rng))
+    measured = held.measure(shots, where_it_will_apply, rng)
+    scores = held.cells.by_task(measured)
     if not scores:
         raise PolytaskError("There is nothing to calibrate: yes/no targets need a classifier.")
     if small := held.too_small(shots):
         names = listing(map(key_of, small))
-        warn(f"Skipped {len(small):,} task(s) of at most {shots} row(s): {names}.")
-    rank = Ladder.of_known_tasks if scope == "known" else Ladder.of_new_tasks
-    ladder = rank(list(scores.values()))
+        warn(f"Skipped {len(small):,} task(s) with no row beyond their first {shots}: {names}.")
+    tasks = list(scores.values())
+    if scope == "known":
+        per_cell = [Fraction(1, len(tasks) * len(own)) for own in tasks]
+        ladder = Ladder(
+            tasks, per_cell, _heaviest_row(held.cells, ~np.isnan(measured)) / len(tasks)
+        )
+    else:
+        ladder = Ladder.of_new_tasks(tasks)
     quantiles = np.array([ladder.quantile(Fraction(i, LEVELS)) for i in range(LEVELS + 1)])
     if scope == "known":
         return Calibration(None, tuple(scores), len(scores), quantiles)
     return Calibration(int(shots), (), len(scores), quantiles)
+
+
+def _heaviest_row(cells: Cells, scored: Mask) -> Fraction:
+    """Swapping a test row for a held-out one moves all of its cells at once."""
+    row, counts = cells.weights(scored).sum(0).argmax(), np.bincount(cells.task[scored])
+    return sum((Fraction(1, int(counts[t])) for t in cells.task[scored[:, row], row]), Fraction())
 
 
 def calibrated(fitted: Fitted, new: Calibration) -> Fitted:

@@ -10,6 +10,7 @@ from typing import Annotated, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from polytask.encoding.cells import Cells
 from polytask.encoding.inputs import read_weights, split_target
 from polytask.encoding.schema import Encoded, Labelled, Schema
 from polytask.errors import warn, warn_if_mostly_unseen
@@ -21,12 +22,18 @@ from polytask.model.heads.base import Memory
 from polytask.model.heads.store import HeadStore
 from polytask.model.predictive import Link, Predictive
 from polytask.model.spread import Spread, drift_terms
+from polytask.serving.domain import Domain, Excess
+from polytask.serving.notices import implausible_tasks, novelties, respelt_ids
+from polytask.serving.profile import Profile
+from polytask.serving.sketches import sketched
 from polytask.tables import streams
 from polytask.tables.frames import as_table, row_chunks
+from polytask.tables.ids import key_of
 from polytask.tables.streams import Stream
-from polytask.tables.table import Table
+from polytask.tables.table import Table, listing
 
 CHUNK_ROWS, _CHUNK_TASKS = 4096, 512
+_USUAL_LOG_VARIANCE, _UNRECORDED_LOG_VARIANCE = 0.5, 3.0  # the second for a version 1 file
 
 
 @dataclass(frozen=True)
@@ -40,6 +47,10 @@ class Fitted:
     n_trained: int  # tasks that trained the trunk
     trained: tuple[str, ...]  # those of them that have not been forgotten
     calibrations: tuple[Calibration, ...] = ()
+    # A version 1 file has none of these.
+    domain: Domain | None = None
+    profiles: tuple[Profile, ...] = ()  # of the encoder's columns
+    sketches: HeadStore | None = None  # None too where equal rows could be a coincidence
 
     @property
     def estimator(self) -> str:
@@ -48,6 +59,10 @@ class Fitted:
     @cached_property
     def trained_tasks(self) -> frozenset[str]:
         return frozenset(self.trained)
+
+    @cached_property
+    def known(self) -> Domain:
+        return self.domain or Domain.assumed(self.schema, self.blend)
 
     def read(self, X: Any, *, features_only: bool = False) -> Table:
         table = as_table(X, wanted=self.schema.needed)
@@ -62,23 +77,29 @@ class Fitted:
         """Where each target is a task, a new target column gives a model with one more."""
         fitted, schema = self, self.schema
         table, target_table, _, _ = split_target(X, y, schema.needed)
-        table = self.read(table)
+        table, target_table = self.read(table), target_table.with_habits(schema.habits)
         if schema.targets_are_tasks:
             targets = schema.targets.extended(target_table, schema.read_exposure(table))
             fitted = replace(self, schema=replace(schema, targets=targets))
         weight = read_weights(sample_weight, table.n_rows)
         return fitted, Labelled(table, fitted.schema.targets.read(target_table), weight)
 
-    def adapt(self, data: Labelled, *, discard: bool) -> Fitted:
+    def adapt(self, data: Labelled, *, discard: bool, warns: bool = False) -> Fitted:
         """With `discard`, the rows replace what their tasks had."""
-        encoded = self.schema.encode(data.table, data)
-        store = self.store
+        encoded, store = self.schema.encode(data.table, data), self.store
+        if warns:
+            self._warn_if_surprised(data, encoded)
         if discard:  # unlike `without`, this copies no other task's record
             store = store.keeping(encoded.ids, HeadStore().recall(encoded.ids, self._no_rows))
         kept = self._calibrations_despite(encoded.ids)
         if len(kept) < len(self.calibrations):
             warn("Adapting a known task voids the known tasks' calibration. Calibrate again.")
-        return replace(self, store=self.absorb(encoded, store), calibrations=kept)
+        return replace(
+            self,
+            store=self.absorb(self._levelled(encoded), store),
+            sketches=self.sketches and sketched(self.sketches, encoded.rows, encoded.ids),
+            calibrations=kept,
+        )
 
     def absorb(self, encoded: Encoded, store: HeadStore) -> HeadStore:
         for _, rows, ids in encoded.chunks(self._chunk_rows):
@@ -94,25 +115,34 @@ class Fitted:
     def forget(self, ids: Collection[str]) -> Fitted:
         trained = tuple(task for task in self.trained if task not in ids)
         kept = self._calibrations_despite(ids)
-        return replace(self, store=self.store.without(ids), trained=trained, calibrations=kept)
+        store, sketches = self.store.without(ids), self.sketches and self.sketches.without(ids)
+        return replace(self, store=store, sketches=sketches, trained=trained, calibrations=kept)
+
+    def uncalibrated(self) -> Fitted:
+        return replace(self, calibrations=())
 
     def compacted(self) -> Fitted:
-        return replace(self, store=self.store.compacted())
+        sketches = self.sketches and self.sketches.compacted()
+        return replace(self, store=self.store.compacted(), sketches=sketches)
 
     def predict(self, table: Table) -> Predictive:
         encoded, targets = self.schema.encode(table), self.schema.targets
-        results = np.empty((5, *encoded.rows.y.shape))
-        for positions, rows, ids in encoded.chunks(self._chunk_rows):
-            memory = self.recall(ids)
-            results[:3, :, positions] = self.blend.predict(rows, memory)
-            results[3][:, positions] = memory.n_rows[0][:, rows.task]
-            results[4][:, positions] = memory.latest[0][:, rows.task]
-        n_targets = len(targets.columns)
+        excess, unknown = self.known.excess(encoded.features), encoded.features.unknown
+        doubt, notices = np.zeros((self.blend.layout.outputs, table.n_rows)), {}
+        if excess.any() or unknown.any():
+            drifts = all(outcome.is_continuous for outcome in targets.outcomes)
+            doubt = self.known.doubt(excess, unknown, drifts=drifts)
+            notices = dict(novelties(self.schema, self.known, table, encoded, excess))
+            encoded = self._levelled(encoded, excess)
         if self.schema.targets_are_tasks:
-            results = results.reshape(5, -1, n_targets, table.n_rows).swapaxes(1, 2)
-        results = results.reshape(5, n_targets, -1, table.n_rows)
-        count, latest = results[3:, :, 0]
-        drift = drift_terms(encoded.rows.time[: table.n_rows], latest, self.horizon)
+            doubt = np.tile(doubt, (len(targets.columns), 1))
+        mean, var, noise, count, latest = self._by_target(encoded, table.n_rows)
+        count, doubt = count[:, 0], doubt.reshape(var.shape)
+        if any(outcome.is_exponential for outcome in targets.outcomes):
+            unusual = np.maximum(var - self._usual_variance, 0)
+            var, doubt = var - unusual, doubt + unusual
+        if not count.all() and (notice := respelt_ids(self.store, encoded.ids)):
+            notices["ids"] = notice
         which = np.full(count.shape, -1)
         if self.calibrations:
             task = encoded.rows.task.reshape(-1, table.n_rows)
@@ -121,7 +151,36 @@ class Fitted:
             Link(target.outcome, target.scale, self.spreads[part])
             for target, part in zip(targets.columns, targets.parts, strict=True)
         ]
-        return Predictive(links, Forecast(*results[:3]), count, drift, self.calibrations, which)
+        drift = drift_terms(encoded.rows.time[: table.n_rows], latest[:, 0], self.horizon)
+        forecast = Forecast(mean, var, noise)
+        return Predictive(links, forecast, doubt, count, drift, self.calibrations, which, notices)
+
+    def _by_target(
+        self, encoded: Encoded, n_rows: int
+    ) -> Annotated[Floats, "5 targets outputs rows"]:
+        """The forecast's three parts, then the count and the latest time of the task's rows."""
+        results, n_targets = np.empty((5, *encoded.rows.y.shape)), len(self.schema.targets.columns)
+        for positions, rows, ids in encoded.chunks(self._chunk_rows):
+            memory = self.recall(ids)
+            results[:3, :, positions] = self.blend.predict(rows, memory)
+            results[3][:, positions] = memory.n_rows[0][:, rows.task]
+            results[4][:, positions] = memory.latest[0][:, rows.task]
+        if self.schema.targets_are_tasks:
+            results = results.reshape(5, -1, n_targets, n_rows).swapaxes(1, 2)
+        return results.reshape(5, n_targets, -1, n_rows)
+
+    @cached_property
+    def _usual_variance(self) -> Annotated[Floats, "targets 1 1"]:
+        """Up to this, a log rate's variance is how tasks differ, and so raises the expected rate.
+
+        Any more is ignorance of unusual rows, which should only widen the interval.
+        """
+        columns = self.schema.targets.columns
+        least = _USUAL_LOG_VARIANCE if self.domain else _UNRECORDED_LOG_VARIANCE
+        floors = [
+            least / t.scale.spread**2 if t.outcome.is_exponential else np.inf for t in columns
+        ]
+        return np.maximum(2 * self.known.between, floors)[:, None, None]
 
     def answer(
         self, X: Any, question: Callable[[Predictive], NDArray[Any]], *, warns: bool = True
@@ -130,14 +189,17 @@ class Fitted:
         if y had one.
         """
         parts, n_unseen = [], 0
+        notices: dict[str, str] = {}
         for table in self.read_chunks(X):
             predictive = self.predict(table)
-            n_unseen += predictive.n_unseen
+            n_unseen, notices = n_unseen + predictive.n_unseen, {**predictive.notices, **notices}
             found = question(predictive)
             found = found.transpose(-1, *range(found.ndim - 1))
             parts.append(found if self.schema.targets.wide else found[:, 0])
         answers = np.ascontiguousarray(np.concatenate(parts))
-        if warns and self.store.segments:
+        for notice in notices.values() if warns else ():
+            warn(notice)
+        if warns and self.store.segments and "ids" not in notices:
             warn_if_mostly_unseen(n_unseen / len(answers))
         return answers
 
@@ -153,7 +215,7 @@ class Fitted:
         """The mean and all features times `weights`, in the targets' unit if they share one."""
         units = {target.scale.spread for target in self.schema.targets.columns}
         weights = weights * (units.pop() if len(units) == 1 else 1.0)
-        inputs = self.schema.encoder.encode(table)[0]
+        inputs = self.schema.encoder.encode(table).inputs
         chunks = np.split(inputs, range(self._chunk_rows, len(inputs), self._chunk_rows))
         return np.concatenate([(self.blend.represent(x) @ weights).swapaxes(0, 1) for x in chunks])
 
@@ -167,6 +229,33 @@ class Fitted:
                 flags = [[outcomes[name].is_continuous for name in chunk]]
             parts.append(self.blend.joined_heads(self.recall(chunk), np.array(flags)))
         return np.concatenate(parts, -1)
+
+    def _levelled(self, encoded: Encoded, excess: Excess | None = None) -> Encoded:
+        units = [t.scale.spread for t in self.schema.targets.columns if t.outcome.max_doubt]
+        if units and excess is None:
+            excess = self.known.excess(encoded.features)
+        if not units or excess is None or not excess.any():
+            return encoded
+        inputs = self.known.levelled(self.blend, encoded.features, excess, max(units))
+        return encoded._replace(rows=replace(encoded.rows, inputs=inputs))
+
+    def _warn_if_surprised(self, data: Labelled, encoded: Encoded) -> None:
+        """A new task whose values are of an ordinary size cannot surprise, which saves time."""
+        rows, is_known = encoded.rows, np.array([task in self.store for task in encoded.ids])
+        if not is_known.all() and (notice := respelt_ids(self.store, encoded.ids)):
+            warn(notice)
+        ordinary = 4 * np.where(self.blend.likelihood.continuous(rows), 1, np.exp(rows.offset) + 1)
+        if self.schema.targets.are_classes or not (
+            is_known.any() or (abs(rows.y) > ordinary).any()
+        ):
+            return
+        predictive = self.predict(data.table)
+        if tasks := implausible_tasks(Cells.of(self.schema, data, None), predictive):
+            warn(
+                f"The new rows of the task(s) {listing(map(key_of, tasks))} are far from anything "
+                "the model expected, and will move their predictions a long way. Check the "
+                "target's unit; if a task has really changed, use replace=True (--replace)."
+            )
 
     def _calibrations_despite(self, changed: Collection[str]) -> tuple[Calibration, ...]:
         return tuple(c for c in self.calibrations if c.tasks.isdisjoint(changed))

@@ -9,11 +9,13 @@ import numpy as np
 
 from polytask import checks
 from polytask.encoding.cells import Cells, Mask
+from polytask.encoding.copies import without_copies
 from polytask.encoding.schema import Labelled
 from polytask.errors import PolytaskError, warn
 from polytask.model.heads.store import HeadStore
 from polytask.model.predictive import Predictive
 from polytask.serving.fitted import Fitted
+from polytask.serving.sketches import recognised
 from polytask.tables.columns import Floats
 from polytask.tables.ids import key_of
 from polytask.tables.table import listing
@@ -21,6 +23,7 @@ from polytask.tables.table import listing
 Measure = Callable[[Predictive, Floats], Floats]
 
 _COMPARED_TASKS = 20
+_LEAKED_SHARE = 0.05  # below it, equal rows may be a coincidence, and get only a warning
 
 
 @dataclass(frozen=True)
@@ -33,13 +36,14 @@ class HeldOut:
     def of(cls, fitted: Fitted, data: Labelled, scope: str) -> HeldOut:
         """`scope` is "known" for rows of the model's tasks; any other is about new tasks."""
         schema, data = fitted.schema, fitted.schema.usable(data)
+        data = without_copies(schema, data)
         if schema.clock and scope != "new":
             raise PolytaskError(
                 "This model forecasts, so a task's rows are not independent draws. Only whole "
                 "held-out tasks give a guarantee: use the scope 'new'."
             )
         cells = Cells.of(schema, data, schema.clock.read(data.table) if schema.clock else None)
-        held = cls(replace(fitted, calibrations=()), cells, scope)
+        held = cls(fitted.uncalibrated(), cells, scope)
         held._check_known() if scope == "known" else held._check_new()
         return held
 
@@ -68,6 +72,19 @@ class HeldOut:
                 f"The model has no head for {listing(map(key_of, unknown))}. Leave such tasks "
                 "out, or use the scope 'new'."
             )
+        if self.fitted.sketches:
+            encoded = self.fitted.schema.encode(cells.data.table, cells.data)
+            known, knowable = recognised(self.fitted.sketches, encoded.rows, encoded.ids)
+            if known and known >= _LEAKED_SHARE * knowable:
+                raise PolytaskError(
+                    f"About {known / knowable:.0%} of these are rows that the model learnt from. "
+                    "Give only held-out ones."
+                )
+            if known:
+                warn(
+                    f"{known:,} or more of these rows equal ones that the model learnt from. "
+                    "If they are the same rows, nothing is guaranteed."
+                )
         some = cells.ids[:_COMPARED_TASKS]
         rows = cells.data.only(cells.observed & (cells.task < len(some)))
         again = self.fitted.adapt(rows, discard=True).recall(some).state[0]
@@ -84,13 +101,20 @@ class HeldOut:
         if self.scope == "new":
             if cells.sizes.max() <= checks.count("shots", shots, least=0):
                 raise PolytaskError(f"No task has more than {shots} row(s). Ask for fewer shots.")
-            query = query & (cells.ranks(rng) >= shots)
-            fitted = replace(fitted, store=HeadStore())
+            rank = cells.ranks(rng)
+            query = cells.after(rank, np.full_like(cells.sizes, shots))
+            if not query.any():
+                raise PolytaskError(f"No task has a row later than its first {shots}.")
+            fitted = replace(fitted, store=HeadStore(), sketches=None)
             if shots:
-                fitted = fitted.adapt(cells.data.only(cells.observed & ~query), discard=False)
+                fitted = fitted.adapt(
+                    cells.data.only(cells.observed & (rank < shots)), discard=False
+                )
         rows = cells.data.only(query)
         return cells.spread(measure(fitted.predict(rows.table), rows.values), query)
 
     def too_small(self, shots: int) -> list[str]:
-        small = self.cells.sizes <= (shots if self.scope == "new" else 0)
-        return [task for task, is_small in zip(self.cells.ids, small, strict=True) if is_small]
+        """The tasks that have no row left to test."""
+        cells, counts = self.cells, np.full_like(self.cells.sizes, shots * (self.scope == "new"))
+        query = cells.after(cells.ranks(np.random.default_rng(0)), counts)
+        return [cells.ids[i] for i in np.setdiff1d(np.arange(len(cells.ids)), cells.task[query])]

@@ -4,19 +4,23 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, NamedTuple
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from polytask.tables.dates import read_days
-from polytask.tables.numbers import read_numbers, tidy
+from polytask.errors import warn
+from polytask.tables.dates import Moments, in_zone, read_moments
+from polytask.tables.numbers import WHOLE_NUMBER, by_value, read_numbers, tidy
 from polytask.tables.table import Table, distinct_text, listing
 
 Floats = NDArray[np.float64]
 
 _REACH = 100.0  # standard deviations: a wild value must not wreck a task's sums
 _MAX_LEVELS = 256
+_LOGGED_RANGE = 10.0  # from the least value to the largest, below which a logarithm changes little
 _YEAR = 365.2425
 
 
@@ -49,12 +53,21 @@ class Scale:
             return (values / 2 - self.centre / 2) / self.spread * 2
 
 
-def _standard(values: Floats, scale: Scale, gap_share: float) -> list[Floats]:
+def skew(values: Floats) -> float:
+    return float(np.mean(Scale.fit(values)(np.sort(values)) ** 3))
+
+
+class Coded(NamedTuple):
+    blocks: list[Annotated[Floats, "rows width"]]  # the first holds the value
+    unknown: Annotated[NDArray[np.bool_], "rows"]  # a gap, or a level that has no indicator
+
+
+def _standard(values: Floats, scale: Scale, gap_share: float) -> Coded:
     """Standardised values with gaps at the centre, and a column that marks gaps if fit saw any."""
     gaps = np.isnan(values)
     standard = np.minimum(np.maximum(scale(values), -_REACH), _REACH)  # np.clip is slow to start
     standard[gaps] = 0.0
-    return [standard[:, None], *([gaps[:, None] - gap_share] if gap_share else [])]
+    return Coded([standard[:, None], *([gaps[:, None] - gap_share] if gap_share else [])], gaps)
 
 
 def _gap_note(gap_share: float) -> str:
@@ -66,16 +79,28 @@ class NumberColumn:
     name: str
     scale: Scale
     gap_share: float
+    is_logged: bool = False
 
     @classmethod
-    def fit(cls, name: str, values: Floats) -> NumberColumn:
-        return cls(name, Scale.fit_bulk(values), float(np.isnan(values).mean()))
+    def fit(cls, name: str, values: Floats, *, may_log: bool = False) -> NumberColumn:
+        """`may_log` suits a target that is an exponential, where a size should act as a power."""
+        known = values[~np.isnan(values)]
+        is_logged = may_log and 0 < _LOGGED_RANGE * known.min() < known.max()
+        is_logged = is_logged and skew(known) > max(1, 2 * abs(skew(np.log(known))))
+        scale = Scale.fit_bulk(np.log(values) if is_logged else values)
+        return cls(name, scale, float(np.isnan(values).mean()), bool(is_logged))
 
-    def encode(self, table: Table) -> list[Floats]:
-        return _standard(read_numbers(table, self.name), self.scale, self.gap_share)
+    @property
+    def widths(self) -> list[int]:
+        return [1] * (1 + bool(self.gap_share))
+
+    def encode(self, table: Table) -> Coded:
+        values = read_numbers(table, self.name)
+        values = np.log(np.maximum(values, 1e-300)) if self.is_logged else values
+        return _standard(values, self.scale, self.gap_share)
 
     def describe(self) -> str:
-        return f"number{_gap_note(self.gap_share)}"
+        return f"number{', by its logarithm' * self.is_logged}{_gap_note(self.gap_share)}"
 
 
 @dataclass(frozen=True)
@@ -86,9 +111,12 @@ class DateColumn:
     scale: Scale
     gap_share: float
     cycles: tuple[str, ...]
+    zone: str = "UTC"  # in which the cycles turn; "" for whatever clock a row gives
+    offsets: tuple[float, ...] = ()  # from UTC, that the fit's rows gave
 
     @classmethod
-    def fit(cls, name: str, days: Floats) -> DateColumn:
+    def fit(cls, name: str, moments: Moments, zone: str) -> DateColumn:
+        days, offsets = moments.local, np.unique(moments.offset[~np.isnan(moments.offset)])
         distinct = np.unique(days[~np.isnan(days)])
         steps = np.diff(distinct)
         span, step = steps.sum(), steps.min(initial=np.inf)
@@ -98,19 +126,40 @@ class DateColumn:
             "time of day": span >= 1 and step < 0.9,
         }
         cycles = tuple(cycle for cycle, shown in shows.items() if shown)
-        return cls(name, Scale.fit_bulk(days), float(np.isnan(days).mean()), cycles)
+        gap_share = float(np.isnan(days).mean())
+        return cls(name, Scale.fit_bulk(days), gap_share, cycles, zone, tuple(offsets.tolist()))
 
-    def encode(self, table: Table) -> list[Floats]:
-        days = read_days(table, self.name)
-        blocks = _standard(days, self.scale, self.gap_share)
+    def _local_days(self, table: Table) -> Floats:
+        moments = read_moments(table, self.name)
+        if self.zone == "UTC":
+            return moments.utc
+        if self.zone and (is_marked := ~np.isnan(moments.offset)).any():
+            return np.where(is_marked, in_zone(moments.utc, self.zone), moments.local)
+        if not self.offsets or 0 in self.offsets or not (in_utc := moments.offset == 0).any():
+            return moments.local
+        if len(self.offsets) > 1 and "time of day" in self.cycles:
+            warn(
+                f"Column {self.name!r} is in UTC, but the fit saw local times at several offsets, "
+                "so the time of day may be off. Give local times with their offsets."
+            )
+        return moments.local + in_utc * self.offsets[0]
+
+    @property
+    def widths(self) -> list[int]:
+        cycles = [7 if cycle == "weekday" else 2 for cycle in self.cycles]
+        return [1] * (1 + bool(self.gap_share)) + cycles
+
+    def encode(self, table: Table) -> Coded:
+        days = self._local_days(table)
+        blocks, gaps = _standard(days, self.scale, self.gap_share)
         for cycle in self.cycles:
             if cycle == "weekday":
                 block = (np.floor(days)[:, None] % 7 == np.arange(7)) - 1 / 7
             else:
                 angle = math.tau * days / (_YEAR if cycle == "season" else 1)
                 block = np.column_stack([np.sin(angle), np.cos(angle)])
-            blocks.append(np.where(np.isnan(days)[:, None], 0.0, block))
-        return blocks
+            blocks.append(np.where(gaps[:, None], 0.0, block))
+        return Coded(blocks, gaps)
 
     def describe(self) -> str:
         return f"date ({', '.join(('trend', *self.cycles))}){_gap_note(self.gap_share)}"
@@ -127,19 +176,34 @@ class CategoryColumn:
 
     @classmethod
     def fit(cls, name: str, text: pl.Series) -> CategoryColumn:
+        text = text.str.replace(WHOLE_NUMBER, "$1")
         counts = text.fill_null("").alias("level").value_counts(normalize=True, name="share")
         common = (
             counts.sort("share", "level", descending=[True, False]).head(_MAX_LEVELS).sort("level")
         )
         return cls(name, tuple(common["level"]), tuple(common["share"]), len(counts) - len(common))
 
-    def encode(self, table: Table) -> list[Floats]:
-        position = {level: i for i, level in enumerate(self.levels)}
+    @property
+    def widths(self) -> list[int]:
+        return [len(self.levels)]
+
+    @property
+    def gap_share(self) -> float:
+        return self.shares[0] if self.levels[0] == "" else 0.0
+
+    @cached_property
+    def _position(self) -> dict[str, int]:
+        exact = {level: i for i, level in enumerate(self.levels)}
+        return {by_value(level): i for level, i in exact.items()} | exact
+
+    def encode(self, table: Table) -> Coded:
         cells, codes = distinct_text(table[self.name])
-        level = np.array([position.get(tidy(cell), -1) for cell in cells], np.intp)[codes, None]
-        block = (level == np.arange(len(position))) - np.array(self.shares)
-        block[level[:, 0] < 0] = 0.0
-        return [block]
+        position = self._position
+        found = [position.get(c, position.get(by_value(c), -1)) for c in map(tidy, cells)]
+        level = np.array(found, np.intp)[codes]
+        block = (level[:, None] == np.arange(len(self.levels))) - np.array(self.shares)
+        block[level < 0] = 0.0
+        return Coded([block], level < (self.levels[0] == ""))
 
     def describe(self) -> str:
         rare = f"; {self.n_rare:,} rarer ones count as the average" if self.n_rare else ""

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
+import zoneinfo
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cache
 from typing import Any
 
 import narwhals.stable.v2 as nw
@@ -13,8 +15,11 @@ from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
 from numpy.typing import NDArray
 
 from polytask.errors import PolytaskError
+from polytask.tables.arrow import allowing_offsets, plain
 from polytask.tables.reading import read_table
 from polytask.tables.table import Table, cell_text, series_of
+
+Columns = tuple[Sequence[Any], int, Callable[[int], pl.Series]]  # labels, rows, and a getter
 
 _SMALL_FRAME = 4000  # cells
 _EXACT_IN = {"float64": "fO", "int64": "iO"}  # the kinds of array that hold them unchanged
@@ -32,15 +37,20 @@ def as_table(data: Any, source: str = "X", wanted: Sequence[str] = ()) -> Table:
         raise PolytaskError(f"{source} has no rows.")
     named = any(isinstance(label, str) for label in labels)
     names = tuple(map(str, labels if named else range(len(labels))))
-    return Table(names, n_rows, fetch, named, source)
+    levels = data.index.names if is_pandas_dataframe(data) else ()
+    index = tuple(str(level) for level in levels if level is not None and str(level) not in names)
+    return Table(names, n_rows, fetch, named, source, index=index)
 
 
-def _columns_of(data: Any, source: str) -> tuple[Sequence[Any], int, Callable[[int], pl.Series]]:
+def _columns_of(data: Any, source: str) -> Columns:
     # pandas and polars go direct: on a few rows, narwhals' wrappers would be most of the cost.
     if isinstance(data, pl.DataFrame):
-        return data.columns, data.height, data.to_series
+        return data.columns, data.height, lambda i: plain(data.to_series(i))
     if is_pandas_dataframe(data):
         return data.columns.tolist(), len(data), _pandas_columns(data)
+    is_mapping = isinstance(data, Mapping) and not hasattr(data, "toarray")  # SciPy's DOK is one
+    if is_mapping or (isinstance(data, list | tuple) and data and isinstance(data[0], Mapping)):
+        return _mapping_columns(data, source)
     if isinstance(data, np.ndarray) and (fields := data.dtype.names):
         return fields, len(data), lambda i: _from_numpy(data[fields[i]])
     try:
@@ -51,11 +61,38 @@ def _columns_of(data: Any, source: str) -> tuple[Sequence[Any], int, Callable[[i
         frame = frame.collect()
     if isinstance(frame, nw.DataFrame):
         names = frame.columns
-        return names, len(frame), lambda i: frame.get_column(names[i]).to_polars()
+        return names, len(frame), lambda i: _from_narwhals(frame.get_column(names[i]))
     from sklearn.utils import check_array  # slow to import, and the commands never get here
 
     array = check_array(_keeping_gaps(data), dtype=None, ensure_all_finite=False, input_name=source)
     return range(array.shape[1]), len(array), lambda i: _from_numpy(array[:, i])
+
+
+def _mapping_columns(data: Any, source: str) -> Columns:
+    """From columns by name, from one row, or from a list of rows."""
+    if not isinstance(data, Mapping):
+        if not all(isinstance(row, Mapping) for row in data):
+            raise PolytaskError(f"Some rows of {source} are dicts, and some are not.")
+        names = dict.fromkeys(name for row in data for name in row)
+        data = {name: [row.get(name) for row in data] for name in names}
+    columns = list(data.values())
+    lengths = {len(column) for column in columns if np.ndim(column)} or {min(len(columns), 1)}
+    if len(lengths) > 1:
+        raise PolytaskError(f"The columns of {source} differ in length: {sorted(lengths)}.")
+    [n_rows] = lengths
+
+    def fetch(i: int) -> pl.Series:
+        column = columns[i] if np.ndim(columns[i]) else [columns[i]] * n_rows
+        if isinstance(column, list | tuple) and not set(map(type, column)) <= {int, bool}:
+            return series_of(column)
+        return as_target_table(column)[0].fetch(0)
+
+    return list(data), n_rows, fetch
+
+
+def _from_narwhals(column: nw.Series[Any]) -> pl.Series:
+    with allowing_offsets():
+        return plain(column.to_polars())
 
 
 def _pandas_columns(data: Any) -> Callable[[int], pl.Series]:
@@ -123,9 +160,11 @@ def _from_pandas(series: Any) -> pl.Series:
     if isinstance(dtype, np.dtype):
         return _from_numpy(series.values)
     if hasattr(dtype, "pyarrow_dtype"):
-        return pl.Series(series.array.__arrow_array__())
-    if dtype.kind == "M":  # with a time zone; this gives UTC
-        return _from_numpy(series.array.to_numpy(dtype="M8[us]"))
+        with allowing_offsets():
+            return plain(pl.Series(series.array.__arrow_array__()))
+    if dtype.kind == "M" and str(dtype.tz) in _zones():
+        utc = _from_numpy(series.array.to_numpy(dtype="M8[us]")).dt.replace_time_zone("UTC")
+        return utc.dt.convert_time_zone(str(dtype.tz))
     if dtype.name == "category":
         levels = [*map(cell_text, dtype.categories.tolist()), None]  # a gap's code is -1
         return pl.Series([levels[i] for i in series.array.codes.tolist()], dtype=pl.Categorical)
@@ -135,10 +174,13 @@ def _from_pandas(series: Any) -> pl.Series:
     return series_of(values)
 
 
+_zones = cache(zoneinfo.available_timezones)
+
+
 def in_memory(data: Any) -> Any:
     """Anything whose rows can be counted and taken, in its own type where that has rows."""
-    if isinstance(data, Table):
-        return data
+    if isinstance(data, Table | Mapping):
+        return as_table(data)
     if isinstance(frame := nw.from_native(data, pass_through=True), nw.LazyFrame):
         return frame.collect().to_native()
     if isinstance(data, list | tuple):

@@ -9,7 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from polytask.tables.table import Table, cell_text, distinct_text, first
+from polytask.tables import limits
+from polytask.tables.numbers import by_value
+from polytask.tables.table import Table, cell_text, distinct_text, first, refuse_long_cells
 
 _JOINT = "\x1f"  # between the parts of a key of several columns
 
@@ -40,6 +42,8 @@ def _read_part(table: Table, name: str) -> tuple[list[str], NDArray[np.intp]]:
                 "rescaled this column, pass it through unchanged.",
             )
     cells, codes = distinct_text(column)
+    if max(map(len, cells), default=0) > limits.NAME_CHARACTERS:
+        refuse_long_cells(table, name, "the task id")
     ids = [_spell(cell) for cell in cells]
     for i, task_id in enumerate(ids):
         if not task_id or _JOINT in task_id:
@@ -62,3 +66,12 @@ def id_of(key: Any) -> str:
 
 def key_of(task_id: str) -> str | tuple[str, ...]:
     return tuple(task_id.split(_JOINT)) if _JOINT in task_id else task_id
+
+
+def other_spellings(task_id: str) -> set[str]:
+    """With one part's whole number written with a decimal point, or without."""
+    parts, found = task_id.split(_JOINT), set()
+    for i, part in enumerate(parts):
+        other = f"{part}.0" if part.removeprefix("-").isdigit() else by_value(part)
+        found.add(_JOINT.join([*parts[:i], other, *parts[i + 1 :]]))
+    return found - {task_id}

@@ -5,6 +5,7 @@ from polytask.errors import PolytaskError
 COLUMNS = 10_000
 ENCODED_COLUMNS = 20_000
 CATEGORIES = 20_000
+NAME_CHARACTERS = 10_000  # of a task id, a level, a class or a column's name
 CLASSES = 200
 FEW_SHOT_CLASSES = 1_000_000
 IMAGE_SIDE = 1024

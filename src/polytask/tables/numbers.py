@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import re
+from typing import Literal
+
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
@@ -9,6 +12,7 @@ from numpy.typing import NDArray
 from polytask.tables.table import Table, as_text, distinct_text, first, fold_text
 
 GAPS = ("", "na", "n/a", "nan", "null", "#n/a", "<na>")
+WHOLE_NUMBER = r"^(-?(?:0|[1-9]\d*))[.,]0{1,2}$"  # three zeros could mark thousands
 _TRUTH = {"true": "1", "false": "0"}
 _OTHER = {".": ",", ",": "."}
 _NOT_GROUPS = r"\.\d{0,2}$|\.\d{4}|\d{4}\.|^[+-]?0?\."  # a point that cannot mark thousands
@@ -17,6 +21,11 @@ _NOT_GROUPS = r"\.\d{0,2}$|\.\d{4}|\d{4}\.|^[+-]?0?\."  # a point that cannot ma
 def tidy(cell: str) -> str:
     """Lower case with single spaces, and "" for every spelling of a gap."""
     return "" if (text := fold_text(cell)) in GAPS else text
+
+
+def by_value(cell: str) -> str:
+    """3.0 as 3: libraries turn one into the other when a column has a gap."""
+    return re.sub(WHOLE_NUMBER, r"\1", cell) if cell.endswith("0") else cell
 
 
 def tidy_text(column: pl.Series) -> pl.Series:
@@ -113,11 +122,15 @@ def _decimal_mark(table: Table, name: str, readings: dict[str, pl.Series]) -> st
     if not (differ := (point != comma).fill_null(False)).any():
         return "."
     marks, cell = table.of_whole(_marks_in_use), as_text(table[name])[first(differ)]
+    usual = None if marks else table.habits.decimal
+    # Commas between cells speak against a decimal comma, whatever the model remembers.
+    if usual == "." or (usual and ("," in cell or table.spelling.separator not in (",", None))):
+        return usual
     # Outside text files, 1.234 may be a typed number that shares its column with some text.
     maybe_typed = "," not in cell and table.spelling.separator is None
     if marks == {"."} or (marks == {","} and not maybe_typed):
         return next(iter(marks))
-    if "," not in cell and table.spelling.separator != ";" and marks != {","}:
+    if "," not in cell and table.spelling.separator != ";" and marks != {","} and not usual:
         return "."
     raise table.error(
         name,
@@ -127,11 +140,18 @@ def _decimal_mark(table: Table, name: str, readings: dict[str, pl.Series]) -> st
     )
 
 
+def decimal_of(table: Table) -> Literal[".", ","] | None:
+    """As the user says or, failing that, as the table proves."""
+    marks = {table.spelling.decimal} if table.spelling.decimal else table.of_whole(_marks_in_use)
+    return "." if marks == {"."} else "," if marks == {","} else None
+
+
 def _marks_in_use(table: Table) -> set[str]:
     """The decimal marks that some column of numbers proves."""
     marks = set()
     for name in table.names:
-        if table[name].dtype == pl.String:
+        column = table[name]
+        if column.dtype == pl.String and column.head(2000).str.contains(r"\d[.,]|[.,]\d").any():
             text = _bare(tidy_text(table[name].head(2000))).drop_nulls()
             fits = [mark for mark in ".," if not _with_decimal(text, mark).has_nulls()]
             marks |= set(fits) if len(fits) == 1 else set()

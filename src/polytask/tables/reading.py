@@ -20,16 +20,17 @@ from typing import Any
 import charset_normalizer
 import numpy as np
 import polars as pl
-import python_calamine
 
 from polytask.errors import PolytaskError, warn
-from polytask.tables import limits
+from polytask.tables import limits, sheets
+from polytask.tables.arrow import allowing_offsets, plain
 from polytask.tables.table import Spelling, Table, as_text, cell_text, fold_name, series_of
 from polytask.tables.writing import unescape
 
 _HEADER_WITHIN = 100  # rows
 _DIALECT_SAMPLE = 20_000  # characters
 _CHUNK_ROWS = 50_000
+_MAX_DEFLATION = 1032  # the most that a byte of gzip can unpack to
 _TOTALS = ("total", "totals", "grand total", "sum")
 _EXCEL = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
 
@@ -51,7 +52,8 @@ def read_table(
     try:
         raw = _read_bytes(path, source)
         if raw.startswith(b"PAR1") and b"\0" in raw:  # text may start with a column named PAR1
-            frame = pl.read_parquet(raw)
+            with allowing_offsets():
+                frame = pl.DataFrame([plain(c).alias(c.name) for c in pl.read_parquet(raw)])
             numbers = np.arange(1, frame.height + 1)
             table = Table(
                 tuple(frame.columns), frame.height, frame.to_series, True, source, numbers
@@ -73,7 +75,7 @@ def read_table(
         zlib.error,
         pl.exceptions.PolarsError,
         pl.exceptions.PanicException,
-        python_calamine.CalamineError,
+        *sheets.ERRORS,
     ) as error:
         raise PolytaskError(f"{source} is damaged or cut short ({error}). Save it again.") from None
     if not table.n_rows:
@@ -105,12 +107,12 @@ def _read_bytes(path: str | os.PathLike[str], source: str) -> bytes:
             raw = file.read()
     if raw.startswith(b"\x1f\x8b"):
         with gzip.open(io.BytesIO(raw)) as packed:
-            parts, size = [], 0
-            while size <= limits.TEXT_BYTES and (part := packed.read(2**24)):
-                parts.append(part)
-                size += len(part)
-        _refuse_size(size, source)
-        raw = b"".join(parts)
+            if len(raw) * _MAX_DEFLATION > limits.TEXT_BYTES:  # measure first, keeping nothing
+                while packed.tell() <= limits.TEXT_BYTES and packed.read(2**20):
+                    pass
+                _refuse_size(packed.tell(), source)
+                packed.seek(0)
+            raw = packed.read()
     return raw
 
 
@@ -157,8 +159,12 @@ def _refuse_nul(text: str, source: str) -> None:
 def _given(separator: str | None) -> str | None:
     if separator in ("tab", "\\t"):  # a real tab is hard to type in a shell
         return "\t"
+    if separator == "space":
+        return " "
     if separator and (len(separator) > 1 or separator in '"\r\n'):
-        raise PolytaskError(f"--separator takes one character or 'tab', not {separator!r}.")
+        raise PolytaskError(
+            f"--separator takes one character, 'tab' or 'space', not {separator!r}."
+        )
     return separator
 
 
@@ -202,25 +208,21 @@ def _text_records(text: str, spelling: Spelling, source: str) -> Iterator[list[s
 
 
 def _sheet_records(raw: bytes, wanted: Sequence[str], sheet: str | None, source: str) -> Records:
-    """The named sheet, or the first of those that hold most of the wanted columns."""
-    book = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(raw))
-    names = matching(sheet, book.sheet_names) if sheet else book.sheet_names
+    """The named sheet, or the first visible one of those that hold most of the wanted columns."""
+    book = sheets.open_workbook(raw, source)
+    names = matching(sheet, book.names) if sheet else book.visible
     if not names:
-        raise PolytaskError(f"{source} has no sheet {sheet!r}. Its sheets are {book.sheet_names}.")
-
-    def records(name: str, count: int | None = None) -> list[list[Any]]:
-        return book.get_sheet_by_name(name).to_python(skip_empty_area=False, nrows=count)
-
+        raise PolytaskError(f"{source} has no sheet {sheet!r}. Its sheets are {book.names}.")
     if len(names) == 1:
-        return records(names[0])
-    promise = {
-        name: max((_hits(row, wanted) for row in records(name, _HEADER_WITHIN)), default=-1)
+        return book.rows(names[0], None)
+    hits = {
+        name: max((_hits(row, wanted) for row in book.rows(name, _HEADER_WITHIN)), default=-1)
         for name in names
     }
-    fitting = [name for name in names if wanted and promise[name] == len(wanted)]
+    fitting = [name for name in names if wanted and hits[name] == len(wanted)]
     if len(fitting) > 1:
         warn(f"Read sheet {fitting[0]!r} of {source}; --sheet chooses another of {fitting}.")
-    return records(max(names, key=promise.__getitem__))
+    return book.rows(max(names, key=hits.__getitem__), None)
 
 
 def _with_comma(cell: Any) -> Any:

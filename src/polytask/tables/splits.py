@@ -7,15 +7,34 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 from sklearn.model_selection import BaseCrossValidator
 
 from polytask.arguments import ColumnRef, generator, listed
 from polytask.errors import PolytaskError
-from polytask.tables.frames import as_table
+from polytask.tables.frames import as_table, as_target_table
 from polytask.tables.ids import read_ids
+from polytask.tables.table import Table, as_text
 
 Index = NDArray[np.intp]
+
+
+def _originals(table: Table, y: Any) -> Index:
+    """The first row that each row equals. Discrete rows tie honestly, and stay apart."""
+    parts = [table] if y is None or isinstance(y, str) else [table, as_target_table(y)[0]]
+    columns = [
+        as_text(c) if c.dtype == pl.Object else c
+        for t in parts
+        for c in map(t.fetch, range(len(t.names)))
+        if len(c) == table.n_rows
+    ]
+    frame = pl.DataFrame({str(i): column for i, column in enumerate(columns)})
+    _, first, same = np.unique(frame.hash_rows().to_numpy(), return_index=True, return_inverse=True)
+    are_telling = len(first) >= 20 and any(
+        c.dtype.is_float() and c.n_unique() > 0.9 * len(first) for c in columns
+    )
+    return first[same] if are_telling else np.arange(table.n_rows)
 
 
 class _TaskSplit(BaseCrossValidator):  # type: ignore[misc]
@@ -37,7 +56,8 @@ class _TaskSplit(BaseCrossValidator):  # type: ignore[misc]
             raise PolytaskError(f"n_splits must be a whole number from 2, not {self.n_splits!r}.")
         table = as_table(X, wanted=[name for name in listed(self.task) if isinstance(name, str)])
         task = read_ids(table, [table.resolve(column) for column in listed(self.task)])[1]
-        fold = self._folds(task, generator(self.random_state))
+        distinct, copied = np.unique(_originals(table, y), return_inverse=True)
+        fold = self._folds(task[distinct], generator(self.random_state))[copied]
         if len(np.unique(fold)) < self.n_splits:
             raise PolytaskError(
                 f"{len(task)} rows in {task.max() + 1} tasks cannot fill {self.n_splits} folds. "
@@ -53,7 +73,8 @@ class _TaskSplit(BaseCrossValidator):  # type: ignore[misc]
 class WithinTaskSplit(_TaskSplit):
     """K folds that each hold out a share of every task's rows: the error on known tasks.
 
-    Every row is tested once. A task with a single row is therefore unseen when it is tested.
+    Every row is tested once, and with its exact copies. A task with a single row is therefore
+    unseen when it is tested.
     """
 
     def _folds(self, task: Index, rng: np.random.Generator) -> Index:

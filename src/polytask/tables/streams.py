@@ -5,9 +5,7 @@ from __future__ import annotations
 import io
 import math
 import os
-import shutil
 import tempfile
-import weakref
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -20,6 +18,8 @@ import polars as pl
 from numpy.typing import NDArray
 
 from polytask.errors import PolytaskError
+from polytask.tables.arrow import allowing_offsets, plain
+from polytask.tables.drafts import Scratch
 from polytask.tables.table import Spelling, Table
 
 SHARD_ROWS = 250_000
@@ -28,14 +28,6 @@ _MAX_SHARDS = 256  # beyond which shards grow, and are read in parts
 _ROW, _SHARD = "\x1frow", "\x1fshard"
 
 Index = NDArray[np.intp]
-
-
-class _Scratch:
-    """A temporary file's path, for as long as anything refers to this."""
-
-    def __init__(self) -> None:
-        self.path = Path(tempfile.mkdtemp(prefix="polytask-"), "rows.parquet")
-        weakref.finalize(self, shutil.rmtree, self.path.parent, ignore_errors=True)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +39,7 @@ class Stream:
     source: str
     spelling: Spelling = field(default_factory=Spelling)
     kept: pl.Expr = field(default_factory=lambda: pl.lit(True))  # applied chunk by chunk
-    copy: _Scratch | None = None
+    copy: Scratch | None = None
 
     @classmethod
     def open(cls, data: Any) -> Stream | None:
@@ -65,8 +57,8 @@ class Stream:
                 return None
             copy = None
             if frame is data:  # a query may order its rows anew in every run, so it runs once
-                frame.sink_parquet((copy := _Scratch()).path)
-                frame = pl.scan_parquet(copy.path, glob=False)
+                frame.sink_parquet((copy := Scratch()).path / "rows")
+                frame = pl.scan_parquet(copy.path / "rows", glob=False)
         return cls(frame.with_row_index(_ROW, 1), n_rows, source, copy=copy)
 
     @cached_property
@@ -84,7 +76,7 @@ class Stream:
         own = self._sizes(task)[_SHARD].gather_every(count, index)
         if own.is_empty():
             raise PolytaskError(f"{self.source} has fewer tasks than there are ranks.")
-        return replace(self, kept=_key(task).is_in(own.implode()))
+        return replace(self, kept=self._key(task).is_in(own.implode()))
 
     def chunks(self) -> Iterator[Table]:
         return map(self._table, self._frames())
@@ -99,9 +91,9 @@ class Stream:
         deal = dealer(sizes["len"].to_numpy().astype(np.intp), count, rng)
         places: list[list[list[tuple[int, int]]]] = [[[]] for _ in range(count)]
         filled = np.zeros(count, np.intp)
-        with tempfile.TemporaryFile() as file:
+        with tempfile.TemporaryFile() as file, allowing_offsets():
             for frame in self._frames():
-                own = frame.with_columns(_key(task))[_SHARD]
+                own = frame.with_columns(self._key(task))[_SHARD]
                 dealt = frame.with_columns(
                     pl.Series(_SHARD, deal(sizes[_SHARD].search_sorted(own).to_numpy()))
                 )
@@ -114,9 +106,17 @@ class Stream:
                     filled[shard] += len(part)
             yield [partial(self._load, file, run) for runs in places for run in runs if run]
 
+    def _key(self, task: Sequence[str]) -> pl.Expr:
+        with _reading(self.source):
+            schema = self.frame.collect_schema()
+        parts = [_as_text(pl.col(name), schema[name]) for name in task] or [pl.lit("")]
+        return pl.concat_str(parts, separator="\x1f").fill_null("").alias(_SHARD)
+
     def _sizes(self, task: Sequence[str]) -> pl.DataFrame:
         with _reading(self.source):
-            counts = self.frame.filter(self.kept).group_by(_key(task)).agg(pl.len().cast(pl.Int64))
+            counts = (
+                self.frame.filter(self.kept).group_by(self._key(task)).agg(pl.len().cast(pl.Int64))
+            )
             return counts.sort(_SHARD).collect(engine="streaming")
 
     def _frames(self) -> Iterator[pl.DataFrame]:
@@ -137,12 +137,23 @@ class Stream:
     def _alone(self, frame: pl.DataFrame) -> Table:
         numbers, frame = frame[_ROW].to_numpy().astype(np.intp), frame.drop(_ROW)
         names = tuple(frame.columns)
-        return Table(names, len(frame), frame.to_series, True, self.source, numbers, self.spelling)
+        return Table(
+            names,
+            len(frame),
+            lambda i: plain(frame.to_series(i)),
+            True,
+            self.source,
+            numbers,
+            self.spelling,
+        )
 
 
-def _key(task: Sequence[str]) -> pl.Expr:
-    parts = [pl.col(name).cast(pl.String).str.strip_chars().str.normalize("NFC") for name in task]
-    return pl.concat_str(parts or [pl.lit("")], separator="\x1f").fill_null("").alias(_SHARD)
+def _as_text(column: pl.Expr, dtype: object) -> pl.Expr:
+    if isinstance(dtype, pl.BaseExtension):
+        return _as_text(column.ext.storage(), dtype.ext_storage())
+    if dtype == pl.Binary:
+        return column.bin.encode("hex")
+    return column.cast(pl.String).str.strip_chars().str.normalize("NFC")
 
 
 def dealer(sizes: Index, count: int, rng: np.random.Generator) -> Callable[[Index], Index]:
@@ -176,7 +187,8 @@ def _spill(frame: pl.DataFrame, file: IO[bytes]) -> tuple[int, int]:
 @contextmanager
 def _reading(source: str) -> Iterator[None]:
     try:
-        yield
+        with allowing_offsets():
+            yield
     except (OSError, pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
         raise PolytaskError(
             f"Cannot read {source}; it may be damaged or cut short ({error})."

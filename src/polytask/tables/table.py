@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import datetime as dt
+import decimal
 import difflib
 import numbers
 import unicodedata
+import uuid
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -34,6 +36,14 @@ class Spelling:
 
 
 @dataclass(frozen=True)
+class Habits:
+    """How a model's training table was spelt. It settles what a later table leaves open."""
+
+    decimal: Literal[".", ","] | None = None
+    orders: tuple[tuple[str, Literal["dmy", "mdy"]], ...] = ()  # of each column of dates
+
+
+@dataclass(frozen=True)
 class Table:
     """Columns are converted when first used, so unused ones cost nothing and cannot fail."""
 
@@ -44,11 +54,15 @@ class Table:
     source: str = "X"
     row_numbers: NDArray[np.intp] | None = None  # as a spreadsheet shows them
     spelling: Spelling = field(default_factory=Spelling)
+    habits: Habits = Habits()
+    index: tuple[str, ...] = ()  # the names of a pandas index, which is not among the columns
 
     def __post_init__(self) -> None:
         limits.refuse_beyond(
             limits.COLUMNS, len(self.names), f"Columns in {self.source}", "Leave some out."
         )
+        if (longest := max(map(len, self.names), default=0)) > limits.NAME_CHARACTERS:
+            raise PolytaskError(too_long(f"A column's name in {self.source}", longest))
         if repeated := [name for name, count in Counter(self.names).items() if count > 1]:
             raise PolytaskError(
                 f"{self.source} has more than one column named {repeated[0]!r}. Rename one."
@@ -61,7 +75,7 @@ class Table:
             as_text(c) if c.dtype == pl.Object else c
             for c in map(self.fetch, range(len(self.names)))
         ]
-        rest = (self.named, self.source, self.row_numbers, self.spelling)
+        rest = (self.named, self.source, self.row_numbers, self.spelling, self.habits)
         return Table, (self.names, self.n_rows, partial(getitem, columns), *rest)
 
     @cached_property
@@ -95,6 +109,9 @@ class Table:
         self._memo["whole"] = other._memo.get("whole", other)
         return self
 
+    def with_habits(self, habits: Habits) -> Table:
+        return self if habits == self.habits else self._part(habits=habits)
+
     def _part(self, **changes: Any) -> Table:
         return replace(self, **changes).spelt_like(self)
 
@@ -114,10 +131,14 @@ class Table:
                 f"{self.source}. Spell it exactly."
             )
         close = difflib.get_close_matches(name, self.names, n=1)
+        hint = f"Did you mean {close[0]!r}? " if close else ""
+        if fold_name(name) in map(fold_name, self.index):
+            hint = "It is in the frame's index: call reset_index() first. "
+        elif self.is_from_file and len(self.names) == 1:
+            hint = "It has only one; name what parts them with --separator, such as 'space'. "
         raise PolytaskError(
-            f"{self.source} has no column {name!r}. "
-            + (f"Did you mean {close[0]!r}? " if close else "")
-            + f"Its columns are {listing(self.names, most=20)}."
+            f"{self.source} has no column {name!r}. {hint}"
+            f"Its columns are {listing(self.names, most=20)}."
         )
 
     def resolve(self, column: str | int) -> str:
@@ -180,6 +201,21 @@ def fold_text(text: str) -> str:
     return " ".join(text.split()).lower()
 
 
+def refuse_long_cells(table: Table, name: str, what: str) -> None:
+    """Such cells would be copied into a model."""
+    column = table[name]
+    if column.dtype in (pl.String, pl.Binary, pl.Categorical):
+        lengths = (
+            column.bin.size() if column.dtype == pl.Binary else as_text(column).str.len_chars()
+        )
+        if (long := (lengths > limits.NAME_CHARACTERS).fill_null(False)).any():
+            raise table.error(name, first(long), too_long(what, lengths[first(long)]))
+
+
+def too_long(what: str, length: int) -> str:
+    return f"{what} has {length:,} characters, but the limit is {limits.NAME_CHARACTERS:,}."
+
+
 def listing(items: Iterable[object], most: int = 5) -> str:
     shown = [repr(item if len(str(item)) <= 60 else f"{str(item)[:57]}...") for item in items]
     return ", ".join(shown[:most]) + (
@@ -207,7 +243,18 @@ def cell_text(value: Any) -> str | None:
     if isinstance(value, dt.datetime):
         value = in_utc(value)
         return str(value.date() if value.time() == dt.time() else value)
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+    if isinstance(value, decimal.Decimal):
+        whole, _, fraction = f"{value:f}".partition(".")
+        return f"{whole}.{fraction}".rstrip("0").rstrip(".")
+    return _bytes_text(value) if isinstance(value, bytes) else str(value)
+
+
+def _bytes_text(value: bytes) -> str:
+    """Distinct values stay distinct. Parquet stores a UUID as its 16 bytes."""
+    text = value.decode(errors="replace")
+    if text.isprintable() and "\ufffd" not in text:
+        return text
+    return str(uuid.UUID(bytes=value)) if len(value) == 16 else f"0x{value.hex()}"
 
 
 def in_utc(moment: dt.datetime) -> dt.datetime:
@@ -223,7 +270,13 @@ def series_of(values: Sequence[Any]) -> pl.Series:
     numeric = all(issubclass(own, int | float | np.number) and own is not bool for own in types)
     if numeric and any(issubclass(own, float | np.floating) for own in types):
         return pl.Series([None if value is None else float(value) for value in values])
-    return pl.Series([cell_text(value) for value in values], dtype=pl.String)
+    return pl.Series(list(map(_with_offset, values)), dtype=pl.String)
+
+
+def _with_offset(value: Any) -> str | None:
+    """`cell_text`, but a time keeps its own clock and offset."""
+    is_zoned = isinstance(value, dt.datetime) and value == value and value.tzinfo
+    return value.isoformat() if is_zoned else cell_text(value)
 
 
 def as_text(column: pl.Series) -> pl.Series:
@@ -232,7 +285,7 @@ def as_text(column: pl.Series) -> pl.Series:
         return column
     if column.dtype.is_integer() or column.dtype in (pl.Categorical, pl.Enum):
         return column.cast(pl.String)
-    return pl.Series([cell_text(value) for value in column.to_list()], dtype=pl.String)
+    return pl.Series([_with_offset(value) for value in column.to_list()], dtype=pl.String)
 
 
 def factorise(cells: Sequence[H]) -> tuple[list[H], NDArray[np.intp]]:

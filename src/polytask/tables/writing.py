@@ -2,28 +2,30 @@
 
 from __future__ import annotations
 
+import datetime as dt
 import gzip
 import io
 import math
 import os
 import shutil
-import tempfile
-import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Iterable
+from contextlib import ExitStack
 from pathlib import Path
 from typing import IO, Any
 
 import polars as pl
 
-from polytask.errors import PolytaskError
 from polytask.tables import limits
+from polytask.tables.dates import holds_dates, zone_of
+from polytask.tables.drafts import Scratch, replacing
 from polytask.tables.table import as_text
 
 # Text that already starts with quotes gains one too, so that reading back is exact.
 _FORMULA = r"^'*(?:[\t\r]|\s*[=+\-@])"
 _NUMBER = r"^\s*[+-][\d.,]+(?:[eE][+-]?\d+)?\s*$"
 _EXCEL_ROWS, _EXCEL_COLUMNS, _EXCEL_CELL = 1_048_575, 16_384, 32_767
+_EXCEL_DIGITS = 15  # it shows a longer whole number with zeros at the end
+_DATE_FORMATS = {dt.date: "yyyy-mm-dd", dt.datetime: "yyyy-mm-dd hh:mm:ss"}
 _NOT_EXCEL = "Write CSV or Parquet instead."
 
 
@@ -54,14 +56,14 @@ def write_table(frames: pl.DataFrame | Iterable[pl.DataFrame], path: Path) -> No
     """A table or its parts. The name's ending chooses Parquet, Excel, TSV or CSV, and gzip."""
     parts = [frames] if isinstance(frames, pl.DataFrame) else frames
     name = path.name.lower().removesuffix(".gz")
-    with _replacing(path) as plain, ExitStack() as stack:
+    with replacing(path) as plain, ExitStack() as stack:
         file: Any = plain
         if path.suffix.lower() == ".gz":
             file = stack.enter_context(gzip.GzipFile("", "wb", fileobj=plain, mtime=0))
         if name.endswith(".parquet"):
             _write_parquet(parts, file)
         elif name.endswith(".xlsx"):
-            _write_excel(_escaped(for_one_sheet(parts)), buffer := io.BytesIO())
+            _write_excel(_escaped(for_one_sheet(parts), keep_dates=True), buffer := io.BytesIO())
             file.write(buffer.getvalue())
         else:
             write_csv(parts, file, "\t" if name.endswith(".tsv") else ",")
@@ -78,24 +80,36 @@ def for_one_sheet(parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
 
 def write_csv(parts: Iterable[pl.DataFrame], file: IO[bytes], separator: str = ",") -> None:
     for i, part in enumerate(parts):
-        file.write(to_csv(part, separator, header=i == 0))
+        left = memoryview(to_csv(part, separator, header=i == 0))
+        while left:  # an unbuffered standard output may take only some, without a word
+            left = left[file.write(left) :]
 
 
 def _write_parquet(parts: Iterable[pl.DataFrame], file: IO[bytes]) -> None:
     """By way of temporary files, since polars cannot append to Parquet."""
-    with tempfile.TemporaryDirectory() as folder:
-        names = []
+    scratch, names = Scratch(), []
+    try:
         for i, part in enumerate(parts):
-            names.append(Path(folder, str(i)))
+            names.append(scratch.path / str(i))
             part.write_parquet(names[-1])
-        pl.scan_parquet(names, glob=False).sink_parquet(joined := Path(folder, "joined"))
+        pl.scan_parquet(names, glob=False).sink_parquet(joined := scratch.path / "joined")
         with joined.open("rb") as whole:
             shutil.copyfileobj(whole, file)
+    except pl.exceptions.PolarsError as error:  # which is how it tells of a full disk
+        raise OSError(f"{str(error).splitlines()[0]}, in {scratch.path.parent}") from None
+    finally:
+        scratch.remove()
 
 
-def _escaped(frame: pl.DataFrame) -> pl.DataFrame:
+def _escaped(frame: pl.DataFrame, *, keep_dates: bool = False) -> pl.DataFrame:
     names = escape(pl.Series(frame.columns, dtype=pl.String))
-    columns = [column if column.dtype.is_numeric() else escape(as_text(column)) for column in frame]
+
+    def is_kept(column: pl.Series) -> bool:
+        return column.dtype.is_numeric() or (
+            keep_dates and holds_dates(column) and not zone_of(column)
+        )
+
+    columns = [column if is_kept(column) else escape(as_text(column)) for column in frame]
     return pl.DataFrame(dict(zip(names, columns, strict=True)))
 
 
@@ -108,16 +122,25 @@ def _write_excel(frame: pl.DataFrame, buffer: io.BytesIO) -> None:
 
     with xlsxwriter.Workbook(buffer, {"in_memory": True}) as book:
         sheet = book.add_worksheet()
+        formats = {
+            cls: book.add_format({"num_format": text}) for cls, text in _DATE_FORMATS.items()
+        }
+        for place in (i for i, column in enumerate(frame) if holds_dates(column)):
+            sheet.set_column(place, place, 20)  # or Excel shows ####
         for number, row in enumerate([frame.columns, *frame.rows()]):
             for place, cell in enumerate(row):
-                _write_cell(sheet, number, place, cell)
+                if type(cell) in formats and cell.year > 1900:  # Excel has no earlier dates
+                    sheet.write_datetime(number, place, cell, formats[type(cell)])
+                else:
+                    _write_cell(sheet, number, place, cell)
 
 
 def _write_cell(sheet: Any, row: int, column: int, cell: Any) -> None:
     """By type, since left to itself xlsxwriter makes formulas of "{=…}", NaN and infinity."""
     if cell is None or cell != cell:
         return
-    if not isinstance(cell, str) and abs(cell) < (2**53 if isinstance(cell, int) else math.inf):
+    most = math.inf if isinstance(cell, float) else 10**_EXCEL_DIGITS
+    if not isinstance(cell, str | dt.date) and abs(cell) < most:
         sheet.write_number(row, column, cell)
     elif (text := str(cell)).startswith("<r>"):  # in one piece, it would pass for the file's XML
         sheet.write_rich_string(row, column, text[0], text[1], text[2:])
@@ -126,34 +149,5 @@ def _write_cell(sheet: Any, row: int, column: int, cell: Any) -> None:
 
 
 def write_whole(path: str | os.PathLike[str], content: bytes) -> None:
-    with _replacing(path) as file:
+    with replacing(path) as file:
         file.write(content)
-
-
-@contextmanager
-def _replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
-    """Replace the file in one step, so that a failure or an interruption leaves the old one."""
-    given = Path(path).expanduser()
-    target = given.resolve()
-    draft = target.with_name(f".polytask-{uuid.uuid4().hex}.tmp")
-    try:
-        if given.exists() and not given.is_file():  # a pipe or a device cannot be replaced
-            with given.open("wb") as file:
-                yield file
-            return
-        try:
-            with draft.open("xb") as file:
-                if target.exists():
-                    shutil.copymode(target, draft)
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(target)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise CannotWriteError(f"Cannot write {path}: {error.strerror or error}.") from None
-
-
-class CannotWriteError(PolytaskError, OSError):
-    """Callers may expect either kind of error from a failed save."""

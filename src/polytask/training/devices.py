@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import dataclasses
+import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Any, TypeVar
 
 import numpy as np
@@ -28,6 +29,14 @@ def check_device(name: str | torch.device) -> torch.device:
 
 
 @contextmanager
+def cpu_by_default() -> Iterator[None]:
+    """Tensors are made on the CPU and then moved, whatever default device the caller has set."""
+    is_cpu = torch.get_default_device().type == "cpu"  # the override slows every call to torch
+    with nullcontext() if is_cpu else torch.device("cpu"):
+        yield
+
+
+@contextmanager
 def private_torch_state(device: torch.device, rng: np.random.Generator) -> Iterator[None]:
     """A user's module draws from torch's global generators: seed them, then put them back."""
     on_gpu, seed = device.type == "cuda", int(rng.integers(2**62))
@@ -36,8 +45,27 @@ def private_torch_state(device: torch.device, rng: np.random.Generator) -> Itera
         if on_gpu:
             with torch.cuda.device(device):
                 torch.cuda.manual_seed(seed)
-        with torch.enable_grad():
+        with torch.enable_grad(), cpu_by_default():
             yield
+
+
+def own_device(name: str | torch.device, *, distributed: bool) -> torch.device:
+    """Under torchrun, a plain "cuda" means this process's own card."""
+    device = torch.device(name)
+    if distributed and device == torch.device("cuda") and "LOCAL_RANK" in os.environ:
+        return torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+    return device
+
+
+def random_states(device: torch.device) -> dict[str, torch.Tensor]:
+    own = {"device rng": torch.cuda.get_rng_state(device)} if device.type == "cuda" else {}
+    return own | {"rng": torch.get_rng_state()}
+
+
+def restore_random_states(device: torch.device, states: dict[str, torch.Tensor]) -> None:
+    torch.set_rng_state(states["rng"])
+    if device.type == "cuda":
+        torch.cuda.set_rng_state(states["device rng"], device)
 
 
 def has_native_bfloat16(device: torch.device) -> bool:

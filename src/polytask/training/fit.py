@@ -11,6 +11,7 @@ import numpy as np
 import torch
 
 from polytask.arguments import generator, listed
+from polytask.encoding.copies import MANY, Copies, describe, find_copies
 from polytask.encoding.inputs import read_weights, split_target
 from polytask.encoding.schema import Encoded, Labelled, Schema, in_canonical_order
 from polytask.errors import warn
@@ -20,21 +21,31 @@ from polytask.model.heads.store import HeadStore
 from polytask.model.rows import Rows
 from polytask.report.progress import progress_bar
 from polytask.serving.fitted import CHUNK_ROWS, Fitted
+from polytask.serving.sketches import sketched
 from polytask.tables import streams
-from polytask.tables.ids import read_ids
 from polytask.tables.streams import Stream
 from polytask.training import tuning
 from polytask.training.checkpoints import CheckpointFile
 from polytask.training.clips import with_clips
-from polytask.training.devices import private_torch_state, rows_on, to_numpy
+from polytask.training.devices import (
+    cpu_by_default,
+    own_device,
+    private_torch_state,
+    rows_on,
+    to_numpy,
+)
+from polytask.training.gaps import gap_effect, gap_noise, weigh_gaps
 from polytask.training.learn import learn
 from polytask.training.learners import learners_of
 from polytask.training.learners.base import Job
+from polytask.training.learners.kernel import learn_kernel, learn_lines
 from polytask.training.options import Options
 from polytask.training.ranks import Ranks
+from polytask.training.screening import screen
 from polytask.training.selection import Validation
 from polytask.training.shards import Raw, Shards, open_shards
 from polytask.training.spreads import fit_spreads
+from polytask.training.survey import limits_of, survey
 from polytask.training.workload import Workload
 
 
@@ -47,70 +58,117 @@ def fit(X: Any, y: Any, sample_weight: Any, options: Options) -> Fitted:
         source = Raw(table, targets, read_weights(sample_weight, table.n_rows))
         if table.n_rows <= streams.SHARD_ROWS and ranks.size == 1:
             schema = roles.schema(table, targets, wide, y)
-            data = schema.usable(source.labelled(schema))
-            _warn_if_constant_within_tasks(schema, data)
-            return fit_rows(schema, data, options)
+            return fit_rows(schema, schema.usable(source.labelled(schema)), options)
     rng = generator(options.random_state)
     with open_shards(source, y, sample_weight, listed(roles.task), ranks, rng) as shards:
         schema = roles.schema(shards.in_hand.table, shards.labels, wide, shards.originals)
         return fit_rows(schema, shards.in_hand.labelled(schema), options, shards)
 
 
+@cpu_by_default()
 def fit_rows(
     schema: Schema, data: Labelled, options: Options, shards: Shards | None = None
 ) -> Fitted:
     """`schema` comes from `Roles.read`, and `data` may be any part of its rows."""
-    schema, device = options.roles.fit(schema, data), torch.device(options.device)
-    in_hand = in_canonical_order(schema.encode(data.table, data))
-    workload = Workload(len(in_hand.rows), in_hand.rows.n_tasks)
-    everything: Iterable[Encoded] = [in_hand]
-    if shards:
-        workload = shards.workload(schema, in_hand)
-        everything = (schema.encode(part.table, part) for part in shards.each(schema))
-    ranks, checkpoint = workload.ranks, None
+    ranks = shards.ranks if shards else Ranks()
     rng = ranks.first(generator(options.random_state))
+    device = own_device(options.device, distributed=options.distributed)
+    schema, in_hand, copies = _prepare(schema, data, options, ranks, rng)
+    workload, parts = Workload(len(in_hand.rows), in_hand.rows.n_tasks), iter([data])
+    if shards:
+        workload, parts = shards.workload(schema, in_hand), shards.each(schema)
+    everything = (schema.encode(part.table, part) for part in parts)
+    if not shards:  # so that the order of the rows moves no bit of their sums
+        everything = (in_canonical_order(part) for part in everything)
+    if copies.is_copy.mean() >= MANY:
+        warn(describe(copies.is_copy))
+        everything = (part.take(~find_copies(part.rows).is_copy) for part in everything)
+    checkpoint = None
     if options.checkpoint is not None:
         checkpoint = CheckpointFile(options, in_hand.rows, workload)
         workload = replace(workload, checkpoint=checkpoint)
 
     with progress_bar(options.verbose and not ranks.rank) as progress:
         with private_torch_state(device, rng):
-            rows, groups = rows_on(device, in_hand.rows), torch.as_tensor(in_hand.groups).to(device)
+            rows, groups = (
+                rows_on(device, in_hand.rows),
+                torch.from_numpy(schema.encoder.groups).to(device),
+            )
             job = Job.of(rows, groups, schema.targets.likelihood, rng, progress, workload)
             blend, validation = to_numpy(learn(job, learners_of(options.trunk)))
         fitted = ranks.first(_record(schema, in_hand, blend, validation, rng))
         progress("Fitting the heads", 0.0)
-        fitted = _with_heads(fitted, everything, ranks)
+        fitted = _with_heads(fitted, everything, ranks, sketch=copies.are_telling)
     if checkpoint:
         checkpoint.remove()
     return fitted
+
+
+def _prepare(
+    schema: Schema, data: Labelled, options: Options, ranks: Ranks, rng: np.random.Generator
+) -> tuple[Schema, Encoded, Copies]:
+    """Fit the encoding, and give the rows for the trunk: none wild, and none twice."""
+    data = screen(schema, data)
+    schema = options.roles.fit(schema, data)
+    encoded = in_canonical_order(schema.encode(data.table, data))
+    copies = find_copies(encoded.rows)
+    encoded = encoded.take(~copies.is_copy)
+    pilot = learn_lines if options.trunk == "linear" else learn_kernel
+    if (weighed := weigh_gaps(schema, encoded, pilot, rng)) is not schema:
+        schema = ranks.first(weighed)
+        weight = schema.with_gaps(encoded.rows.weight, encoded.features.unknown[encoded.row])
+        encoded = encoded._replace(rows=replace(encoded.rows, weight=weight))
+    return schema, encoded, copies
 
 
 def _record(
     schema: Schema, in_hand: Encoded, blend: Blend, validation: Validation, rng: np.random.Generator
 ) -> Fitted:
     """A model that has no heads yet."""
+    directions = _leading_directions(blend, in_hand.rows, rng)
+    domain, profiles = survey(schema, blend, in_hand, rng)
+    domain = replace(domain, gap_effect=gap_effect(domain.effect, in_hand, validation, blend))
+    schema = gap_noise(schema, blend, domain.effect, in_hand.features.unknown.sum(0) == 0)
+    doubt = (
+        domain.gap_effect @ in_hand.features.unknown[in_hand.row[validation.trial.rows.origin]].T
+    )
     return Fitted(
         replace(schema, targets=with_clips(schema.targets, in_hand, validation)),
         blend,
         HeadStore(),
-        fit_spreads(schema.targets.outcomes, validation),
+        fit_spreads(schema.targets.outcomes, validation, doubt),
         horizon=-math.inf,
-        directions=_leading_directions(blend, in_hand.rows, rng),
+        directions=directions,
         n_trained=0,
         trained=(),
+        domain=domain,
+        profiles=profiles,
     )
 
 
-def _with_heads(fitted: Fitted, everything: Iterable[Encoded], ranks: Ranks) -> Fitted:
+def _with_heads(
+    fitted: Fitted, everything: Iterable[Encoded], ranks: Ranks, *, sketch: bool
+) -> Fitted:
     """For the tasks that trained the trunk. Each rank brings its own, and gets them all."""
-    store, horizon = fitted.store, fitted.horizon
+    store, sketches, horizon, limits = HeadStore(), HeadStore(), -math.inf, [fitted.known.limits]
     for encoded in everything:
         store, horizon = fitted.absorb(encoded, store), max(horizon, float(encoded.rows.time.max()))
-    segments, horizons = zip(*ranks.gather((store.segments, horizon)), strict=True)
-    store = HeadStore(sum(segments, ())).compacted()
-    ids = tuple(store.ids)
-    return replace(fitted, store=store, horizon=max(horizons), n_trained=len(ids), trained=ids)
+        sketches = sketched(sketches, encoded.rows, encoded.ids) if sketch else sketches
+        limits.append(limits_of(fitted.schema, encoded.features))
+    *segments, horizons, limits_by_rank = zip(
+        *ranks.gather((store.segments, sketches.segments, horizon, limits)), strict=True
+    )
+    store, sketches = (HeadStore(sum(each, ())).compacted() for each in segments)
+    low, high = np.concatenate(limits_by_rank).swapaxes(0, 1)
+    return replace(
+        fitted,
+        store=store,
+        sketches=sketches if sketch else None,
+        horizon=max(horizons),
+        n_trained=len(store.ids),
+        trained=tuple(store.ids),
+        domain=replace(fitted.known, limits=np.stack([low.min(0), high.max(0)])),
+    )
 
 
 def _leading_directions(
@@ -123,14 +181,3 @@ def _leading_directions(
     short = variance.cumsum(-1) < tuning.KEPT_VARIANCE * variance.sum(-1, keepdims=True)
     directions = directions[..., : short.sum(-1).max() + 1]
     return np.where((features @ directions).sum(-2, keepdims=True) < 0, -directions, directions)
-
-
-def _warn_if_constant_within_tasks(schema: Schema, data: Labelled) -> None:
-    ids, task = read_ids(data.table, schema.task)
-    if 1 < len(ids) < len(task):
-        some_row = np.unique(task, return_index=True)[1][task]
-        if np.array_equal(data.values, data.values[:, some_row], equal_nan=True):
-            warn(
-                "The target is constant within every task, so a known task's rows give its answer "
-                "away. Only the error on new tasks with no rows says anything about the features."
-            )

@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import Any, TypeVar
 
 import torch
@@ -17,9 +18,8 @@ from polytask.errors import PolytaskError
 
 T = TypeVar("T")
 
-_TIMEOUT = datetime.timedelta(
-    minutes=10
-)  # for a machine that vanishes; a dead process fails at once
+# For a machine that vanishes; a dead process fails at once.
+_TIMEOUT = datetime.timedelta(minutes=10)
 
 
 @contextmanager
@@ -31,6 +31,14 @@ def _talking() -> Iterator[None]:
         raise PolytaskError(
             f"Lost contact with another rank, so the fit stopped ({cause})"
         ) from None
+
+
+@lru_cache(maxsize=1)
+def _cpu_group(world: object) -> dist.ProcessGroup | None:
+    """NCCL carries only tensors on a GPU, so a caller's NCCL group gets a gloo one beside it."""
+    return (
+        None if "gloo" in dist.get_backend() else dist.new_group(backend="gloo", timeout=_TIMEOUT)
+    )
 
 
 @dataclass(frozen=True)
@@ -54,7 +62,7 @@ class Ranks:
         values: list[Any] = [value] * self.size
         if self.size > 1:
             with _talking():
-                dist.all_gather_object(values, value)
+                dist.all_gather_object(values, value, _cpu_group(dist.group.WORLD))
         return values
 
     def first(self, value: T) -> T:
@@ -66,7 +74,8 @@ class Ranks:
         """In place and in one message, with each rank counting by its share."""
         if self.size > 1:
             flat = torch.cat([tensor.flatten() for tensor in tensors]).mul_(self.share)
+            by_nccl = flat.is_cuda and "nccl" in dist.get_backend()
             with _talking():
-                dist.all_reduce(flat)
+                dist.all_reduce(flat, group=None if by_nccl else _cpu_group(dist.group.WORLD))
             for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
                 tensor.copy_(part.view_as(tensor))

@@ -8,7 +8,7 @@ fast errors grow with time.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from scipy import optimize, special
@@ -31,9 +31,12 @@ class _Errors(NamedTuple):
     task: Index
 
 
-def fit_spreads(outcomes: Sequence[Outcome], validation: Validation) -> tuple[Spread, ...]:
+def fit_spreads(
+    outcomes: Sequence[Outcome], validation: Validation, doubt: Annotated[Floats, "outputs rows"]
+) -> tuple[Spread, ...]:
+    """Rows with much `doubt` from their gaps are left out, since predictions add it themselves."""
     return tuple(
-        _fit_spread(_held_out(validation, part)) if outcome.is_continuous else Spread()
+        _fit_spread(_held_out(validation, part, doubt)) if outcome.is_continuous else Spread()
         for part, outcome in enumerate(outcomes)
     )
 
@@ -62,7 +65,7 @@ def _fit_spread(held: _Errors) -> Spread:
     return Spread(freedom, counts, values, tuple(drift.tolist()))
 
 
-def _held_out(validation: Validation, part: int) -> _Errors:
+def _held_out(validation: Validation, part: int, doubt: Floats) -> _Errors:
     trial, rows, memory = validation.trial, validation.trial.rows, validation.memory
     trained = ((1 - trial.known - trial.unseen) > 0).any(0)[0]
     horizon = float(rows.time[trained].max(initial=rows.time.min()))
@@ -70,6 +73,8 @@ def _held_out(validation: Validation, part: int) -> _Errors:
     for case, mask in enumerate((trial.unseen, trial.new, trial.known)):
         forecast = validation.forecast if case else validation.prior
         held = mask * rows.observed * (rows.part == part) > 0
+        is_complete = held & (doubt <= (forecast.var + forecast.noise) / 4)
+        held = is_complete if is_complete.sum() >= min(held.sum() / 2, 50) else held
         fold, output, row = (
             index[:: 1 + held.sum() // tuning.MAX_ERRORS] for index in np.nonzero(held)
         )

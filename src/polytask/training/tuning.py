@@ -41,11 +41,13 @@ LEARNING_RATE, WEIGHT_DECAY = 0.007, 0.01  # high and constant, since the weight
 NOISE_RATE = 0.05  # the noise has far to go, and is one number
 AVERAGED_STEPS = 20  # stand in for cooling the learning rate, which needs the end to be known
 STOPPING_GAIN, PATIENCE = 1e-3, 50  # in the log of the held-out loss, and in steps
+FEW_EVENTS = 30  # below this, some folds hold out none, so early stopping cannot be relied on
 FINAL_SHARE = 0.3  # of the steps at most are repeated on all rows, with nothing left to stop them
 
 # Intervals and the representation
 ANCHOR = 0.9  # the level at which held-out coverage is matched exactly: the default one
 MIN_ERRORS, MAX_ERRORS = 12, 20_000  # held-out errors: too few to say anything, and plenty
 PRIOR_ERRORS = 10.0  # the model's own variance counts as this many of them
+NOISIER_GAPS = 2.0  # times the other rows' squared error, from which a gap hides something
 CLIP = 3.0  # a certificate clips errors at so many times their root mean square on new tasks
 KEPT_VARIANCE = 0.9999  # of the features, in `transform`: distances barely move

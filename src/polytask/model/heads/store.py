@@ -45,6 +45,9 @@ class HeadStore:
     def ids(self) -> list[str]:
         return sorted({task for segment in self.segments for task in segment.ids})
 
+    def __contains__(self, task: str) -> bool:
+        return any(task in segment.position for segment in self.segments)
+
     def recall(
         self, ids: Sequence[str], default: Annotated[Floats, "entries"]
     ) -> Annotated[Floats, "tasks entries"]:

@@ -24,6 +24,7 @@ Limits: TypeAlias = Annotated[Floats, "2 rows"]
 
 OUTCOMES: dict[str, type[Outcome]] = {}
 
+MAX_LOG_DOUBT = 9.0  # a factor of 140 to either side, in a 90% interval
 _MIN_CURVATURE = 1e-6  # any positive floor leaves the head's mean where it was
 
 
@@ -58,10 +59,18 @@ class Likelihood(ABC):
 class Interval(NamedTuple):
     level: float
     reach: Values  # to either side, in the scores' units; for continuous targets only
+    doubt: Values  # about the score, beyond the forecast's; `reach` includes it
 
     @property
     def tails(self) -> Annotated[Floats, "2"]:
         return tails_of(self.level)
+
+
+class Tails(NamedTuple):
+    """The Student's t of a continuous target's errors, in the scores' units."""
+
+    freedom: float
+    deviation: Values
 
 
 class Outcome(Likelihood):
@@ -73,7 +82,10 @@ class Outcome(Likelihood):
     name: ClassVar[str]
     description: ClassVar[str]  # of the values that it takes
     is_count = False  # whether an exposure applies
+    is_exponential = False  # whether the score is the logarithm of a size or a rate
     n_outputs = 1  # scores for each row
+    # Where the score is a logarithm or a logit: the most variance that ignorance may add to it.
+    max_doubt: ClassVar[float | None] = None
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -108,6 +120,18 @@ class Quantity(Outcome):
     def variance(self, forecast: Forecast) -> Values:
         """In the units of `miss`."""
 
+    def doubt_variance(self, forecast: Forecast, doubt: Values) -> Values:
+        """What further doubt about the score adds to `variance`."""
+        return doubt
+
+    def standard_error(self, forecast: Forecast, scale: Scale, spread: Tails) -> Values:
+        """In the target's own units."""
+        return spread.deviation
+
+    @abstractmethod
+    def cumulative(self, values: Values, forecast: Forecast, scale: Scale, spread: Tails) -> Limits:
+        """The chances of a value below each of these, and of one that is not above it."""
+
     @abstractmethod
     def limits(self, forecast: Forecast, scale: Scale, interval: Interval) -> Limits: ...
 
@@ -123,6 +147,7 @@ class Choice(Outcome):
     """An outcome among classes. Its beliefs have the axes targets, outputs and rows."""
 
     has_noise = False
+    max_doubt = 36.0
 
     @abstractmethod
     def chances(self, belief: Belief) -> Annotated[Floats, "targets classes rows"]:
@@ -138,6 +163,14 @@ class Choice(Outcome):
         self, scores: Annotated[Floats, "rows outputs heads"], scale: Scale
     ) -> Annotated[Floats, "rows heads"]:
         """The position of the class, from scores that lack their offset."""
+
+
+def log_mean(median: Array, var: Array) -> Array:
+    """log E exp(score), but no higher than the score's 90th percentile.
+
+    The mean of a very doubtful exponential lies in a tail that no data have shown.
+    """
+    return median + arrays.namespace(var).minimum(var / 2, 1.28 * (var + 1e-12) ** 0.5)
 
 
 def tails_of(level: float) -> Annotated[Floats, "2"]:

@@ -11,7 +11,7 @@ from polytask.model import arrays
 from polytask.model.arrays import Floats
 from polytask.model.beliefs import Belief, Forecast, PerRow, Sites
 from polytask.model.likelihoods import base, quadrature
-from polytask.model.likelihoods.base import Interval, Limits, Values
+from polytask.model.likelihoods.base import Interval, Limits, Tails, Values
 from polytask.model.likelihoods.quadrature import FINE_NODES, MIN_PROBABILITY, NODES
 from polytask.model.rows import Rows
 from polytask.tables.columns import Scale
@@ -53,6 +53,10 @@ class Bernoulli(base.Choice, base.Quantity):
     def variance(self, forecast: Forecast) -> Values:
         chance = self._second_chance(forecast.belief)
         return chance * (1 - chance)
+
+    def cumulative(self, values: Values, forecast: Forecast, scale: Scale, spread: Tails) -> Limits:
+        first = 1 - self.expect(forecast, scale)
+        return np.stack([values * first, np.maximum(values, first)])
 
     def limits(self, forecast: Forecast, scale: Scale, interval: Interval) -> Limits:
         return (self.expect(forecast, scale) > 1 - interval.tails[:, None]).astype(float)

@@ -6,11 +6,12 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+from scipy import special
 
 from polytask.model import arrays
 from polytask.model.arrays import Floats
 from polytask.model.beliefs import Belief, Forecast, PerRow, Sites
-from polytask.model.likelihoods.base import Interval, Limits, Quantity, Values
+from polytask.model.likelihoods.base import Interval, Limits, Quantity, Tails, Values
 from polytask.model.rows import Rows
 from polytask.tables.columns import Scale
 
@@ -50,6 +51,15 @@ class Gaussian(Quantity):
 
     def variance(self, forecast: Forecast) -> Values:
         return forecast.var + forecast.noise
+
+    def standard_error(self, forecast: Forecast, scale: Scale, spread: Tails) -> Values:
+        reach = spread.deviation * (spread.freedom / (spread.freedom - 2)) ** 0.5
+        lower, upper = self.within(forecast, scale, reach)
+        return upper / 2 - lower / 2
+
+    def cumulative(self, values: Values, forecast: Forecast, scale: Scale, spread: Tails) -> Limits:
+        error = self.encode(values, scale, np.ones_like(values))[0] - forecast.mean
+        return np.tile(special.stdtr(spread.freedom, error / spread.deviation), (2, 1))
 
     def limits(self, forecast: Forecast, scale: Scale, interval: Interval) -> Limits:
         return self.within(forecast, scale, interval.reach)

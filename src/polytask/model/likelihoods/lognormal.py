@@ -8,7 +8,7 @@ import numpy as np
 
 from polytask.model.arrays import Floats, Mask
 from polytask.model.beliefs import Forecast
-from polytask.model.likelihoods.base import Values
+from polytask.model.likelihoods.base import MAX_LOG_DOUBT, Values, log_mean
 from polytask.model.likelihoods.gaussian import Gaussian
 from polytask.tables.columns import Scale
 
@@ -19,6 +19,8 @@ class LogNormal(Gaussian):
 
     name = "lognormal"
     description = "positive numbers"
+    is_exponential = True
+    max_doubt = MAX_LOG_DOUBT
 
     def accepts(self, values: Values) -> Mask:
         return values > 0
@@ -34,5 +36,5 @@ class LogNormal(Gaussian):
             return np.exp(super().decode(y, scale))
 
     def expect(self, forecast: Forecast, scale: Scale) -> Values:
-        y = forecast.mean + scale.spread * self.variance(forecast) / 2
+        y = forecast.mean + log_mean(0, scale.spread**2 * self.variance(forecast)) / scale.spread
         return np.nan_to_num(self.decode(y, scale))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Annotated
 
 import numpy as np
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from polytask.model.beliefs import noise_of
 from polytask.training import tuning
+from polytask.training.devices import random_states, restore_random_states
 from polytask.training.folds import Trial
 from polytask.training.learners.base import Job, positive_noise
 from polytask.training.learners.feed import Feed
@@ -32,6 +34,7 @@ class Trainer:
         held = max(held, (folds.of_tasks(rows) == 0).sum() / workload.n_tasks)
         self._final_share = min(tuning.FINAL_SHARE, 1.0 if folds.late.any() else 1.5 * held)
         self._log_noise = rows.y.new_full((folds.count, len(rows.y), likelihood.n_parts), -1.5)
+        self._is_sparse, self._n_rows = _sparse_outputs(job), workload.n_rows
         self._feed = Feed(job, trunk.prepare)
         self._live = [*trunk.state(), self._log_noise]
         self._ranks.average(self._live)
@@ -84,6 +87,10 @@ class Trainer:
         batch, likelihood = next(self._feed), self._likelihood
         rows, outputs = batch.rows, self._trunk.run(batch.prepared, training=True)
         gradient = batch.gradient(outputs.detach(), likelihood, self.noise)
+        if self._is_sparse.any():  # the prior counts once, whatever the number of rows
+            gradient -= (
+                self._is_sparse * outputs.detach() * (len(rows) / self._n_rows / len(rows.inputs))
+            )
         outputs.backward(gradient.mul_(-1 / len(rows)))
         if likelihood.has_noise:
             noise = noise_of(rows, positive_noise(self._log_noise))
@@ -111,7 +118,9 @@ class Trainer:
         if self._checkpoint is not None:
             state = {str(i): tensor for i, tensor in enumerate(self._tensors)} | self._feed.state()
             progress = torch.tensor([self._steps, self._best_step, self._best], dtype=torch.float64)
-            self._checkpoint.save(state | {"progress": progress, "rng": torch.get_rng_state()})
+            self._checkpoint.save(
+                state | random_states(self._log_noise.device) | {"progress": progress}
+            )
 
     def _resume(self) -> None:
         """Ranks that were killed between their saves begin again, which gives the same result."""
@@ -121,7 +130,7 @@ class Trainer:
             self._steps, self._best_step, self._best = int(steps), int(best_step), best
             _copy(self._tensors, [state[str(i)] for i in range(len(self._tensors))])
             self._feed.restore(state)
-            torch.set_rng_state(state["rng"])
+            restore_random_states(self._log_noise.device, state)
 
     @contextmanager
     def _averaged(self) -> Iterator[None]:
@@ -129,6 +138,17 @@ class Trainer:
         _copy(self._live, self._average)
         yield
         _copy(self._live, live)
+
+
+def _sparse_outputs(job: Job) -> Annotated[Tensor, "outputs 1 1"]:
+    """Those with too few events for held-out rows to stop a score on its way to infinity.
+
+    They get a standard normal prior on the trunk's outputs.
+    """
+    rows, discrete = job.rows, job.rows.observed * ~job.likelihood.continuous(job.rows)
+    events = ((rows.y > 0) * discrete).sum(1)
+    others = ((rows.y != 1) * discrete).sum(1)
+    return (discrete.any(1).bool() & (events.minimum(others) < tuning.FEW_EVENTS))[:, None, None]
 
 
 @torch.no_grad()

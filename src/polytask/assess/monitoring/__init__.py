@@ -1,0 +1,1 @@
+"""Whether a model in production needs attention. It needs no torch."""

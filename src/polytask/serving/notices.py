@@ -1,0 +1,108 @@
+"""What is worth saying about rows that a model is asked to predict. Each cause is said once."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterator
+
+import numpy as np
+
+from polytask.encoding.cells import Cells
+from polytask.encoding.schema import Encoded, Schema
+from polytask.model.heads.store import HeadStore
+from polytask.model.predictive import Predictive
+from polytask.serving.domain import Domain, Excess
+from polytask.tables.columns import CategoryColumn
+from polytask.tables.ids import key_of, other_spellings
+from polytask.tables.numbers import tidy
+from polytask.tables.table import Table, cell_text, listing
+
+_FORECAST_WARNING = 1.0  # of the past's length, from which a forecast is too far ahead
+_COMPARED_LEVELS = 5
+_FAR_SCORE, _WILD_SCORE = 3.7, 5.0  # normal deviates: for most of three or more rows, and of fewer
+
+
+def novelties(
+    schema: Schema, domain: Domain, table: Table, encoded: Encoded, excess: Excess
+) -> Iterator[tuple[str, str]]:
+    """Each cause, and its message."""
+    columns, is_beyond = schema.encoder.columns, domain.is_beyond(excess, _FORECAST_WARNING)
+    if is_beyond.any():
+        far = np.flatnonzero(is_beyond.any(0))
+        row, worst = np.unravel_index(np.abs(excess * is_beyond).argmax(), excess.shape)
+        name = columns[worst].name
+        advice = "Check the units."
+        if excess[row, worst] > 0 and not schema.clock:
+            advice = "Check the units; if later rows are being forecast, fit with order_by."
+        yield (
+            "far",
+            f"Column(s) {listing(columns[i].name for i in far)} go far beyond what the fit saw: "
+            f"{name!r} is {cell_text(table[name][int(row)])} in row {table.row_number(int(row))}. "
+            f"Such predictions are guesses, with wide intervals. {advice}",
+        )
+    empty, new = [], []
+    for i in np.flatnonzero(encoded.features.unknown.any(0)):
+        column, rows = columns[i], np.flatnonzero(encoded.features.unknown[:, i])
+        cells = [""]
+        if isinstance(column, CategoryColumn):
+            cells = distinct_cells(table, column.name, rows)
+            if (strangers := [c for c in cells if c]) and is_closed(schema, column):
+                new.append(describe_levels(column, strangers))
+        if "" in cells and not column.gap_share:
+            empty.append(column.name)
+    if empty:
+        yield (
+            "gaps",
+            f"Column(s) {listing(empty)} have gaps, but had none in the fit. A gap counts as the "
+            "average value, with a wider interval. Fill them in if you can.",
+        )
+    if new:
+        yield (
+            "levels",
+            f"The fit never saw {'; '.join(new[:3])}. A new level counts as the average one, with "
+            "a wider interval. Correct the spelling, or fit again.",
+        )
+
+
+def distinct_cells(table: Table, name: str, rows: np.typing.NDArray[np.intp]) -> list[str]:
+    """As they are spelt, with "" for a gap."""
+    cells = dict.fromkeys(map(cell_text, table[name].gather(rows).to_list()))
+    return list(dict.fromkeys(cell if cell and tidy(cell) else "" for cell in cells))
+
+
+def is_closed(schema: Schema, column: CategoryColumn) -> bool:
+    """Whether the model knows all the levels that the fit saw, and expects no others."""
+    return not column.n_rare and column.name not in schema.task
+
+
+def describe_levels(column: CategoryColumn, cells: list[str]) -> str:
+    for cell in cells[:_COMPARED_LEVELS]:
+        if close := difflib.get_close_matches(tidy(cell), column.levels, n=1, cutoff=0.75):
+            hint = f" (is {cell[:60]!r} {close[0]!r}?)"
+            break
+    else:
+        hint = ""
+    return f"{listing(cells, most=3)} in column {column.name!r}{hint}"
+
+
+def respelt_ids(store: HeadStore, ids: list[str]) -> str:
+    """A message if an unseen id is a known one but for a decimal point, and otherwise ""."""
+    for task in ids:
+        for twin in () if task in store else sorted(other_spellings(task)):
+            if twin in store:
+                return (
+                    f"The task {key_of(task)!r} is new to the model, which has {key_of(twin)!r}. "
+                    "If they are one, spell the ids as they were at fit."
+                )
+    return ""
+
+
+def implausible_tasks(cells: Cells, predictive: Predictive) -> list[str]:
+    """Those with a target most of whose values lie far out in their distributions."""
+    scores = predictive.normal_scores(cells.data.values, np.random.default_rng(0))
+    found: set[int] = set()
+    for task, own in zip(cells.task, np.abs(scores), strict=True):
+        count = np.bincount(task, ~np.isnan(own))
+        far, wild = (np.bincount(task, own > limit) for limit in (_FAR_SCORE, _WILD_SCORE))
+        found.update(np.flatnonzero(((far > count / 2) & (count >= 3)) | (wild > count / 2)))
+    return [cells.ids[task] for task in sorted(found)]
