@@ -2,13 +2,20 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-lowest lint
 
 demo: $(VENV)/.installed
 	$(BIN)/polytask demo
 
 test: $(VENV)/.installed
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -q
+
+# The tests again, with the oldest version of each dependency that pyproject.toml allows.
+test-lowest: $(VENV)/.installed
+	$(BIN)/uv venv --quiet --clear --seed --python $(BIN)/python $(VENV)-lowest
+	$(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" | sed 's/>=/==/' > $(VENV)-lowest/lowest.txt
+	$(BIN)/uv pip install --quiet --compile-bytecode --python $(VENV)-lowest --constraint $(VENV)-lowest/lowest.txt --editable ".[dev]"
+	$(VENV)-lowest/bin/pytest -n auto --maxprocesses 4 --dist loadfile -q
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .
