@@ -1,6 +1,6 @@
-"""How often the verdict is right, how tight certificates are, and how well plans extrapolate.
+"""How often the verdict is right, and how tight certificates are.
 
-Usage: assess.py [verdicts] [coverage] [certificates] [plans]
+Usage: assess.py [verdicts] [coverage] [certificates]
 """
 
 from __future__ import annotations
@@ -15,7 +15,7 @@ from joblib import Parallel, delayed
 
 import polytask
 from accuracy import estimator
-from sets import SEEDS, SOURCES, select
+from sets import SEEDS, SOURCES
 
 RIGHT = {"identical": "pool", "unrelated": "separate", "linear": "linear", "curved": "nonlinear"}
 
@@ -76,34 +76,8 @@ def certificates() -> None:
             print(f"{name}, seed {seed}: {figures}")
 
 
-def error_with_all(name: str, table: pd.DataFrame, test: np.ndarray) -> pd.Series:
-    model = estimator(SOURCES[name]).fit(table[~test], "y")
-    return (model.predict(table[test]) - table["y"][test]) ** 2
-
-
-def plans() -> None:
-    """The error with all data comes from 6-fold cross-validation; a plan gets half of a fold's."""
-    for name in select(["gapminder", "school", "hpo_svm"]):
-        table = SOURCES[name].load()
-        tests = [table.index.isin(t) for _, t in polytask.WithinTaskSplit("task", 6).split(table)]
-        squares = pd.concat(Parallel(-1)(delayed(error_with_all)(name, table, t) for t in tests))
-        truth = squares.groupby(table["task"]).mean().mean() ** 0.5
-        for seed in SEEDS:
-            whole, rng = table[~tests[seed]], np.random.default_rng(seed)
-            tasks = rng.permutation(np.unique(whole["task"]))
-            half = whole[whole["task"].isin(tasks[: len(tasks) // 2])]
-            half = half.groupby("task").sample(frac=0.5, random_state=seed)
-            plan = polytask.plan(estimator(SOURCES[name]), half, "y", n_jobs=-1)
-            value, lower, upper = plan.predict(len(tasks), len(whole) / len(tasks))
-            same = squares.groupby(table["task"]).mean()[half["task"].unique()].mean() ** 0.5
-            print(
-                f"{name}, seed {seed}: {value:.4g} ({lower:.4g} to {upper:.4g}) for {truth:.4g}, "
-                f"{value / truth - 1:+.0%}; on the plan's own tasks {value / same - 1:+.0%}"
-            )
-
-
 if __name__ == "__main__":
     warnings.simplefilter("ignore", polytask.PolytaskWarning)
-    parts = {part.__name__: part for part in (verdicts, coverage, certificates, plans)}
+    parts = {part.__name__: part for part in (verdicts, coverage, certificates)}
     for name in sys.argv[1:] or parts:
         parts[name]()
