@@ -82,3 +82,21 @@ def base_model(table, likelihood="gaussian", **options):
 
 def coverage(model, rows):
     return rows["y"].between(*model.predict_interval(rows).T).mean()
+
+
+def schools(seed=0, regions=6, rater=0, raters=12):
+    """Three classes of six pupils in each of a region's three schools. Seeds share their groups."""
+    rng, truth = np.random.default_rng([1, seed]), np.random.default_rng(0).normal(size=(5, 3000))
+    task = np.repeat(np.arange(9 * regions), 6)
+    school, region, judge = task // 3, task // 9, rng.integers(raters, size=len(task))
+    x = rng.uniform(-2, 2, len(task))
+    score = truth[0, region] + 0.7 * truth[1, school] + 0.4 * truth[2, task]
+    score += (0.5 + 0.3 * truth[3, school]) * x + rater * truth[4, judge]
+    ids = {
+        "region": ("r", region),
+        "school": ("s", school % 3),
+        "task": ("c", task % 3),
+        "rater": ("j", judge),
+    }
+    table = pd.DataFrame({name: [f"{a}{i}" for i in code] for name, (a, code) in ids.items()})
+    return table.assign(x=x, y=score + 0.5 * rng.normal(size=len(task)))

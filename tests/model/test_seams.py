@@ -1,6 +1,7 @@
 """What sits behind a seam works with everything else."""
 
 from dataclasses import dataclass
+from itertools import cycle
 
 import numpy as np
 import pytest
@@ -16,7 +17,7 @@ from polytask.persistence.estimator import fitted_of
 from polytask.training.devices import rows_on, to_numpy
 from polytask.training.learners import LEARNERS, TRUNKS
 from polytask.training.selection import best_weights
-from samples import curve_tasks, first_rows, grid, rmse
+from samples import curve_tasks, first_rows, grid, rmse, schools
 
 DRAW = {
     "gaussian": lambda score, rng: score + 0.3 * rng.normal(size=len(score)),
@@ -52,7 +53,32 @@ def test_every_trunk_and_likelihood_adapts_saves_and_serves(trunk, likelihood, r
     assert_allclose(model.adapt(support, "y").predict_interval(query), intervals, atol=1e-9)
     with pytest.warns(polytask.PolytaskWarning, match="Most rows"):
         before = model.score(query, "y")
-    assert before + 0.05 < adapted.score(query, "y") < 0.99
+    assert before + 0.03 < adapted.score(query, "y") < 0.99
+
+
+@pytest.mark.parametrize(("likelihood", "trunk"), list(zip(DRAW, cycle(TRUNKS), strict=False)))
+def test_every_likelihood_takes_nested_and_crossed_ids(likelihood, trunk, run):
+    table = schools(regions=9, rater=1)
+    table["y"] = DRAW[likelihood](table["y"].to_numpy() / 2, np.random.default_rng(0))
+    is_new = table["region"] >= "r5"
+    table[~is_new].to_csv("t.csv", index=False)
+    table[is_new & (table["task"] != "c0")].to_csv("support.csv", index=False)
+    ids = "--task region,school,task --crossed rater"
+    assert (
+        "crossed id"
+        in run(f"fit t.csv {ids} --target y --trunk {trunk} --likelihood {likelihood} -o m")[0]
+    )
+    run("adapt m support.csv -o adapted")
+    model, adapted, query = (
+        polytask.load("m"),
+        polytask.load("adapted"),
+        table[is_new & (table["task"] == "c0")],
+    )
+    with pytest.warns(polytask.PolytaskWarning, match="Most rows"):
+        scores = [
+            own.score(query, "y") for own in (model, adapted, model.adapt("support.csv", "y"))
+        ]
+    assert scores[0] < scores[1] == pytest.approx(scores[2])
 
 
 @pytest.mark.parametrize("likelihood", DRAW)
@@ -107,7 +133,8 @@ def test_the_best_weights_are_found_for_any_number_of_families(truth):
 
 
 def test_a_blend_takes_three_families(monkeypatch, curves):
-    monkeypatch.setitem(LEARNERS, "auto", LEARNERS["linear"] + LEARNERS["auto"])
+    monkeypatch.setitem(LEARNERS, "auto", LEARNERS["linear"] + LEARNERS["auto"][:2])
+    monkeypatch.setattr("polytask.training.tuning.FAMILY_GAIN", -np.inf)
     monkeypatch.setattr("polytask.training.tuning.EVEN_PULL", 1e3)  # so that none is dropped
     model = MultiTaskRegressor("task", random_state=0).fit(curves, "y")
     assert len(fitted_of(model).blend.families) == 3

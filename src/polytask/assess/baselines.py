@@ -18,6 +18,7 @@ from polytask.encoding.targets import Target
 from polytask.model.arrays import Index
 from polytask.serving.fitted import Fitted
 from polytask.tables.columns import Floats
+from polytask.tables.ids import read_ids
 from polytask.tables.table import Table
 from polytask.training.learners import ALONE
 
@@ -41,8 +42,10 @@ def baseline(name: str, problem: Problem, train: Mask) -> Answer:
         fitted = problem.fit(
             train, _Pooled(*(getattr(problem.schema, f.name) for f in fields(Schema)))
         )
+    elif name == MIXED:
+        fitted = problem.fit(train, trunk="linear")
     else:
-        fitted = problem.fit(train, trunk="linear" if name == MIXED else ALONE)
+        fitted = problem.fit(train, replace(problem.schema, is_nested=False), trunk=ALONE)
 
     def answer(support: Mask, query: Mask) -> Floats:
         model = fitted if name == POOLED else adapted(problem, fitted, support)
@@ -56,16 +59,19 @@ class _Pooled(Schema):
 
     def encode(self, table: Table, data: Labelled | None = None) -> Encoded:
         encoded = super().encode(table, data)
-        return encoded._replace(rows=replace(encoded.rows, task=0 * encoded.rows.task), ids=[""])
+        rows = replace(encoded.rows, task=0 * encoded.rows.task, outer=())
+        return encoded._replace(rows=rows, ids=[""])
 
 
 class _Boosted:
-    """It cannot adapt, so it is fitted again with each support. The id is target-encoded."""
+    """It cannot adapt, so it is fitted again with each support. Ids are target-encoded."""
 
     def __init__(self, problem: Problem, train: Mask) -> None:
         self._problem, self._train, data = problem, train, problem.cells.data
         schema = problem.options.roles.fit(*problem.part(train))
         self._x = schema.encoder.encode(data.table).inputs
+        outer = (read_ids(data.table, schema.task[:end]) for end in range(1, len(schema.task)))
+        self._ids = [code for _, code in (*outer, *(c.read(data.table) for c in schema.crossed))]
         self._exposure = schema.read_exposure(data.table)
         everything = list(range(len(train)))
         is_stacked = schema.targets_are_tasks and problem.has_one_unit
@@ -98,6 +104,8 @@ class _Boosted:
             x, x_asked = _with_ids(
                 self._x[row], self._x[asked_row], cells.task[shown], cells.task[asked], wanted
             )
+            for code in self._ids:
+                x, x_asked = _with_ids(x, x_asked, code[row], code[asked_row], wanted)
             booster = self._booster(group, target, x, y, weight).fit(x, y, sample_weight=weight)
             if target.classes:
                 found = np.zeros((len(x_asked), len(target.classes)))

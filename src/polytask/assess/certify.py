@@ -136,16 +136,18 @@ def certificate(
         splits = int(np.clip(_SPLIT_CELLS // cells.observed.size, 1, _SPLITS)) if is_random else 1
         losses = np.stack([held.measure(shots, loss, rng) for _ in range(splits)])
         means = np.mean([cells.means(split) for split in losses], axis=0)
-        means = means[~np.isnan(means)]
-        observed, n_tasks = float(means.mean()), len(means)
-        bound = bounds.kl_upper(mean=observed, n=n_tasks, delta=delta)
+        n_tasks = int((is_tested := ~np.isnan(means)).sum())
+        unit_of = np.unique(held.unit[is_tested], return_inverse=True)[1]
+        means = np.bincount(unit_of, means[is_tested]) / np.bincount(unit_of)
+        observed = float(means.mean())
+        bound = bounds.kl_upper(mean=observed, n=len(means), delta=delta)
         if method == "betting":
             bound = bounds.betting_upper(means, delta=delta, random_state=int(rng.integers(2**62)))
 
     level = None if of_labels or np.ptp(clips) else float(clips[0])
     name = "error rate" if of_labels else "clipped squared error"
     unit = 1.0 if level is None else level * level
-    assumptions = _ASSUMPTIONS[held.scope]
+    assumptions = _ASSUMPTIONS[held.scope] + held.conditions
     if cells.time is not None:
         assumptions += " Each task learns from its first rows and is scored on its later ones."
     if held.scope == "new" and held.fitted.schema.targets_are_tasks:

@@ -33,7 +33,9 @@ def draw_folds(problem: Problem, shots: list[int], rng: np.random.Generator) -> 
     cells = problem.cells
     rank, sizes = cells.ranks(rng), cells.sizes
     # Dealt among the tasks that can be tested first, so that no fold takes them all.
-    dealt = np.lexsort((rng.random(len(sizes)), sizes < 2)).argsort() % N_FOLDS
+    unit = problem.units(MIN_TASKS)
+    is_small = np.bincount(unit, sizes >= 2) == 0
+    dealt = (np.lexsort((rng.random(len(is_small)), is_small)).argsort() % N_FOLDS)[unit]
     row_fold = (rank + rng.integers(N_FOLDS, size=len(sizes))[cells.task]) % N_FOLDS
     late = cells.after(rank, np.maximum(sizes * (N_FOLDS - 1) // N_FOLDS, 1))
     n_folds = N_FOLDS if has_new_tasks(problem) or cells.time is None else 1

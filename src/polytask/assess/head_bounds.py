@@ -8,6 +8,7 @@ import numpy as np
 
 from polytask import bounds
 from polytask.errors import PolytaskError
+from polytask.serving.crossing import belief_of
 from polytask.serving.held_out import HeldOut
 from polytask.tables.columns import Floats
 
@@ -24,7 +25,8 @@ def head_bound(
     if len(cells.ids) > 1:
         raise PolytaskError(f"The scope 'head' is for one task, but X has {len(cells.ids):,}.")
     at = int(cells.observed.any(1).argmax())
-    target, rows = schema.targets.columns[at], schema.encode(cells.data.table, cells.data).rows
+    encoded = schema.encode(cells.data.table, cells.data)
+    target, rows = schema.targets.columns[at], encoded.rows
     if len(rows.y) > 1 or target.likelihood not in _LINEAR_IN_THE_HEAD:
         raise PolytaskError(
             "The scope 'head' covers one target that is a plain number or has two classes. "
@@ -33,10 +35,10 @@ def head_bound(
     if method == "margin" and not target.classes:
         raise PolytaskError("The margin bound is for two classes. Use the method 'pac_bayes'.")
 
-    fitted = held.fitted.adapt(cells.data, discard=True)
+    fitted = held.fresh.adapt(cells.data, discard=False)
     head = fitted.head_means(cells.ids)[0, :, 0]
     z = fitted.blend.represent(rows.inputs[rows.input])[0]
-    z[:, 0] += rows.offset[0]
+    z[:, 0] += rows.offset[0] + belief_of(fitted.crossings, encoded).mean[0]
     y, clip = rows.y[0], clips[at] / target.scale.spread
 
     def losses(deviations: Floats) -> Floats:

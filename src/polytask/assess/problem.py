@@ -22,10 +22,12 @@ from polytask.encoding.copies import without_copies
 from polytask.encoding.schema import Labelled, Schema
 from polytask.errors import PolytaskError, PolytaskWarning
 from polytask.estimators.base import MultiTaskModel, options_of
+from polytask.model.arrays import Index
 from polytask.model.predictive import Predictive, chance_of
 from polytask.report.progress import progress_bar
 from polytask.serving.fitted import Fitted
 from polytask.tables.columns import Floats, Scale
+from polytask.tables.ids import widest_units
 from polytask.training.fit import fit_rows
 from polytask.training.options import Options
 from polytask.training.screening import screen
@@ -138,6 +140,11 @@ class Problem:
         return replace(
             fitted, schema=replace(fitted.schema, targets=replace(targets, columns=columns))
         )
+
+    def units(self, least: int) -> Index:
+        """What is held out with each task: its outermost group, if there are `least` of those."""
+        ids = self.cells.ids
+        return widest_units(ids, least) if self.schema.is_nested else np.arange(len(ids))
 
     def rows(self, cells: Mask) -> Labelled:
         return self.cells.data.only(cells)

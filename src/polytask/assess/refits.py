@@ -43,7 +43,8 @@ def measure(
     for lots, repeats in (deal for deal in _DEALS if len(sizes) >= deal[0] * _MIN_TASKS):
         for count in counts.astype(np.intp)[:: 1 if lots == 1 else 2]:
             for rank in ranks[: repeats if cells.time is None else 1]:
-                lot = (rng.permutation(len(sizes)) % lots)[cells.task]
+                unit = problem.units(lots * _MIN_TASKS)
+                lot = (rng.permutation(int(unit.max()) + 1) % lots)[unit[cells.task]]
                 train, test = cells.observed & (rank < count[cells.task]), cells.after(rank, count)
                 if cells.time is not None:  # one stretch of the future, and the rows just before it
                     last = counts[-1].astype(np.intp)

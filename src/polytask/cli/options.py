@@ -85,7 +85,9 @@ class Problem:
     target: tuple[str, ...]
     """The column to predict. For several, repeat it, use commas, or give a pattern like 'y_*'."""
     task: Words = ()
-    """The column that says which task a row belongs to. Several form a key, outermost first."""
+    """The column that says which task a row belongs to. Several nest, outermost first."""
+    crossed: Words = ()
+    """Further columns of ids that cut across the tasks, such as raters."""
     features: Words = ()
     """Use only these columns as features."""
     drop: Words = ()
@@ -99,7 +101,7 @@ class Problem:
 student_t, lognormal, poisson, negative_binomial, bernoulli and categorical."""
     exposure: str | None = None
     """The column to which expected counts are proportional."""
-    trunk: Literal["auto", "linear", "kernel", "neural"] = "auto"
+    trunk: Literal["auto", "linear", "kernel", "neural", "trees"] = "auto"
     """The family of representations; linear gives a mixed model."""
     device: str = "cpu"
     """Where to train, such as cuda."""

@@ -36,10 +36,11 @@ def set_up(file: Path | Table, problem: Problem, reading: Reading) -> Setup:
     if problem.features and problem.drop:
         raise PolytaskError("Give --features or --drop, not both.")
     roles = [name for name in (problem.order_by, problem.exposure) if name]
-    wanted = pieces([*problem.task, *problem.target, *roles])
+    wanted = pieces([*problem.task, *problem.crossed, *problem.target, *roles])
     table = file if isinstance(file, Table) else reading.read(file, wanted)
     task, targets = columns(table, problem.task), columns(table, problem.target)
-    roles = [*task, *map(table.resolve, roles)]
+    crossed = columns(table, problem.crossed)
+    roles = [*task, *crossed, *map(table.resolve, roles)]
     if clash := set(targets) & set(roles):
         raise PolytaskError(f"The target {listing(clash)} cannot have another role too.")
     if not task and len(targets) == 1:
@@ -53,6 +54,7 @@ def set_up(file: Path | Table, problem: Problem, reading: Reading) -> Setup:
     table = table.select([name for name in table.names if name in kept])
     options: dict[str, Any] = {
         "task": task[0] if len(task) == 1 else task or None,
+        "crossed": crossed or None,
         "order_by": problem.order_by,
         "categorical": [name for name in categorical if name in kept] or None,
         "trunk": problem.trunk,
@@ -128,12 +130,17 @@ def _estimator(
 
 def describe(schema: Schema) -> list[tuple[str, str]]:
     """How each column was read."""
-    lines = [(name, "task") for name in schema.task[-1:]]
+    lines = [(name, "group of tasks") for name in schema.task[:-1]]
+    lines += [(name, "task") for name in schema.task[-1:]]
+    for own in schema.crossed:
+        role = "category with many levels" if own.is_category else "crossed id"
+        lines.append((own.name, f"{role}, each with its own effect"))
     lines += [(target.name, _describe_target(target)) for target in schema.targets.columns]
     lines += [(schema.exposure, "exposure")] if schema.exposure else []
     for column in schema.encoder.columns:
-        role = "part of the task's key; " if column.name in schema.task else ""
-        role += "orders rows; " if schema.clock and schema.clock.name == column.name else ""
+        if column.name in schema.ids:
+            continue
+        role = "orders rows; " if schema.clock and schema.clock.name == column.name else ""
         lines.append((column.name, role + column.describe()))
     return lines + [(name, f"left out: {reason}") for name, reason in schema.encoder.left_out]
 

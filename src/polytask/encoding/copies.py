@@ -77,7 +77,10 @@ def find_copies(rows: Rows) -> Copies:
     target_is_continuous = tie_chance < _RARE_TIES and honest_ties <= _HONEST_SHARE * max(ties, 1)
     inputs_are_continuous = len(np.unique(input_keys)) >= _MOSTLY_DISTINCT * len(first)
     are_telling = target_is_continuous or (inputs_are_continuous and len(first) >= _FEW_ROWS)
-    return Copies(are_telling, first[same] if are_telling else np.arange(len(rows)))
+    if are_telling and rows.crossed:
+        keys = np.column_stack([same, *rows.crossed])
+        _, first, same = np.unique(keys, axis=0, return_index=True, return_inverse=True)
+    return Copies(are_telling, first[same.ravel()] if are_telling else np.arange(len(rows)))
 
 
 def without_copies(schema: Schema, data: Labelled) -> Labelled:

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from polytask.arguments import ColumnRef, ColumnRefs, listed
+from polytask.encoding.crossed import FEW_LEVELS, CrossedColumn, many_levelled
 from polytask.encoding.inputs import read_weights, split_target
 from polytask.encoding.schema import Labelled, Schema
 from polytask.encoding.targets import Targets
 from polytask.errors import PolytaskError
-from polytask.tables.table import Table
+from polytask.tables.ids import read_ids
+from polytask.tables.table import Table, listing
 
 
 @dataclass(frozen=True)
@@ -22,11 +24,14 @@ class Roles:
     are_classes: bool  # whether the targets are; if so, the rest does not apply
     likelihood: str | Mapping[Any, str] = "auto"
     exposure: ColumnRef | None = None
+    crossed: ColumnRefs = None
+    distributed: bool = False  # ranks cannot share crossed ids
+    trunk: object = "auto"
 
     @property
     def named(self) -> list[str]:
         """The columns by which a file's header is found."""
-        roles = [*listed(self.task), self.order_by, self.exposure]
+        roles = [*listed(self.task), *listed(self.crossed), self.order_by, self.exposure]
         return [role for role in roles if isinstance(role, str)]
 
     def read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Schema, Labelled]:
@@ -43,12 +48,36 @@ class Roles:
         order_by, exposure = (None if role is None else table.resolve(role) for role in roles)
         if len({*task, order_by or 0, exposure or 1}) < len(task) + 2:
             raise PolytaskError("task, order_by and exposure must all name different columns.")
-        return Schema(table.names, table.named, task, self._targets(targets, wide, y), exposure)
+        crossed = dict.fromkeys(map(table.resolve, listed(self.crossed)))
+        if clash := crossed.keys() & {*task, order_by, exposure}:
+            raise PolytaskError(
+                f"The crossed column {listing(clash)} cannot have another role too."
+            )
+        if crossed and self.distributed:
+            raise PolytaskError(
+                "Crossed ids tie all tasks together, so ranks cannot share them out."
+            )
+        return Schema(
+            table.names,
+            table.named,
+            task,
+            self._targets(targets, wide, y),
+            exposure,
+            is_nested=len(task) > 1,
+            crossed=tuple(map(CrossedColumn, crossed)),
+        )
 
     def fit(self, schema: Schema, data: Labelled) -> Schema:
         table = data.table
         order_by = None if self.order_by is None else table.resolve(self.order_by)
-        return schema.fit(data, order_by, [table.resolve(c) for c in listed(self.categorical)])
+        categorical = [table.resolve(column) for column in listed(self.categorical)]
+        if not self.distributed:
+            features = table.without([*schema.ids, *filter(None, [order_by, schema.exposure])])
+            found = many_levelled(features, categorical, read_ids(table, schema.task)[1])
+            schema = replace(schema, crossed=(*schema.crossed, *found))
+        # A flexible trunk can give each of a few crossed ids a shape, and not only an intercept.
+        few = [c.name for c in schema.crossed if len(c.read(table)[0]) <= FEW_LEVELS]
+        return schema.fit(data, order_by, categorical, few if self.trunk != "linear" else ())
 
     def _targets(self, table: Table, wide: bool, y: Any) -> Targets:
         if self.are_classes:

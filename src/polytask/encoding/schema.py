@@ -9,6 +9,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
+from polytask.encoding.crossed import CrossedColumn
 from polytask.encoding.targets import Targets
 from polytask.errors import PolytaskError, warn
 from polytask.model.arrays import Index, Mask
@@ -16,7 +17,7 @@ from polytask.model.rows import Rows
 from polytask.tables import limits
 from polytask.tables.columns import Floats, Scale
 from polytask.tables.encoder import Contents, Encoder, Features, contents_of, read_times
-from polytask.tables.ids import key_of, read_ids
+from polytask.tables.ids import groups_of, key_of, read_ids
 from polytask.tables.numbers import read_numbers
 from polytask.tables.table import Habits, Table, as_text, first, listing
 
@@ -65,6 +66,7 @@ class Encoded(NamedTuple):
     row: Annotated[Index, "rows"]  # in the table
     target: Annotated[Index, "rows"]  # which target, where each is a task; otherwise 0
     features: Features  # of the table's rows
+    crossed: tuple[list[str], ...] = ()  # each crossed column's ids
 
     def take(self, rows: Index | Mask) -> Encoded:
         """Some of the rows, among which every task must have one."""
@@ -94,21 +96,42 @@ class Schema:
     unit_weight: float = 1.0
     gap_noise: tuple[float, ...] = ()  # that a gap in each column adds, over a whole row's
     habits: Habits = Habits()  # noqa: RUF009 (it is frozen)
+    is_nested: bool = False  # whether a key's outer columns have heads; if not, they are features
+    crossed: tuple[CrossedColumn, ...] = ()
 
     @property
     def targets_are_tasks(self) -> bool:
         """Otherwise they are outputs: each task has a head for each of them."""
         return self.targets.wide and not self.task
 
+    @property
+    def ids(self) -> list[str]:
+        """The columns that have heads."""
+        return [*(self.task if self.is_nested else self.task[-1:]), *(c.name for c in self.crossed)]
+
     @cached_property
     def needed(self) -> list[str]:
         """The columns that a prediction reads."""
-        names = {*self.task, *(column.name for column in self.encoder.columns), self.exposure}
+        names = {
+            *self.task,
+            *self.ids,
+            *(column.name for column in self.encoder.columns),
+            self.exposure,
+        }
         names.add(self.clock.name if self.clock else None)
         return [name for name in self.names if name in names]
 
-    def fit(self, data: Labelled, order_by: str | None, categorical: Sequence[str]) -> Schema:
-        """Learn the encoding from rows that have passed `usable`."""
+    def fit(
+        self,
+        data: Labelled,
+        order_by: str | None,
+        categorical: Sequence[str],
+        read_too: Sequence[str] = (),
+    ) -> Schema:
+        """Learn the encoding from rows that have passed `usable`.
+
+        `read_too` names ids that are features as well as having heads.
+        """
         table, observed = data.table, ~np.isnan(data.values)
         stacked = self.targets_are_tasks
         if not stacked:
@@ -121,8 +144,8 @@ class Schema:
                 "Call reset_index() to use it, or reset_index(drop=True) if it is no feature."
             )
         uses = np.nonzero(observed)[1] if stacked else np.arange(table.n_rows)
-        outer = self.task[:-1]
-        features = table.without([*self.task[-1:], *filter(None, [self.exposure])])
+        outer = [*read_too, *(name for name in self.task if name not in self.ids)]
+        features = table.without([n for n in (*self.ids, self.exposure) if n and n not in outer])
         task = read_ids(table, self.task)[1]
         may_log = all(outcome.is_exponential for outcome in self.targets.outcomes)
         encoder = Encoder.fit(
@@ -144,9 +167,8 @@ class Schema:
             return table
         options = [self.names]
         if features_only:
-            options.append(
-                tuple(n for n in self.names if n not in (*self.task[-1:], self.exposure))
-            )
+            for ids in (self.task[-1:], self.ids):
+                options.append(tuple(n for n in self.names if n not in (*ids, self.exposure)))
         for names in options:
             if len(names) == len(table.names):
                 return replace(table, names=names, named=True)
@@ -217,6 +239,9 @@ class Schema:
             weight = data.weight / self.unit_weight
         if data is not None and features.unknown.any():
             weight = self.with_gaps(weight, features.unknown)
+        crossed, group, outer = [column.read(table) for column in self.crossed], task, []
+        for _, parent in groups_of(names) if self.is_nested else ():
+            outer.append(group := parent[group])
         y, observed, offset, part = map(np.ascontiguousarray, parts)
         rows = Rows(
             inputs=features.inputs,
@@ -229,8 +254,10 @@ class Schema:
             weight=weight[row],
             time=self.clock.read(table)[row] if self.clock else np.zeros(len(row)),
             origin=np.arange(len(row)),
+            outer=tuple(outer),
+            crossed=tuple(code[row] for _, code in crossed),
         )
-        return Encoded(rows, names, row, target, features)
+        return Encoded(rows, names, row, target, features, tuple(ids for ids, _ in crossed))
 
 
 def in_canonical_order(encoded: Encoded) -> Encoded:
@@ -240,4 +267,4 @@ def in_canonical_order(encoded: Encoded) -> Encoded:
     inputs, position = np.unique(rows.inputs.round(10) + 0.0, axis=0, return_inverse=True)
     rows = replace(rows, inputs=inputs, input=position.ravel()[rows.input])
     keys = (rows.weight, *rows.offset, *rows.observed, *rows.y, rows.time, rows.input, rows.task)
-    return encoded._replace(rows=rows).take(np.lexsort(keys))
+    return encoded._replace(rows=rows).take(np.lexsort((*rows.crossed, *keys)))

@@ -126,7 +126,7 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
         The sums of a very small task reveal its rows.
         """
         fitted = fitted_of(self)
-        fitted = fitted if heads else fitted.forget(set(fitted.store.ids))
+        fitted = fitted if heads else fitted.without_ids()
         files.save(
             path, files.Saved(fitted.estimator, self.get_params(deep=False), fitted.compacted())
         )

@@ -31,6 +31,7 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskModel):  # type: ignore[misc
         self,
         task: ColumnRefs = None,
         *,
+        crossed: ColumnRefs = None,
         order_by: ColumnRef | None = None,
         categorical: ColumnRefs = None,
         trunk: str | nn.Module = "auto",
@@ -41,6 +42,7 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskModel):  # type: ignore[misc
         distributed: bool = False,
     ) -> None:
         self.task = task
+        self.crossed = crossed
         self.order_by = order_by
         self.categorical = categorical
         self.trunk = trunk

@@ -27,7 +27,10 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
     ----------
     task
         The column of X, by name or position, that says which task a row belongs to. Several
-        columns form one key, outermost first. None means one task, or one for each column of y.
+        columns nest, outermost first, and each level has a head. None means one task, or one for
+        each column of y.
+    crossed
+        Further columns of ids that cut across the tasks, such as raters. Each id has an intercept.
     likelihood
         "gaussian", "student_t" (outliers), "lognormal" (positive and skewed), "poisson" or
         "negative_binomial" (counts), "bernoulli" (yes or no), or a mapping from the columns of y
@@ -40,7 +43,7 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
     categorical
         Columns of X whose numbers are codes for categories.
     trunk
-        "linear" (a mixed model), "kernel", "neural", "auto" (the best blend of the last two), or
+        "linear" (a mixed model), "kernel", "neural", "trees", "auto" (their best blend), or
         a module from (rows, encoded columns) to (rows, any width), of which copies are trained.
     device
         Where the trunk is trained, such as "cuda". A fitted model runs on the CPU.
@@ -58,6 +61,7 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
         self,
         task: ColumnRefs = None,
         *,
+        crossed: ColumnRefs = None,
         likelihood: str | Mapping[Any, str] = "auto",
         exposure: ColumnRef | None = None,
         order_by: ColumnRef | None = None,
@@ -70,6 +74,7 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
         distributed: bool = False,
     ) -> None:
         self.task = task
+        self.crossed = crossed
         self.likelihood = likelihood
         self.exposure = exposure
         self.order_by = order_by

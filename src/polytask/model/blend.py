@@ -8,7 +8,7 @@ from typing import Annotated
 
 from polytask.model import arrays
 from polytask.model.arrays import Array
-from polytask.model.beliefs import Forecast, Noise, Scores, mix
+from polytask.model.beliefs import Forecast, Noise, PerRow, Scores, mix, noise_of
 from polytask.model.heads.base import Heads, Layout, Memory, Scored
 from polytask.model.likelihoods.base import Likelihood
 from polytask.model.rows import Rows
@@ -44,6 +44,10 @@ class Blend:
         scores = [Scores.of(family.trunk(rows.inputs), rows) for family in self.families]
         return Scored(rows, self.likelihood, scores, [family.noise for family in self.families])
 
+    def noise_of(self, rows: Rows) -> PerRow:
+        """The members' average, which no task's own rows have moved."""
+        return noise_of(rows, sum(f.weight * f.noise.mean(0)[None] for f in self.families))
+
     def absorb(self, rows: Rows, memory: Memory) -> Memory:
         return self.heads.absorb(self.score(rows), memory)
 
@@ -69,7 +73,7 @@ class Blend:
         self, memory: Memory, continuous: Annotated[Array, "outputs tasks"]
     ) -> Annotated[Array, "outputs 1+features tasks"]:
         """`represent` times these gives the blended scores."""
-        members = [mean for family in self.heads.means(memory, continuous) for mean in family]
+        members = [mean for own in self.heads.posteriors(memory, continuous) for mean in own.mean]
         parts = [w**0.5 * mean for w, mean in zip(self.member_weights, members, strict=True)]
         xp = arrays.namespace(parts[0])
         return xp.concat([xp.ones_like(parts[0][..., :1]), *parts], -1).mT

@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from polytask.model.arrays import Array, Floats, Index
 from polytask.model.ragged import Blocks, rank_within
 
+_RELATIVES = 8  # neighbouring tasks are sampled together, so that a sample shows what they share
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -27,6 +29,8 @@ class Rows:
     weight: Annotated[Array, "rows"]  # positive
     time: Annotated[Floats, "rows"]  # all 0 unless the user forecasts
     origin: Annotated[Index, "rows"]  # position before any `take`
+    outer: tuple[Annotated[Index, "rows"], ...] = ()  # the groups around the task, innermost first
+    crossed: tuple[Annotated[Index, "rows"], ...] = ()  # into each crossed column's ids
 
     def __len__(self) -> int:
         return len(self.task)
@@ -63,6 +67,8 @@ class Rows:
             weight=self.weight[which],
             time=self.time[which],
             origin=self.origin[which],
+            outer=tuple(group[which] for group in self.outer),
+            crossed=tuple(code[which] for code in self.crossed),
         )
 
     def shuffled_rank(self, rng: np.random.Generator) -> Index:
@@ -74,7 +80,8 @@ class Rows:
         if len(self) <= max_rows and self.n_tasks <= max_tasks:
             return self
         n_tasks = int(np.clip(max_rows / np.median(self.sizes), max_tasks // 4, max_tasks))
-        chosen = rng.permutation(self.n_tasks)[self.task] < n_tasks
+        run = _RELATIVES if self.outer else 1
+        chosen = rng.permutation(-(-self.n_tasks // run))[self.task // run] < -(-n_tasks // run)
         candidates = np.flatnonzero(chosen)
         by_rank = np.argsort(self.shuffled_rank(rng)[candidates], kind="stable")
         return self.take(np.sort(candidates[by_rank[:max_rows]]))

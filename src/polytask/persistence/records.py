@@ -6,11 +6,12 @@ change needs a step in `migrations`.
 
 from __future__ import annotations
 
+from polytask.encoding import crossed as crossed_columns
 from polytask.encoding import schema, targets
 from polytask.model import blend, calibration, spread
-from polytask.model.heads import independent, store
+from polytask.model.heads import crossed, independent, nested, store
 from polytask.model.likelihoods import OUTCOMES, categorical, mixed
-from polytask.model.trunks import basis, kernel, module, neural
+from polytask.model.trunks import basis, kernel, module, neural, trees
 from polytask.serving import domain, fitted, profile
 from polytask.tables import columns, encoder, table
 
@@ -18,6 +19,7 @@ ENCODING: dict[str, type] = {
     "CategoryColumn": columns.CategoryColumn,
     "ClassScale": categorical.ClassScale,
     "Clock": schema.Clock,
+    "CrossedColumn": crossed_columns.CrossedColumn,
     "DateColumn": columns.DateColumn,
     "Encoder": encoder.Encoder,
     "Habits": table.Habits,
@@ -30,22 +32,26 @@ ENCODING: dict[str, type] = {
 _MODEL: dict[str, type] = {
     "Blend": blend.Blend,
     "Calibration": calibration.Calibration,
+    "Crossing": crossed.Crossing,
     "Design": kernel.Design,
     "Domain": domain.Domain,
     "Expansion": kernel.Expansion,
     "Family": blend.Family,
     "Fitted": fitted.Fitted,
+    "Forest": trees.Forest,
     "HeadStore": store.HeadStore,
     "IndependentHeads": independent.IndependentHeads,
     "KernelTrunk": kernel.KernelTrunk,
     "Layer": neural.Layer,
     "Mixed": mixed.Mixed,
     "ModuleTrunk": module.ModuleTrunk,
+    "NestedHeads": nested.NestedHeads,
     "NeuralTrunk": neural.NeuralTrunk,
     "Profile": profile.Profile,
     "Ramps": basis.Ramps,
     "Segment": store.Segment,
     "Spread": spread.Spread,
+    "TreeTrunk": trees.TreeTrunk,
 }
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 from fractions import Fraction
+from itertools import groupby
 
 import numpy as np
 
@@ -15,7 +16,7 @@ from polytask.model.calibration import LEVELS, Calibration
 from polytask.model.predictive import PerCell, Predictive
 from polytask.serving.fitted import Fitted
 from polytask.serving.held_out import HeldOut
-from polytask.tables.ids import key_of
+from polytask.tables.ids import key_of, outermost
 from polytask.tables.table import listing
 
 
@@ -43,11 +44,14 @@ def calibrate(
             tasks, per_cell, _heaviest_row(held.cells, ~np.isnan(measured)) / len(tasks)
         )
     else:
+        if held.of_new_groups:
+            groups = groupby(scores.items(), lambda item: outermost(item[0]))
+            tasks = [np.concatenate([own for _, own in group]) for _, group in groups]
         ladder = Ladder.of_new_tasks(tasks)
     quantiles = np.array([ladder.quantile(Fraction(i, LEVELS)) for i in range(LEVELS + 1)])
     if scope == "known":
         return Calibration(None, tuple(scores), len(scores), quantiles)
-    return Calibration(int(shots), (), len(scores), quantiles)
+    return Calibration(int(shots), (), len(tasks), quantiles)
 
 
 def _heaviest_row(cells: Cells, scored: Mask) -> Fraction:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -19,16 +19,18 @@ from polytask.model.beliefs import Forecast
 from polytask.model.blend import Blend
 from polytask.model.calibration import Calibration, applicable
 from polytask.model.heads.base import Memory
+from polytask.model.heads.crossed import Crossing
 from polytask.model.heads.store import HeadStore
 from polytask.model.predictive import Link, Predictive
 from polytask.model.spread import Spread, drift_terms
+from polytask.serving import ancestry, crossing
 from polytask.serving.domain import Domain, Excess
 from polytask.serving.notices import implausible_tasks, novelties, respelt_ids
 from polytask.serving.profile import Profile
 from polytask.serving.sketches import sketched
 from polytask.tables import streams
 from polytask.tables.frames import as_table, row_chunks
-from polytask.tables.ids import key_of
+from polytask.tables.ids import key_of, outermost
 from polytask.tables.streams import Stream
 from polytask.tables.table import Table, listing
 
@@ -51,6 +53,10 @@ class Fitted:
     domain: Domain | None = None
     profiles: tuple[Profile, ...] = ()  # of the encoder's columns
     sketches: HeadStore | None = None  # None too where equal rows could be a coincidence
+    groups: HeadStore = field(default_factory=HeadStore)  # around the tasks, at every level
+    crossings: tuple[Crossing, ...] = ()  # for the schema's crossed columns
+    # A guarantee needs its units to learn apart, and so to leave the crossed ids as they are.
+    apart: Literal["tasks", "groups"] | None = None
 
     @property
     def estimator(self) -> str:
@@ -86,44 +92,100 @@ class Fitted:
 
     def adapt(self, data: Labelled, *, discard: bool, warns: bool = False) -> Fitted:
         """With `discard`, the rows replace what their tasks had."""
-        encoded, store = self.schema.encode(data.table, data), self.store
+        encoded = self.schema.encode(data.table, data)
         if warns:
             self._warn_if_surprised(data, encoded)
-        if discard:  # unlike `without`, this copies no other task's record
-            store = store.keeping(encoded.ids, HeadStore().recall(encoded.ids, self._no_rows))
-        kept = self._calibrations_despite(encoded.ids)
+        kept = self._calibrations_despite(encoded.ids, encoded.crossed)
         if len(kept) < len(self.calibrations):
-            warn("Adapting a known task voids the known tasks' calibration. Calibrate again.")
+            warn(
+                "Adapting changes the known tasks, and so voids their calibration. Calibrate again."
+            )
         return replace(
-            self,
-            store=self.absorb(self._levelled(encoded), store),
+            (self._emptied(encoded) if discard else self).absorb(self._levelled(encoded)),
             sketches=self.sketches and sketched(self.sketches, encoded.rows, encoded.ids),
             calibrations=kept,
         )
 
-    def absorb(self, encoded: Encoded, store: HeadStore) -> HeadStore:
-        for _, rows, ids in encoded.chunks(self._chunk_rows):
-            memory = self.blend.absorb(rows, self.recall(ids, store))
-            store = store.keeping(ids, self.blend.heads.pack(memory))
-        return store
+    def _emptied(self, encoded: Encoded) -> Fitted:
+        """Unlike `forget`, this copies no other task's record."""
+        fitted, ids = self, encoded.ids
+        if self.crossings and not self.apart:
+            is_known = np.array([task in self.store for task in ids])
+            fitted = replace(
+                self, crossings=crossing.without_earlier(self.crossings, encoded, is_known)
+            )
+        for some in _in_chunks(ids):
+            blank = self._unpacked(HeadStore(), some)
+            fitted = fitted._keeping(some, blank._replace(outer=fitted.recall(some).outer))
+        return fitted
 
-    def recall(self, ids: Sequence[str], store: HeadStore | None = None) -> Memory:
-        """An unknown task has an empty memory, which gives it the prior."""
-        records = (store or self.store).recall(ids, self._no_rows)
-        return self.blend.heads.unpack(records, self.blend.layout)
+    def absorb(self, encoded: Encoded, guess: Floats | None = None) -> Fitted:
+        """`guess` is where the search for the crossed ids' effects starts."""
+        if not self.crossings:
+            return self._absorbed(encoded)
+
+        def chunks(encoded: Encoded) -> crossing.Chunks:
+            fitted = self._absorbed(encoded)
+            for positions, rows, ids in encoded.chunks(self._chunk_rows):
+                yield positions, rows, fitted.recall(ids)
+
+        crossings = self.crossings
+        if not self.apart:
+            crossings = crossing.settled(self.blend, crossings, encoded, chunks, guess)
+        effects = crossing.belief_of(crossings, encoded).mean
+        return replace(self._absorbed(crossing.shifted(encoded, effects)), crossings=crossings)
+
+    def _absorbed(self, encoded: Encoded) -> Fitted:
+        fitted = self
+        for _, rows, ids in encoded.chunks(self._chunk_rows):
+            fitted = fitted._keeping(ids, self.blend.absorb(rows, fitted.recall(ids)))
+        return fitted
+
+    def _keeping(self, ids: Sequence[str], memory: Memory) -> Fitted:
+        groups = self.groups
+        if self.apart != "tasks":
+            groups = ancestry.told(self.blend, groups, ids, memory)
+        store = self.store.keeping(ids, self.blend.heads.pack(memory))
+        return replace(self, store=store, groups=groups)
+
+    def recall(self, ids: Sequence[str]) -> Memory:
+        """An unknown task has an empty memory, which gives it its group's head or the prior."""
+        memory = self._unpacked(self.store, ids)
+        return ancestry.with_outer(
+            self.blend, self.groups, ids, memory, apart=self.apart == "tasks"
+        )
+
+    def _unpacked(self, store: HeadStore, ids: Sequence[str]) -> Memory:
+        heads, layout = self.blend.heads, self.blend.layout
+        return heads.unpack(store.recall(ids, heads.empty(layout)), layout)
 
     def forget(self, ids: Collection[str]) -> Fitted:
-        trained = tuple(task for task in self.trained if task not in ids)
-        kept = self._calibrations_despite(ids)
-        store, sketches = self.store.without(ids), self.sketches and self.sketches.without(ids)
-        return replace(self, store=store, sketches=sketches, trained=trained, calibrations=kept)
+        store = self.store.without(ids)
+        return replace(
+            self,
+            store=store,
+            groups=ancestry.rebuilt(self.blend, store),
+            sketches=self.sketches and self.sketches.without(ids),
+            trained=tuple(task for task in self.trained if task not in ids),
+            calibrations=self._calibrations_despite(ids),
+        )
+
+    def without_ids(self) -> Fitted:
+        """A category with a head for each level keeps them, as any other keeps its levels."""
+        crossings = tuple(
+            own if column.is_category else replace(own, store=HeadStore())
+            for column, own in zip(self.schema.crossed, self.crossings, strict=True)
+        )
+        return replace(self.forget(set(self.store.ids)), crossings=crossings)
 
     def uncalibrated(self) -> Fitted:
         return replace(self, calibrations=())
 
     def compacted(self) -> Fitted:
         sketches = self.sketches and self.sketches.compacted()
-        return replace(self, store=self.store.compacted(), sketches=sketches)
+        crossings = tuple(replace(own, store=own.store.compacted()) for own in self.crossings)
+        store, groups = self.store.compacted(), self.groups.compacted()
+        return replace(self, store=store, groups=groups, crossings=crossings, sketches=sketches)
 
     def predict(self, table: Table) -> Predictive:
         encoded, targets = self.schema.encode(table), self.schema.targets
@@ -165,6 +227,11 @@ class Fitted:
             results[:3, :, positions] = self.blend.predict(rows, memory)
             results[3][:, positions] = memory.n_rows[0][:, rows.task]
             results[4][:, positions] = memory.latest[0][:, rows.task]
+        if self.crossings:
+            learnt = (results[3] > 0) * (
+                1 - results[1] / (self.known.between[:, None] + 1e-12)
+            ).clip(0, 1)
+            results[:2] += crossing.belief_of(self.crossings, encoded, learnt)
         if self.schema.targets_are_tasks:
             results = results.reshape(5, -1, n_targets, n_rows).swapaxes(1, 2)
         return results.reshape(5, n_targets, -1, n_rows)
@@ -180,7 +247,8 @@ class Fitted:
         floors = [
             least / t.scale.spread**2 if t.outcome.is_exponential else np.inf for t in columns
         ]
-        return np.maximum(2 * self.known.between, floors)[:, None, None]
+        between = self.known.between + sum(own.variance for own in self.crossings)
+        return np.maximum(2 * between, floors)[:, None, None]
 
     def answer(
         self, X: Any, question: Callable[[Predictive], NDArray[Any]], *, warns: bool = True
@@ -222,8 +290,7 @@ class Fitted:
     def head_means(self, ids: Sequence[str]) -> Annotated[Floats, "outputs 1+features tasks"]:
         """As `project` takes them."""
         outcomes, parts = {t.name: t.outcome for t in self.schema.targets.columns}, []
-        for start in range(0, len(ids), _CHUNK_TASKS):
-            chunk = ids[start : start + _CHUNK_TASKS]
+        for chunk in _in_chunks(ids):
             flags = [[own.is_continuous] for own in outcomes.values() for _ in range(own.n_outputs)]
             if self.schema.targets_are_tasks:
                 flags = [[outcomes[name].is_continuous for name in chunk]]
@@ -257,13 +324,21 @@ class Fitted:
                 "target's unit; if a task has really changed, use replace=True (--replace)."
             )
 
-    def _calibrations_despite(self, changed: Collection[str]) -> tuple[Calibration, ...]:
-        return tuple(c for c in self.calibrations if c.tasks.isdisjoint(changed))
-
-    @property
-    def _no_rows(self) -> Floats:
-        return self.blend.heads.empty(self.blend.layout)
+    def _calibrations_despite(
+        self, changed: Collection[str], crossed: Sequence[object] = ()
+    ) -> tuple[Calibration, ...]:
+        """A known task changes with its relatives, and with any crossed id."""
+        name = outermost if self.schema.is_nested else str
+        return tuple(
+            c
+            for c in self.calibrations
+            if not (c.known and crossed) and set(map(name, changed)).isdisjoint(map(name, c.known))
+        )
 
     @property
     def _chunk_rows(self) -> int:
         return max(CHUNK_ROWS // self.blend.layout.outputs, 32)
+
+
+def _in_chunks(ids: Sequence[str]) -> Iterator[Sequence[str]]:
+    return (ids[start : start + _CHUNK_TASKS] for start in range(0, len(ids), _CHUNK_TASKS))

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Literal
 
 import numpy as np
 
@@ -12,12 +14,13 @@ from polytask.encoding.cells import Cells, Mask
 from polytask.encoding.copies import without_copies
 from polytask.encoding.schema import Labelled
 from polytask.errors import PolytaskError, warn
+from polytask.model.arrays import Index
 from polytask.model.heads.store import HeadStore
 from polytask.model.predictive import Predictive
 from polytask.serving.fitted import Fitted
 from polytask.serving.sketches import recognised
 from polytask.tables.columns import Floats
-from polytask.tables.ids import key_of
+from polytask.tables.ids import key_of, outermost, widest_units
 from polytask.tables.table import listing
 
 Measure = Callable[[Predictive, Floats], Floats]
@@ -47,12 +50,56 @@ class HeldOut:
         held._check_known() if scope == "known" else held._check_new()
         return held
 
+    @cached_property
+    def of_new_groups(self) -> bool:
+        """Then a group's tasks share its head, and so the independent draws are the groups."""
+        trained = set(map(outermost, self.fitted.trained))
+        is_new = self.scope == "new" and trained.isdisjoint(map(outermost, self.cells.ids))
+        return self.fitted.schema.is_nested and is_new
+
+    @property
+    def unit(self) -> Index:
+        """The independent draw to which each task belongs."""
+        ids = self.cells.ids
+        return widest_units(ids, 1) if self.of_new_groups else np.arange(len(ids))
+
+    @cached_property
+    def fresh(self) -> Fitted:
+        """The model with no rows of these units, and in which they cannot teach each other."""
+        fitted, name = self.fitted, outermost if self.of_new_groups else str
+        units = set(map(name, self.cells.ids))
+        if fitted.schema.is_nested:
+            fitted = fitted.forget({task for task in fitted.store.ids if name(task) in units})
+        apart: Literal["groups", "tasks"] = "groups" if self.of_new_groups else "tasks"
+        return replace(fitted, store=HeadStore(), sketches=None, apart=apart)
+
+    @property
+    def conditions(self) -> str:
+        """What a guarantee takes as given, beyond what it does for flat tasks."""
+        schema, said = self.fitted.schema, ""
+        if self.of_new_groups:
+            said += (
+                f" Here the independent draws are the {self.unit.max() + 1:,} groups of "
+                f"{schema.task[0]!r}: they count equally, and each learns from all its shots."
+            )
+        elif schema.is_nested:
+            said += f" It is conditional on the groups of {listing(schema.task[:-1])}, as fitted."
+        if schema.crossed:
+            names = listing(column.name for column in schema.crossed)
+            said += f" It is conditional on the ids of {names}, with their effects held as fitted."
+        return said
+
     def _check_new(self) -> None:
         fitted = self.fitted
         if seen := sorted(fitted.trained_tasks.intersection(self.cells.ids)):
             raise PolytaskError(
                 f"The task(s) {listing(map(key_of, seen))} trained the trunk, so they say nothing "
                 "about a new task. Give tasks that the fit never saw, or use the scope 'known'."
+            )
+        if fitted.crossings and (seen := [task for task in self.cells.ids if task in fitted.store]):
+            raise PolytaskError(
+                f"The task(s) {listing(map(key_of, seen))} have taught the crossed ids' effects. "
+                "Use the model from before it was adapted on them."
             )
         if fitted.schema.targets_are_tasks and not fitted.schema.targets.share_units:
             raise PolytaskError(
@@ -105,7 +152,7 @@ class HeldOut:
             query = cells.after(rank, np.full_like(cells.sizes, shots))
             if not query.any():
                 raise PolytaskError(f"No task has a row later than its first {shots}.")
-            fitted = replace(fitted, store=HeadStore(), sketches=None)
+            fitted = self.fresh
             if shots:
                 fitted = fitted.adapt(
                     cells.data.only(cells.observed & (rank < shots)), discard=False

@@ -48,7 +48,7 @@ def novelties(
             cells = distinct_cells(table, column.name, rows)
             if (strangers := [c for c in cells if c]) and is_closed(schema, column):
                 new.append(describe_levels(column, strangers))
-        if "" in cells and not column.gap_share:
+        if "" in cells and not column.gap_share and column.name not in schema.ids:
             empty.append(column.name)
     if empty:
         yield (
@@ -72,7 +72,7 @@ def distinct_cells(table: Table, name: str, rows: np.typing.NDArray[np.intp]) ->
 
 def is_closed(schema: Schema, column: CategoryColumn) -> bool:
     """Whether the model knows all the levels that the fit saw, and expects no others."""
-    return not column.n_rare and column.name not in schema.task
+    return not column.n_rare and column.name not in (*schema.task, *schema.ids)
 
 
 def describe_levels(column: CategoryColumn, cells: list[str]) -> str:

@@ -106,7 +106,7 @@ class Encoder:
         columns, left_out = [], []
         for name in table.names:
             contents = "text" if name in categorical else contents_of(table[name])
-            if name not in keep and (reason := _why_useless(table, name, contents, task)):
+            if name not in keep and (reason := why_useless(table, name, contents, task)):
                 warn(f"Left out column {name!r}: {reason}.")
                 left_out.append((name, reason))
             else:
@@ -182,7 +182,7 @@ def _fit_column(table: Table, name: str, contents: Contents, uses: Index, may_lo
     return CategoryColumn.fit(name, text.gather(uses))
 
 
-def _why_useless(table: Table, name: str, contents: Contents, task: NDArray[np.intp]) -> str | None:
+def why_useless(table: Table, name: str, contents: Contents, task: NDArray[np.intp]) -> str | None:
     column = table[name]
     if column.dtype.is_nested():
         return "its cells hold lists or records"

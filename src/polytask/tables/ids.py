@@ -25,11 +25,12 @@ def read_ids(table: Table, columns: Sequence[str]) -> tuple[list[str], NDArray[n
         part, part_codes = _read_part(table, name)
         pairs, codes = np.unique(codes * len(part) + part_codes, return_inverse=True)
         spelt = [spelt[i // len(part)] + _JOINT + part[i % len(part)] for i in pairs.tolist()]
-    position = {task_id: i for i, task_id in enumerate(sorted(set(spelt)))}
-    return list(position), np.array([position[task_id] for task_id in spelt], np.intp)[codes]
+    return renumbered(spelt, codes)
 
 
-def _read_part(table: Table, name: str) -> tuple[list[str], NDArray[np.intp]]:
+def _read_part(
+    table: Table, name: str, *, may_be_empty: bool = False
+) -> tuple[list[str], NDArray[np.intp]]:
     column = table[name]
     # A file's cells are as its author typed them; only in memory can a pipeline have got at them.
     if column.dtype.is_float() and not table.is_from_file:
@@ -46,7 +47,7 @@ def _read_part(table: Table, name: str) -> tuple[list[str], NDArray[np.intp]]:
         refuse_long_cells(table, name, "the task id")
     ids = [_spell(cell) for cell in cells]
     for i, task_id in enumerate(ids):
-        if not task_id or _JOINT in task_id:
+        if not (task_id or may_be_empty) or _JOINT in task_id:
             problem = "holds the control character U+001F. Remove it"
             if not task_id:
                 problem = "is empty. Fill it in or remove the row"
@@ -75,3 +76,44 @@ def other_spellings(task_id: str) -> set[str]:
         other = f"{part}.0" if part.removeprefix("-").isdigit() else by_value(part)
         found.add(_JOINT.join([*parts[:i], other, *parts[i + 1 :]]))
     return found - {task_id}
+
+
+def groups_of(
+    ids: Sequence[str], *, apart: bool = False
+) -> list[tuple[list[str], NDArray[np.intp]]]:
+    """For each level around these tasks, innermost first: its groups' ids, and each child's group.
+
+    Only neighbours share a group, so sort the ids. With `apart`, none do.
+    """
+    levels = []
+    while _JOINT in ids[0]:
+        above = np.array([own.rpartition(_JOINT)[0] for own in ids], dtype=object)
+        is_first = np.append(True, above[1:] != above[:-1]) | apart
+        levels.append((ids := above[is_first].tolist(), is_first.cumsum() - 1))
+    return levels
+
+
+def widest_units(ids: Sequence[str], least: int) -> NDArray[np.intp]:
+    """Each task's group, at the outermost level that has `least` groups, or else the task."""
+    unit = np.arange(len(ids))
+    for names, parent in groups_of(ids):
+        if len(names) < least:
+            break
+        unit = parent[unit]
+    return unit
+
+
+def outermost(task_id: str) -> str:
+    return task_id.partition(_JOINT)[0]
+
+
+def read_crossed(table: Table, name: str) -> tuple[list[str], NDArray[np.intp]]:
+    """Like `read_ids`, for one column in which an id may be empty."""
+    spelt, codes = _read_part(table, name, may_be_empty=True)
+    return renumbered(spelt, codes)
+
+
+def renumbered(spelt: list[str], codes: NDArray[np.intp]) -> tuple[list[str], NDArray[np.intp]]:
+    """With each id once, and sorted."""
+    position = {own: i for i, own in enumerate(sorted(set(spelt)))}
+    return list(position), np.array([position[own] for own in spelt], np.intp)[codes]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -14,7 +15,7 @@ from sklearn.model_selection import BaseCrossValidator
 from polytask.arguments import ColumnRef, generator, listed
 from polytask.errors import PolytaskError
 from polytask.tables.frames import as_table, as_target_table
-from polytask.tables.ids import read_ids
+from polytask.tables.ids import read_ids, widest_units
 from polytask.tables.table import Table, as_text
 
 Index = NDArray[np.intp]
@@ -55,7 +56,8 @@ class _TaskSplit(BaseCrossValidator):  # type: ignore[misc]
         if not isinstance(self.n_splits, numbers.Integral) or self.n_splits < 2:
             raise PolytaskError(f"n_splits must be a whole number from 2, not {self.n_splits!r}.")
         table = as_table(X, wanted=[name for name in listed(self.task) if isinstance(name, str)])
-        task = read_ids(table, [table.resolve(column) for column in listed(self.task)])[1]
+        ids, task = read_ids(table, [table.resolve(column) for column in listed(self.task)])
+        task = self._units(ids)[task]
         distinct, copied = np.unique(_originals(table, y), return_inverse=True)
         fold = self._folds(task[distinct], generator(self.random_state))[copied]
         if len(np.unique(fold)) < self.n_splits:
@@ -66,8 +68,11 @@ class _TaskSplit(BaseCrossValidator):  # type: ignore[misc]
         for held in range(self.n_splits):
             yield np.flatnonzero(fold != held), np.flatnonzero(fold == held)
 
-    def _folds(self, task: Index, rng: np.random.Generator) -> Index:
-        raise NotImplementedError
+    def _units(self, ids: list[str]) -> Index:
+        return np.arange(len(ids))
+
+    @abstractmethod
+    def _folds(self, task: Index, rng: np.random.Generator) -> Index: ...
 
 
 class WithinTaskSplit(_TaskSplit):
@@ -83,7 +88,13 @@ class WithinTaskSplit(_TaskSplit):
 
 
 class NewTaskSplit(_TaskSplit):
-    """K folds that each hold out whole tasks: the error on a task with no rows."""
+    """K folds that each hold out whole tasks: the error on a task with no rows.
+
+    With nested columns, they hold out the outermost groups of which there are at least `n_splits`.
+    """
+
+    def _units(self, ids: list[str]) -> Index:
+        return widest_units(ids, self.n_splits)
 
     def _folds(self, task: Index, rng: np.random.Generator) -> Index:
         return rng.permutation(int(task.max()) + 1)[task] % self.n_splits

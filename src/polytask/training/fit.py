@@ -20,6 +20,8 @@ from polytask.model.blend import Blend
 from polytask.model.heads.store import HeadStore
 from polytask.model.rows import Rows
 from polytask.report.progress import progress_bar
+from polytask.serving.ancestry import rebuilt
+from polytask.serving.crossing import shifted
 from polytask.serving.fitted import CHUNK_ROWS, Fitted
 from polytask.serving.sketches import sketched
 from polytask.tables import streams
@@ -27,6 +29,7 @@ from polytask.tables.streams import Stream
 from polytask.training import tuning
 from polytask.training.checkpoints import CheckpointFile
 from polytask.training.clips import with_clips
+from polytask.training.crossing import pilot
 from polytask.training.devices import (
     cpu_by_default,
     own_device,
@@ -74,9 +77,14 @@ def fit_rows(
     rng = ranks.first(generator(options.random_state))
     device = own_device(options.device, distributed=options.distributed)
     schema, in_hand, copies = _prepare(schema, data, options, ranks, rng)
+    crossed = pilot(in_hand, schema.targets.likelihood, rng) if schema.crossed else None
+    if crossed:
+        in_hand = shifted(in_hand, crossed.from_others.mean)
     workload, parts = Workload(len(in_hand.rows), in_hand.rows.n_tasks), iter([data])
     if shards:
         workload, parts = shards.workload(schema, in_hand), shards.each(schema)
+        if crossed:  # the effects in further shards are not known yet
+            workload = replace(workload, n_rows=len(in_hand.rows), shards=())
     everything = (schema.encode(part.table, part) for part in parts)
     if not shards:  # so that the order of the rows moves no bit of their sums
         everything = (in_canonical_order(part) for part in everything)
@@ -97,8 +105,12 @@ def fit_rows(
             job = Job.of(rows, groups, schema.targets.likelihood, rng, progress, workload)
             blend, validation = to_numpy(learn(job, learners_of(options.trunk)))
         fitted = ranks.first(_record(schema, in_hand, blend, validation, rng))
+        if crossed:
+            blend = crossed.cleaned(fitted.blend, in_hand.rows)
+            fitted = replace(fitted, blend=blend, crossings=crossed.crossings)
+        guess = crossed.effects if crossed and not shards else None
         progress("Fitting the heads", 0.0)
-        fitted = _with_heads(fitted, everything, ranks, sketch=copies.are_telling)
+        fitted = _with_heads(fitted, everything, ranks, guess, sketch=copies.are_telling)
     if checkpoint:
         checkpoint.remove()
     return fitted
@@ -113,8 +125,12 @@ def _prepare(
     encoded = in_canonical_order(schema.encode(data.table, data))
     copies = find_copies(encoded.rows)
     encoded = encoded.take(~copies.is_copy)
-    pilot = learn_lines if options.trunk == "linear" else learn_kernel
-    if (weighed := weigh_gaps(schema, encoded, pilot, rng)) is not schema:
+    quick = (
+        learn_lines
+        if options.trunk == "linear" or schema.encoder.width > tuning.PILOT_COLUMNS
+        else learn_kernel
+    )
+    if (weighed := weigh_gaps(schema, encoded, quick, rng)) is not schema:
         schema = ranks.first(weighed)
         weight = schema.with_gaps(encoded.rows.weight, encoded.features.unknown[encoded.row])
         encoded = encoded._replace(rows=replace(encoded.rows, weight=weight))
@@ -147,22 +163,31 @@ def _record(
 
 
 def _with_heads(
-    fitted: Fitted, everything: Iterable[Encoded], ranks: Ranks, *, sketch: bool
+    fitted: Fitted,
+    everything: Iterable[Encoded],
+    ranks: Ranks,
+    guess: Floats | None,
+    *,
+    sketch: bool,
 ) -> Fitted:
     """For the tasks that trained the trunk. Each rank brings its own, and gets them all."""
-    store, sketches, horizon, limits = HeadStore(), HeadStore(), -math.inf, [fitted.known.limits]
+    sketches, horizon, limits = HeadStore(), -math.inf, [fitted.known.limits]
     for encoded in everything:
-        store, horizon = fitted.absorb(encoded, store), max(horizon, float(encoded.rows.time.max()))
+        fitted, horizon = (
+            fitted.absorb(encoded, guess),
+            max(horizon, float(encoded.rows.time.max())),
+        )
         sketches = sketched(sketches, encoded.rows, encoded.ids) if sketch else sketches
         limits.append(limits_of(fitted.schema, encoded.features))
     *segments, horizons, limits_by_rank = zip(
-        *ranks.gather((store.segments, sketches.segments, horizon, limits)), strict=True
+        *ranks.gather((fitted.store.segments, sketches.segments, horizon, limits)), strict=True
     )
     store, sketches = (HeadStore(sum(each, ())).compacted() for each in segments)
     low, high = np.concatenate(limits_by_rank).swapaxes(0, 1)
     return replace(
         fitted,
         store=store,
+        groups=rebuilt(fitted.blend, store) if ranks.size > 1 else fitted.groups.compacted(),
         sketches=sketches if sketch else None,
         horizon=max(horizons),
         n_trained=len(store.ids),

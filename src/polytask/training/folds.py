@@ -34,7 +34,7 @@ class Trial:
     def judge(self, outputs: Tensor, likelihood: Likelihood, noise: Tensor) -> float:
         """The score of a trunk with these outputs, which has one member for each fold."""
         rows, scores = self.rows, Scores.of(outputs, self.rows)
-        sums = heads.absorb(rows, scores, likelihood, noise, self.shown, tolerance=0.1)
+        sums = heads.absorb(rows, scores, likelihood, noise, self.shown, roughly=True)
         belief = heads.believe(rows, scores, heads.condition(sums))
         return self.score(likelihood.loss(rows, belief, noise_of(rows, noise)))
 
@@ -58,7 +58,10 @@ class Folds:
 
     @classmethod
     def draw(cls, rows: Rows, rng: np.random.Generator) -> Folds:
-        task_fold = rng.permutation(rows.n_tasks)[rows.task] % tuning.N_FOLDS
+        unit = rows.task
+        if rows.outer and rows.outer[-1].max() + 1 >= tuning.MANY_GROUPS:
+            unit = rows.outer[-1]  # or a trunk could memorise groups by their constant columns
+        task_fold = rng.permutation(int(unit.max()) + 1)[unit] % tuning.N_FOLDS
         if rows.n_tasks < tuning.N_FOLDS:
             task_fold = np.full(len(rows), -1)
         shuffle = rng.permutation(len(rows))

@@ -15,6 +15,7 @@ from polytask.encoding.schema import Encoded, Schema
 from polytask.model.arrays import Floats, Mask
 from polytask.model.blend import Blend
 from polytask.serving.domain import measure_effects
+from polytask.tables.columns import CategoryColumn
 from polytask.training import tuning
 from polytask.training.devices import rows_on, to_numpy
 from polytask.training.learn import learn
@@ -53,7 +54,11 @@ def weigh_gaps(
     schema: Schema, in_hand: Encoded, pilot: Learner, rng: np.random.Generator
 ) -> Schema:
     """By a quick first fit. The schema itself comes back if there is nothing to weigh."""
-    has_gaps = np.array([column.gap_share > 0 for column in schema.encoder.columns], dtype=bool)
+    # A category's gap is a level like any other.
+    columns = schema.encoder.columns
+    has_gaps = np.array(
+        [c.gap_share > 0 and not isinstance(c, CategoryColumn) for c in columns], dtype=bool
+    )
     if not has_gaps.any() or not all(own.is_continuous for own in schema.targets.outcomes):
         return schema
     rows, groups = (

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Annotated, NamedTuple
 
@@ -17,6 +18,7 @@ from polytask.model.heads.base import Heads, Memory
 from polytask.model.heads.independent import IndependentHeads
 from polytask.training import tuning
 from polytask.training.folds import Trial
+from polytask.training.nesting import with_levels
 
 
 class Validation(NamedTuple):
@@ -46,23 +48,42 @@ def best_weights(loss: Callable[[Floats], float], count: int) -> tuple[float, Fl
     return least, best
 
 
+def earned_weights(loss: Callable[[Floats], float], count: int) -> Floats:
+    """The best weights, in which a family beyond the first two has to earn its place."""
+
+    def among(families: list[int]) -> Floats:
+        spread = np.eye(count)[families]
+        return best_weights(lambda own: loss(own @ spread), len(families))[1] @ spread
+
+    best = among(kept := list(range(min(count, 2))))
+    for family in range(2, count):
+        if loss(more := among([*kept, family])) < loss(best) - tuning.FAMILY_GAIN:
+            best, kept = more, [*kept, family]
+    return best
+
+
+def _as_deviance(nats: float) -> float:
+    """On the scale of a log squared error. Where events are rare, a share of the loss counts."""
+    return 2 * nats - 1 if nats > 0.5 else math.log(2 * nats)
+
+
 class Selection:
     """Each family of `blend` has one member for each fold."""
 
-    def __init__(self, blend: Blend, trial: Trial) -> None:
-        self._trial = trial
+    def __init__(self, blend: Blend, trial: Trial, freedom: Sequence[float]) -> None:
+        self._trial, self._optimism = trial, np.array(freedom)
         with torch.no_grad():
             self._scored = blend.score(trial.rows)
         self._continuous = blend.likelihood.continuous(trial.rows)
         self._memories: list[tuple[Heads, Memory]] = []
 
-    def choose(self) -> tuple[list[float], Heads, Validation]:
-        heads = IndependentHeads()
+    def choose(self) -> tuple[list[float], IndependentHeads, Validation]:
+        heads = with_levels(IndependentHeads(), self._scored, self._trial.shown)
         loss, weights = self._weigh(heads)
         changes = []
         if np.ptp(self._trial.rows.time) > 0:
             changes += [{"forgetting": rate} for rate in tuning.FORGETTING]
-        if self._continuous.any():
+        if self._continuous.any() and not self._trial.rows.outer:
             changes.append({"distrust_noisy_tasks": True})
         for change in changes:
             other = replace(heads, **change)  # type: ignore[arg-type]
@@ -97,10 +118,13 @@ class Selection:
 
         def loss(weights: Floats) -> float:
             mixed = mix(forecasts, rows.y.new_tensor(weights))
-            return self._trial.score(self._scored.likelihood.loss(rows, mixed.belief, mixed.noise))
+            score = self._trial.score(self._scored.likelihood.loss(rows, mixed.belief, mixed.noise))
+            if not self._continuous.any():
+                score = _as_deviance(math.exp(score) * self._scored.likelihood.n_outputs)
+            return score + 2 * float(weights @ self._optimism)  # Akaike's correction
 
-        least, weights = best_weights(loss, len(forecasts.mean))
-        return least, rows.y.new_tensor(weights)
+        weights = earned_weights(loss, len(forecasts.mean))
+        return loss(weights), rows.y.new_tensor(weights)
 
     def _log_loss(self, forecast: Forecast) -> float:
         """Gaussian, of held-out rows, up to one scale that the spread will set."""

@@ -11,10 +11,18 @@ TRIAL_ROWS, TRIAL_TASKS = 16_000, 600  # judge every choice; more would change f
 
 # Blending
 SHARE_STEPS = 10  # a family's weight is a multiple of one over this; the loss is flat near its best
-EVEN_PULL = 0.005  # towards equal weights: the kernel's scales have seen the held-out rows
+EVEN_PULL = 0.005  # towards equal weights, which few held-out rows cannot be trusted to leave
+SCALE_FREEDOM = 0.3  # of a parameter, for each of the kernel's scales, since priors hold them
+SMALL_ROWS = 2000  # up to which straight lines join the blend, as curves may be noise
+FAMILY_GAIN = 0.005  # in the log of the loss, for a third family to be worth its time in serving
 RULE_GAIN = 0.003  # in the log of the loss, to leave a simpler rule for the heads
 NOISE_PRIOR_ROWS = (3.0, 8.0, 24.0, 100.0)  # from "each task has its own noise" to "all share one"
 FORGETTING = (0.7, 2.0, 5.0)  # per standard deviation of time: slow, middling and fast
+
+# Levels
+GROUP_WIDTH = 6  # directions of a task's head that its groups may share
+MANY_GROUPS = 15  # from which folds hold out whole outermost groups
+PILOT_COLUMNS = 40  # of the quick first fits that measure crossed ids and gaps
 
 # The kernel trunk
 MAX_COLUMNS, MAX_SLOPES = 256, 80  # its time grows with the square of each
@@ -29,6 +37,7 @@ ROUNDS = ((12, 32, 16), (12, 48, 32), (9, 192, 72))
 LINEAR_ROUNDS = ((80, 0, 0),)  # steps are cheap without landmarks, so it can converge
 SETTLING_SWEEPS = 7  # of sites that depend on the belief, before the mean is solved
 MAX_WIDTH = 64  # of the features; a head's record grows with its square
+FAINT = 0.01  # of the noise, over the root of the rows: a head gains under 0.01% by such a feature
 SUM_ENTRIES = 32_000_000  # for all tasks; with very many tasks, heads are narrower
 TRUSTS = (0.0, 0.5, 1.0)  # in a free covariance of the heads, which can overfit small tasks
 PRIOR_ENTRIES = 1_000_000  # of the sums from which that covariance is learnt
@@ -43,6 +52,27 @@ AVERAGED_STEPS = 20  # stand in for cooling the learning rate, which needs the e
 STOPPING_GAIN, PATIENCE = 1e-3, 50  # in the log of the held-out loss, and in steps
 FEW_EVENTS = 30  # below this, some folds hold out none, so early stopping cannot be relied on
 FINAL_SHARE = 0.3  # of the steps at most are repeated on all rows, with nothing left to stop them
+
+# The tree trunk. A row of average precision has a hessian of 1.
+TREES = {
+    "learning_rate": 0.04,
+    "num_leaves": 24,
+    "max_depth": 6,  # each level is a pass over all trees when predicting
+    "min_data_in_leaf": 5,
+    "min_sum_hessian_in_leaf": 8,
+    "lambda_l2": 2,
+    "feature_fraction_bynode": 0.55,
+    "bagging_fraction": 0.8,
+    "bagging_freq": 1,
+}
+BINS = 255
+TREE_ROWS = 60_000
+TREE_ROUNDS, TREE_STEPS = 15, 50  # trees between two solutions of the heads, and how many of those
+MORE_TREES = 1.2  # on all rows, than were best on a fold's
+TREE_WIDTH = 16  # of the features
+TREE_CHOICES = 2.0  # stopping on the held-out rows is worth about so many parameters
+FEW_TREE_ROWS, MANY_TREE_OUTPUTS = 300, 12  # "auto" tries trees only between these
+TREE_HANDICAP = 0.1  # in the log of the loss: somewhat worse trees still add to a blend
 
 # Intervals and the representation
 ANCHOR = 0.9  # the level at which held-out coverage is matched exactly: the default one

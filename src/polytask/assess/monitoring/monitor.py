@@ -12,6 +12,7 @@ from polytask.assess.monitoring.errors import Errors, performance
 from polytask.assess.monitoring.inputs import check_inputs
 from polytask.assess.monitoring.report import Advice, Finding, Health, Performance
 from polytask.encoding.cells import Cells
+from polytask.encoding.schema import Encoded
 from polytask.model.predictive import Predictive
 from polytask.persistence.estimator import HasFitted, fitted_of
 from polytask.serving.fitted import Fitted
@@ -47,8 +48,12 @@ def health_of(fitted: Fitted, X: Any, y: Any) -> Health:
             data = data.only(~np.isnan(data.values))
             cells = Cells.of(fitted.schema, data, clock.read(data.table) if clock else None)
     predictive = fitted.predict(table)
-    of_inputs = list(check_inputs(fitted, table, fitted.schema.encode(table)))
-    notes, new_share = list(_notes(fitted, predictive)), predictive.n_unseen / table.n_rows
+    encoded = fitted.schema.encode(table)
+    of_inputs, new_share = (
+        list(check_inputs(fitted, table, encoded)),
+        predictive.n_unseen / table.n_rows,
+    )
+    notes = [*_notes(fitted, predictive), *_new_ids(fitted, encoded)]
 
     errors: list[Errors] = []
     scored: tuple[Performance, ...] = ()
@@ -88,6 +93,17 @@ def _notes(fitted: Fitted, predictive: Predictive) -> Iterator[Finding]:
         )
     if fitted.domain is None:
         yield Finding("file", None, _OLD_FILE, needs_attention=False)
+
+
+def _new_ids(fitted: Fitted, encoded: Encoded) -> Iterator[Finding]:
+    """New raters or weeks are ordinary, and adapting learns them."""
+    columns = zip(
+        fitted.schema.crossed, fitted.crossings, encoded.crossed, encoded.rows.crossed, strict=True
+    )
+    for column, crossing, ids, code in columns:
+        if share := float(np.mean(crossing.recall(ids).n_rows.sum(0)[code] == 0)):
+            message = f"{share:.1%} of the rows have a new or empty id in column {column.name!r}."
+            yield Finding("levels", column.name, message, needs_attention=False)
 
 
 def _advise(

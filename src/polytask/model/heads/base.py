@@ -5,8 +5,11 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Annotated, NamedTuple, Protocol, Self
 
-from polytask.model.arrays import Array, Floats
+import numpy as np
+
+from polytask.model.arrays import Array, Floats, Index, namespace
 from polytask.model.beliefs import Forecast, Noise, Scores
+from polytask.model.heads.linear import Posterior
 from polytask.model.likelihoods.base import Likelihood
 from polytask.model.rows import Rows
 
@@ -25,12 +28,37 @@ class Scored(NamedTuple):
     noise: Sequence[Noise]
 
 
+class Outer(NamedTuple):
+    """The groups at one level around some tasks."""
+
+    parent: Annotated[Index, "children"]  # the group of each one at the level below; it rises
+    sums: tuple[Array, ...]  # for each family: what all other tasks say of each group
+
+
 class Memory(NamedTuple):
     """All that some tasks' heads know. Only the heads look inside `state`."""
 
     state: tuple[Array, ...]
     n_rows: Annotated[Array, "members|1 outputs tasks"]
     latest: Annotated[Array, "members|1 1 tasks"]  # the last row's time; -inf if there is none
+    outer: tuple[Outer, ...] = ()  # innermost first
+
+
+def no_other_tasks(scored: Scored) -> tuple[Outer, ...]:
+    """The groups around these rows' tasks, of which nothing else is known."""
+    rows, levels = scored.rows, []
+    some_row = rows.some_row
+    for group in rows.outer:
+        _, first, parent = np.unique(group[some_row], return_index=True, return_inverse=True)
+        some_row, xp = some_row[first], namespace(rows.y)
+        shapes = [
+            (*own.mean.shape[:2], len(first), side, side)
+            for own in scored.scores
+            for side in [own.features.shape[-1] + 1]
+        ]
+        zeros = (xp.zeros(shape, dtype=rows.y.dtype, device=rows.y.device) for shape in shapes)
+        levels.append(Outer(parent, tuple(zeros)))
+    return tuple(levels)
 
 
 class Heads(Protocol):
@@ -47,10 +75,10 @@ class Heads(Protocol):
     def believe(self, scored: Scored, memory: Memory) -> list[Forecast]:
         """Each family's forecast, member by member."""
 
-    def means(
+    def posteriors(
         self, memory: Memory, continuous: Annotated[Array, "outputs tasks"]
-    ) -> list[Annotated[Array, "members outputs tasks width"]]:
-        """Each family's expected heads."""
+    ) -> list[Posterior]:
+        """Each family's Gaussian over each task's whole head."""
 
     def empty(self, layout: Layout) -> Annotated[Floats, "entries"]:
         """The record of a task with no rows."""

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Annotated
 
 import numpy as np
@@ -14,7 +14,7 @@ from polytask.model import arrays
 from polytask.model.arrays import Array, Floats, Index
 from polytask.model.beliefs import Forecast, noise_of
 from polytask.model.heads import linear
-from polytask.model.heads.base import Layout, Memory, Scored
+from polytask.model.heads.base import Layout, Memory, Outer, Scored, no_other_tasks
 
 
 @dataclass(frozen=True)
@@ -43,11 +43,16 @@ class IndependentHeads:
             kept = self._fade(earlier.latest, latest)
             count, mass = count + earlier.n_rows, mass + kept * earlier.state[-1]
             old = [kept[..., None, None] * sums for sums in earlier.state[:-1]]
-        sums = (
-            linear.absorb(rows, scores, scored.likelihood, noise, share, start)
-            for scores, noise, start in zip(scored.scores, scored.noise, old, strict=True)
-        )
-        return Memory((*sums, mass), count, latest)
+        outer, sums = no_other_tasks(scored) if earlier is None else earlier.outer, []
+        for i, (scores, noise) in enumerate(zip(scored.scores, scored.noise, strict=True)):
+            solve = partial(self._solve, family=i, outer=outer)
+            sums.append(
+                linear.absorb(rows, scores, scored.likelihood, noise, share, old[i], solve=solve)
+            )
+        return Memory((*sums, mass), count, latest, outer)
+
+    def _solve(self, sums: linear.Sums, family: int, outer: Sequence[Outer]) -> linear.Posterior:
+        return linear.condition(sums)
 
     def _fade(self, then: Array, now: Array) -> Array:
         xp = arrays.namespace(now)
@@ -67,21 +72,21 @@ class IndependentHeads:
             forecasts.append(Forecast(belief.mean, var, noise_of(rows, noise) * per_row))
         return forecasts
 
-    def means(self, memory: Memory, continuous: Array) -> list[Array]:
-        return [posterior.mean for posterior, _ in self._posteriors(memory, continuous)]
+    def posteriors(self, memory: Memory, continuous: Array) -> list[linear.Posterior]:
+        return [posterior for posterior, _ in self._posteriors(memory, continuous)]
 
     def _posteriors(
         self, memory: Memory, continuous: Annotated[Array, "outputs tasks"]
     ) -> Iterator[tuple[linear.Posterior, Annotated[Array, "members outputs tasks"]]]:
         """Each family's heads, and each task's noise over the common one, if `continuous`."""
         *families, mass = memory.state
-        for sums in families:
+        for family, sums in enumerate(families):
             posterior = linear.condition(sums)
             ratio = linear.noise_ratio(sums, posterior, mass, self.noise_prior_rows)
             ratio = arrays.namespace(ratio).where(continuous, ratio, 1.0)
             if self.distrust_noisy_tasks:
                 posterior = linear.condition(sums / ratio[..., None, None])
-            yield posterior, ratio
+            yield self._solve(sums, family, memory.outer) if memory.outer else posterior, ratio
 
     def empty(self, layout: Layout) -> Floats:
         record = np.zeros(_places(layout)[-1].stop)

@@ -7,6 +7,7 @@ Cholesky factorisation on nearly noise-free data.
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Annotated, NamedTuple, TypeAlias
 
 from polytask.model import arrays
@@ -18,8 +19,7 @@ from polytask.model.rows import Rows
 Sums: TypeAlias = Annotated[Array, "members outputs tasks width+1 width+1"]
 PerTask: TypeAlias = Annotated[Array, "members outputs tasks"]
 
-_MAX_SWEEPS = 60
-_TOLERANCE = 1e-5
+_FINE, _ROUGH = (60, 1e-5), (8, 0.1)  # the most sweeps, and the move of a score at which they stop
 _DAMPING = 0.8  # undamped, rival classes can swing back and forth
 _MAX_MOVE = 2.0  # of a score in one sweep: a Newton step overshoots an exponential
 
@@ -28,7 +28,7 @@ class Posterior(NamedTuple):
     """Each head's Gaussian, with covariance root rootᵀ."""
 
     mean: Annotated[Array, "... tasks width"]
-    root: Annotated[Array, "... tasks width width"]
+    root: Annotated[Array, "... tasks width rank"]
 
 
 class Projection(NamedTuple):
@@ -111,16 +111,19 @@ def absorb(
     noise: Noise,
     share: PerRow | float = 1.0,
     earlier: Sums | float = 0.0,
-    tolerance: float = _TOLERANCE,
+    *,
+    roughly: bool = False,
+    solve: Callable[[Sums], Posterior] = condition,
 ) -> Sums:
     """Add rows to the `earlier` sums. Fitting a head and adapting one are both this."""
     belief = first_belief(rows, likelihood)
-    for _ in range(_MAX_SWEEPS):
+    sweeps, tolerance = _ROUGH if roughly else _FINE
+    for _ in range(sweeps):
         sites = masked_sites(rows, likelihood, belief, noise, share)
         sums = earlier + summarise(rows, scores, sites)
         if likelihood.exact:
             break
-        old, belief = belief, move_towards(belief, believe(rows, scores, condition(sums)))
+        old, belief = belief, move_towards(belief, believe(rows, scores, solve(sums)))
         moved = abs(belief.mean - old.mean) + abs(belief.var - old.var)
         if (moved * (sites.precision > 0)).max() < tolerance:
             break

@@ -35,6 +35,7 @@ class Likelihood(ABC):
     has_noise = True
     is_continuous = False  # whether a target is its score plus noise, whose size may differ by task
     n_parts = 1
+    n_outputs = 1  # scores for each row
 
     @abstractmethod
     def expected_log_density(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
@@ -83,7 +84,6 @@ class Outcome(Likelihood):
     description: ClassVar[str]  # of the values that it takes
     is_count = False  # whether an exposure applies
     is_exponential = False  # whether the score is the logarithm of a size or a rate
-    n_outputs = 1  # scores for each row
     # Where the score is a logarithm or a logit: the most variance that ignorance may add to it.
     max_doubt: ClassVar[float | None] = None
 

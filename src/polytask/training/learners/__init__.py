@@ -7,15 +7,17 @@ from functools import partial
 from torch import nn
 
 from polytask.training.learners.base import Learner
-from polytask.training.learners.kernel import learn_alone, learn_kernel, learn_lines
+from polytask.training.learners.kernel import add_lines, learn_alone, learn_kernel, learn_lines
 from polytask.training.learners.neural import learn_module, learn_network
+from polytask.training.learners.trees import add_trees, learn_trees
 
 ALONE = "alone"  # a baseline, not offered to users
 LEARNERS: dict[str, tuple[Learner, ...]] = {
-    "auto": (learn_kernel, learn_network),
+    "auto": (learn_kernel, learn_network, add_lines, add_trees),
     "linear": (learn_lines,),
     "kernel": (learn_kernel,),
     "neural": (learn_network,),
+    "trees": (learn_trees,),
     ALONE: (learn_alone,),
 }
 TRUNKS = tuple(name for name in LEARNERS if name != ALONE)

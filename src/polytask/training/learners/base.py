@@ -37,6 +37,7 @@ class Job:
     rng: np.random.Generator
     progress: Progress
     workload: Workload
+    rivals: tuple[Candidate, ...] = ()  # from the learners that came before
 
     @classmethod
     def of(
@@ -63,9 +64,10 @@ class Candidate(NamedTuple):
     on_folds: Family  # with one member for each fold, which was kept from that fold's rows
     finish: Callable[[], Family]  # on all rows; called only if the blend gives it some weight
     relevance: Annotated[Tensor, "columns"]
+    freedom: float = 0.0  # parameters for each row, that were fitted with the held-out rows in view
 
 
-Learner = Callable[[Job], Candidate]
+Learner = Callable[[Job], Candidate | None]  # None if it has nothing to add to its rivals
 
 
 def positive_noise(log_noise: Tensor) -> Tensor:

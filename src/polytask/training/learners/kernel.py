@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from functools import partial
+from functools import cache, partial
 
 import numpy as np
 import torch
@@ -23,6 +23,12 @@ def learn_kernel(job: Job) -> Candidate:
 
 def learn_lines(job: Job) -> Candidate:
     return _learn(job, KernelFit, (0.0,), smooth=False)
+
+
+def add_lines(job: Job) -> Candidate | None:
+    if len(job.rows) > tuning.SMALL_ROWS or len(job.groups) > tuning.PILOT_COLUMNS:
+        return None
+    return learn_lines(job)._replace(relevance=job.relevance)
 
 
 def learn_alone(job: Job) -> Candidate:
@@ -51,9 +57,13 @@ def _learn(
     inputs = job.trial.rows.inputs
     best = np.argmin([job.trial.judge(f.trunk(inputs), job.likelihood, f.noise) for f in options])
 
+    n_scales = sum(value.numel() for value in early.scales)
+    freedom = tuning.SCALE_FREEDOM * n_scales / float(early.few.observed.sum()) * (not forecasting)
+
+    @cache  # the trees stand on it too
     def finish() -> Family:
         fit = learnt(job.rows) if forecasting else early
         [trunk] = fit.finish(lambda rows: torch.ones_like(rows.y[None, :1]), width, [trusts[best]])
         return family(trunk, fit)
 
-    return Candidate(options[best], finish, early.relevance(len(job.groups)))
+    return Candidate(options[best], finish, early.relevance(len(job.groups)), freedom)

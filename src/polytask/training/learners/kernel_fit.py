@@ -81,6 +81,10 @@ class KernelFit(nn.Module):
     def noise(self) -> Tensor:
         return positive_noise(self.log_noise)
 
+    @property
+    def scales(self) -> list[nn.Parameter]:
+        return [value for value in self.parameters() if value is not self.coupling]
+
     def relevance(self, n_columns: int) -> Tensor:
         """The share of variance that each input column moves, relative to the largest."""
         design, shared, own = self.design, self.shared, self.own
@@ -100,9 +104,8 @@ class KernelFit(nn.Module):
     def learn(self, on_step: Callable[[float], None]) -> None:
         """Rprop, because the evidence is far steeper in some scales than in others."""
         rows, rounds = self.few, tuning.ROUNDS if self.smooth else tuning.LINEAR_ROUNDS
-        scales = [value for value in self.parameters() if value is not self.coupling]
         optimisers = (
-            Rprop(scales, first=0.3, least=0.02 if self.smooth else 1e-4, most=0.7),
+            Rprop(self.scales, first=0.3, least=0.02 if self.smooth else 1e-4, most=0.7),
             Rprop([self.coupling], first=0.05, least=1e-4, most=0.2),
         )
         belief, done = heads.first_belief(rows, self.likelihood), 0
@@ -211,7 +214,8 @@ class KernelFit(nn.Module):
         features = _parts(trunk, self.few)[1][:, self.few.input]
         variance, directions = torch.linalg.eigh(features.mT @ features / len(self.few))
         # Straight lines keep their directions however faint, since they grow beyond the data.
-        felt = int((variance > 1e-4 * self.noise.min()).sum(-1).max())
+        least = tuning.FAINT * self.noise.min() / max(len(self.rows) / self.rows.n_tasks, 16) ** 0.5
+        felt = int((variance > least).sum(-1).max())
         width = min(max(felt, len(self.coupling)), max_width if self.smooth else len(self.coupling))
         return _with_features(trunk, directions[..., -width:].flip(-1))
 

@@ -1,0 +1,85 @@
+"""Heads in groups inside groups: a task's head is its group's, plus a step of its own.
+
+Levels are eliminated from the inside out, and solved from the outside in, which is exact. A group
+needs only the sums of its children's messages, so a change to one task costs the same whatever the
+size of its groups.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple, TypeAlias
+
+from polytask.model import arrays
+from polytask.model.arrays import Array, Index
+from polytask.model.heads.base import Outer
+from polytask.model.heads.independent import IndependentHeads
+from polytask.model.heads.linear import Posterior, Sums, inverse_factor
+
+Step: TypeAlias = Annotated[Array, "members outputs 1 width rank"]  # its prior is N(0, step stepᵀ)
+
+
+class Eliminated(NamedTuple):
+    message: Sums  # about the head from which the step starts
+    root: Annotated[Array, "... width rank"]  # of the step's covariance, given that head
+    pull: Annotated[Array, "... rank width+1"]  # its mean is root · pull · [−that head, 1]
+    half_log_det: Array  # of the step's posterior covariance, over its prior's
+
+
+def eliminate(sums: Sums, step: Step) -> Eliminated:
+    along = step.mT @ sums[..., :-1, :]
+    inverse = inverse_factor(along[..., :-1] @ step)
+    pull, half_log_det = inverse @ along, arrays.namespace(sums).log(arrays.diagonal(inverse))
+    return Eliminated(sums - pull.mT @ pull, step @ inverse.mT, pull, half_log_det.sum(-1))
+
+
+def by_parent(messages: Sums, parent: Index) -> Sums:
+    return arrays.sum_runs(messages, arrays.index_like(messages, parent), int(parent[-1]) + 1, -3)
+
+
+@dataclass(frozen=True)
+class NestedHeads(IndependentHeads):
+    steps: tuple[tuple[Step, ...], ...] = ()  # of each family: the task's, then each group's
+
+    def totals(self, sums: Sums, family: int, outer: Sequence[Outer]) -> list[Sums]:
+        """What all tasks say of the groups at each level, these tasks included."""
+        found = []
+        for step, level in zip(self.steps[family], outer, strict=False):
+            sums = level.sums[family] + by_parent(eliminate(sums, step).message, level.parent)
+            found.append(sums)
+        return found
+
+    def others(
+        self, sums: Sums, family: int, parents: Sequence[Index], totals: Sequence[Sums]
+    ) -> list[Sums]:
+        """The inverse of `totals`."""
+        levels = zip([sums, *totals], self.steps[family], parents, totals, strict=False)
+        return [
+            total - by_parent(eliminate(below, step).message, parent)
+            for below, step, parent, total in levels
+        ]
+
+    def eliminated(self, sums: Sums, family: int, outer: Sequence[Outer]) -> list[Eliminated]:
+        """Every level, from the tasks outwards."""
+        first, *steps = self.steps[family]
+        levels = [eliminate(sums, first)]
+        for step, level in zip(steps, outer, strict=True):
+            sums = level.sums[family] + by_parent(levels[-1].message, level.parent)
+            levels.append(eliminate(sums, step))
+        return levels
+
+    def _solve(self, sums: Sums, family: int, outer: Sequence[Outer]) -> Posterior:
+        *inner, top = self.eliminated(sums, family, outer)
+        xp = arrays.namespace(sums)
+        head = xp.concat([top.root @ top.pull[..., -1:], top.root], -1)  # its mean, then its root
+        for own, level in zip(inner[::-1], outer[::-1], strict=True):
+            head = descend(arrays.take(head, arrays.index_like(head, level.parent), -3), own)
+            head[..., :1] += own.root @ own.pull[..., -1:]
+            head = xp.concat([head, own.root], -1)
+        return Posterior(head[..., 0], head[..., 1:])
+
+
+def descend(parent: Annotated[Array, "... width k"], child: Eliminated) -> Array:
+    """What is left of a change in the parent's head, once the child's own step has answered it."""
+    return parent - child.root @ (child.pull[..., :-1] @ parent)

@@ -1,0 +1,60 @@
+"""The tree trunk: boosted trees for the mean, and the leading features of a smooth trunk."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+
+from polytask.model import arrays
+from polytask.model.arrays import Floats, Index
+from polytask.model.beliefs import TrunkOutputs
+from polytask.model.trunks.base import Inputs
+from polytask.model.trunks.kernel import Design, Expansion
+
+_VISITS = 2**15  # rows times trees at a time, which stay in the processor's cache
+
+
+@dataclass(frozen=True)
+class Forest:
+    """All trees' nodes, in flat arrays.
+
+    A row moves to `child`, or to the node after that if it is above the threshold. A leaf is its
+    own child, with an infinite threshold.
+    """
+
+    root: Annotated[Index, "outputs trees"]
+    column: Annotated[Index, "nodes"]
+    threshold: Annotated[Floats, "nodes"]
+    child: Annotated[Index, "nodes"]
+    value: Annotated[Floats, "nodes"]
+    depth: int
+
+    def __call__(self, x: Annotated[Floats, "rows columns"]) -> Annotated[Floats, "outputs rows"]:
+        parts = np.array_split(x, min(1 + len(x) * self.root.size // _VISITS, len(x)))
+        return np.concatenate(list(map(self._sum, parts)), 1)
+
+    def _sum(self, x: Floats) -> Floats:
+        node, flat, start = self.root[..., None], x.ravel(), np.arange(len(x)) * x.shape[1]
+        for _ in range(self.depth):
+            is_above = flat.take(self.column.take(node) + start) > self.threshold.take(node)
+            node = self.child.take(node) + is_above
+        return self.value.take(node).sum(1)
+
+
+@dataclass(frozen=True)
+class TreeTrunk:
+    forest: Forest
+    design: Design
+    features: Expansion
+
+    @property
+    def width(self) -> int:
+        return self.features.mixing.shape[-1]
+
+    def __call__(self, inputs: Inputs) -> TrunkOutputs:
+        features = self.features(*self.design(inputs)[1:])
+        mean = self.forest(inputs if arrays.is_numpy(inputs) else inputs.numpy(force=True))
+        parts = [arrays.floats_like(features, mean[None, ..., None]), features]
+        return arrays.namespace(inputs).concat(parts, -1)

@@ -1,0 +1,165 @@
+"""Boost the evidence: trees fit what the tasks' heads leave, and the heads what the trees leave."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+from typing import Annotated
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from polytask.model.beliefs import PerRow, Scores, Sites, TrunkOutputs
+from polytask.model.blend import Family
+from polytask.model.heads import linear as heads
+from polytask.model.rows import Rows
+from polytask.model.trunks.kernel import KernelTrunk
+from polytask.model.trunks.trees import TreeTrunk
+from polytask.training import tuning
+from polytask.training.learners.base import Candidate, Job
+from polytask.training.learners.forest import Grower, Plot
+from polytask.training.learners.kernel import learn_lines
+
+_FIRST_SWEEPS = 4
+
+
+@dataclass(frozen=True)
+class _Recorded:
+    """The folds' trees are asked only about the trial, so only those answers are kept."""
+
+    outputs: TrunkOutputs
+
+    @property
+    def width(self) -> int:
+        return self.outputs.shape[-1] - 1
+
+    def __call__(self, inputs: Tensor) -> TrunkOutputs:
+        return self.outputs
+
+
+class _Boosting:
+    """One sum of trees for each seed and output. Each seed learns from its own `share` of rows."""
+
+    def __init__(
+        self, job: Job, rows: Rows, smooth: Family, share: Tensor | float, seeds: list[int]
+    ) -> None:
+        self._rows, self._likelihood, self._noise, self._share = (
+            rows,
+            job.likelihood,
+            smooth.noise,
+            share,
+        )
+        self._smooth = Scores.of(smooth.trunk(rows.inputs), rows)
+        self._belief = heads.first_belief(rows, job.likelihood)
+        self.plot = Plot(rows.inputs[rows.input].numpy(force=True))
+        self.growers = [[Grower(self.plot, seed) for _ in rows.y] for seed in seeds]
+        for _ in range(0 if job.likelihood.exact else _FIRST_SWEEPS):
+            self._sweep()
+
+    @property
+    def _sums(self) -> PerRow:
+        return self._rows.y.new_tensor(np.array([[own.sum for own in row] for row in self.growers]))
+
+    def _sites(self) -> Sites:
+        return heads.masked_sites(
+            self._rows, self._likelihood, self._belief, self._noise, self._share
+        )
+
+    def _sweep(self) -> PerRow:
+        """Solve the heads, move the belief, and give the heads' part of each score.
+
+        Beside the young trees alone, the heads would take up what all tasks share, and the trees
+        would never see it. So the heads answer to the trees and the smooth mean together.
+        """
+        rows, trees = self._rows, self._rows.offset + self._sums
+        scores = self._smooth._replace(mean=(self._smooth.mean + trees) / 2)
+        now = heads.believe(
+            rows, scores, heads.condition(heads.summarise(rows, scores, self._sites()))
+        )
+        own = now.mean - scores.mean
+        self._belief = heads.move_towards(self._belief, now._replace(mean=trees + own))
+        return own
+
+    def grow(self) -> None:
+        for _ in range(1 if self._likelihood.exact else 3):
+            own = self._sweep()
+        target, precision = self._sites()
+        weight = precision.expand_as(own)
+        typical = weight.sum(-1, True) / (weight > 0).sum(-1, True).clamp_min(1)
+        parts = (target - self._rows.offset - own, weight / typical.clamp_min(1e-300))
+        growers = (grower for row in self.growers for grower in row)
+        for grower, *rest in zip(
+            growers, *(p.flatten(0, 1).numpy(force=True) for p in parts), strict=True
+        ):
+            grower.grow(*rest)
+
+    def at_inputs(self, some: Rows) -> Annotated[Tensor, "members outputs inputs 1"]:
+        row = np.empty(len(some.inputs), dtype=np.intp)
+        row[some.input] = np.searchsorted(self._rows.origin, some.origin)
+        return self._sums[..., row, None]
+
+
+def _narrowed(family: Family, rows: Rows) -> Family:
+    """With only the leading features."""
+    trunk = family.trunk
+    assert isinstance(trunk, KernelTrunk)
+    features = trunk(rows.inputs)[..., 1:]
+    leading = torch.linalg.eigh(features.mT @ features).eigenvectors[..., -tuning.TREE_WIDTH :]
+    narrow = replace(trunk.features, mixing=trunk.features.mixing @ leading)
+    return replace(family, trunk=replace(trunk, features=narrow))
+
+
+@torch.no_grad()
+def _boost(job: Job, smooth: Candidate, to_beat: float) -> Candidate | None:
+    """`smooth` gives the features. The trees give up once the score `to_beat` is out of reach."""
+    trial, limit = job.trial, tuning.TREE_ROWS // math.isqrt(len(job.rows.y))
+    sample = job.rows.sample(job.rng, max_rows=limit, max_tasks=limit)
+    rows = job.rows.take(np.union1d(sample.origin, trial.rows.origin))
+    seeds = job.rng.integers(2**31, size=job.folds.count).tolist()
+    base = _narrowed(smooth.on_folds, trial.rows)
+    boosting = _Boosting(job, rows, base, job.folds.training(rows), seeds)
+    features = base.trunk(trial.rows.inputs)[..., 1:]
+    best, best_step, step, last = np.inf, 0, 0, np.inf
+    while step < min(tuning.TREE_STEPS, best_step + 3 + best_step // 4):
+        boosting.grow()
+        job.progress("Boosting trees", (step := step + 1) / tuning.TREE_STEPS)
+        outputs = torch.cat([boosting.at_inputs(trial.rows), features], -1)
+        score = trial.judge(outputs, job.likelihood, base.noise)
+        if score < best - tuning.STOPPING_GAIN:
+            best, best_step, kept = score, step, outputs
+        if step >= 4 and best - 2 * step * max(last - score, 0) > to_beat:
+            return None
+        last = score
+
+    def finish() -> Family:
+        whole = smooth.finish()
+        with torch.no_grad():
+            whole = _narrowed(whole, trial.rows)
+            final = _Boosting(job, rows, whole, 1.0, seeds[:1])
+            for _ in range(round(tuning.MORE_TREES * best_step)):
+                final.grow()
+        assert isinstance(whole.trunk, KernelTrunk)
+        forest = final.plot.forest(final.growers[0])
+        return replace(whole, trunk=TreeTrunk(forest, whole.trunk.design, whole.trunk.features))
+
+    return Candidate(
+        Family(_Recorded(kept), base.noise), finish, job.relevance, tuning.TREE_CHOICES / len(rows)
+    )
+
+
+def learn_trees(job: Job) -> Candidate | None:
+    return _boost(job, learn_lines(job), np.inf)
+
+
+def add_trees(job: Job) -> Candidate | None:
+    """As a rival to the kernel trunk, which must have come first, where trees stand a chance."""
+    if len(job.rows) < tuning.FEW_TREE_ROWS or len(job.rows.y) > tuning.MANY_TREE_OUTPUTS:
+        return None
+    trial, smooth = job.trial, job.rivals[0]
+    with torch.no_grad():
+        score = trial.judge(
+            smooth.on_folds.trunk(trial.rows.inputs), job.likelihood, smooth.on_folds.noise
+        )
+    found = _boost(job, smooth, score + 2 * smooth.freedom + tuning.TREE_HANDICAP)
+    return found if all(job.workload.ranks.gather(found is not None)) else None
