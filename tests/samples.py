@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import torch
+from scipy import special
 
 from polytask import MultiTaskClassifier, MultiTaskRegressor
 from polytask.model.rows import Rows
@@ -70,14 +71,59 @@ def base_table(seed=0, n_rows=10, likelihood="gaussian", n_tasks=30):
         "bernoulli": score - 1 + rng.logistic(size=len(task)) > 0,
         "categorical": np.digitize(score + rng.logistic(size=len(task)) / 2, [0.5, 1.5]),
     }.get(likelihood, noisy)
-    return pd.DataFrame({"task": [f"t{i}" for i in task], "x": x, "y": y})
+    columns = FURTHER_KINDS[likelihood](score - 1, rng) if likelihood in FURTHER_KINDS else {"y": y}
+    return pd.DataFrame({"task": [f"t{i}" for i in task], "x": x} | columns)
+
+
+def _successes(score, rng):
+    trials, chance = rng.integers(5, 40, len(score)), special.expit(score)
+    return {"trials": trials, "y": rng.binomial(trials, rng.beta(30 * chance, 30 - 30 * chance))}
+
+
+def _amounts(score, rng):
+    """Of power 1.5 and dispersion 1."""
+    return {"y": rng.gamma(rng.poisson(2 * np.exp(score / 2)), np.exp(score / 2) / 2)}
+
+
+def _shares(score, rng):
+    mean, end = special.expit(score), np.digitize(score + rng.logistic(size=len(score)), [-4, 4])
+    return {"y": np.where(end == 1, rng.beta(20 * mean, 20 - 20 * mean), end / 2)}
+
+
+def _censored(score, rng, shown=np.positive):
+    y = score + 0.3 * rng.normal(size=len(score))
+    status = np.select([y < -1.5, y > 1], ["left", "right"], "none")
+    return {"status": status, "y": shown(y.clip(-1.5, 1))}
+
+
+FURTHER_KINDS = {
+    "binomial": _successes,
+    "tweedie": _amounts,
+    "beta": _shares,
+    "ordinal": lambda score, rng: {"y": np.digitize(rng.normal(score, 0.5), [-1, 0, 0.4])},
+    "censored gaussian": _censored,
+    "censored lognormal": lambda score, rng: _censored(score, rng, np.exp),
+}
+
+
+def options_for(likelihood):
+    """The arguments, and with two dashes the flags, that go with `base_table`."""
+    if likelihood.startswith("censored"):
+        return {"likelihood": likelihood.split()[1], "censored": "status"}
+    return {
+        "binomial": {"likelihood": likelihood, "exposure": "trials"},
+        "ordinal": {"ordinal": [0, 1, 2, 3]},
+    }.get(likelihood, {"likelihood": likelihood})
 
 
 def base_model(table, likelihood="gaussian", **options):
-    options = {"task": "task", "trunk": "kernel", "random_state": 0} | options
-    if likelihood in ("bernoulli", "categorical"):
+    options = (
+        {"task": "task", "trunk": "kernel", "random_state": 0} | options_for(likelihood) | options
+    )
+    if likelihood in ("bernoulli", "categorical", "ordinal"):
+        options.pop("likelihood", None)
         return MultiTaskClassifier(**options).fit(table, "y")
-    return MultiTaskRegressor(likelihood=likelihood, **options).fit(table, "y")
+    return MultiTaskRegressor(**options).fit(table, "y")
 
 
 def coverage(model, rows):

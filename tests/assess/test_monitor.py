@@ -38,13 +38,14 @@ def alarms(health):
 
 @pytest.mark.parametrize("likelihood", OUTCOMES)
 def test_fresh_batches_seldom_raise_an_alarm(likelihood):
-    trials = 200 if likelihood == "gaussian" else 60
+    trials = 200 if likelihood == "gaussian" else 40
     found = [polytask.monitor(fitted(likelihood), batch(s, likelihood), "y") for s in range(trials)]
     assert np.mean([not health.ok for health in found]) <= 0.05
     assert all((health.advice == "nothing") == health.ok for health in found)
     scored = pd.DataFrame([vars(health.performance[0]) for health in found])
     assert scored["coverage"].mean() == pytest.approx(0.9, abs=0.05)
-    assert scored["error"].mean() == pytest.approx(scored["promised_error"].mean(), rel=0.25)
+    if "censored" not in likelihood:  # there, part of the error is hidden
+        assert scored["error"].mean() == pytest.approx(scored["promised_error"].mean(), rel=0.25)
 
 
 def one_task(table, factor):

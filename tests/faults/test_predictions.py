@@ -80,7 +80,10 @@ def test_a_classifier_is_unsure_far_away(likelihood):
 @settings(derandomize=True, deadline=None, database=None, max_examples=30)
 @given(st.floats(2, 100), st.sampled_from([-1, 1]), st.sampled_from(["t0", "t7", "new"]))
 def test_far_answers_are_finite_centred_and_more_doubtful(likelihood, trunk, ranges, side, task):
-    model, rows = fitted(likelihood, trunk), at(1, 5, 9, 5 + side * 10 * ranges, task=task)
+    model, rows = (
+        fitted(likelihood, trunk),
+        at(1, 5, 9, 5 + side * 10 * ranges, task=task).assign(trials=20),
+    )
     with quiet():
         wide, median = (model.predict_interval(rows, level) for level in (0.9, 1e-9))
         point = getattr(model, "predict_proba", model.predict)(rows)
@@ -88,7 +91,7 @@ def test_far_answers_are_finite_centred_and_more_doubtful(likelihood, trunk, ran
     assert np.isfinite(wide).all()
     assert ((wide[..., :1] <= median) & (median <= wide[..., 1:])).all()
     assert ((wide[..., 0] <= point) & (point <= np.maximum(wide[..., 1], 0.1))).all()
-    doubt = fitted_of(model).predict(fitted_of(model).read(rows)).belief.var
+    doubt = fitted_of(model).predict(fitted_of(model).read(rows)).with_doubt.var
     assert (doubt[..., -1] >= doubt[..., :-1].max(-1)).all()
 
 
@@ -103,7 +106,8 @@ def test_a_doubtful_counts_interval_is_near_the_simulated_one(mean, var):
 @pytest.mark.parametrize("likelihood", OUTCOMES)
 def test_normal_scores_are_standard_normal(likelihood):
     record, data = fitted_of(fitted(likelihood)).read_labelled(base_table(1, 100, likelihood), "y")
-    scores = record.predict(data.table).normal_scores(data.values, np.random.default_rng(0))
+    sides, rng = record.schema.targets.read_sides(data.table), np.random.default_rng(0)
+    scores = record.predict(data.table).normal_scores(data.values, rng, sides)
     assert stats.kstest(scores[0], "norm").statistic < 0.06
 
 

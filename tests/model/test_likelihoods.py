@@ -6,7 +6,7 @@ import torch
 from scipy import special, stats
 
 from polytask.model import likelihoods
-from polytask.model.beliefs import Belief, Scores
+from polytask.model.beliefs import Forecast, Scores
 from polytask.model.heads import linear as heads
 from polytask.model.likelihoods.sobol import scrambled_sobol
 from samples import core_rows
@@ -80,9 +80,9 @@ def test_softmax_against_quadrature():
 
 def test_probabilities_are_averaged_over_the_belief():
     exact = stats.norm(1, 2).expect(special.expit)
-    belief = Belief(np.ones((1, 1, 1)), np.full((1, 1, 1), 4.0))
+    belief = Forecast(np.ones((1, 1, 1)), np.full((1, 1, 1), 4.0), 0)
     assert likelihoods.Bernoulli().chances(belief)[0, 1, 0] == pytest.approx(exact, abs=1e-6)
-    pair = Belief(np.array([[[0.0], [1.0]]]), np.full((1, 2, 1), 2.0))
+    pair = Forecast(np.array([[[0.0], [1.0]]]), np.full((1, 2, 1), 2.0), 0)
     assert likelihoods.Categorical(2).chances(pair)[0, 1, 0] == pytest.approx(exact, abs=2e-3)
 
 

@@ -9,15 +9,23 @@ import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import polytask
-from polytask import MultiTaskClassifier, MultiTaskRegressor
-from polytask.encoding.roles import Roles
+from polytask import MultiTaskRegressor
 from polytask.model import arrays
 from polytask.model.likelihoods import OUTCOMES, LogNormal
 from polytask.persistence.estimator import fitted_of
 from polytask.training.devices import rows_on, to_numpy
 from polytask.training.learners import LEARNERS, TRUNKS
 from polytask.training.selection import best_weights
-from samples import curve_tasks, first_rows, grid, rmse, schools
+from samples import (
+    FURTHER_KINDS,
+    base_model,
+    curve_tasks,
+    first_rows,
+    grid,
+    options_for,
+    rmse,
+    schools,
+)
 
 DRAW = {
     "gaussian": lambda score, rng: score + 0.3 * rng.normal(size=len(score)),
@@ -30,43 +38,51 @@ DRAW = {
 }
 
 
+def targets(likelihood, score, rng):
+    if likelihood in DRAW:
+        return {"y": DRAW[likelihood](score, rng)}
+    return FURTHER_KINDS[likelihood](score, rng)
+
+
+def flags(likelihood):
+    options = options_for(likelihood).items()
+    return " ".join(f"--{name} {','.join(map(str, np.ravel(own)))}" for name, own in options)
+
+
 def drawn(likelihood, n_tasks, seed=0, prefix="t"):
     table, task, rng = grid(n_tasks, 14, seed, prefix)
     score = table["x"].to_numpy() / 2 + rng.normal(size=n_tasks)[task]
-    return table.assign(y=DRAW[likelihood](score, rng))
-
-
-def test_every_likelihood_is_in_the_table():
-    assert DRAW.keys() == OUTCOMES.keys()
+    return table.assign(**targets(likelihood, score, rng))
 
 
 @pytest.mark.parametrize("trunk", [trunk for trunk in TRUNKS if trunk != "auto"])
-@pytest.mark.parametrize("likelihood", DRAW)
+@pytest.mark.parametrize("likelihood", OUTCOMES)
 def test_every_trunk_and_likelihood_adapts_saves_and_serves(trunk, likelihood, run):
     drawn(likelihood, 12).to_csv("t.csv", index=False)
     support, query = first_rows(drawn(likelihood, 30, seed=1, prefix="new"), 6)
     support.to_csv("support.csv", index=False)
-    run(f"fit t.csv --task task --target y --trunk {trunk} --likelihood {likelihood} -o m")
+    run(f"fit t.csv --task task --target y --trunk {trunk} {flags(likelihood)} -o m")
     run("adapt m support.csv -o adapted")
     model, adapted = polytask.load("m"), polytask.load("adapted")
     intervals = adapted.predict_interval(query)
     assert_allclose(model.adapt(support, "y").predict_interval(query), intervals, atol=1e-9)
+    query = query.query("status == 'none'") if "status" in query else query
     with pytest.warns(polytask.PolytaskWarning, match="Most rows"):
         before = model.score(query, "y")
     assert before + 0.03 < adapted.score(query, "y") < 0.99
 
 
-@pytest.mark.parametrize(("likelihood", "trunk"), list(zip(DRAW, cycle(TRUNKS), strict=False)))
+@pytest.mark.parametrize(("likelihood", "trunk"), list(zip(OUTCOMES, cycle(TRUNKS), strict=False)))
 def test_every_likelihood_takes_nested_and_crossed_ids(likelihood, trunk, run):
     table = schools(regions=9, rater=1)
-    table["y"] = DRAW[likelihood](table["y"].to_numpy() / 2, np.random.default_rng(0))
+    table = table.assign(**targets(likelihood, table["y"].to_numpy() / 2, np.random.default_rng(0)))
     is_new = table["region"] >= "r5"
     table[~is_new].to_csv("t.csv", index=False)
     table[is_new & (table["task"] != "c0")].to_csv("support.csv", index=False)
     ids = "--task region,school,task --crossed rater"
     assert (
         "crossed id"
-        in run(f"fit t.csv {ids} --target y --trunk {trunk} --likelihood {likelihood} -o m")[0]
+        in run(f"fit t.csv {ids} --target y --trunk {trunk} {flags(likelihood)} -o m")[0]
     )
     run("adapt m support.csv -o adapted")
     model, adapted, query = (
@@ -81,14 +97,11 @@ def test_every_likelihood_takes_nested_and_crossed_ids(likelihood, trunk, run):
     assert scores[0] < scores[1] == pytest.approx(scores[2])
 
 
-@pytest.mark.parametrize("likelihood", DRAW)
+@pytest.mark.parametrize("likelihood", OUTCOMES)
 def test_numpy_and_torch_run_the_same_maths(likelihood):
     table = drawn(likelihood, 6).sample(60, random_state=0)  # ragged, and in no order
-    estimator = MultiTaskClassifier if likelihood == "categorical" else MultiTaskRegressor
-    options = {} if likelihood == "categorical" else {"likelihood": likelihood}
-    fitted = fitted_of(estimator("task", trunk="linear", random_state=0, **options).fit(table, "y"))
-    _, data = Roles("task", None, None, likelihood == "categorical", **options).read(
-        table, "y", None
+    fitted, data = fitted_of(base_model(table, likelihood, trunk="linear")).read_labelled(
+        table, "y"
     )
     rows, blend = fitted.schema.encode(data.table, data).rows, fitted.blend
     on_numpy = blend.score(rows)

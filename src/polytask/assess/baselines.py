@@ -12,10 +12,12 @@ from sklearn.model_selection import KFold
 from sklearn.preprocessing import TargetEncoder
 
 from polytask.assess.problem import Problem
+from polytask.assess.scores import normal_answers, normal_values
 from polytask.encoding.cells import Mask
 from polytask.encoding.schema import Encoded, Labelled, Schema
 from polytask.encoding.targets import Target
 from polytask.model.arrays import Index
+from polytask.model.likelihoods.censored import imputed
 from polytask.serving.fitted import Fitted
 from polytask.tables.columns import Floats
 from polytask.tables.ids import read_ids
@@ -49,7 +51,7 @@ def baseline(name: str, problem: Problem, train: Mask) -> Answer:
 
     def answer(support: Mask, query: Mask) -> Floats:
         model = fitted if name == POOLED else adapted(problem, fitted, support)
-        return problem.answers(model.predict(problem.rows(query).table))
+        return problem.score.answers(model.predict(problem.rows(query).table))
 
     return answer
 
@@ -77,26 +79,44 @@ class _Boosted:
         is_stacked = schema.targets_are_tasks and problem.has_one_unit
         self._groups = [everything] if is_stacked else [[i] for i in everything]
         self._rounds: dict[int, int] = {}
+        self._variances: dict[int, float] = {}  # of the errors on the rows that chose the rounds
+        self._linear = problem.fit(train, trunk="linear") if schema.targets.statuses else None
 
     def __call__(self, support: Mask, query: Mask) -> Floats:
         columns = self._problem.schema.targets.columns
-        width = len(columns[0].classes) if self._problem.of_labels else 1
+        width = len(columns[0].classes) if self._problem.of_labels else 2 if self._linear else 1
+        values = self._values(support)
         answers = np.ones((len(query), width, query.shape[1]))
         for group in self._groups:
             own = np.isin(np.arange(len(query)), group)[:, None]
             shown, asked = (self._train | support) & own, query & own
             if shown.any() and asked.any():
                 target, row = np.nonzero(asked)
-                answers[target, :, row] = self._predict(group[0], columns[group[0]], shown, asked)
+                answers[target, :, row] = self._predict(
+                    group[0], columns[group[0]], values[shown], shown, asked
+                )
         answers = answers[..., query.any(0)]
-        return answers if self._problem.of_labels else answers[:, 0]
+        return answers if self._problem.of_labels or self._linear else answers[:, 0]
 
-    def _predict(self, group: int, target: Target, shown: Mask, asked: Mask) -> Floats:
+    def _values(self, support: Mask) -> Floats:
+        """Trees cannot read a censored value, so it is drawn from the linear mixed model."""
+        problem, data = self._problem, self._problem.cells.data
+        if self._linear is None:
+            return data.values
+        answers = normal_answers(adapted(problem, self._linear, support).predict(data.table))
+        y, side = (
+            normal_values(problem.schema, data.values),
+            problem.schema.targets.read_sides(data.table),
+        )
+        return imputed(y, side, answers[:, 0], answers[:, 1], np.random.default_rng(0))
+
+    def _predict(
+        self, group: int, target: Target, values: Floats, shown: Mask, asked: Mask
+    ) -> Floats:
         cells, row, asked_row = self._problem.cells, np.nonzero(shown)[1], np.nonzero(asked)[1]
-        is_count = not target.classes and target.outcome.is_count
-        exposure = self._exposure if is_count else np.ones_like(self._exposure)
+        exposure = self._exposure if target.outcome.takes_exposure else np.ones_like(self._exposure)
         weight = exposure[row] * (1 if cells.data.weight is None else cells.data.weight[row])
-        y = cells.data.values[shown] / exposure[row]
+        y = values / exposure[row]
         wanted = np.eye(len(target.classes))[y.astype(int)] if target.classes else y[:, None]
         if len(y) < _MIN_ROWS_TO_BOOST or not np.ptp(y):
             found = np.tile(np.average(wanted, 0, weight), (len(asked_row), 1))
@@ -112,6 +132,11 @@ class _Boosted:
                 found[:, booster.classes_.astype(int)] = booster.predict_proba(x_asked)
             else:
                 found = booster.predict(x_asked)[:, None]
+        if self._linear:
+            variance = self._variances.get(group, np.var(y)) + 1e-12
+            return np.column_stack([found, np.full(len(found), variance)])
+        if target.likelihood in ("binomial", "beta"):
+            found = found.clip(1e-3, 1 - 1e-3)
         return found if self._problem.of_labels else found[:, -1:] * exposure[asked_row, None]
 
     def _booster(self, group: int, target: Target, x: Floats, y: Floats, weight: Floats) -> Any:
@@ -124,7 +149,11 @@ class _Boosted:
         }
         booster = HistGradientBoostingClassifier(**options)
         if not target.classes:
-            loss = "poisson" if target.outcome.is_count else "squared_error"
+            loss = (
+                "poisson"
+                if target.outcome.is_count or target.likelihood == "tweedie"
+                else "squared_error"
+            )
             booster = HistGradientBoostingRegressor(loss=loss, **options)
         if group not in self._rounds:
             held = np.random.default_rng(0).permutation(len(y)) % 5 == 0
@@ -135,6 +164,7 @@ class _Boosted:
                 watch = {"X_val": x[held], "y_val": y[held], "sample_weight_val": weight[held]}
                 booster.fit(x[~held], y[~held], sample_weight=weight[~held], **watch)
                 self._rounds[group] = max(int(booster.validation_score_.argmax()), 1)
+                self._variances[group] = -2 * float(booster.validation_score_.max())
         return booster.set_params(early_stopping=False, max_iter=self._rounds[group])
 
 

@@ -86,6 +86,11 @@ def certify(
     methods = {"new": ["betting", "kl"], "known": ["kl"], "head": ["pac_bayes", "margin"]}
     methods_here = methods[checks.one_of("scope", scope, methods)]
     method = checks.one_of("For this scope, method", method or methods_here[0], methods_here)
+    if fitted_of(model).schema.targets.statuses:
+        raise PolytaskError(
+            "No certificate holds under censoring: the error of a censored row is unknown, and the "
+            "other rows are no fair sample. `evaluate` estimates a proper score."
+        )
     held = HeldOut.of(*fitted_of(model).read_labelled(X, y), scope)
     if clip is not None and held.fitted.schema.targets.are_classes:
         raise PolytaskError("A classifier's loss is its error rate, which takes no clip.")

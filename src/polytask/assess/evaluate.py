@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+from scipy import special
 
 from polytask import checks
 from polytask.arguments import RandomState, generator
@@ -100,13 +101,13 @@ def evaluate(
     table = problem.cells.data.table
     details = {
         "targets": problem.schema.targets.names,
-        "metric": problem.metric,
+        "metric": problem.score.name,
         "n_tasks": len(problem.cells.ids),
         "n_rows": table.n_rows,
         "n_folds": len(folds),
         "order_by": fitted.schema.clock and fitted.schema.clock.name,
         "few_shots": few,
-        "candidates": {name: problem.error_scale(loss) for name, loss in mean_losses.items()},
+        "candidates": {name: problem.score.as_error(loss) for name, loss in mean_losses.items()},
         "scores": scores,
         "skipped": _skipped(problem, counts, usable),
         "tasks": _tasks(problem, runs),
@@ -127,7 +128,10 @@ def _read_candidates(estimator: Any, X: Any, y: Any, weight: Any, seed: int) -> 
     named = estimator if isinstance(estimator, Mapping) else {MODEL: estimator}
     checks.count("The number of candidates", len(named))
     problems = {str(name): Problem.read(own, X, y, weight, seed) for name, own in named.items()}
-    if len({(p.schema.task, p.options.roles.order_by, p.metric) for p in problems.values()}) > 1:
+    if (
+        len({(p.schema.task, p.options.roles.order_by, p.score.name) for p in problems.values()})
+        > 1
+    ):
         raise PolytaskError("Candidates must agree in task, order_by and the kind of target.")
     return problems
 
@@ -142,7 +146,7 @@ def _run_model(problem: Problem, fold: Fold) -> _Run:
     run = _Run(fitted=fitted)
     for case, (support, query) in fold.cases.items():
         predictive = adapted(problem, fitted, support).predict(problem.rows(query).table)
-        run.losses[case] = problem.losses(problem.answers(predictive), query)
+        run.losses[case] = problem.losses(problem.score.answers(predictive), query)
         run.promises[case] = _promises(problem, predictive, query)
     return run
 
@@ -159,7 +163,7 @@ def _promises(problem: Problem, predictive: Predictive, query: Mask) -> Floats:
     values = problem.rows(query).values
     known = ~np.isnan(values)
     if problem.of_labels:
-        said = np.moveaxis(problem.answers(predictive), 1, 2)[known]
+        said = np.moveaxis(problem.score.answers(predictive), 1, 2)[known]
         true = values[known][:, None] == np.arange(said.shape[1])
         if said.shape[1] == 2:
             said, true = said[:, 1:], true[:, 1:]
@@ -169,6 +173,10 @@ def _promises(problem: Problem, predictive: Predictive, query: Mask) -> Floats:
         )
     limits = np.stack([predictive.interval(level) for level in _LEVELS])
     inside = ((limits[:, :, 0] <= values) & (values <= limits[:, :, 1])).sum((1, 2))
+    if (targets := problem.schema.targets).statuses:
+        sides, rng = targets.read_sides(problem.rows(query).table), np.random.default_rng(0)
+        sizes = np.abs(predictive.normal_scores(values, rng, sides)[known])
+        inside = (sizes[:, None] <= special.ndtri((1 + np.array(_LEVELS)) / 2)).sum(0)
     return np.stack([np.multiply(_LEVELS, known.sum()), inside, np.full(len(_LEVELS), known.sum())])
 
 
@@ -204,7 +212,7 @@ def _scores(
         return []
     by_task = np.stack([_task_losses(problem, own, case) for own in runs.values()])
     by_task = by_task[:, ~np.isnan(by_task[0])]
-    errors, n_tasks = problem.error_scale(resampled_means(by_task, rng)), by_task.shape[1]
+    errors, n_tasks = problem.score.as_error(resampled_means(by_task, rng)), by_task.shape[1]
     return [
         {"tasks": "known" if case is None else "new", "shots": case, "method": name}
         | dict(zip(("error", "lower", "upper"), estimate(own, n_tasks), strict=True))
@@ -223,7 +231,9 @@ def _scores(
 def _tasks(problem: Problem, runs: dict[str, list[_Run]]) -> list[dict[str, Any]]:
     cells = problem.cells
     ours, alone = (_cell_losses(runs[name], None) for name in (MODEL, SEPARATE))
-    errors = [problem.error_scale(cells.means(losses, weighted=True)) for losses in (ours, alone)]
+    errors = [
+        problem.score.as_error(cells.means(losses, weighted=True)) for losses in (ours, alone)
+    ]
     columns = (
         map(key_of, cells.ids),
         cells.sizes,
@@ -260,6 +270,8 @@ def _certify(
     rng: np.random.Generator,
 ) -> Certificate | None:
     """On the first fold's held-out tasks or, if there are none, on its held-out rows."""
+    if problem.schema.targets.statuses:
+        return None
     if few is not None and few in fold.cases:
         held = HeldOut.of(fitted, problem.rows(fold.unseen), "new")
         return certificate(held, few, delta, "betting", None, rng)

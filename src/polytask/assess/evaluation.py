@@ -21,7 +21,7 @@ class Evaluation(Record):
     """Its figures are estimates. Only `certificate` is a guarantee, and only for `model`."""
 
     advice: str  # "pool", "separate", "linear", "nonlinear" or "unclear"
-    certificate: Certificate | None  # None for a forecast with too few tasks to hold any out
+    certificate: Certificate | None  # None under censoring, and for a forecast of very few tasks
     model: MultiTaskModel  # the first fold's
     chosen: str  # among the candidates
     _details: dict[str, Any] = field(default_factory=dict)

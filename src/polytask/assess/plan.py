@@ -19,6 +19,7 @@ from polytask.assess.problem import Problem
 from polytask.assess.records import Record, plain
 from polytask.assess.refits import Measured, measure
 from polytask.assess.surface import Surface
+from polytask.errors import PolytaskError
 from polytask.report.text import describe_plan
 from polytask.tables.columns import Floats
 
@@ -158,9 +159,11 @@ def plan(
     target = None if target_error is None else checks.positive("target_error", target_error)
     rng = generator(random_state)
     problem = Problem.read(estimator, X, y, sample_weight, int(rng.integers(2**31)))
+    if problem.schema.targets.statuses:
+        raise PolytaskError("A plan extrapolates an error, which censoring hides. Use `evaluate`.")
     measured, sizes = measure(problem, rng, n_jobs, verbose), problem.cells.sizes
     return Plan(
-        metric=problem.metric,
+        metric=problem.score.name,
         n_tasks=len(sizes),
         n_rows=float(sizes.mean()),
         target_error=target,
@@ -168,5 +171,5 @@ def plan(
         row_cost=row_cost,
         _measured=measured,
         _surface=Surface.fit(measured, rng),
-        _as_error=problem.error_scale,
+        _as_error=problem.score.as_error,
     )

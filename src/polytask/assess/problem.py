@@ -6,27 +6,27 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import compress
 from typing import Any, TypeVar
 
 import numpy as np
 from joblib import delayed, effective_n_jobs
-from scipy import special
 from sklearn import config_context
 from sklearn.base import clone
 
 from polytask import checks, workers
+from polytask.assess.scores import Score, score_for
 from polytask.encoding.cells import Cells, Mask
 from polytask.encoding.copies import without_copies
+from polytask.encoding.hints import hint
 from polytask.encoding.schema import Labelled, Schema
 from polytask.errors import PolytaskError, PolytaskWarning
 from polytask.estimators.base import MultiTaskModel, options_of
 from polytask.model.arrays import Index
-from polytask.model.predictive import Predictive, chance_of
 from polytask.report.progress import progress_bar
 from polytask.serving.fitted import Fitted
-from polytask.tables.columns import Floats, Scale
+from polytask.tables.columns import Floats
 from polytask.tables.ids import widest_units
 from polytask.training.fit import fit_rows
 from polytask.training.options import Options
@@ -53,6 +53,7 @@ class Problem:
         options = options_of(own)
         schema, data = options.roles.read(X, y, sample_weight)
         screen(schema, data)  # so that notes about rows and columns come once, and now
+        hint(options.roles, schema, data)
         encoding = options.roles.fit(schema, data)
         data, clock = without_copies(encoding, data), encoding.clock
         time = clock.read(data.table) if clock else None
@@ -70,10 +71,6 @@ class Problem:
         return self.schema.targets.are_classes
 
     @cached_property
-    def _of_counts(self) -> bool:
-        return not self.of_labels and all(t.outcome.is_count for t in self.schema.targets.columns)
-
-    @cached_property
     def has_one_unit(self) -> bool:
         targets, data = self.schema.targets, self.cells.data
         exposure = self.schema.read_exposure(data.table)
@@ -81,41 +78,13 @@ class Problem:
             data.values, exposure, pool=self.schema.targets_are_tasks
         ).share_units
 
-    @property
-    def metric(self) -> str:
-        if self.of_labels or self._of_counts:
-            return "log loss" if self.of_labels else "Poisson deviance"
-        return "RMSE" if self.has_one_unit else "RMSE in standard deviations"
-
     @cached_property
-    def _units(self) -> Floats:
-        """Errors are squared in these, which keeps any magnitude from overflowing."""
-        values = self.cells.data.values
-        return np.array(
-            [[Scale.fit(v).spread] for v in ([values] if self.has_one_unit else values)]
-        )
+    def score(self) -> Score:
+        return score_for(self.schema, self.cells.data, has_one_unit=self.has_one_unit)
 
-    @property
-    def error_scale(self) -> Callable[[Any], Any]:
-        """From a mean of `losses` to the `metric`. It keeps no tie to the table."""
-        if self.of_labels or self._of_counts:
-            return np.positive  # the identity, in a form that can be pickled
-        return partial(_root_in_units, unit=self._units[0, 0] if self.has_one_unit else 1.0)
-
-    def losses(self, predicted: Floats, cells: Mask) -> Floats:
-        """For all cells, with NaN outside `cells`. Predictions are for `data.only(cells)`."""
-        values = self.cells.data.values[:, cells.any(0)]
-        if self.of_labels:
-            losses = -np.log(np.maximum(chance_of(predicted, values), 1e-6))
-        elif self._of_counts:
-            losses = 2 * special.kl_div(values, np.maximum(predicted, 1e-9))
-        else:
-            losses = ((values - predicted) / self._units) ** 2
-        return self.cells.spread(losses, cells)
-
-    def answers(self, predictive: Predictive) -> Floats:
-        """(targets, classes, rows) chances, or (targets, rows) expected values."""
-        return predictive.chances() if self.of_labels else predictive.mean()
+    def losses(self, answers: Floats, cells: Mask) -> Floats:
+        """For all cells, with NaN outside `cells`. The answers are for `rows(cells)`."""
+        return self.cells.spread(self.score.losses(answers, self.rows(cells)), cells)
 
     def part(self, cells: Mask, schema: Schema | None = None) -> tuple[Schema, Labelled]:
         """These cells alone, without the target columns that are held out whole."""
@@ -148,10 +117,6 @@ class Problem:
 
     def rows(self, cells: Mask) -> Labelled:
         return self.cells.data.only(cells)
-
-
-def _root_in_units(mean_square: Any, unit: float) -> Any:
-    return np.sqrt(mean_square) * unit
 
 
 @contextmanager

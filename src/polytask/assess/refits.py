@@ -71,5 +71,5 @@ def measure(
 
 def _task_losses(problem: Problem, train: Mask, test: Mask) -> Floats:
     fitted = problem.fit(train)
-    answers = problem.answers(fitted.predict(problem.rows(test).table))
+    answers = problem.score.answers(fitted.predict(problem.rows(test).table))
     return problem.cells.means(problem.losses(answers, test), weighted=True)

@@ -49,8 +49,12 @@ def evaluate(
     from polytask.assess.evaluate import evaluate
     from polytask.cli.problems import set_up
 
+    estimator, table, y, weight = set_up(file, problem, reading)
     result = evaluate(
-        *set_up(file, problem, reading),
+        estimator,
+        table,
+        y,
+        sample_weight=weight,
         shots=counts,
         confidence=confidence,
         n_jobs=jobs,
@@ -170,8 +174,12 @@ def plan(
     from polytask.assess.plan import plan
     from polytask.cli.problems import set_up
 
+    estimator, table, y, weight = set_up(file, problem, reading)
     result = plan(
-        *set_up(file, problem, reading),
+        estimator,
+        table,
+        y,
+        sample_weight=weight,
         target_error=target_error,
         task_cost=task_cost,
         row_cost=row_cost,

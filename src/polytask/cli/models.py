@@ -7,7 +7,17 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-from polytask.cli.options import AS_FOUND, File, Model, ModelOut, Problem, Reading, Seed, TableOut
+from polytask.cli.options import (
+    AS_FOUND,
+    File,
+    Model,
+    ModelOut,
+    Problem,
+    Reading,
+    Seed,
+    TableOut,
+    Weight,
+)
 from polytask.cli.output import beside, check_destination, emit, note
 from polytask.errors import PolytaskError, warn
 from polytask.report.text import aligned
@@ -15,6 +25,7 @@ from polytask.report.text import aligned
 if TYPE_CHECKING:
     from polytask.encoding.schema import Schema
     from polytask.encoding.targets import Targets
+    from polytask.model.arrays import Floats
     from polytask.model.predictive import Predictive
     from polytask.persistence.files import Saved
     from polytask.tables.table import Table
@@ -56,6 +67,18 @@ def labelled(schema: Schema, file: Path, reading: Reading) -> tuple[Table, str |
     return table, [name for name in names if matching(name, table.names)] or names
 
 
+def weights_in(table: Table, name: str | None) -> Floats | None:
+    if name is None:
+        return None
+    from polytask.tables.numbers import read_numbers
+    from polytask.tables.table import first
+
+    weight = read_numbers(table, name)
+    if (refused := ~(weight >= 0)).any():
+        raise table.error(table.resolve(name), first(refused), "a weight must be 0 or more.")
+    return weight
+
+
 def fit(
     file: File,
     /,
@@ -78,10 +101,14 @@ def fit(
     from polytask.training.ranks import Ranks
 
     ranks, stream = Ranks.join() if distributed else Ranks(), reading.stream(file)
-    model, table, y = set_up(stream.sample if stream else file, problem, reading)
+    if problem.weight and (stream or distributed):
+        raise PolytaskError(
+            "--weight needs one process, and a file that fits in memory. Use Python."
+        )
+    model, table, y, weight = set_up(stream.sample if stream else file, problem, reading)
     rows = stream.select(table.names) if stream else table
     model.set_params(checkpoint=checkpoint, distributed=distributed)
-    model.fit(own_tasks(rows, model.task, ranks) if ranks.size > 1 else rows, y)
+    model.fit(own_tasks(rows, model.task, ranks) if ranks.size > 1 else rows, y, weight)
     if ranks.rank == 0:
         model.set_params(verbose=False).save(output)
         print(f"Read {rows.n_rows:,} rows in {len(model.tasks_):,} tasks:")
@@ -153,6 +180,7 @@ def adapt(
     *,
     output: ModelOut,
     replace: bool = False,
+    weight: Weight = None,
     reading: Reading = AS_FOUND,
 ) -> None:
     """Teach a model more rows, of new tasks or known ones, with no refit.
@@ -167,7 +195,8 @@ def adapt(
 
     with updating(output):
         saved = open_saved(model)
-        fitted, data = saved.fitted.read_labelled(*labelled(saved.fitted.schema, file, reading))
+        table, y = labelled(saved.fitted.schema, file, reading)
+        fitted, data = saved.fitted.read_labelled(table, y, weights_in(table, weight))
         data = fitted.schema.usable(data)
         adapted = fitted.adapt(data, discard=replace, warns=True)
         save(output, saved._replace(fitted=adapted.compacted()))

@@ -32,6 +32,7 @@ TableOut = Annotated[
     ),
 ]
 Words = Annotated[tuple[str, ...], Parameter(show_default=False)]
+Weight = Annotated[str | None, Parameter(help="The column of the rows' weights.")]
 Json = Annotated[bool, Parameter(name="--json", help="Print the result as JSON.")]
 Jobs = Annotated[int, Parameter(help="How many processes to use; -1 is one for each core.")]
 Seed = Annotated[int, Parameter(help="The same seed gives the same result.")]
@@ -98,9 +99,17 @@ class Problem:
     """Columns whose numbers are codes for categories."""
     likelihood: Words = ()
     """The kind of target, as NAME or COLUMN=NAME; guessed if not given. The names are gaussian, \
-student_t, lognormal, poisson, negative_binomial, bernoulli and categorical."""
+student_t, lognormal, poisson, negative_binomial, binomial, tweedie, beta, bernoulli and \
+categorical."""
     exposure: str | None = None
-    """The column to which expected counts are proportional."""
+    """The column to which expected counts or amounts are proportional, or the trials."""
+    censored: str | None = None
+    """The column that says whether a value is censored: left, right or none; true means right."""
+    ordinal: Words = ()
+    """The target's grades, lowest first, such as poor,fair,good."""
+    weight: Weight = None
+    weighting: Literal["precision", "frequency"] = "precision"
+    """Whether a row of weight 2 has half the noise variance, or is two rows."""
     trunk: Literal["auto", "linear", "kernel", "neural", "trees"] = "auto"
     """The family of representations; linear gives a mixed model."""
     device: str = "cpu"

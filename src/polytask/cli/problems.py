@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polytask.arguments import listed
+from polytask.cli.models import weights_in
 from polytask.cli.options import Problem, Reading
 from polytask.encoding.guess import guess_likelihood
 from polytask.encoding.labels import find_classes
@@ -18,6 +19,7 @@ from polytask.errors import PolytaskError
 from polytask.estimators.base import MultiTaskModel
 from polytask.estimators.classifier import MultiTaskClassifier
 from polytask.estimators.regressor import MultiTaskRegressor
+from polytask.model.arrays import Floats
 from polytask.model.likelihoods import OUTCOMES
 from polytask.tables.ids import read_ids
 from polytask.tables.reading import matching
@@ -30,12 +32,13 @@ class Setup(NamedTuple):
     estimator: MultiTaskModel
     table: Table
     y: str | list[str]  # the target column(s) of the table
+    weight: Floats | None
 
 
 def set_up(file: Path | Table, problem: Problem, reading: Reading) -> Setup:
     if problem.features and problem.drop:
         raise PolytaskError("Give --features or --drop, not both.")
-    roles = [name for name in (problem.order_by, problem.exposure) if name]
+    roles = [name for name in (problem.order_by, problem.exposure, problem.censored) if name]
     wanted = pieces([*problem.task, *problem.crossed, *problem.target, *roles])
     table = file if isinstance(file, Table) else reading.read(file, wanted)
     task, targets = columns(table, problem.task), columns(table, problem.target)
@@ -51,19 +54,28 @@ def set_up(file: Path | Table, problem: Problem, reading: Reading) -> Setup:
     categorical = columns(table, problem.categorical)
     features = set(columns(table, problem.features) or table.names)
     kept = features - set(columns(table, problem.drop)) | {*roles, *targets}
+    weight = weights_in(table, problem.weight)
+    if problem.weight and table.resolve(problem.weight) not in (*roles, *targets):
+        kept.discard(table.resolve(problem.weight))
     table = table.select([name for name in table.names if name in kept])
     options: dict[str, Any] = {
         "task": task[0] if len(task) == 1 else task or None,
         "crossed": crossed or None,
         "order_by": problem.order_by,
         "categorical": [name for name in categorical if name in kept] or None,
+        "weighting": problem.weighting,
         "trunk": problem.trunk,
         "device": problem.device,
         "random_state": problem.seed,
         "verbose": True,
     }
-    estimator = _estimator(table, _likelihoods(table, targets, problem), problem.exposure, options)
-    return Setup(estimator, table, targets[0] if len(targets) == 1 else targets)
+    if problem.ordinal and (problem.likelihood or problem.exposure or problem.censored):
+        raise PolytaskError("--ordinal goes with none of --likelihood, --exposure and --censored.")
+    if problem.ordinal:
+        estimator: MultiTaskModel = MultiTaskClassifier(ordinal=pieces(problem.ordinal), **options)
+    else:
+        estimator = _estimator(table, _likelihoods(table, targets, problem), problem, options)
+    return Setup(estimator, table, targets[0] if len(targets) == 1 else targets, weight)
 
 
 def own_tasks(rows: Table | Stream, task: Any, ranks: Ranks) -> Table | Stream:
@@ -95,24 +107,30 @@ def _likelihoods(table: Table, targets: list[str], problem: Problem) -> dict[str
     for word in sorted(problem.likelihood, key=lambda word: "=" in word):
         where, _, own = word.rpartition("=")
         own = own.strip().lower().replace("-", "_")
-        if own not in (options := ["auto", *sorted(OUTCOMES)]):
+        if own not in (
+            options := ["auto", *sorted(n for n, cls in OUTCOMES.items() if cls.is_offered)]
+        ):
             raise PolytaskError(f"--likelihood takes {listing(options, most=20)}, not {own!r}.")
         named = columns(table, [where]) if where else targets
         if strangers := set(named) - set(targets):
             raise PolytaskError(f"--likelihood names {listing(strangers)}, which is no target.")
         chosen |= dict.fromkeys(named, own)
-    return {
-        name: guess_likelihood(table, name, has_exposure=bool(problem.exposure))
-        if chosen.get(name, "auto") == "auto"
-        else chosen[name]
-        for name in targets
-    }
+    for name in targets:
+        if chosen.setdefault(name, "auto") == "auto":
+            guess = guess_likelihood(table, name, has_exposure=bool(problem.exposure))
+            is_plain = guess == "gaussian" or (problem.censored and guess != "lognormal")
+            # Left as "auto", a Gaussian target gets a note if another kind would suit it.
+            chosen[name] = guess if not is_plain else "gaussian" if problem.exposure else "auto"
+    return chosen
 
 
 def _estimator(
-    table: Table, likelihoods: dict[str, str], exposure: str | None, options: dict[str, Any]
+    table: Table, likelihoods: dict[str, str], problem: Problem, options: dict[str, Any]
 ) -> MultiTaskModel:
-    are_labels = set(likelihoods.values()) <= {"bernoulli", CATEGORICAL} and not exposure
+    measures: dict[str, Any] = {"exposure": problem.exposure, "censored": problem.censored}
+    are_labels = set(likelihoods.values()) <= {"bernoulli", CATEGORICAL} and not any(
+        measures.values()
+    )
     # Yes/no columns that each have their own pair of words are left to the regressor.
     if are_labels and (
         CATEGORICAL in likelihoods.values()
@@ -125,7 +143,7 @@ def _estimator(
             f"The target {listing(classes)} has classes, which cannot share a model with numbers "
             "or an exposure. Fit it on its own."
         )
-    return MultiTaskRegressor(likelihood=likelihoods, exposure=exposure, **options)
+    return MultiTaskRegressor(likelihood=likelihoods, **measures, **options)
 
 
 def describe(schema: Schema) -> list[tuple[str, str]]:
@@ -137,6 +155,7 @@ def describe(schema: Schema) -> list[tuple[str, str]]:
         lines.append((own.name, f"{role}, each with its own effect"))
     lines += [(target.name, _describe_target(target)) for target in schema.targets.columns]
     lines += [(schema.exposure, "exposure")] if schema.exposure else []
+    lines += [(name, "says which values are censored") for name in schema.targets.statuses]
     for column in schema.encoder.columns:
         if column.name in schema.ids:
             continue
@@ -147,4 +166,5 @@ def describe(schema: Schema) -> list[tuple[str, str]]:
 
 def _describe_target(target: Target) -> str:
     values = f"classes {listing(target.classes)}" if target.classes else target.outcome.description
-    return f"target: {values} (--likelihood {target.likelihood})"
+    name = target.likelihood.removeprefix("censored ")
+    return f"target: {values} ({'--ordinal' if name == 'ordinal' else f'--likelihood {name}'})"

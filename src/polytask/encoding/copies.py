@@ -54,7 +54,8 @@ def _hashed(values: Annotated[Floats, "rows i"]) -> Hashes:
 def row_hashes(rows: Rows) -> Hashes:
     """Of the inputs and the targets, whatever the task."""
     targets = np.where(rows.observed, rows.y, -1e30).T
-    return _hashed(np.concatenate([rows.inputs[rows.input], targets, rows.offset.T], 1))
+    known = rows.offset if rows.given is None else rows.offset + rows.given
+    return _hashed(np.concatenate([rows.inputs[rows.input], targets, known.T], 1))
 
 
 def find_copies(rows: Rows) -> Copies:
@@ -85,6 +86,8 @@ def find_copies(rows: Rows) -> Copies:
 
 def without_copies(schema: Schema, data: Labelled) -> Labelled:
     """For judging a model: a copy is no further evidence, and would give its original away."""
+    if schema.weights_are_counts:
+        return data
     encoded = schema.encode(data.table, data)
     if not (is_copy := find_copies(encoded.rows).is_copy).any():
         return data
@@ -99,5 +102,5 @@ def without_copies(schema: Schema, data: Labelled) -> Labelled:
 def describe(is_copy: Mask) -> str:
     return (
         f"{is_copy.sum():,} of {len(is_copy):,} rows are exact copies of others, too many for "
-        "chance, so each counts once. Remove them; sample_weight makes a row count more."
+        "chance, so each counts once. Remove them, or use the weighting 'frequency'."
     )

@@ -10,6 +10,8 @@ import numpy as np
 from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
 
 from polytask.errors import PolytaskError, warn
+from polytask.model.arrays import Index
+from polytask.tables import limits
 from polytask.tables.columns import Floats
 from polytask.tables.frames import as_table, as_target_table
 from polytask.tables.table import Table, first, fold_name
@@ -54,6 +56,20 @@ def _warn_if_misaligned(X: Any, y: Any) -> None:
             "X and y have the same index in different orders, and are paired by position. If the "
             "index should pair them, pass y.loc[X.index]."
         )
+
+
+def copies_of(weight: Floats) -> Index:
+    """Each row's position, as many times as its frequency weight says."""
+    if (is_broken := weight % 1 != 0).any():
+        raise PolytaskError(
+            f"Frequency weights must be whole numbers, but row {first(is_broken)} has "
+            f"{weight[first(is_broken)]:g}. Use the weighting 'precision'."
+        )
+    way_out = "For yes/no counts, use the binomial likelihood; otherwise the weighting 'precision'."
+    limits.refuse_beyond(limits.COPIES, int(weight.sum()), "Frequency weights in all", way_out)
+    if not weight.any():
+        raise PolytaskError("Every row has a sample weight of zero.")
+    return np.repeat(np.arange(len(weight)), weight.astype(np.intp))
 
 
 def read_weights(sample_weight: Any, n_rows: int) -> Floats | None:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -43,6 +43,21 @@ def find_classes(
     if not all(isinstance(label, int | float) for label in labels):
         labels = [cell_text(label) for label in labels]
     return tuple(sorted(labels))
+
+
+def as_grades(grades: Any) -> tuple[Label, ...]:
+    """The classes of an ordinal target, in the user's own order."""
+    if isinstance(grades, str | set | Mapping) or not isinstance(grades, Iterable):
+        raise PolytaskError(f"ordinal must list the grades from lowest to highest, not {grades!r}.")
+    labels = [label.item() if isinstance(label, np.generic) else label for label in grades]
+    limits.refuse_beyond(limits.CLASSES, len(labels), "Grades", "Fit the target as a number.")
+    if not all(isinstance(label, int | float) for label in labels):
+        labels = [cell_text(label) for label in labels]
+    if (keys := _label_keys(labels)).null_count() or keys.n_unique() < len(labels):
+        raise PolytaskError(
+            f"ordinal has an empty or a repeated grade: {listing(labels, most=20)}."
+        )
+    return tuple(labels)
 
 
 def read_labels(table: Table, name: str, classes: Sequence[Label]) -> Floats:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+from polytask import checks
 from polytask.arguments import ColumnRef, ColumnRefs, listed
 from polytask.encoding.crossed import FEW_LEVELS, CrossedColumn, many_levelled
 from polytask.encoding.inputs import read_weights, split_target
@@ -27,6 +28,9 @@ class Roles:
     crossed: ColumnRefs = None
     distributed: bool = False  # ranks cannot share crossed ids
     trunk: object = "auto"
+    censored: ColumnRef | Mapping[Any, ColumnRef] | None = None
+    ordinal: Any = None
+    weighting: str = "precision"
 
     @property
     def named(self) -> list[str]:
@@ -41,7 +45,9 @@ class Roles:
             read_weights(sample_weight, table.n_rows),
             self.schema(table, targets, wide, y),
         )
-        return schema, schema.usable(Labelled(table, schema.targets.read(targets), weight))
+        return schema, schema.usable(
+            schema.weighed(Labelled(table, schema.targets.read(targets), weight))
+        )
 
     def schema(self, table: Table, targets: Table, wide: bool, y: Any) -> Schema:
         task, roles = tuple(map(table.resolve, listed(self.task))), (self.order_by, self.exposure)
@@ -57,14 +63,19 @@ class Roles:
             raise PolytaskError(
                 "Crossed ids tie all tasks together, so ranks cannot share them out."
             )
+        read = self._censored(self._targets(targets, wide, y), table, targets)
+        if clash := {*read.statuses} & {*task, *crossed, order_by, exposure}:
+            raise PolytaskError(f"The status column {listing(clash)} cannot have another role too.")
+        weighting = checks.one_of("weighting", self.weighting, ("precision", "frequency"))
         return Schema(
             table.names,
             table.named,
             task,
-            self._targets(targets, wide, y),
+            read,
             exposure,
             is_nested=len(task) > 1,
             crossed=tuple(map(CrossedColumn, crossed)),
+            weights_are_counts=weighting == "frequency",
         )
 
     def fit(self, schema: Schema, data: Labelled) -> Schema:
@@ -72,7 +83,7 @@ class Roles:
         order_by = None if self.order_by is None else table.resolve(self.order_by)
         categorical = [table.resolve(column) for column in listed(self.categorical)]
         if not self.distributed:
-            features = table.without([*schema.ids, *filter(None, [order_by, schema.exposure])])
+            features = table.without([*schema.ids, *schema.measures, *filter(None, [order_by])])
             found = many_levelled(features, categorical, read_ids(table, schema.task)[1])
             schema = replace(schema, crossed=(*schema.crossed, *found))
         # A flexible trunk can give each of a few crossed ids a shape, and not only an intercept.
@@ -81,11 +92,26 @@ class Roles:
 
     def _targets(self, table: Table, wide: bool, y: Any) -> Targets:
         if self.are_classes:
-            return Targets.of_classes(table, wide, y)
+            return Targets.of_classes(table, wide, y, self.ordinal)
         default = "gaussian" if self.exposure is None else "negative_binomial"
         targets = Targets.of_numbers(table, wide, self.likelihood, default)
-        if self.exposure is not None and not any(t.outcome.is_count for t in targets.columns):
+        if self.exposure is not None and not any(t.outcome.takes_exposure for t in targets.columns):
             raise PolytaskError(
-                "An exposure applies to counts: choose the poisson or negative_binomial likelihood."
+                "An exposure applies to counts, trials and amounts: choose the poisson, "
+                "negative_binomial, binomial or tweedie likelihood."
+            )
+        if self.exposure is None and any(t.likelihood == "binomial" for t in targets.columns):
+            raise PolytaskError(
+                "The binomial likelihood needs the column of trials as its exposure."
             )
         return targets
+
+    def _censored(self, targets: Targets, table: Table, target_table: Table) -> Targets:
+        """One column alone applies to every target that can be censored."""
+        if self.censored is None:
+            return targets
+        if isinstance(self.censored, Mapping):
+            pairs = self.censored.items()
+            return targets.censored({target_table.resolve(a): table.resolve(b) for a, b in pairs})
+        names = [t.name for t in targets.columns if t.likelihood in ("gaussian", "lognormal")]
+        return targets.censored(dict.fromkeys(names or targets.names, table.resolve(self.censored)))

@@ -10,6 +10,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from polytask.encoding.crossed import CrossedColumn
+from polytask.encoding.inputs import copies_of
 from polytask.encoding.targets import Targets
 from polytask.errors import PolytaskError, warn
 from polytask.model.arrays import Index, Mask
@@ -98,6 +99,7 @@ class Schema:
     habits: Habits = Habits()  # noqa: RUF009 (it is frozen)
     is_nested: bool = False  # whether a key's outer columns have heads; if not, they are features
     crossed: tuple[CrossedColumn, ...] = ()
+    weights_are_counts: bool = False  # of copies of their rows
 
     @property
     def targets_are_tasks(self) -> bool:
@@ -108,6 +110,11 @@ class Schema:
     def ids(self) -> list[str]:
         """The columns that have heads."""
         return [*(self.task if self.is_nested else self.task[-1:]), *(c.name for c in self.crossed)]
+
+    @property
+    def measures(self) -> list[str]:
+        """The columns that say how the targets were measured."""
+        return [*filter(None, [self.exposure]), *self.targets.statuses]
 
     @cached_property
     def needed(self) -> list[str]:
@@ -145,7 +152,7 @@ class Schema:
             )
         uses = np.nonzero(observed)[1] if stacked else np.arange(table.n_rows)
         outer = [*read_too, *(name for name in self.task if name not in self.ids)]
-        features = table.without([n for n in (*self.ids, self.exposure) if n and n not in outer])
+        features = table.without([n for n in (*self.ids, *self.measures) if n not in outer])
         task = read_ids(table, self.task)[1]
         may_log = all(outcome.is_exponential for outcome in self.targets.outcomes)
         encoder = Encoder.fit(
@@ -165,10 +172,10 @@ class Schema:
         table = table.with_habits(self.habits)
         if self.named and table.named:
             return table
-        options = [self.names]
+        options = [self.names, tuple(n for n in self.names if n not in self.targets.statuses)]
         if features_only:
             for ids in (self.task[-1:], self.ids):
-                options.append(tuple(n for n in self.names if n not in (*ids, self.exposure)))
+                options.append(tuple(n for n in self.names if n not in (*ids, *self.measures)))
         for names in options:
             if len(names) == len(table.names):
                 return replace(table, names=names, named=True)
@@ -176,6 +183,11 @@ class Schema:
             f"X has {len(table.names)} features, but {owner} is expecting {len(self.names)} "
             "features as input."
         )
+
+    def weighed(self, data: Labelled) -> Labelled:
+        if data.weight is None or not self.weights_are_counts:
+            return data
+        return data._replace(weight=None).take(copies_of(data.weight))
 
     def usable(self, data: Labelled) -> Labelled:
         """Leave out the rows that have no target or no weight, and say so."""
@@ -223,7 +235,17 @@ class Schema:
         """The rows to learn from or, with no `data`, those to predict: one for each target."""
         n_targets = len(self.targets.columns)
         values = np.full((n_targets, table.n_rows), np.nan) if data is None else data.values
-        encoded = self.targets.encode(values, self.read_exposure(table))
+        exposure = self.read_exposure(table)
+        for target_column, own in zip(
+            self.targets.columns, values if self.exposure else (), strict=False
+        ):
+            refused, rule = target_column.outcome.misfit(own, exposure)
+            if refused.any():
+                raise table.error(str(self.exposure), first(refused), f"{rule}. Correct the row.")
+        encoded = [*self.targets.encode(values, exposure)]
+        sides = self.targets.read_sides(table) if data and self.targets.statuses else None
+        if (given := self.targets.given(exposure, sides)) is not None:
+            encoded.append(given[:, None])
         if self.targets_are_tasks:
             target, row = np.nonzero(np.isnan(values) == (data is None))
             ids, task = np.unique(np.array(self.targets.names, dtype=object), return_inverse=True)
@@ -242,7 +264,7 @@ class Schema:
         crossed, group, outer = [column.read(table) for column in self.crossed], task, []
         for _, parent in groups_of(names) if self.is_nested else ():
             outer.append(group := parent[group])
-        y, observed, offset, part = map(np.ascontiguousarray, parts)
+        y, observed, offset, part, *extra = map(np.ascontiguousarray, parts)
         rows = Rows(
             inputs=features.inputs,
             input=row,
@@ -254,6 +276,7 @@ class Schema:
             weight=weight[row],
             time=self.clock.read(table)[row] if self.clock else np.zeros(len(row)),
             origin=np.arange(len(row)),
+            given=extra[0] if extra else None,
             outer=tuple(outer),
             crossed=tuple(code[row] for _, code in crossed),
         )
@@ -267,4 +290,6 @@ def in_canonical_order(encoded: Encoded) -> Encoded:
     inputs, position = np.unique(rows.inputs.round(10) + 0.0, axis=0, return_inverse=True)
     rows = replace(rows, inputs=inputs, input=position.ravel()[rows.input])
     keys = (rows.weight, *rows.offset, *rows.observed, *rows.y, rows.time, rows.input, rows.task)
-    return encoded._replace(rows=rows).take(np.lexsort((*rows.crossed, *keys)))
+    return encoded._replace(rows=rows).take(
+        np.lexsort((*(() if rows.given is None else rows.given), *rows.crossed, *keys))
+    )

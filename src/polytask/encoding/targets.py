@@ -10,7 +10,8 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from polytask.encoding.labels import Label, find_classes, need_two, read_labels
+from polytask.encoding.censoring import read_status
+from polytask.encoding.labels import Label, as_grades, find_classes, need_two, read_labels
 from polytask.errors import PolytaskError
 from polytask.model.arrays import Floats, Index
 from polytask.model.likelihoods import OUTCOMES
@@ -33,10 +34,12 @@ class Target:
     classes: tuple[Label, ...] = ()
     scale: Scale = Scale(0.0, 1.0)  # noqa: RUF009 (it is frozen)
     clip: float = 0.0  # of the errors that a certificate counts, in the target's units
+    shape: tuple[float, ...] = ()  # of the likelihood
+    status: str | None = None  # the column that says which values are censored
 
     @cached_property
     def outcome(self) -> Outcome:
-        return OUTCOMES[self.likelihood].of(len(self.classes))
+        return OUTCOMES[self.likelihood].of(len(self.classes), self.shape)
 
     def read(self, table: Table, name: str) -> Floats:
         """Numbers, or positions in `classes`, with NaN for gaps."""
@@ -75,10 +78,11 @@ class Targets:
     are_classes: bool = False  # whether a classifier has them
 
     @classmethod
-    def of_classes(cls, table: Table, wide: bool, original: Any) -> Targets:
-        classes = find_classes(table, original)
+    def of_classes(cls, table: Table, wide: bool, original: Any, grades: Any = None) -> Targets:
+        classes = find_classes(table, original) if grades is None else as_grades(grades)
         need_two(classes, f"The target {listing(table.names)}")
         likelihood = "bernoulli" if len(classes) == 2 else CATEGORICAL
+        likelihood = likelihood if grades is None else "ordinal"
         columns = tuple(Target(name, likelihood, classes) for name in table.names)
         return cls(columns, wide, table.named, are_classes=True)
 
@@ -90,7 +94,14 @@ class Targets:
             chosen = {table.resolve(column): name for column, name in likelihood.items()}
         else:
             chosen = dict.fromkeys(table.names, likelihood)
-        columns, options = [], [name for name, cls in OUTCOMES.items() if issubclass(cls, Quantity)]
+        columns, options = (
+            [],
+            [
+                name
+                for name, cls in OUTCOMES.items()
+                if issubclass(cls, Quantity) and cls.is_offered
+            ],
+        )
         for name in table.names:
             own = default if chosen.get(name, "auto") == "auto" else chosen[name]
             if own not in options:
@@ -184,7 +195,50 @@ class Targets:
                 common = columns[members[0]].centred(*pooled)
                 for i in members:
                     columns[i] = replace(common, name=columns[i].name, classes=columns[i].classes)
+        fitted = replace(self, columns=tuple(columns))
+        for outcome in self.outcomes:
+            own = values[[target.outcome == outcome for target in self.columns]]
+            shape = outcome.first_shape(own[~np.isnan(own)], len(self.columns[0].classes))
+            fitted = fitted.shaped(outcome.name, shape)
+        return fitted
+
+    def shaped(self, likelihood: str, shape: tuple[float, ...]) -> Targets:
+        columns = (
+            replace(t, shape=shape) if t.likelihood == likelihood else t for t in self.columns
+        )
         return replace(self, columns=tuple(columns))
+
+    def censored(self, statuses: Mapping[str, str]) -> Targets:
+        """`statuses` names the status column of each censored target."""
+        columns = list(self.columns)
+        for i, target in enumerate(columns):
+            if target.name in statuses:
+                if (name := f"censored {target.likelihood}") not in OUTCOMES:
+                    raise PolytaskError(
+                        "Censoring needs the gaussian or the lognormal likelihood, but the target "
+                        f"{target.name!r} has {target.likelihood}."
+                    )
+                columns[i] = replace(target, likelihood=name, status=statuses[target.name])
+        return replace(self, columns=tuple(columns))
+
+    @property
+    def statuses(self) -> list[str]:
+        return list(dict.fromkeys(target.status for target in self.columns if target.status))
+
+    def read_sides(self, table: Table) -> Annotated[Floats, "targets rows"]:
+        """Where each true value lies: 1 above the recorded one, −1 below, and 0 at it."""
+        sides = {name: read_status(table, name) for name in self.statuses}
+        return np.array([sides.get(t.status or "", np.zeros(table.n_rows)) for t in self.columns])
+
+    def given(
+        self, exposure: Floats, sides: Floats | None
+    ) -> Annotated[Floats, "targets rows"] | None:
+        """What the likelihoods need to know of each cell, if anything."""
+        each = [target.outcome.given(target.scale, exposure) for target in self.columns]
+        if not self.statuses and all(own is None for own in each):
+            return None
+        found = np.array([0 * exposure if own is None else own for own in each])
+        return found if sides is None else found + sides
 
     def extended(self, table: Table, exposure: Floats) -> Targets:
         """With the table's new columns as further targets, which are read like the old ones."""

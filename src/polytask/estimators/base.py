@@ -35,7 +35,7 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
         """Learn the trunk from all tasks, and a head for each.
 
         `X` is a dataframe, an array or a file's path. `y` holds the targets, or names their
-        column(s) in `X`; rows where it is empty are left out. Weights are relative precisions.
+        column(s) in `X`; rows where it is empty are left out. `weighting` says what weights mean.
         """
         with needing_torch("Fitting"):
             from polytask.training.fit import fit

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,7 +25,7 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskModel):  # type: ignore[misc
     """One trunk shared by all tasks, and a logistic or softmax head for each.
 
     The parameters are those of `MultiTaskRegressor`. Labels are numbers, booleans or text, and
-    the columns of a wide y share one set of classes.
+    the columns of a wide y share one set of classes. `ordinal` lists ordered grades, lowest first.
     """
 
     def __init__(
@@ -32,6 +33,8 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskModel):  # type: ignore[misc
         task: ColumnRefs = None,
         *,
         crossed: ColumnRefs = None,
+        ordinal: Sequence[Any] | None = None,
+        weighting: str = "precision",
         order_by: ColumnRef | None = None,
         categorical: ColumnRefs = None,
         trunk: str | nn.Module = "auto",
@@ -43,6 +46,8 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskModel):  # type: ignore[misc
     ) -> None:
         self.task = task
         self.crossed = crossed
+        self.ordinal = ordinal
+        self.weighting = weighting
         self.order_by = order_by
         self.categorical = categorical
         self.trunk = trunk

@@ -33,10 +33,16 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
         Further columns of ids that cut across the tasks, such as raters. Each id has an intercept.
     likelihood
         "gaussian", "student_t" (outliers), "lognormal" (positive and skewed), "poisson" or
-        "negative_binomial" (counts), "bernoulli" (yes or no), or a mapping from the columns of y
-        to those. "auto" is Gaussian, or negative binomial if there is an exposure.
+        "negative_binomial" (counts), "binomial" (successes out of trials), "tweedie" (amounts with
+        zeros), "beta" (shares), "bernoulli" (yes or no), or a mapping from the columns of y to
+        those. "auto" is Gaussian, or negative binomial if there is an exposure.
     exposure
-        The column of X to which expected counts are proportional.
+        The column of X to which expected counts or amounts are proportional, or the trials.
+    censored
+        The column of X that says whether the true value is "left" of the target (below it), "right"
+        of it or "none"; true means right. Or a mapping from the columns of y to such columns.
+    weighting
+        "precision": a row of weight 2 has half the noise variance. "frequency": it is two rows.
     order_by
         The column of X that orders rows in time. It tunes the fit and the intervals for
         forecasting each task's later rows.
@@ -64,6 +70,8 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
         crossed: ColumnRefs = None,
         likelihood: str | Mapping[Any, str] = "auto",
         exposure: ColumnRef | None = None,
+        censored: ColumnRef | Mapping[Any, ColumnRef] | None = None,
+        weighting: str = "precision",
         order_by: ColumnRef | None = None,
         categorical: ColumnRefs = None,
         trunk: str | nn.Module = "auto",
@@ -77,6 +85,8 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
         self.crossed = crossed
         self.likelihood = likelihood
         self.exposure = exposure
+        self.censored = censored
+        self.weighting = weighting
         self.order_by = order_by
         self.categorical = categorical
         self.trunk = trunk

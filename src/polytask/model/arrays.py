@@ -149,3 +149,16 @@ def log_softmax(x: Array, axis: int) -> Array:
 
 def log_gamma(x: Array) -> Array:
     return special.gammaln(x) if is_numpy(x) else x.lgamma()
+
+
+def log_normal_cdf(x: Array) -> Array:
+    return special.log_ndtr(x) if is_numpy(x) else namespace(x).special.log_ndtr(x)
+
+
+def log_sum_exp(x: Array) -> Array:
+    return special.logsumexp(x, -1) if is_numpy(x) else x.logsumexp(-1)
+
+
+def constant(x: Array) -> Array:
+    """With no gradient."""
+    return x if is_numpy(x) else x.detach()

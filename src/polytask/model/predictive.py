@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from polytask.model.arrays import Floats, Index, Mask
-from polytask.model.beliefs import Belief, Forecast
+from polytask.model.beliefs import Forecast
 from polytask.model.calibration import Calibration, conformal_reach
 from polytask.model.likelihoods.base import Choice, Interval, Outcome, Quantity, Tails
 from polytask.model.spread import Spread
@@ -78,10 +78,13 @@ class Predictive:
                 misses[i] = outcome.miss(values[i], forecast, scale) / deviation
         return misses
 
-    def normal_scores(self, values: PerCell, rng: np.random.Generator) -> PerCell:
+    def normal_scores(
+        self, values: PerCell, rng: np.random.Generator, side: PerCell | float = 0.0
+    ) -> PerCell:
         """Each value's place in its distribution, as a standard normal deviate; NaN for a gap.
 
-        A count or a class gets a random place within its own step (Dunn and Smyth, 1996).
+        A count or a class gets a random place within its own step (Dunn and Smyth, 1996), and a
+        censored value one on its `side`.
         """
         if all(isinstance(link.outcome, Quantity) for link in self.links):
             steps = np.empty((2, *values.shape))
@@ -94,36 +97,34 @@ class Predictive:
             chances = self.chances()
             top = chance_of(chances.cumsum(1), values)
             steps = np.stack([top - chance_of(chances, values), top])
+        steps = np.stack([np.where(side < 0, 0, steps[0]), np.where(side > 0, 1, steps[1])])
         place = steps[0] + rng.random(values.shape) * (steps[1] - steps[0])
         return np.where(np.isnan(values), np.nan, special.ndtri(place.clip(1e-15, 1 - 1e-15)))
 
     def shared_error(self) -> PerCell:
         """Roughly, the share of each error's variance that its task's other rows have too."""
-        shares = []
+        shares, whole = [], self.with_doubt
         for i, link in enumerate(self.links):
-            var, noise = (part[i].mean(0) for part in (self.belief.var, self.forecast.noise))
-            if not link.outcome.is_continuous:
-                rate = np.exp(self.forecast.mean[i, 0].clip(-20, 20))
-                noise = noise * link.outcome.has_noise + (1 / rate if link.outcome.is_count else 4)
-            shares.append(var / (var + noise))
+            own = Forecast(*(part[i] for part in whole))
+            shares.append(own.var.mean(0) / (own.var + link.outcome.score_noise(own)).mean(0))
         return np.array(shares)
 
     @property
-    def belief(self) -> Belief:
-        """About the scores, with all doubt."""
+    def with_doubt(self) -> Forecast:
         doubt = np.array([self._doubt(i) for i in range(len(self.links))])
-        return Belief(self.forecast.mean, self.forecast.var + doubt)
+        return self.forecast._replace(var=self.forecast.var + doubt)
 
     def chances(self) -> Chances:
-        return self._choice.chances(self.belief)
+        return self._choice.chances(self.with_doubt)
 
     def chance_interval(self, level: float) -> Annotated[Floats, "targets classes 2 rows"]:
-        return self._choice.chance_limits(self.belief, level)
+        return self._choice.chance_limits(self.with_doubt, level)
 
     def class_set(self, level: float) -> Annotated[Mask, "targets classes rows"]:
         chances = self.chances()
         reach = conformal_reach(self.calibrations, self.calibration, level)[:, None]
-        return np.where(np.isnan(reach), _likeliest_set(chances, level), 1 - chances <= reach)
+        kept = np.where(np.isnan(reach), _likeliest_set(chances, level), 1 - chances <= reach)
+        return _without_holes(kept) if self._choice.is_ordered else kept
 
     def class_misses(self, labels: PerCell) -> PerCell:
         return 1 - chance_of(self.chances(), labels)
@@ -167,3 +168,7 @@ def _likeliest_set(chances: Chances, level: float) -> Mask:
     falling = -np.sort(-chances, axis=1)
     last = (falling.cumsum(1)[:, :-1] < level).sum(1, keepdims=True)
     return chances >= np.take_along_axis(falling, last, 1)
+
+
+def _without_holes(kept: Mask) -> Mask:
+    return (kept.cumsum(1) > 0) & (kept[:, ::-1].cumsum(1)[:, ::-1] > 0)

@@ -29,6 +29,7 @@ class Rows:
     weight: Annotated[Array, "rows"]  # positive
     time: Annotated[Floats, "rows"]  # all 0 unless the user forecasts
     origin: Annotated[Index, "rows"]  # position before any `take`
+    given: Annotated[Array, "outputs rows"] = None  # trials, or the side of censoring, if needed
     outer: tuple[Annotated[Index, "rows"], ...] = ()  # the groups around the task, innermost first
     crossed: tuple[Annotated[Index, "rows"], ...] = ()  # into each crossed column's ids
 
@@ -67,6 +68,7 @@ class Rows:
             weight=self.weight[which],
             time=self.time[which],
             origin=self.origin[which],
+            given=None if self.given is None else self.given[:, which],
             outer=tuple(group[which] for group in self.outer),
             crossed=tuple(code[which] for code in self.crossed),
         )

@@ -55,8 +55,8 @@ def _plain(name: str, value: Any) -> Any:
         return value if isinstance(value, int | np.integer) else None
     if any(map(is_module, value.values() if isinstance(value, Mapping) else [value])):
         return None
-    if isinstance(value, np.ndarray):
-        return value.tolist()
+    if isinstance(value, np.ndarray) or (name == "ordinal" and value is not None):
+        return [own.item() if isinstance(own, np.generic) else own for own in value]
     return str(value) if name == "device" else value
 
 

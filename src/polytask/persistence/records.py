@@ -10,12 +10,13 @@ from polytask.encoding import crossed as crossed_columns
 from polytask.encoding import schema, targets
 from polytask.model import blend, calibration, spread
 from polytask.model.heads import crossed, independent, nested, store
-from polytask.model.likelihoods import OUTCOMES, categorical, mixed
+from polytask.model.likelihoods import OUTCOMES, categorical, mixed, tweedie
 from polytask.model.trunks import basis, kernel, module, neural, trees
 from polytask.serving import domain, fitted, profile
 from polytask.tables import columns, encoder, table
 
 ENCODING: dict[str, type] = {
+    "AmountScale": tweedie.AmountScale,
     "CategoryColumn": columns.CategoryColumn,
     "ClassScale": categorical.ClassScale,
     "Clock": schema.Clock,

@@ -19,6 +19,8 @@ from polytask.serving.held_out import HeldOut
 from polytask.tables.ids import key_of, outermost
 from polytask.tables.table import listing
 
+_MOST_CENSORED = 0.1
+
 
 def calibrate(
     fitted: Fitted, data: Labelled, scope: str, shots: int, rng: np.random.Generator
@@ -31,6 +33,14 @@ def calibrate(
         return np.where(applies, misses(predictive, values), np.nan)
 
     measured = held.measure(shots, where_it_will_apply, rng)
+    # A censored value may miss by any amount, and only the worst case keeps the guarantee.
+    is_censored = fitted.schema.targets.read_sides(held.cells.data.table) != 0
+    measured = np.where(is_censored & ~np.isnan(measured), np.inf, measured)
+    if (share := is_censored[held.cells.observed].mean()) >= _MOST_CENSORED:
+        raise PolytaskError(
+            f"{share:.0%} of these values are censored, and might miss any interval, so none can "
+            "be guaranteed at 90%. Leaving them out would bias it. Keep the model's own intervals."
+        )
     scores = held.cells.by_task(measured)
     if not scores:
         raise PolytaskError("There is nothing to calibrate: yes/no targets need a classifier.")

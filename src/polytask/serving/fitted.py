@@ -10,7 +10,6 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from polytask.encoding.cells import Cells
 from polytask.encoding.inputs import read_weights, split_target
 from polytask.encoding.schema import Encoded, Labelled, Schema
 from polytask.errors import warn, warn_if_mostly_unseen
@@ -88,7 +87,8 @@ class Fitted:
             targets = schema.targets.extended(target_table, schema.read_exposure(table))
             fitted = replace(self, schema=replace(schema, targets=targets))
         weight = read_weights(sample_weight, table.n_rows)
-        return fitted, Labelled(table, fitted.schema.targets.read(target_table), weight)
+        data = Labelled(table, fitted.schema.targets.read(target_table), weight)
+        return fitted, schema.weighed(data)
 
     def adapt(self, data: Labelled, *, discard: bool, warns: bool = False) -> Fitted:
         """With `discard`, the rows replace what their tasks had."""
@@ -209,9 +209,11 @@ class Fitted:
         if self.calibrations:
             task = encoded.rows.task.reshape(-1, table.n_rows)
             which = applicable(self.calibrations, encoded.ids, task, count, self.trained_tasks)
+        given = encoded.rows.given
+        given = np.zeros((len(count), 0)) if given is None else given.reshape(count.shape)
         links = [
-            Link(target.outcome, target.scale, self.spreads[part])
-            for target, part in zip(targets.columns, targets.parts, strict=True)
+            Link(target.outcome.at(own), target.scale, self.spreads[part])
+            for target, part, own in zip(targets.columns, targets.parts, given, strict=True)
         ]
         drift = drift_terms(encoded.rows.time[: table.n_rows], latest[:, 0], self.horizon)
         forecast = Forecast(mean, var, noise)
@@ -317,7 +319,7 @@ class Fitted:
         ):
             return
         predictive = self.predict(data.table)
-        if tasks := implausible_tasks(Cells.of(self.schema, data, None), predictive):
+        if tasks := implausible_tasks(self.schema, data, predictive):
             warn(
                 f"The new rows of the task(s) {listing(map(key_of, tasks))} are far from anything "
                 "the model expected, and will move their predictions a long way. Check the "

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from polytask.encoding.cells import Cells
-from polytask.encoding.schema import Encoded, Schema
+from polytask.encoding.schema import Encoded, Labelled, Schema
 from polytask.model.heads.store import HeadStore
 from polytask.model.predictive import Predictive
 from polytask.serving.domain import Domain, Excess
@@ -97,9 +97,10 @@ def respelt_ids(store: HeadStore, ids: list[str]) -> str:
     return ""
 
 
-def implausible_tasks(cells: Cells, predictive: Predictive) -> list[str]:
+def implausible_tasks(schema: Schema, data: Labelled, predictive: Predictive) -> list[str]:
     """Those with a target most of whose values lie far out in their distributions."""
-    scores = predictive.normal_scores(cells.data.values, np.random.default_rng(0))
+    cells, sides = Cells.of(schema, data, None), schema.targets.read_sides(data.table)
+    scores = predictive.normal_scores(data.values, np.random.default_rng(0), sides)
     found: set[int] = set()
     for task, own in zip(cells.task, np.abs(scores), strict=True):
         count = np.bincount(task, ~np.isnan(own))

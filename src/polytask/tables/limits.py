@@ -7,6 +7,7 @@ ENCODED_COLUMNS = 20_000
 CATEGORIES = 20_000
 NAME_CHARACTERS = 10_000  # of a task id, a level, a class or a column's name
 CLASSES = 200
+COPIES = 20_000_000  # that frequency weights stand for
 FEW_SHOT_CLASSES = 1_000_000
 IMAGE_SIDE = 1024
 TEXT_BYTES = 4 * 2**30

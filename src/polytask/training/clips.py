@@ -32,6 +32,8 @@ def _clip(target: Target, cells: Mask, validation: Validation) -> float:
     # With few tasks or rows there may be no new task, and then no held-out row either.
     for mask in (trial.new, trial.known, trial.shown):
         if (held := cells & (mask > 0)).any():
+            if trial.rows.given is not None:
+                outcome = outcome.at(np.broadcast_to(trial.rows.given, held.shape)[held])
             forecast = Forecast(*(part[held] for part in validation.forecast))
             actual = outcome.decode(np.broadcast_to(trial.rows.y, held.shape)[held], target.scale)
             errors = actual - outcome.expect(forecast, target.scale)

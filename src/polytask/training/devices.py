@@ -75,7 +75,15 @@ def has_native_bfloat16(device: torch.device) -> bool:
 
 def rows_on(device: torch.device, rows: Rows) -> Rows:
     """Positions and times stay in NumPy, where the rows are sorted and sampled."""
-    names = ("inputs", "y", "observed", "offset", "part", "weight")
+    names = (
+        "inputs",
+        "y",
+        "observed",
+        "offset",
+        "part",
+        "weight",
+        *["given"] * (rows.given is not None),
+    )
     moved: Any = {
         n: torch.from_numpy(np.ascontiguousarray(getattr(rows, n))).to(device) for n in names
     }

@@ -12,10 +12,11 @@ import torch
 
 from polytask.arguments import generator, listed
 from polytask.encoding.copies import MANY, Copies, describe, find_copies
-from polytask.encoding.inputs import read_weights, split_target
+from polytask.encoding.hints import hint
+from polytask.encoding.inputs import copies_of, read_weights, split_target
 from polytask.encoding.schema import Encoded, Labelled, Schema, in_canonical_order
-from polytask.errors import warn
-from polytask.model.arrays import Floats
+from polytask.errors import PolytaskError, warn
+from polytask.model.arrays import Floats, Index
 from polytask.model.blend import Blend
 from polytask.model.heads.store import HeadStore
 from polytask.model.rows import Rows
@@ -26,6 +27,7 @@ from polytask.serving.fitted import CHUNK_ROWS, Fitted
 from polytask.serving.sketches import sketched
 from polytask.tables import streams
 from polytask.tables.streams import Stream
+from polytask.tables.table import Table
 from polytask.training import tuning
 from polytask.training.checkpoints import CheckpointFile
 from polytask.training.clips import with_clips
@@ -43,6 +45,7 @@ from polytask.training.learners import learners_of
 from polytask.training.learners.base import Job
 from polytask.training.learners.kernel import learn_kernel, learn_lines
 from polytask.training.options import Options
+from polytask.training.pilots import with_shapes
 from polytask.training.ranks import Ranks
 from polytask.training.screening import screen
 from polytask.training.selection import Validation
@@ -59,13 +62,23 @@ def fit(X: Any, y: Any, sample_weight: Any, options: Options) -> Fitted:
     if source is None:
         table, targets, wide, y = split_target(X, y, roles.named)
         source = Raw(table, targets, read_weights(sample_weight, table.n_rows))
-        if table.n_rows <= streams.SHARD_ROWS and ranks.size == 1:
-            schema = roles.schema(table, targets, wide, y)
+        if roles.weighting == "frequency" and source.weight is not None:
+            copies = copies_of(source.weight)
+            source, y = source._replace(weight=None).take(copies), _taken(y, copies)
+        if source.table.n_rows <= streams.SHARD_ROWS and ranks.size == 1:
+            schema = roles.schema(source.table, source.targets, wide, y)
             return fit_rows(schema, schema.usable(source.labelled(schema)), options)
+    elif roles.weighting == "frequency" and sample_weight is not None:
+        raise PolytaskError("Frequency weights need X in memory. Read it into a dataframe first.")
     rng = generator(options.random_state)
     with open_shards(source, y, sample_weight, listed(roles.task), ranks, rng) as shards:
         schema = roles.schema(shards.in_hand.table, shards.labels, wide, shards.originals)
         return fit_rows(schema, shards.in_hand.labelled(schema), options, shards)
+
+
+def _taken(y: Any, rows: Index) -> Any:
+    """Labels keep the types that the user gave them."""
+    return None if y is None or isinstance(y, Table) else np.asarray(y, dtype=object)[rows]
 
 
 @cpu_by_default()
@@ -121,15 +134,19 @@ def _prepare(
 ) -> tuple[Schema, Encoded, Copies]:
     """Fit the encoding, and give the rows for the trunk: none wild, and none twice."""
     data = screen(schema, data)
+    hint(options.roles, schema, data)
     schema = options.roles.fit(schema, data)
     encoded = in_canonical_order(schema.encode(data.table, data))
-    copies = find_copies(encoded.rows)
+    copies = Copies(False, np.arange(len(encoded.rows)))
+    if not schema.weights_are_counts:
+        copies = find_copies(encoded.rows)
     encoded = encoded.take(~copies.is_copy)
     quick = (
         learn_lines
         if options.trunk == "linear" or schema.encoder.width > tuning.PILOT_COLUMNS
         else learn_kernel
     )
+    schema = ranks.first(with_shapes(schema, encoded, quick, rng))
     if (weighed := weigh_gaps(schema, encoded, quick, rng)) is not schema:
         schema = ranks.first(weighed)
         weight = schema.with_gaps(encoded.rows.weight, encoded.features.unknown[encoded.row])

@@ -5,11 +5,9 @@ Given equal weight, a flexible trunk would fit that noise.
 
 from __future__ import annotations
 
-import copy
 from dataclasses import replace
 
 import numpy as np
-import torch
 
 from polytask.encoding.schema import Encoded, Schema
 from polytask.model.arrays import Floats, Mask
@@ -17,11 +15,9 @@ from polytask.model.blend import Blend
 from polytask.serving.domain import measure_effects
 from polytask.tables.columns import CategoryColumn
 from polytask.training import tuning
-from polytask.training.devices import rows_on, to_numpy
-from polytask.training.learn import learn
-from polytask.training.learners.base import Job, Learner
+from polytask.training.learners.base import Learner
+from polytask.training.pilots import quick_fit
 from polytask.training.selection import Validation
-from polytask.training.workload import Workload
 
 
 def gap_effect(effect: Floats, in_hand: Encoded, validation: Validation, blend: Blend) -> Floats:
@@ -61,15 +57,7 @@ def weigh_gaps(
     )
     if not has_gaps.any() or not all(own.is_continuous for own in schema.targets.outcomes):
         return schema
-    rows, groups = (
-        rows_on(torch.device("cpu"), in_hand.rows),
-        torch.from_numpy(schema.encoder.groups),
-    )
-    rng = copy.deepcopy(rng)  # so that gaps which turn out not to matter change nothing
-    workload = Workload(len(rows), rows.n_tasks)
-    job = Job.of(rows, groups, schema.targets.likelihood, rng, lambda *_: None, workload)
-    with torch.inference_mode(False), torch.enable_grad():
-        blend, validation = to_numpy(learn(job, [pilot]))
+    blend, validation = quick_fit(schema, in_hand, pilot, rng)
     effect, _ = measure_effects(
         schema, blend, in_hand.rows.inputs[rng.permutation(in_hand.rows.input)[:256]]
     )

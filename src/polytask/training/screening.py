@@ -29,7 +29,8 @@ def screen(schema: Schema, data: Labelled) -> Labelled:
     values = data.values.copy()
     for i, target in enumerate(schema.targets.columns):
         outcome, known = target.outcome, np.flatnonzero(~np.isnan(values[i]))
-        if target.classes or isinstance(outcome, StudentT) or len(known) < _MIN_ROWS:
+        is_open = outcome.is_count or (outcome.is_continuous and not isinstance(outcome, StudentT))
+        if not is_open or len(known) < _MIN_ROWS:
             continue
         own, tasks = values[i, known], np.unique(task[i, known], return_inverse=True)[1]
         if (wild := known[_are_wild(_sizes(outcome, own, exposure[known]), tasks)]).size:

@@ -119,7 +119,7 @@ class Selection:
         def loss(weights: Floats) -> float:
             mixed = mix(forecasts, rows.y.new_tensor(weights))
             score = self._trial.score(self._scored.likelihood.loss(rows, mixed.belief, mixed.noise))
-            if not self._continuous.any():
+            if self._scored.likelihood.loss_is_in_nats:
                 score = _as_deviance(math.exp(score) * self._scored.likelihood.n_outputs)
             return score + 2 * float(weights @ self._optimism)  # Akaike's correction
 

@@ -15,6 +15,7 @@ from scipy import optimize, special
 
 from polytask.model.arrays import Floats, Index
 from polytask.model.likelihoods.base import Outcome
+from polytask.model.likelihoods.censored import imputed
 from polytask.model.spread import Spread, drift_terms
 from polytask.training import tuning
 from polytask.training.selection import Validation
@@ -81,9 +82,18 @@ def _held_out(validation: Validation, part: int, doubt: Floats) -> _Errors:
         at, task = (fold, output, row), rows.task[row]
         latest = memory.latest[fold, 0, task] if case else np.full(len(row), -np.inf)
         variance = forecast.var + forecast.noise / rows.weight
+        y = rows.y[output, row]
+        if rows.given is not None:  # a censored error is as the model expects, given its side
+            y = imputed(
+                y,
+                rows.given[output, row],
+                forecast.mean[at],
+                variance[at],
+                np.random.default_rng(0),
+            )
         cases.append(
             (
-                (rows.y - forecast.mean)[at],
+                y - forecast.mean[at],
                 variance[at],
                 drift_terms(rows.time[row], latest, horizon),
                 np.minimum(memory.n_rows[fold, output, task], (0, tuning.SHOTS, np.inf)[case]),

@@ -15,6 +15,7 @@ from scipy import special
 
 from polytask.assess.monitoring.report import Finding, Performance
 from polytask.encoding.cells import Cells
+from polytask.encoding.schema import Labelled
 from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.predictive import PerCell, Predictive, chance_of
 from polytask.report.text import task_name
@@ -45,7 +46,7 @@ class Errors:
 
     @classmethod
     def of(cls, fitted: Fitted, cells: Cells, predictive: Predictive) -> list[Errors]:
-        scores = predictive.normal_scores(cells.data.values, np.random.default_rng(0))
+        scores = _normal_scores(fitted, cells.data, predictive)
         shared, names = predictive.shared_error(), fitted.schema.targets.names
         target = np.arange(len(names))[:, None]
         groups = {"y": cells.observed}
@@ -124,13 +125,20 @@ def coverage(scores: Floats) -> float:
     return float(np.mean(np.abs(scores) <= special.ndtri((1 + LEVEL) / 2)))
 
 
-def performance(fitted: Fitted, values: PerCell, predictive: Predictive) -> Iterator[Performance]:
-    scores = predictive.normal_scores(values, np.random.default_rng(0))
+def _normal_scores(fitted: Fitted, data: Labelled, predictive: Predictive) -> PerCell:
+    sides = fitted.schema.targets.read_sides(data.table)
+    return predictive.normal_scores(data.values, np.random.default_rng(0), sides)
+
+
+def performance(fitted: Fitted, data: Labelled, predictive: Predictive) -> Iterator[Performance]:
+    scores, values = _normal_scores(fitted, data, predictive), data.values
     if are_classes := fitted.schema.targets.are_classes:
         chances = predictive.chances()
         found, promised = -np.log(chance_of(chances, values)), special.entr(chances).sum(1)
     else:
         found, promised = predictive.mean() - values, predictive.deviation()
+        # Of a censored value, only a prediction on the wrong side is known to be an error.
+        found = np.where(found * fitted.schema.targets.read_sides(data.table) > 0, 0, found)
     for i, name in enumerate(fitted.schema.targets.names):
         if count := int((known := ~np.isnan(values[i])).sum()):
             error, promise = (

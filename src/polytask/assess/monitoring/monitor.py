@@ -61,7 +61,7 @@ def health_of(fitted: Fitted, X: Any, y: Any) -> Health:
         if cells.data.table.n_rows < table.n_rows:
             predictive = fitted.predict(cells.data.table)
         errors = Errors.of(fitted, cells, predictive)
-        scored = tuple(performance(fitted, cells.data.values, predictive))
+        scored = tuple(performance(fitted, cells.data, predictive))
     of_targets = _misfits(fitted, errors)
     advice, reason = _advise(fitted, cells, of_inputs, of_targets, new_share)
     ranked = sorted(

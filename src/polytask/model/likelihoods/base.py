@@ -15,7 +15,7 @@ import numpy as np
 
 from polytask.model import arrays
 from polytask.model.arrays import Array, Floats, Mask
-from polytask.model.beliefs import Belief, Forecast, PerRow, Sites
+from polytask.model.beliefs import Belief, Forecast, Noise, PerRow, Sites
 from polytask.model.rows import Rows
 from polytask.tables.columns import Scale
 
@@ -34,6 +34,8 @@ class Likelihood(ABC):
     exact = False  # whether sites are the same for every belief
     has_noise = True
     is_continuous = False  # whether a target is its score plus noise, whose size may differ by task
+    loss_is_in_nats = True  # otherwise it is like a squared error, and has a unit of its own
+    slope_cost = 0.0  # in nats, for each unit by which tasks differ in a slope
     n_parts = 1
     n_outputs = 1  # scores for each row
 
@@ -48,6 +50,10 @@ class Likelihood(ABC):
     @abstractmethod
     def loss(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
         """A positive loss of predicting held-out rows; it decides stopping and blending."""
+
+    def noise_penalty(self, noise: Noise) -> Array:
+        """Less the log of a prior on the noise, where it could stand in for something else."""
+        return 0 * noise
 
     def first_guess(self, rows: Rows) -> Annotated[Array, "outputs rows"]:
         """Scores from which to start the search for the heads."""
@@ -82,7 +88,10 @@ class Outcome(Likelihood):
 
     name: ClassVar[str]
     description: ClassVar[str]  # of the values that it takes
-    is_count = False  # whether an exposure applies
+    is_offered = True  # under its name; otherwise another option brings it in
+    takes_exposure = False
+    is_count = False  # of events, with no upper limit
+    shape: tuple[float, ...] = ()  # parameters beyond the noise, which all its targets share
     is_exponential = False  # whether the score is the logarithm of a size or a rate
     # Where the score is a logarithm or a logit: the most variance that ignorance may add to it.
     max_doubt: ClassVar[float | None] = None
@@ -92,8 +101,31 @@ class Outcome(Likelihood):
             OUTCOMES[cls.name] = cls
 
     @classmethod
-    def of(cls, n_classes: int) -> Self:
-        return cls()
+    def of(cls, n_classes: int, shape: tuple[float, ...] = ()) -> Self:
+        return cls(shape) if shape else cls()  # type: ignore[call-arg]
+
+    def first_shape(self, values: Values, n_classes: int) -> tuple[float, ...]:
+        return ()
+
+    def shape_limits(self) -> list[tuple[float, float]]:
+        """Within which a fit looks for a better shape, if it should."""
+        return []
+
+    def misfit(self, values: Values, exposure: Values) -> tuple[Mask, str]:
+        """The rows whose exposure does not suit their value, and the rule that they break."""
+        return np.zeros(len(values), dtype=bool), ""
+
+    def given(self, scale: Scale, exposure: Values) -> Values | None:
+        """What its density needs to know of a row, beyond `y` and the offset."""
+        return None
+
+    def at(self, given: Values) -> Self:
+        """Ready to answer about rows with these `given` values."""
+        return self
+
+    def score_noise(self, forecast: Forecast) -> Floats:
+        """Roughly, the variance with which one row measures its score."""
+        return forecast.noise if self.has_noise else np.full_like(forecast.mean, 4.0)
 
     def accepts(self, values: Values) -> Mask:
         return np.isfinite(values)
@@ -144,18 +176,19 @@ class Quantity(Outcome):
 
 
 class Choice(Outcome):
-    """An outcome among classes. Its beliefs have the axes targets, outputs and rows."""
+    """An outcome among classes. Its forecasts have the axes targets, outputs and rows."""
 
     has_noise = False
     max_doubt = 36.0
+    is_ordered = False
 
     @abstractmethod
-    def chances(self, belief: Belief) -> Annotated[Floats, "targets classes rows"]:
+    def chances(self, forecast: Forecast) -> Annotated[Floats, "targets classes rows"]:
         """Averaged over the belief, and never exactly 0."""
 
     @abstractmethod
     def chance_limits(
-        self, belief: Belief, level: float
+        self, forecast: Forecast, level: float
     ) -> Annotated[Floats, "targets classes 2 rows"]: ...
 
     @abstractmethod

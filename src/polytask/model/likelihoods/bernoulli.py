@@ -61,13 +61,13 @@ class Bernoulli(base.Choice, base.Quantity):
     def limits(self, forecast: Forecast, scale: Scale, interval: Interval) -> Limits:
         return (self.expect(forecast, scale) > 1 - interval.tails[:, None]).astype(float)
 
-    def chances(self, belief: Belief) -> Floats:
-        second = self._second_chance(belief)
+    def chances(self, forecast: Forecast) -> Floats:
+        second = self._second_chance(forecast.belief)
         return np.concatenate([1 - second, second], 1)
 
-    def chance_limits(self, belief: Belief, level: float) -> Floats:
-        reach = special.ndtri(base.tails_of(level))[:, None] * np.sqrt(belief.var)
-        second = special.expit(belief.mean + reach)
+    def chance_limits(self, forecast: Forecast, level: float) -> Floats:
+        reach = special.ndtri(base.tails_of(level))[:, None] * np.sqrt(forecast.var)
+        second = special.expit(forecast.mean + reach)
         return np.stack([1 - second[:, ::-1], second], 1)
 
     def likeliest(self, scores: Floats, scale: Scale) -> Floats:

@@ -9,7 +9,7 @@ import numpy as np
 
 from polytask.model import arrays
 from polytask.model.arrays import Array, Floats
-from polytask.model.beliefs import Belief, PerRow, Sites
+from polytask.model.beliefs import Belief, Forecast, PerRow, Sites
 from polytask.model.likelihoods import base
 from polytask.model.likelihoods.base import Values
 from polytask.model.likelihoods.quadrature import MIN_PROBABILITY, in_chunks
@@ -36,7 +36,7 @@ class Categorical(base.Choice):
     classes: int
 
     @classmethod
-    def of(cls, n_classes: int) -> Self:
+    def of(cls, n_classes: int, shape: tuple[float, ...] = ()) -> Self:
         return cls(n_classes)
 
     @property
@@ -62,11 +62,15 @@ class Categorical(base.Choice):
         y = (values == np.arange(self.classes)[:, None]).astype(float)
         return y, _centres(scale) * np.ones_like(values)
 
-    def chances(self, belief: Belief) -> Floats:
-        return np.concatenate([self._chances(part, _FINE_DRAWS) for part in in_chunks(belief)], -1)
+    def chances(self, forecast: Forecast) -> Floats:
+        return np.concatenate(
+            [self._chances(part, _FINE_DRAWS) for part in in_chunks(forecast.belief)], -1
+        )
 
-    def chance_limits(self, belief: Belief, level: float) -> Floats:
-        draws = (np.exp(self._log_chances(part, _FINE_DRAWS)) for part in in_chunks(belief))
+    def chance_limits(self, forecast: Forecast, level: float) -> Floats:
+        draws = (
+            np.exp(self._log_chances(part, _FINE_DRAWS)) for part in in_chunks(forecast.belief)
+        )
         limits = [np.quantile(part, base.tails_of(level), axis=-1) for part in draws]
         return np.moveaxis(np.concatenate(limits, -1), 0, 2)
 

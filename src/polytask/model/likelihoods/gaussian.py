@@ -24,6 +24,7 @@ class Gaussian(Quantity):
     description = "numbers"
     exact = True
     is_continuous = True
+    loss_is_in_nats = False
 
     def expected_log_density(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
         precision, squared = rows.weight / noise, (rows.y - belief.mean) ** 2 + belief.var

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from polytask.model import arrays
 from polytask.model.arrays import Array
-from polytask.model.beliefs import Belief, PerRow, Sites
+from polytask.model.beliefs import Belief, Noise, PerRow, Sites
 from polytask.model.likelihoods.base import Likelihood
 from polytask.model.rows import Rows
 
@@ -27,6 +27,10 @@ class Mixed(Likelihood):
     @property
     def has_noise(self) -> bool:  # type: ignore[override]
         return any(part.has_noise for part in self.parts)
+
+    @property
+    def loss_is_in_nats(self) -> bool:  # type: ignore[override]
+        return all(part.loss_is_in_nats for part in self.parts)
 
     @property
     def n_parts(self) -> int:  # type: ignore[override]
@@ -49,6 +53,10 @@ class Mixed(Likelihood):
     def loss(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
         return self._merge(rows, lambda part, rows, own: part.loss(rows, own(belief), noise))
 
+    def noise_penalty(self, noise: Noise) -> Array:
+        each = [part.noise_penalty(noise[..., i]) for i, part in enumerate(self.parts)]
+        return arrays.namespace(noise).stack(each, -1)
+
     def first_guess(self, rows: Rows) -> Array:
         return self._merge(rows, lambda part, rows, _: part.first_guess(rows))
 
@@ -60,7 +68,8 @@ class Mixed(Likelihood):
 
         def answer(part: int) -> Array:
             own = rows.part == part
-            visible = replace(rows, y=rows.y * own)
+            given = None if rows.given is None else rows.given * own
+            visible = replace(rows, y=rows.y * own, given=given)
             return ask(self.parts[part], visible, lambda b: Belief(b.mean * own, b.var * own))
 
         merged = answer(0)

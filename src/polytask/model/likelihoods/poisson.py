@@ -44,7 +44,7 @@ class Poisson(Quantity):
     name = "poisson"
     description = "whole numbers from 0"
     has_noise = False
-    is_count = True
+    is_count = takes_exposure = True
     is_exponential = True
     max_doubt = base.MAX_LOG_DOUBT
 
@@ -81,6 +81,9 @@ class Poisson(Quantity):
     def variance(self, forecast: Forecast) -> Values:
         rate = expected_rate(forecast.belief)
         return rate + self._dispersion(forecast.belief, forecast.noise) * rate**2
+
+    def score_noise(self, forecast: Forecast) -> Floats:
+        return forecast.noise * self.has_noise + np.exp(-forecast.mean.clip(-20, 20))
 
     def doubt_variance(self, forecast: Forecast, doubt: Values) -> Values:
         return expected_rate(forecast.belief) ** 2 * np.expm1(doubt)

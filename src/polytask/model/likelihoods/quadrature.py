@@ -13,12 +13,13 @@ from polytask.model.arrays import Array, Floats
 from polytask.model.beliefs import Belief, PerRow
 
 NODES, FINE_NODES = 10, 48  # of Gauss–Hermite quadrature, in training and in prediction
+MIXED_NODES = 16  # of a mixture whose quantiles are searched for
 MIN_PROBABILITY = 1e-12
 _CHUNK_SCORES = 8192  # each is expanded up to hundreds of times
 
 
 @cache
-def _hermite(count: int) -> tuple[Floats, Floats]:
+def hermite(count: int) -> tuple[Floats, Floats]:
     nodes, weights = np.polynomial.hermite_e.hermegauss(count)
     return nodes, weights / weights.sum()
 
@@ -27,8 +28,17 @@ def at_nodes(
     belief: Belief, count: int = NODES
 ) -> tuple[Annotated[Array, "... nodes"], Annotated[Array, "nodes"]]:
     """Scores, and weights w for which f(scores) @ w is E f(score)."""
-    nodes, weights = (arrays.floats_like(belief.mean, part) for part in _hermite(count))
+    nodes, weights = (arrays.floats_like(belief.mean, part) for part in hermite(count))
     return arrays.add_product(belief.mean[..., None], belief.deviation[..., None], nodes), weights
+
+
+def in_two(belief: Belief) -> tuple[Belief, Floats]:
+    """A belief to take nodes of, and the variance that is left around each node.
+
+    A mixture of sharp distributions at the nodes would have steps, which this smooths away.
+    """
+    fine = np.minimum(belief.var, 0.1 + 0.15 * belief.var)
+    return Belief(belief.mean, belief.var - fine), fine
 
 
 def logistic_density(successes: Array, trials: Array | float, logit: Belief) -> PerRow:

@@ -151,6 +151,9 @@ class KernelFit(nn.Module):
         # Heavy tails: most slopes are nearly independent, and a few may be tied closely.
         coupling = 2 * (self.coupling.square() / (3 * 0.25**2)).log1p().sum()
         noise = 0.5 * ((self.log_noise + 2) / 5).square().sum()
+        noise = noise + self.likelihood.noise_penalty(self.noise).sum()
+        slopes = self.own.term_scale()[1:] / self.own.term.bincount()[self.own.term[1:]]
+        noise = noise + self.likelihood.slope_cost * slopes.sum()
         return self.shared.penalty() + self.own.penalty() + coupling + noise
 
     def _sites(self, rows: Rows, belief: Belief, share: Tensor | float = 1.0) -> Sites:

@@ -1,0 +1,101 @@
+"""The scores by which methods are compared. Each is least, on average, at the truth."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import partial
+from typing import Annotated, Any, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from polytask.encoding.schema import Labelled, Schema
+from polytask.errors import PolytaskError
+from polytask.model.arrays import Floats
+from polytask.model.likelihoods import censored, tweedie
+from polytask.model.predictive import Predictive, chance_of
+from polytask.tables.columns import Scale
+
+_POWER = 1.5  # of the Tweedie deviance, the same for every method
+
+
+class Score(NamedTuple):
+    name: str
+    answers: Callable[[Predictive], Annotated[Floats, "targets ... rows"]]
+    losses: Callable[[Floats, Labelled], Annotated[Floats, "targets rows"]]
+    as_error: Callable[[Any], Any] = np.positive  # from a mean loss; it must pickle
+
+
+def score_for(schema: Schema, data: Labelled, *, has_one_unit: bool) -> Score:
+    targets, values = schema.targets, data.values
+    kinds = {target.likelihood for target in targets.columns}
+    if targets.are_classes:
+        return Score("log loss", Predictive.chances, _log_loss)
+    if all(outcome.is_count for outcome in targets.outcomes):
+        return Score("Poisson deviance", Predictive.mean, _poisson_deviance)
+    if kinds == {"binomial"}:
+        return Score("binomial deviance", Predictive.mean, partial(_binomial_deviance, schema))
+    if kinds == {"tweedie"}:
+        means = np.nanmean(values, 1, keepdims=True) + 1e-300
+        return Score("Tweedie deviance", Predictive.mean, partial(_tweedie_deviance, means))
+    if targets.statuses:
+        if not all(outcome.is_continuous for outcome in targets.outcomes):
+            raise PolytaskError(
+                "No one score suits censored and discrete targets. Judge them apart."
+            )
+        losses = partial(_censored_log_loss, schema)
+        return Score("exp of the censored log loss", normal_answers, losses, np.exp)
+    # Errors are squared in these units, which keeps any magnitude from overflowing.
+    units = np.array([[Scale.fit(own).spread] for own in ([values] if has_one_unit else values)])
+    return Score(
+        "RMSE" if has_one_unit else "RMSE in standard deviations",
+        Predictive.mean,
+        partial(_squared_error, units),
+        partial(_root_in_units, unit=units[0, 0] if has_one_unit else 1.0),
+    )
+
+
+def _log_loss(chances: Floats, data: Labelled) -> Floats:
+    return -np.log(np.maximum(chance_of(chances, data.values), 1e-6))
+
+
+def _poisson_deviance(mean: Floats, data: Labelled) -> Floats:
+    return 2 * special.kl_div(data.values, np.maximum(mean, 1e-9))
+
+
+def _binomial_deviance(schema: Schema, mean: Floats, data: Labelled) -> Floats:
+    trials = schema.read_exposure(data.table)
+    failures = data._replace(values=trials - data.values)
+    return _poisson_deviance(mean, data) + _poisson_deviance(trials - mean, failures)
+
+
+def _tweedie_deviance(unit: Floats, mean: Floats, data: Labelled) -> Floats:
+    return tweedie.deviance(data.values / unit, np.maximum(mean / unit, 1e-6), _POWER)
+
+
+def normal_answers(predictive: Predictive) -> Annotated[Floats, "targets 2 rows"]:
+    """The mean and variance of each uncensored target, or of its logarithm."""
+    mean, var, noise = (part[:, 0] for part in predictive.with_doubt)
+    centre, spread = np.array(
+        [(link.scale.centre, link.scale.spread) for link in predictive.links]
+    ).T[..., None]
+    return np.stack([centre + spread * mean, spread**2 * (var + noise)], 1)
+
+
+def normal_values(schema: Schema, values: Floats) -> Floats:
+    """On the scale of `normal_answers`."""
+    pairs = zip(schema.targets.columns, values, strict=True)
+    return np.array([np.log(own) if t.outcome.is_exponential else own for t, own in pairs])
+
+
+def _censored_log_loss(schema: Schema, answers: Floats, data: Labelled) -> Floats:
+    y, side = normal_values(schema, data.values), schema.targets.read_sides(data.table)
+    return -censored.log_chance(y, side, answers[:, 0], answers[:, 1])
+
+
+def _squared_error(units: Floats, mean: Floats, data: Labelled) -> Floats:
+    return ((data.values - mean) / units) ** 2
+
+
+def _root_in_units(mean_square: Any, unit: float) -> Any:
+    return np.sqrt(mean_square) * unit

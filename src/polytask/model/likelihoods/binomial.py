@@ -1,0 +1,149 @@
+"""Successes out of trials."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+from scipy import special
+
+from polytask.model import arrays
+from polytask.model.arrays import Array, Floats, Mask
+from polytask.model.beliefs import Belief, Forecast, Noise, PerRow
+from polytask.model.likelihoods.base import Interval, Limits, Quantity, Tails, Values
+from polytask.model.likelihoods.density import AtNodes, ByDensity, quantiles
+from polytask.model.likelihoods.quadrature import FINE_NODES, NODES, at_nodes
+from polytask.model.rows import Rows
+from polytask.tables.columns import Scale
+
+_UNIT = 0.1  # of the dispersion, since a fit starts from a noise that suits other likelihoods
+_SUMMED = 256  # counts from either end, beyond which the distribution is as good as continuous
+_CHUNK_ROWS = 4096
+
+
+def log_beta(a: Array, b: Array) -> Array:
+    return arrays.log_gamma(a) + arrays.log_gamma(b) - arrays.log_gamma(a + b)
+
+
+def chances_of(scores: Array) -> tuple[Array, Array]:
+    """Of success and of failure, each exact where it is small."""
+    scores = scores.clip(-30, 30)
+    return arrays.sigmoid(scores), arrays.sigmoid(-scores)
+
+
+def matched_beta(belief: Belief, dispersion: Array, count: int = FINE_NODES) -> tuple[Array, Array]:
+    """The beta distribution with the mean and variance of a row's own chance."""
+    scores, weights = at_nodes(belief, count)
+    success, failure = chances_of(scores)
+    mean, rest = success @ weights, failure @ weights
+    overlap = (success * failure) @ weights / (mean * rest) / (1 + dispersion)
+    size = overlap / (1 - overlap).clip(1e-9, None)
+    return mean * size, rest * size
+
+
+def _log_chance(y: Array, trials: Array, a: Array, b: Array) -> Array:
+    ways = -log_beta(y + 1, trials - y + 1) - arrays.namespace(y).log(trials + 1)
+    return ways + log_beta(y + a, trials - y + b) - log_beta(a, b)
+
+
+def _at_most(y: Values, trials: Values, a: Values, b: Values) -> Values:
+    """The beta-binomial's distribution function, summed from its nearer end."""
+    is_flipped = 2 * y > trials
+    last = np.where(is_flipped, trials - y - 1, y)
+    a, b = np.where(is_flipped, b, a), np.where(is_flipped, a, b)
+    size = (a + b) * np.maximum(trials - 1, 1) / (a + b + trials) / (a + b)
+    below = special.betainc(a * size, b * size, ((last + 0.5) / trials).clip(0, 1))
+    near = np.flatnonzero(last < _SUMMED)
+    for rows in np.split(near, range(_CHUNK_ROWS, len(near), _CHUNK_ROWS)):
+        counts, n = np.arange(last[rows].max(initial=0) + 1), trials[rows, None]
+        logs = _log_chance(np.minimum(counts, n), n, a[rows, None], b[rows, None])
+        below[rows] = np.exp(logs).sum(1, where=counts <= last[rows, None])
+    return np.where(is_flipped, 1 - below, below)
+
+
+@dataclass(frozen=True)
+class Binomial(ByDensity, Quantity):
+    """A beta-binomial: the noise scatters each row's chance around sigmoid(score)."""
+
+    name = "binomial"
+    description = "whole numbers of successes from 0"
+    takes_exposure = True
+    max_doubt = 36.0
+    slope_cost = 3.0  # or slopes would soak up the overdispersion that `noise_penalty` holds back
+    trials: Array = 1.0  # of the rows that are asked about
+
+    def log_density(self, rows: Rows, scores: AtNodes, noise: PerRow) -> AtNodes:
+        a, b = (chance / (_UNIT * noise[..., None]) for chance in chances_of(scores))
+        return _log_chance(rows.y[..., None], rows.given[..., None], a, b)
+
+    def loss(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
+        shape = matched_beta(belief, _UNIT * noise, NODES)
+        return -rows.weight * _log_chance(rows.y, rows.given, *shape)
+
+    def noise_penalty(self, noise: Noise) -> Array:
+        """With few rows to a task, overdispersion could explain away the tasks' own effects. So
+        it has to earn its place, by an exponential prior on its root (Simpson et al., 2017).
+        """
+        return 20 * (_UNIT * noise) ** 0.5
+
+    def first_guess(self, rows: Rows) -> Array:
+        usual, xp = arrays.sigmoid(rows.offset), arrays.namespace(rows.y)
+        return xp.log((rows.y + usual) / (rows.given - rows.y + 1 - usual))
+
+    def accepts(self, values: Values) -> Mask:
+        return (values >= 0) & (values % 1 == 0) & (values < 2**53)
+
+    def misfit(self, values: Values, exposure: Values) -> tuple[Mask, str]:
+        rule = "the trials must be a whole number, and no fewer than the successes"
+        return (values > exposure) | (exposure % 1 != 0), rule
+
+    def fit_scale(self, values: Values, exposure: Values) -> Scale:
+        share = (np.minimum(values, exposure).sum() + 0.5) / (exposure.sum() + 1)
+        return Scale(float(special.logit(share)), 1.0)
+
+    def encode(self, values: Values, scale: Scale, exposure: Values) -> tuple[Floats, Floats]:
+        return values, np.full_like(values, scale.centre)
+
+    def given(self, scale: Scale, exposure: Values) -> Values:
+        return exposure
+
+    def at(self, given: Values) -> Self:
+        return replace(self, trials=given)
+
+    def score_noise(self, forecast: Forecast) -> Floats:
+        return (1 / self.trials + _UNIT * forecast.noise) / np.multiply(*chances_of(forecast.mean))
+
+    def expect(self, forecast: Forecast, scale: Scale) -> Values:
+        a, b = self._shape(forecast)
+        return self.trials * a / (a + b)
+
+    def variance(self, forecast: Forecast) -> Values:
+        a, b = self._shape(forecast)
+        return self.trials * a * b * (a + b + self.trials) / (a + b) ** 2 / (a + b + 1)
+
+    def doubt_variance(self, forecast: Forecast, doubt: Values) -> Values:
+        return self.variance(forecast._replace(var=forecast.var + doubt)) - self.variance(forecast)
+
+    def cumulative(self, values: Values, forecast: Forecast, scale: Scale, spread: Tails) -> Limits:
+        shape, values = self._shape(forecast), np.nan_to_num(values)
+        return np.stack([_at_most(values - step, self.trials, *shape) for step in (1, 0)])
+
+    def limits(self, forecast: Forecast, scale: Scale, interval: Interval) -> Limits:
+        shape = self._shape(forecast._replace(var=forecast.var + interval.doubt))
+        halvings = int(np.max(self.trials)).bit_length() + 1
+        found = quantiles(
+            lambda y: _at_most(np.floor(y), self.trials, *shape),
+            interval.tails,
+            0.0,
+            self.trials,
+            halvings,
+        )
+        return np.floor(found)
+
+    def within(self, forecast: Forecast, scale: Scale, reach: Values) -> Limits:
+        lower, upper = super().within(forecast, scale, reach)
+        return np.stack([np.floor(lower), np.ceil(upper)]).clip(0, self.trials)
+
+    def _shape(self, forecast: Forecast) -> tuple[Values, Values]:
+        return matched_beta(forecast.belief, _UNIT * forecast.noise)

@@ -1,0 +1,72 @@
+"""Numbers of which some are known only to lie beyond a limit."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from polytask.model import arrays
+from polytask.model.arrays import Array, Floats
+from polytask.model.beliefs import Belief, PerRow, Sites
+from polytask.model.likelihoods.density import AtNodes, ByDensity
+from polytask.model.likelihoods.gaussian import Gaussian
+from polytask.model.likelihoods.lognormal import LogNormal
+from polytask.model.rows import Rows
+
+_FLOOR = 6.0  # added to a loss, which must be positive at the least noise too
+
+
+def log_chance(y: Array, side: Array, mean: Array, variance: Array) -> Array:
+    """`side` is 1 where the true value lies above y, −1 where below, and 0 where it is y."""
+    xp, z = arrays.namespace(mean), (mean - y) / variance**0.5
+    exact = -0.5 * (z**2 + xp.log(math.tau * variance))
+    return xp.where(side == 0, exact, arrays.log_normal_cdf(side * z))
+
+
+def imputed(
+    y: Floats, side: Floats, mean: Floats, variance: Floats, rng: np.random.Generator
+) -> Floats:
+    """With each censored value drawn from what a Gaussian leaves beyond it."""
+    deviation = np.sqrt(variance)
+    tail = special.log_ndtr(side * (mean - y) / deviation) - rng.exponential(size=y.shape)
+    return np.where(side == 0, y, mean - side * deviation * special.ndtri_exp(tail))
+
+
+@dataclass(frozen=True)
+class Censored(ByDensity, Gaussian):
+    """Tobin's model. A row's `given` value is its side. Answers are about the uncensored value."""
+
+    name = "censored gaussian"
+    is_offered = exact = False
+    loss_is_in_nats = True
+
+    def log_density(self, rows: Rows, scores: AtNodes, noise: PerRow) -> AtNodes:
+        y, side, variance = (own[..., None] for own in (rows.y, rows.given, noise / rows.weight))
+        return log_chance(y, side, scores, variance) / rows.weight[:, None]  # it is no power here
+
+    def sites(self, rows: Rows, belief: Belief, noise: PerRow) -> Sites:
+        both = zip(
+            Gaussian.sites(self, rows, belief, noise),
+            super().sites(rows, belief, noise),
+            strict=True,
+        )
+        return Sites(*(arrays.namespace(noise).where(rows.given == 0, *own) for own in both))
+
+    def loss(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
+        own = log_chance(rows.y, rows.given, belief.mean, belief.var + noise / rows.weight)
+        return (_FLOOR - own).clip(1e-3, None)
+
+    def first_guess(self, rows: Rows) -> Array:
+        return rows.y
+
+    def continuous(self, rows: Rows) -> Array:
+        """No task gets a noise of its own, since censored rows leave no residuals to measure."""
+        return arrays.namespace(rows.y).zeros_like(rows.y, dtype=bool)
+
+
+@dataclass(frozen=True)
+class CensoredLogNormal(Censored, LogNormal):
+    name = "censored lognormal"
