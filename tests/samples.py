@@ -1,5 +1,10 @@
 """Small tables and tensors with a known truth."""
 
+import json
+import os
+import re
+import subprocess
+
 import numpy as np
 import pandas as pd
 import torch
@@ -146,3 +151,18 @@ def schools(seed=0, regions=6, rater=0, raters=12):
     }
     table = pd.DataFrame({name: [f"{a}{i}" for i in code] for name, (a, code) in ids.items()})
     return table.assign(x=x, y=score + 0.5 * rng.normal(size=len(task)))
+
+
+def in_a_browser(html, tmp_path):
+    probe = """<script>onload = () => { document.title = JSON.stringify({
+        drawn: [...document.images].map(image => image.naturalWidth > 0),
+        fetched: performance.getEntriesByType("resource").length,
+        overflows: document.documentElement.scrollWidth > innerWidth,
+        heading: document.querySelector("h1").innerText,
+        named: document.body.innerText.includes("<b>x</b>")}) }</script>"""
+    (tmp_path / "page.html").write_text(html + probe, encoding="utf-8")
+    flags = "--headless --disable-gpu --disable-background-networking --dump-dom"
+    flags += " --no-sandbox" * (os.geteuid() == 0)  # Chromium refuses to sandbox root
+    command = ["chromium", *flags.split(), f"--user-data-dir={tmp_path}", "--window-size=500,800"]
+    page = subprocess.check_output([*command, (tmp_path / "page.html").as_uri()], text=True)
+    return json.loads(re.search("<title>(.*)</title>", page)[1])

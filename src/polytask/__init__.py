@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from polytask.estimators.classifier import MultiTaskClassifier
     from polytask.estimators.loading import load
     from polytask.estimators.regressor import MultiTaskRegressor
+    from polytask.explanation.explain import explain
     from polytask.fewshot.classifier import FewShotClassifier
     from polytask.joint.network import JointNetwork
     from polytask.tables.splits import NewTaskSplit, WithinTaskSplit
@@ -40,6 +41,7 @@ __all__ = [
     "certify",
     "environments",
     "evaluate",
+    "explain",
     "load",
     "monitor",
     "network_bound",
@@ -58,6 +60,7 @@ _HOMES = {
     "WithinTaskSplit": "tables.splits",
     "certify": "assess.certify",
     "evaluate": "assess.evaluate",
+    "explain": "explanation.explain",
     "load": "estimators.loading",
     "monitor": "assess.monitoring.monitor",
     "network_bound": "assess.networks",

@@ -1,8 +1,5 @@
 import json
-import os
-import re
 import shutil
-import subprocess
 
 import numpy as np
 import pandas as pd
@@ -12,7 +9,7 @@ import polytask
 from polytask import MultiTaskClassifier, MultiTaskRegressor, PolytaskError
 from polytask.assess.folds import draw_folds
 from polytask.assess.problem import Problem
-from samples import curve_tasks, grid, yes_no_tasks
+from samples import curve_tasks, grid, in_a_browser, yes_no_tasks
 
 LINEAR = MultiTaskRegressor("task", trunk="linear")
 
@@ -80,7 +77,7 @@ def test_counts_in_time_are_scored_by_deviance_and_certified_only_on_new_tasks()
     result = polytask.evaluate(model, table, "y")
     assert (result.to_dict()["metric"], result.certificate) == ("Poisson deviance", None)
     assert 0.5 < score(result, "polytask")["error"] < 2.5
-    assert "Nothing. A forecast" in result.to_html()
+    assert "Nothing. A guarantee" in result.to_html()
 
 
 def test_a_wide_table_of_labels_has_its_columns_as_tasks():
@@ -130,18 +127,7 @@ def test_bad_arguments_are_refused(estimator, options, message):
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
 def test_a_browser_draws_every_picture_and_keeps_names_as_text(evaluation, tmp_path):
-    probe = """<script>onload = () => { document.title = JSON.stringify({
-        drawn: [...document.images].map(image => image.naturalWidth > 0),
-        fetched: performance.getEntriesByType("resource").length,
-        overflows: document.documentElement.scrollWidth > innerWidth,
-        heading: document.querySelector("h1").innerText,
-        named: document.body.innerText.includes("<b>x</b>")}) }</script>"""
-    (tmp_path / "page.html").write_text(evaluation.to_html() + probe, encoding="utf-8")
-    flags = "--headless --disable-gpu --disable-background-networking --dump-dom"
-    flags += " --no-sandbox" * (os.geteuid() == 0)  # Chromium refuses to sandbox root
-    command = ["chromium", *flags.split(), f"--user-data-dir={tmp_path}", "--window-size=500,800"]
-    page = subprocess.check_output([*command, (tmp_path / "page.html").as_uri()], text=True)
-    assert json.loads(re.search("<title>(.*)</title>", page)[1]) == {
+    assert in_a_browser(evaluation.to_html(), tmp_path) == {
         "drawn": [True] * 5,
         "fetched": 0,
         "overflows": False,

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 import polytask
-from formats.questions import IMAGES, LIKELIHOODS, answers, rows, target_of
+from formats.questions import IMAGES, KINDS, LIKELIHOODS, answers, rows, target_of
 from polytask import FewShotClassifier, JointNetwork, MultiTaskClassifier, MultiTaskRegressor
 
 
@@ -67,6 +67,17 @@ def other_models():
     yield "classes", fit("classes", MultiTaskClassifier("task", **linear), *plain)
     yield "own_trunk", fit("", MultiTaskRegressor("task", **modules("own_trunk")), *plain)
     yield "own_bfloat16", fit("", MultiTaskRegressor("task", **modules("own_bfloat16")), *plain)
+
+    levels = MultiTaskRegressor(["region", "task"], crossed="colour", trunk="trees")
+    yield "levels", fit("", levels, "region", *plain, "colour", n_tasks=12)
+    kinds = MultiTaskRegressor(
+        "task", likelihood=KINDS, exposure="hours", censored="late", **linear
+    )
+    yield "kinds", fit("kinds", kinds, *plain, "hours", "late")
+    yield (
+        "grades",
+        fit("grades", MultiTaskClassifier("task", ordinal=["a", "b", "c"], **linear), *plain),
+    )
 
     quick = {"n_restarts": 2, "max_rounds": 1}
     yield "joint", fit("", JointNetwork("task", **quick), *plain)

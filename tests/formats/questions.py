@@ -13,8 +13,17 @@ LIKELIHOODS = {
     "visits": "poisson",
     "count": "negative_binomial",
 }
+KINDS = {
+    "won": "binomial",
+    "spent": "tweedie",
+    "share": "beta",
+    "y": "gaussian",
+    "size": "lognormal",
+}
 _TARGETS = {
     "mixed": list(LIKELIHOODS),
+    "kinds": list(KINDS),
+    "grades": "label",
     "wide": ["y", "wild"],
     "uneven": "uneven",
     "counts": "count",
@@ -38,7 +47,16 @@ def rows(prefix, count):
             "uneven": np.cos(task) + x * np.sin(task) + np.cos(i**1.5) * np.where(task % 3, 0.1, 3),
             "region": np.array(["north", "south"])[task % 2],
         }
-    ).assign(size=np.exp(y), passed=y > 0, wild=y**3, visits=np.floor(3 * np.abs(y)))
+    ).assign(
+        size=np.exp(y),
+        passed=y > 0,
+        wild=y**3,
+        visits=np.floor(3 * np.abs(y)),
+        won=(y > 0) * (1 + i % 3 // 2),
+        spent=np.maximum(y, 0),
+        share=(y + 0.5).clip(0, 1),
+        late=i % 5 == 0,
+    )
 
 
 def target_of(name):

@@ -74,9 +74,9 @@ def test_every_trunk_and_likelihood_adapts_saves_and_serves(trunk, likelihood, r
 
 @pytest.mark.parametrize(("likelihood", "trunk"), list(zip(OUTCOMES, cycle(TRUNKS), strict=False)))
 def test_every_likelihood_takes_nested_and_crossed_ids(likelihood, trunk, run):
-    table = schools(regions=9, rater=1)
+    table = schools(regions=20, rater=1)
     table = table.assign(**targets(likelihood, table["y"].to_numpy() / 2, np.random.default_rng(0)))
-    is_new = table["region"] >= "r5"
+    is_new = table["region"].str[1:].astype(int) >= 6
     table[~is_new].to_csv("t.csv", index=False)
     table[is_new & (table["task"] != "c0")].to_csv("support.csv", index=False)
     ids = "--task region,school,task --crossed rater"
@@ -90,6 +90,7 @@ def test_every_likelihood_takes_nested_and_crossed_ids(likelihood, trunk, run):
         polytask.load("adapted"),
         table[is_new & (table["task"] == "c0")],
     )
+    query = query.query("status == 'none'") if "status" in query else query
     with pytest.warns(polytask.PolytaskWarning, match="Most rows"):
         scores = [
             own.score(query, "y") for own in (model, adapted, model.adapt("support.csv", "y"))

@@ -10,9 +10,9 @@ from typing import Any
 import polars as pl
 
 from polytask.assess.certify import Certificate
-from polytask.assess.records import Record, plain
 from polytask.estimators.base import MultiTaskModel
 from polytask.report import text
+from polytask.report.records import Record, plain
 from polytask.tables.writing import write_whole
 
 

@@ -16,10 +16,10 @@ from polytask import checks
 from polytask.arguments import RandomState, generator
 from polytask.assess.comparison import Estimate, gain
 from polytask.assess.problem import Problem
-from polytask.assess.records import Record, plain
 from polytask.assess.refits import Measured, measure
 from polytask.assess.surface import Surface
 from polytask.errors import PolytaskError
+from polytask.report.records import Record, plain
 from polytask.report.text import describe_plan
 from polytask.tables.columns import Floats
 

@@ -11,7 +11,7 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
 
-from polytask.cli import assess, bound, demo, fewshot, models, reproduce
+from polytask.cli import assess, bound, demo, explaining, fewshot, models, reproduce
 from polytask.cli.output import note
 from polytask.errors import MOSTLY_UNSEEN, PolytaskError, PolytaskWarning, needing_torch
 
@@ -20,6 +20,8 @@ _COMMANDS: tuple[Callable[..., int | None], ...] = (
     models.fit,
     models.predict,
     models.adapt,
+    explaining.explain,
+    explaining.suggest,
     assess.monitor,
     assess.evaluate,
     assess.certify,

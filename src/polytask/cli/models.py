@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -17,6 +18,7 @@ from polytask.cli.options import (
     Seed,
     TableOut,
     Weight,
+    Words,
 )
 from polytask.cli.output import beside, check_destination, emit, note
 from polytask.errors import PolytaskError, warn
@@ -28,6 +30,7 @@ if TYPE_CHECKING:
     from polytask.model.arrays import Floats
     from polytask.model.predictive import Predictive
     from polytask.persistence.files import Saved
+    from polytask.serving.fitted import Fitted
     from polytask.tables.table import Table
 
 _ESTIMATORS = ("MultiTaskRegressor", "MultiTaskClassifier")
@@ -122,6 +125,7 @@ def predict(
     /,
     *,
     level: float = 0.9,
+    total_by: Words = (),
     output: TableOut = None,
     reading: Reading = AS_FOUND,
 ) -> None:
@@ -129,12 +133,17 @@ def predict(
 
     Args:
         level: The share of targets that should lie between lower and upper.
+        total_by: Write the totals for each value of these columns, in place of the rows.
     """
     check_destination(output, model, file)
     from polytask.arguments import check_level
 
     check_level(level, "--level")
     fitted = open_saved(model).fitted
+    if total_by:
+        table = fitted.read(reading.read(file, fitted.schema.needed))
+        emit([totals(fitted, table, total_by, level, output)], output)
+        return
     stream, n_rows, unseen = reading.stream(file), 0, 0
     said: set[str] = set()
 
@@ -154,6 +163,39 @@ def predict(
             f"note: {unseen:,} of {n_rows:,} rows belong to tasks that the model has no rows "
             "of (task_rows is 0). They get the prediction for an average task."
         )
+
+
+def totals(
+    fitted: Fitted, table: Table, by: Sequence[str], level: float, output: Path | None
+) -> Any:
+    """One row for each group, in the order in which the table first has them."""
+    import numpy as np
+    import polars as pl
+
+    from polytask.serving.sampling import Joint
+    from polytask.tables.reading import matching
+    from polytask.tables.table import as_text
+
+    targets = fitted.schema.targets
+    if targets.are_classes and (
+        len(targets.classes) > 2 or targets.columns[0].likelihood == "ordinal"
+    ):
+        raise PolytaskError("Totals are of numbers, or of a yes/no target.")
+    names = [
+        name for word in by for name in ([word] if matching(word, table.names) else word.split(","))
+    ]
+    keys = table.select(list(dict.fromkeys(map(table.resolve, names))))
+    hashes = pl.DataFrame(
+        {name: as_text(keys[name]).str.strip_chars() for name in keys.names}
+    ).hash_rows()
+    _, first, group = np.unique(hashes.to_numpy(), return_index=True, return_inverse=True)
+    group, joint = first.argsort().argsort()[group], Joint.of(fitted, table)
+    lower, upper = joint.totals(group, level, np.random.default_rng(0))
+    results: dict[str, Any] = {"rows": np.bincount(group)}
+    for i, (target, mean) in enumerate(zip(targets.names, joint.predictive.mean(), strict=True)):
+        own = {"total": np.bincount(group, mean), "lower": lower[:, i], "upper": upper[:, i]}
+        results |= {f"{target}_{name}" if targets.wide else name: v for name, v in own.items()}
+    return beside(keys.take(np.sort(first)), results, output)
 
 
 def _columns(targets: Targets, predictive: Predictive, level: float) -> dict[str, Any]:

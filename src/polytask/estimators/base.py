@@ -13,10 +13,12 @@ from sklearn.base import BaseEstimator, TransformerMixin, is_classifier
 from polytask import checks
 from polytask.arguments import RandomState, generator
 from polytask.errors import PolytaskError, needing_torch
-from polytask.model.arrays import Floats
+from polytask.model.arrays import Floats, Index
 from polytask.persistence import files
 from polytask.persistence.estimator import HasFitted, fitted_of, with_fitted
 from polytask.serving.fitted import Fitted
+from polytask.serving.sampling import KINDS_OF_DRAW, Joint, Of
+from polytask.serving.suggesting import suggest
 from polytask.tables.ids import id_of, key_of
 from polytask.tables.table import listing
 
@@ -96,6 +98,47 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
         scope_name = checks.one_of("scope", scope, ("new", "known"))
         found = calibrate(fitted, data, scope_name, shots, generator(random_state))
         return with_fitted(self, calibrated(self._fitted, found))
+
+    def sample(
+        self, X: Any, n_draws: int = 1000, of: Of = "target", random_state: RandomState = 0
+    ) -> NDArray[Any]:
+        """Joint draws of the whole table: (draws, rows), or (draws, rows, targets).
+
+        `of="mean"` leaves out the noise. A classifier draws labels, or probabilities with
+        `classes_` on a last axis.
+        """
+        fitted, count = fitted_of(self), checks.count("n_draws", n_draws)
+        checks.one_of("of", of, KINDS_OF_DRAW)
+        draws = Joint.of(fitted, fitted.read(X)).sample(count, of, generator(random_state))
+        draws, targets = (
+            draws if fitted.schema.targets.wide else draws[:, :, 0],
+            fitted.schema.targets,
+        )
+        return (
+            targets.classes[draws.astype(int)] if targets.are_classes and of == "target" else draws
+        )
+
+    def suggest(
+        self,
+        X: Any,
+        n: int = 1,
+        goal: Literal["learn", "max", "min"] = "learn",
+        random_state: RandomState = 0,
+    ) -> Index:
+        """The positions in X of the `n` rows to measure next, best first.
+
+        "learn" picks those that say most about all of X; "max" and "min" the most promising.
+        """
+        fitted = fitted_of(self)
+        return suggest(fitted, fitted.read(X), n, goal, generator(random_state))
+
+    def _band(self, X: Any, level: float, of: str) -> Floats | None:
+        """Around the mean, if that is what `of` asks for."""
+        if checks.one_of("of", of, KINDS_OF_DRAW) == "target":
+            return None
+        fitted = fitted_of(self)
+        band = np.concatenate([Joint.of(fitted, own).band(level) for own in fitted.read_chunks(X)])
+        return band if fitted.schema.targets.wide else band[:, 0]
 
     def transform(self, X: Any) -> Floats:
         """The representation: the shared mean, then the features along which tasks differ.

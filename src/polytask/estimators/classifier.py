@@ -15,6 +15,7 @@ from polytask.estimators.base import MultiTaskModel
 from polytask.model.arrays import Floats
 from polytask.model.predictive import Predictive
 from polytask.persistence.estimator import fitted_of
+from polytask.serving.sampling import Of
 
 if TYPE_CHECKING:
     import torch
@@ -69,9 +70,13 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskModel):  # type: ignore[misc
         """Probabilities averaged over the head's uncertainty, with `classes_` on the last axis."""
         return fitted_of(self).answer(X, Predictive.chances)
 
-    def predict_interval(self, X: Any, level: float = 0.9) -> Floats:
-        """How far each probability could move as its task gains rows: (…, classes, 2)."""
-        level = check_level(level)
+    def predict_interval(self, X: Any, level: float = 0.9, of: Of = "target") -> Floats:
+        """How far each probability could move as its task gains rows: (…, classes, 2).
+
+        `of="mean"` adds the doubt about what all tasks share.
+        """
+        if (band := self._band(X, level := check_level(level), of)) is not None:
+            return band
         return fitted_of(self).answer(X, lambda predictive: predictive.chance_interval(level))
 
     def predict_set(self, X: Any, level: float = 0.9) -> NDArray[np.bool_]:

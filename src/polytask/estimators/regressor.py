@@ -14,6 +14,7 @@ from polytask.estimators.base import MultiTaskModel
 from polytask.model.arrays import Floats
 from polytask.model.predictive import Predictive
 from polytask.persistence.estimator import fitted_of
+from polytask.serving.sampling import Of
 
 if TYPE_CHECKING:
     import torch
@@ -100,9 +101,13 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
         """Each row's expected target under its task's head: (rows,) or (rows, targets)."""
         return fitted_of(self).answer(X, Predictive.mean)
 
-    def predict_interval(self, X: Any, level: float = 0.9) -> Floats:
-        """Limits that should hold a share `level` of targets: (rows, 2) or (rows, targets, 2)."""
-        level = check_level(level)
+    def predict_interval(self, X: Any, level: float = 0.9, of: Of = "target") -> Floats:
+        """Limits that should hold a share `level` of targets: (rows, 2) or (rows, targets, 2).
+
+        With `of="mean"`, they are the band around the expected target itself.
+        """
+        if (band := self._band(X, level := check_level(level), of)) is not None:
+            return band
         return fitted_of(self).answer(X, lambda predictive: predictive.interval(level))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:

@@ -18,8 +18,8 @@ from joblib import delayed
 from matplotlib.figure import Figure
 
 from polytask import workers
-from polytask.assess.records import plain
 from polytask.report.progress import progress_bar
+from polytask.report.records import plain
 from polytask.report.style import png
 from polytask.tables.writing import write_table, write_whole
 

@@ -69,6 +69,18 @@ class Blend:
         features = (weight**0.5 * member[..., 1:] for weight, member in weighted)
         return arrays.namespace(inputs).concat([mean, *features], -1)
 
+    def by_level(
+        self, inputs: Annotated[Array, "inputs columns"]
+    ) -> list[Annotated[Array, "outputs inputs features"]]:
+        """Features whose products are each level's share of the covariance between scores."""
+        each = (self.heads.priors(i, f.trunk(inputs)[..., 1:]) for i, f in enumerate(self.families))
+        xp, roots = arrays.namespace(inputs), self.member_weights**0.5
+        levels = ([member for own in level for member in own] for level in zip(*each, strict=True))
+        return [
+            xp.concat([w * member for w, member in zip(roots, level, strict=True)], -1)
+            for level in levels
+        ]
+
     def joined_heads(
         self, memory: Memory, continuous: Annotated[Array, "outputs tasks"]
     ) -> Annotated[Array, "outputs 1+features tasks"]:

@@ -109,6 +109,29 @@ class Predictive:
             shares.append(own.var.mean(0) / (own.var + link.outcome.score_noise(own)).mean(0))
         return np.array(shares)
 
+    def beyond_the_heads(self, target: int) -> tuple[Floats, Floats, Floats]:
+        """Variances: from unfamiliar inputs, from a task's drift, and of the noise.
+
+        The noise takes up the tuning of the intervals, so that draws agree with them.
+        """
+        (outcome, _, spread), (_, var, noise) = (
+            self.links[target],
+            (own[target, 0] for own in self.forecast),
+        )
+        if not outcome.is_continuous:
+            return self._doubt(target), np.zeros_like(var), noise
+        count, terms = self.task_rows[target], self.drift[target]
+        as_normal = spread.quantile(0.9) / special.ndtri(0.95)
+        still, moving = (
+            (as_normal * spread.deviation(var + noise, count, own, 0 * var)) ** 2
+            for own in (0 * terms, terms)
+        )
+        return (
+            self._doubt(target),
+            np.maximum(moving - still, 0),
+            np.maximum(still - var, noise / 4),
+        )
+
     @property
     def with_doubt(self) -> Forecast:
         doubt = np.array([self._doubt(i) for i in range(len(self.links))])

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from polytask.encoding import crossed as crossed_columns
 from polytask.encoding import schema, targets
-from polytask.model import blend, calibration, spread
+from polytask.model import blend, calibration, shared, spread
 from polytask.model.heads import crossed, independent, nested, store
 from polytask.model.likelihoods import OUTCOMES, categorical, mixed, tweedie
 from polytask.model.trunks import basis, kernel, module, neural, trees
@@ -51,6 +51,8 @@ _MODEL: dict[str, type] = {
     "Profile": profile.Profile,
     "Ramps": basis.Ramps,
     "Segment": store.Segment,
+    "SharedDoubt": shared.SharedDoubt,
+    "Terms": shared.Terms,
     "Spread": spread.Spread,
     "TreeTrunk": trees.TreeTrunk,
 }

@@ -1,23 +1,43 @@
-"""An evaluation as one self-contained page."""
+"""Results as self-contained pages."""
 
 from __future__ import annotations
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from collections.abc import Callable, Sequence
 
-from polytask.report import figures, text
+from jinja2 import Environment, PackageLoader, StrictUndefined
+from matplotlib.figure import Figure
+
+from polytask.report import explanation, figures, text
 from polytask.report.style import data_uri
+
+_TEMPLATES = Environment(
+    loader=PackageLoader("polytask.report", "."), autoescape=True, undefined=StrictUndefined
+)
 
 
 def render(summary: text.Summary) -> str:
-    templates = Environment(
-        loader=PackageLoader("polytask.report", "."), autoescape=True, undefined=StrictUndefined
-    )
     headline = text.HEADLINES[summary["advice"]]
-    return templates.get_template("page.html").render(
+    return _TEMPLATES.get_template("page.html").render(
         summary,
         summary=summary,
         headline=headline,
         explanation=summary["verdict"].removeprefix(headline),
         text=text,
         plot=lambda name: data_uri(getattr(figures, name)(summary)),
+    )
+
+
+def render_explanation(
+    summary: text.Summary,
+    contrasts: Sequence[text.Summary],
+    curved: Sequence[str],
+    plot: Callable[[str | None], Figure],
+) -> str:
+    return _TEMPLATES.get_template("explanation.html").render(
+        summary,
+        summary=summary,
+        contrasts=contrasts,
+        curved=curved,
+        words=explanation,
+        plot=lambda column: data_uri(plot(column)),
     )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Annotated, NamedTuple
 
@@ -24,22 +24,31 @@ _SETTLED = 0.03  # of each effect's own deviation
 _MAX_MOVE = 2.0  # in one round: a Newton step overshoots an exponential
 
 
+def learnt(
+    variance: Annotated[Floats, "outputs rows"], prior: Annotated[Floats, "outputs"]
+) -> Floats:
+    """How much of its task's own level a row's head knows, from 0 to 1."""
+    return (1 - variance / (prior[:, None] + 1e-12)).clip(0, 1)
+
+
+def beliefs(
+    crossings: Sequence[Crossing], encoded: Encoded, learnt: Floats | float = 0.0
+) -> Iterator[Belief]:
+    """About each column's effect in each row.
+
+    A task whose rows have one id makes up for the error in its effect, as far as it has `learnt`.
+    """
+    for crossing, ids, code in zip(crossings, encoded.crossed, encoded.rows.crossed, strict=True):
+        effects = crossing.recall(ids)
+        left = 1 - learnt * crossing.overlap * (effects.n_rows[:, code] > 0)
+        yield Belief(effects.mean[:, code], left**2 / crossing.precision(effects)[:, code])
+
+
 def belief_of(
     crossings: Sequence[Crossing], encoded: Encoded, learnt: Floats | float = 0.0
 ) -> Belief:
-    """About the sum of each row's effects.
-
-    A task whose rows have one id makes up for the error in its effect, as far as the task's own
-    level has been `learnt`, from 0 to 1.
-    """
-    mean, var = np.zeros((2, *encoded.rows.y.shape))
-    for crossing, ids, code in zip(crossings, encoded.crossed, encoded.rows.crossed, strict=True):
-        effects = crossing.recall(ids)
-        mean += effects.mean[:, code]
-        var += (
-            1 - learnt * crossing.overlap * (effects.n_rows[:, code] > 0)
-        ) ** 2 / crossing.precision(effects)[:, code]
-    return Belief(mean, var)
+    """About their sum."""
+    return Belief(*sum(beliefs(crossings, encoded, learnt), np.zeros((2, *encoded.rows.y.shape))))
 
 
 def shifted(encoded: Encoded, by: Annotated[Floats, "outputs rows"]) -> Encoded:

@@ -21,6 +21,7 @@ from polytask.model.heads.base import Memory
 from polytask.model.heads.crossed import Crossing
 from polytask.model.heads.store import HeadStore
 from polytask.model.predictive import Link, Predictive
+from polytask.model.shared import SharedDoubt
 from polytask.model.spread import Spread, drift_terms
 from polytask.serving import ancestry, crossing
 from polytask.serving.domain import Domain, Excess
@@ -54,6 +55,7 @@ class Fitted:
     sketches: HeadStore | None = None  # None too where equal rows could be a coincidence
     groups: HeadStore = field(default_factory=HeadStore)  # around the tasks, at every level
     crossings: tuple[Crossing, ...] = ()  # for the schema's crossed columns
+    shared: SharedDoubt | None = None  # None too with very many outputs
     # A guarantee needs its units to learn apart, and so to leave the crossed ids as they are.
     apart: Literal["tasks", "groups"] | None = None
 
@@ -101,7 +103,7 @@ class Fitted:
                 "Adapting changes the known tasks, and so voids their calibration. Calibrate again."
             )
         return replace(
-            (self._emptied(encoded) if discard else self).absorb(self._levelled(encoded)),
+            (self._emptied(encoded) if discard else self).absorb(self.levelled(encoded)),
             sketches=self.sketches and sketched(self.sketches, encoded.rows, encoded.ids),
             calibrations=kept,
         )
@@ -126,7 +128,7 @@ class Fitted:
 
         def chunks(encoded: Encoded) -> crossing.Chunks:
             fitted = self._absorbed(encoded)
-            for positions, rows, ids in encoded.chunks(self._chunk_rows):
+            for positions, rows, ids in encoded.chunks(self.chunk_rows):
                 yield positions, rows, fitted.recall(ids)
 
         crossings = self.crossings
@@ -137,7 +139,7 @@ class Fitted:
 
     def _absorbed(self, encoded: Encoded) -> Fitted:
         fitted = self
-        for _, rows, ids in encoded.chunks(self._chunk_rows):
+        for _, rows, ids in encoded.chunks(self.chunk_rows):
             fitted = fitted._keeping(ids, self.blend.absorb(rows, fitted.recall(ids)))
         return fitted
 
@@ -195,10 +197,10 @@ class Fitted:
             drifts = all(outcome.is_continuous for outcome in targets.outcomes)
             doubt = self.known.doubt(excess, unknown, drifts=drifts)
             notices = dict(novelties(self.schema, self.known, table, encoded, excess))
-            encoded = self._levelled(encoded, excess)
+            encoded = self.levelled(encoded, excess)
         if self.schema.targets_are_tasks:
             doubt = np.tile(doubt, (len(targets.columns), 1))
-        mean, var, noise, count, latest = self._by_target(encoded, table.n_rows)
+        mean, var, noise, count, latest = self.by_target(self.forecast(encoded))
         count, doubt = count[:, 0], doubt.reshape(var.shape)
         if any(outcome.is_exponential for outcome in targets.outcomes):
             unusual = np.maximum(var - self._usual_variance, 0)
@@ -219,24 +221,27 @@ class Fitted:
         forecast = Forecast(mean, var, noise)
         return Predictive(links, forecast, doubt, count, drift, self.calibrations, which, notices)
 
-    def _by_target(
-        self, encoded: Encoded, n_rows: int
-    ) -> Annotated[Floats, "5 targets outputs rows"]:
+    def forecast(self, encoded: Encoded) -> Annotated[Floats, "5 outputs rows"]:
         """The forecast's three parts, then the count and the latest time of the task's rows."""
-        results, n_targets = np.empty((5, *encoded.rows.y.shape)), len(self.schema.targets.columns)
-        for positions, rows, ids in encoded.chunks(self._chunk_rows):
+        results = np.empty((5, *encoded.rows.y.shape))
+        for positions, rows, ids in encoded.chunks(self.chunk_rows):
             memory = self.recall(ids)
             results[:3, :, positions] = self.blend.predict(rows, memory)
             results[3][:, positions] = memory.n_rows[0][:, rows.task]
             results[4][:, positions] = memory.latest[0][:, rows.task]
         if self.crossings:
-            learnt = (results[3] > 0) * (
-                1 - results[1] / (self.known.between[:, None] + 1e-12)
-            ).clip(0, 1)
+            learnt = crossing.learnt(results[1], self.known.between) * (results[3] > 0)
             results[:2] += crossing.belief_of(self.crossings, encoded, learnt)
+        return results
+
+    def by_target(
+        self, values: Annotated[Floats, "n outputs rows"]
+    ) -> Annotated[Floats, "n targets outputs rows"]:
+        """From the rows that `Schema.encode` gives to those of the table."""
+        n_targets = len(self.schema.targets.columns)
         if self.schema.targets_are_tasks:
-            results = results.reshape(5, -1, n_targets, n_rows).swapaxes(1, 2)
-        return results.reshape(5, n_targets, -1, n_rows)
+            return values.reshape(*values.shape[:2], n_targets, -1).swapaxes(1, 2)
+        return values.reshape(len(values), n_targets, -1, values.shape[-1])
 
     @cached_property
     def _usual_variance(self) -> Annotated[Floats, "targets 1 1"]:
@@ -286,7 +291,7 @@ class Fitted:
         units = {target.scale.spread for target in self.schema.targets.columns}
         weights = weights * (units.pop() if len(units) == 1 else 1.0)
         inputs = self.schema.encoder.encode(table).inputs
-        chunks = np.split(inputs, range(self._chunk_rows, len(inputs), self._chunk_rows))
+        chunks = np.split(inputs, range(self.chunk_rows, len(inputs), self.chunk_rows))
         return np.concatenate([(self.blend.represent(x) @ weights).swapaxes(0, 1) for x in chunks])
 
     def head_means(self, ids: Sequence[str]) -> Annotated[Floats, "outputs 1+features tasks"]:
@@ -299,7 +304,7 @@ class Fitted:
             parts.append(self.blend.joined_heads(self.recall(chunk), np.array(flags)))
         return np.concatenate(parts, -1)
 
-    def _levelled(self, encoded: Encoded, excess: Excess | None = None) -> Encoded:
+    def levelled(self, encoded: Encoded, excess: Excess | None = None) -> Encoded:
         units = [t.scale.spread for t in self.schema.targets.columns if t.outcome.max_doubt]
         if units and excess is None:
             excess = self.known.excess(encoded.features)
@@ -338,7 +343,7 @@ class Fitted:
         )
 
     @property
-    def _chunk_rows(self) -> int:
+    def chunk_rows(self) -> int:
         return max(CHUNK_ROWS // self.blend.layout.outputs, 32)
 
 

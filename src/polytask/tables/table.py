@@ -112,6 +112,11 @@ class Table:
     def with_habits(self, habits: Habits) -> Table:
         return self if habits == self.habits else self._part(habits=habits)
 
+    def setting(self, name: str, cell: pl.Series) -> Table:
+        """With one cell in every row of a column."""
+        at, column = self.position(name), cell.gather(np.zeros(self.n_rows, dtype=np.intp))
+        return self._part(fetch=lambda i: column if i == at else self.fetch(i))
+
     def _part(self, **changes: Any) -> Table:
         return replace(self, **changes).spelt_like(self)
 

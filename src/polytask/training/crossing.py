@@ -67,9 +67,10 @@ class _Mixed:
             return np.vstack([among @ ids + across @ slopes, across.T @ ids + dense @ slopes])
 
         moment = np.append(weighted @ target, (weight * target) @ self.x)
+        diagonal = np.append(among.diagonal(), dense.diagonal()) + prior
         self.solved = conjugate_gradients(
             lambda v: gram(v) + prior[:, None] * v,
-            np.append(among.diagonal(), dense.diagonal()) + prior,
+            lambda v: v / diagonal[:, None],
             np.column_stack([moment, gram(self.probes)]),
             self.solved,
             tolerance=1e-4,

@@ -50,6 +50,7 @@ from polytask.training.ranks import Ranks
 from polytask.training.screening import screen
 from polytask.training.selection import Validation
 from polytask.training.shards import Raw, Shards, open_shards
+from polytask.training.shared import shared_doubt
 from polytask.training.spreads import fit_spreads
 from polytask.training.survey import limits_of, survey
 from polytask.training.workload import Workload
@@ -91,8 +92,7 @@ def fit_rows(
     device = own_device(options.device, distributed=options.distributed)
     schema, in_hand, copies = _prepare(schema, data, options, ranks, rng)
     crossed = pilot(in_hand, schema.targets.likelihood, rng) if schema.crossed else None
-    if crossed:
-        in_hand = shifted(in_hand, crossed.from_others.mean)
+    unshifted, in_hand = in_hand, shifted(in_hand, crossed.from_others.mean) if crossed else in_hand
     workload, parts = Workload(len(in_hand.rows), in_hand.rows.n_tasks), iter([data])
     if shards:
         workload, parts = shards.workload(schema, in_hand), shards.each(schema)
@@ -124,6 +124,7 @@ def fit_rows(
         guess = crossed.effects if crossed and not shards else None
         progress("Fitting the heads", 0.0)
         fitted = _with_heads(fitted, everything, ranks, guess, sketch=copies.are_telling)
+        fitted = replace(fitted, shared=ranks.first(shared_doubt(fitted, unshifted, rng)))
     if checkpoint:
         checkpoint.remove()
     return fitted

@@ -50,11 +50,10 @@ def weigh_gaps(
     schema: Schema, in_hand: Encoded, pilot: Learner, rng: np.random.Generator
 ) -> Schema:
     """By a quick first fit. The schema itself comes back if there is nothing to weigh."""
-    # A category's gap is a level like any other.
-    columns = schema.encoder.columns
-    has_gaps = np.array(
-        [c.gap_share > 0 and not isinstance(c, CategoryColumn) for c in columns], dtype=bool
-    )
+    # A category's gap is a level too, which spares a wide table the time of a pilot.
+    has_gaps = np.array([column.gap_share > 0 for column in schema.encoder.columns], dtype=bool)
+    if schema.encoder.width > tuning.PILOT_COLUMNS:
+        has_gaps &= [not isinstance(column, CategoryColumn) for column in schema.encoder.columns]
     if not has_gaps.any() or not all(own.is_continuous for own in schema.targets.outcomes):
         return schema
     blend, validation = quick_fit(schema, in_hand, pilot, rng)

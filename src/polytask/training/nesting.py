@@ -16,9 +16,8 @@ from polytask.model.beliefs import Scores
 from polytask.model.heads.base import Outer, Scored, no_other_tasks
 from polytask.model.heads.independent import IndependentHeads
 from polytask.model.heads.linear import Sums
-from polytask.model.heads.nested import NestedHeads, Step, by_parent, eliminate
+from polytask.model.heads.nested import GROUP_WIDTH, NestedHeads, Step, by_parent, eliminate
 from polytask.model.rows import Rows
-from polytask.training import tuning
 from polytask.training.optimisers import Rprop
 
 _STEPS = 30
@@ -56,7 +55,7 @@ def _directions(rows: Rows, scores: Scores) -> Annotated[Tensor, "members output
 
 def _learn_steps(sums: Sums, directions: Tensor, outer: Sequence[Outer]) -> tuple[Step, ...]:
     """Each level has a deviation along each leading direction. The others are the task's alone."""
-    rank = min(tuning.GROUP_WIDTH, directions.shape[-1])
+    rank = min(GROUP_WIDTH, directions.shape[-1])
     shared, own = directions[..., :rank], directions[..., rank:]
     change = pad(shared, (0, 1, 0, 1))
     change[..., -1, -1] = 1

@@ -30,11 +30,13 @@ class Validation(NamedTuple):
     prior: Forecast  # had no task any rows
 
 
-def best_weights(loss: Callable[[Floats], float], count: int) -> tuple[float, Floats]:
+def best_weights(
+    loss: Callable[[Floats], float], count: int, luck: float = 0.0
+) -> tuple[float, Floats]:
     """Slide each family's share in turn, with the others in proportion, until none gains."""
 
     def penalised(weights: Floats) -> float:
-        return loss(weights) + tuning.EVEN_PULL * float(np.sum((weights - 1 / count) ** 2))
+        return loss(weights) + (tuning.EVEN_PULL + luck) * float(np.sum((weights - 1 / count) ** 2))
 
     best = np.full(count, 1 / count)
     least, shares = penalised(best), np.linspace(0, 1, tuning.SHARE_STEPS + 1)[:, None]
@@ -48,16 +50,19 @@ def best_weights(loss: Callable[[Floats], float], count: int) -> tuple[float, Fl
     return least, best
 
 
-def earned_weights(loss: Callable[[Floats], float], count: int) -> Floats:
-    """The best weights, in which a family beyond the first two has to earn its place."""
+def earned_weights(loss: Callable[[Floats], float], count: int, luck: float) -> Floats:
+    """The best weights, in which a family beyond the first two has to earn its place.
+
+    `luck` is the gain that a wrong choice could show by chance.
+    """
 
     def among(families: list[int]) -> Floats:
         spread = np.eye(count)[families]
-        return best_weights(lambda own: loss(own @ spread), len(families))[1] @ spread
+        return best_weights(lambda own: loss(own @ spread), len(families), luck)[1] @ spread
 
     best = among(kept := list(range(min(count, 2))))
     for family in range(2, count):
-        if loss(more := among([*kept, family])) < loss(best) - tuning.FAMILY_GAIN:
+        if loss(more := among([*kept, family])) < loss(best) - tuning.FAMILY_GAIN - luck:
             best, kept = more, [*kept, family]
     return best
 
@@ -123,7 +128,9 @@ class Selection:
                 score = _as_deviance(math.exp(score) * self._scored.likelihood.n_outputs)
             return score + 2 * float(weights @ self._optimism)  # Akaike's correction
 
-        weights = earned_weights(loss, len(forecasts.mean))
+        weights = earned_weights(
+            loss, len(forecasts.mean), tuning.LUCK / float(rows.observed.sum())
+        )
         return loss(weights), rows.y.new_tensor(weights)
 
     def _log_loss(self, forecast: Forecast) -> float:

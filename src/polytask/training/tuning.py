@@ -10,17 +10,20 @@ MEMBER_ROWS = 100_000  # for all members together: an ensemble gains little on a
 TRIAL_ROWS, TRIAL_TASKS = 16_000, 600  # judge every choice; more would change few of them
 
 # Blending
+MANY_OUTPUTS = (
+    12  # above which what is fitted output by output is left out: trees, and shared doubt
+)
 SHARE_STEPS = 10  # a family's weight is a multiple of one over this; the loss is flat near its best
 EVEN_PULL = 0.005  # towards equal weights, which few held-out rows cannot be trusted to leave
 SCALE_FREEDOM = 0.3  # of a parameter, for each of the kernel's scales, since priors hold them
 SMALL_ROWS = 2000  # up to which straight lines join the blend, as curves may be noise
 FAMILY_GAIN = 0.005  # in the log of the loss, for a third family to be worth its time in serving
+LUCK = 4.0  # over the rows: what a needless family gains by chance, in the log of the loss
 RULE_GAIN = 0.003  # in the log of the loss, to leave a simpler rule for the heads
 NOISE_PRIOR_ROWS = (3.0, 8.0, 24.0, 100.0)  # from "each task has its own noise" to "all share one"
 FORGETTING = (0.7, 2.0, 5.0)  # per standard deviation of time: slow, middling and fast
 
 # Levels
-GROUP_WIDTH = 6  # directions of a task's head that its groups may share
 MANY_GROUPS = 15  # from which folds hold out whole outermost groups
 PILOT_COLUMNS = 40  # of the quick first fits that measure crossed ids and gaps
 
@@ -71,7 +74,7 @@ TREE_ROUNDS, TREE_STEPS = 15, 50  # trees between two solutions of the heads, an
 MORE_TREES = 1.2  # on all rows, than were best on a fold's
 TREE_WIDTH = 16  # of the features
 TREE_CHOICES = 2.0  # stopping on the held-out rows is worth about so many parameters
-FEW_TREE_ROWS, MANY_TREE_OUTPUTS = 300, 12  # "auto" tries trees only between these
+FEW_TREE_ROWS = 300  # below which "auto" does not try trees
 TREE_HANDICAP = 0.1  # in the log of the loss: somewhat worse trees still add to a blend
 
 # Intervals and the representation

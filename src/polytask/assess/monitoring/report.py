@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 import polars as pl
 
-from polytask.assess.records import Record, plain
+from polytask.report.records import Record, plain
 from polytask.report.text import describe_health
 
 Advice = Literal["nothing", "adapt", "refit"]

@@ -78,7 +78,19 @@ class Heads(Protocol):
     def posteriors(
         self, memory: Memory, continuous: Annotated[Array, "outputs tasks"]
     ) -> list[Posterior]:
-        """Each family's Gaussian over each task's whole head."""
+        """Each family's Gaussian over each task's whole head.
+
+        The root's columns belong to the outermost group first, and to the task itself last.
+        """
+
+    def by_level(self, memory: Memory) -> list[list[Posterior]]:
+        """Of each family: what the task, and each group around it, adds to the task's head.
+
+        Every task is taken to have the common noise, as in a mixed model.
+        """
+
+    def priors(self, family: int, features: Array) -> list[Array]:
+        """The features whose standard normal weights each level has, from the task outwards."""
 
     def empty(self, layout: Layout) -> Annotated[Floats, "entries"]:
         """The record of a task with no rows."""

@@ -66,17 +66,17 @@ def indicators(code: Index, ids: Sequence[str] = ()) -> Annotated[Any, "rows ids
 
 def conjugate_gradients(
     times: Callable[[Floats], Floats],
-    diagonal: Annotated[Floats, "n"],
+    roughly_solve: Callable[[Floats], Floats],
     right: Annotated[Floats, "n k"],
     start: Annotated[Floats, "n k"] | None = None,
     tolerance: float = 1e-6,
 ) -> Annotated[Floats, "n k"]:
     """Solve a positive definite system for all right-hand sides at once, which SciPy's cannot."""
-    x, scale = np.zeros_like(right) if start is None else start.copy(), 1 / diagonal[:, None]
-    residual, enough = right - times(x), tolerance**2 * (scale * right**2).sum(0)
+    x = np.zeros_like(right) if start is None else start.copy()
+    residual, enough = right - times(x), tolerance**2 * (roughly_solve(right) * right).sum(0)
     direction, earlier = np.zeros_like(x), np.ones(x.shape[1])
     for _ in range(_MAX_STEPS):
-        scaled = scale * residual
+        scaled = roughly_solve(residual)
         if ((size := np.einsum("ik,ik->k", scaled, residual)) <= enough).all():
             break
         direction, earlier = scaled + size / earlier * direction, size + 1e-300
@@ -107,4 +107,5 @@ def newton_step(
     def times(x: Floats) -> Floats:
         return prior[:, None] * x + gram @ x - back @ (shared @ x)
 
-    return conjugate_gradients(times, prior + evidence, gradient[:, None])[:, 0], evidence
+    diagonal = (prior + evidence)[:, None]
+    return conjugate_gradients(times, lambda x: x / diagonal, gradient[:, None])[:, 0], evidence

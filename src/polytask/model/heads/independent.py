@@ -68,12 +68,17 @@ class IndependentHeads:
             scored.scores, scored.noise, posteriors, strict=True
         ):
             belief, per_row = linear.believe(rows, scores, posterior), ratio[..., rows.task]
-            var = belief.var if self.distrust_noisy_tasks else belief.var * per_row
-            forecasts.append(Forecast(belief.mean, var, noise_of(rows, noise) * per_row))
+            forecasts.append(Forecast(*belief, noise_of(rows, noise) * per_row))
         return forecasts
 
     def posteriors(self, memory: Memory, continuous: Array) -> list[linear.Posterior]:
         return [posterior for posterior, _ in self._posteriors(memory, continuous)]
+
+    def by_level(self, memory: Memory) -> list[list[linear.Posterior]]:
+        return [[linear.condition(sums)] for sums in memory.state[:-1]]
+
+    def priors(self, family: int, features: Array) -> list[Array]:
+        return [features]
 
     def _posteriors(
         self, memory: Memory, continuous: Annotated[Array, "outputs tasks"]
@@ -86,7 +91,9 @@ class IndependentHeads:
             ratio = arrays.namespace(ratio).where(continuous, ratio, 1.0)
             if self.distrust_noisy_tasks:
                 posterior = linear.condition(sums / ratio[..., None, None])
-            yield self._solve(sums, family, memory.outer) if memory.outer else posterior, ratio
+            mean, root = self._solve(sums, family, memory.outer) if memory.outer else posterior
+            root = root if self.distrust_noisy_tasks else root * ratio[..., None, None] ** 0.5
+            yield linear.Posterior(mean, root), ratio
 
     def empty(self, layout: Layout) -> Floats:
         record = np.zeros(_places(layout)[-1].stop)

@@ -7,15 +7,19 @@ size of its groups.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple, TypeAlias
 
+import numpy as np
+
 from polytask.model import arrays
 from polytask.model.arrays import Array, Index
-from polytask.model.heads.base import Outer
+from polytask.model.heads.base import Memory, Outer
 from polytask.model.heads.independent import IndependentHeads
 from polytask.model.heads.linear import Posterior, Sums, inverse_factor
+
+GROUP_WIDTH = 6  # directions of a task's head that its groups may share
 
 Step: TypeAlias = Annotated[Array, "members outputs 1 width rank"]  # its prior is N(0, step stepᵀ)
 
@@ -69,17 +73,39 @@ class NestedHeads(IndependentHeads):
             levels.append(eliminate(sums, step))
         return levels
 
-    def _solve(self, sums: Sums, family: int, outer: Sequence[Outer]) -> Posterior:
+    def _heads(
+        self, sums: Sums, family: int, outer: Sequence[Outer]
+    ) -> Iterator[tuple[Array, Array]]:
+        """From the outside in: each level's heads and their parents', as [mean, root]."""
         *inner, top = self.eliminated(sums, family, outer)
         xp = arrays.namespace(sums)
-        head = xp.concat([top.root @ top.pull[..., -1:], top.root], -1)  # its mean, then its root
+        head = xp.concat([top.root @ top.pull[..., -1:], top.root], -1)
+        yield head, 0 * head
         for own, level in zip(inner[::-1], outer[::-1], strict=True):
-            head = descend(arrays.take(head, arrays.index_like(head, level.parent), -3), own)
+            parent = arrays.take(head, arrays.index_like(head, level.parent), -3)
+            head = parent - own.root @ (own.pull[..., :-1] @ parent)
             head[..., :1] += own.root @ own.pull[..., -1:]
             head = xp.concat([head, own.root], -1)
+            yield head, parent
+
+    def _solve(self, sums: Sums, family: int, outer: Sequence[Outer]) -> Posterior:
+        *_, (head, _) = self._heads(sums, family, outer)
         return Posterior(head[..., 0], head[..., 1:])
 
+    def by_level(self, memory: Memory) -> list[list[Posterior]]:
+        groups = [np.arange(memory.n_rows.shape[-1])]
+        for level in memory.outer:
+            groups.append(level.parent[groups[-1]])
+        found: list[list[Posterior]] = []
+        for family, sums in enumerate(memory.state[:-1]):
+            found.append([])
+            for (head, parent), group in zip(
+                [*self._heads(sums, family, memory.outer)][::-1], groups, strict=True
+            ):
+                step = head[..., group, :, :]
+                step[..., : parent.shape[-1]] -= parent[..., group, :, :]
+                found[-1].append(Posterior(step[..., 0], step[..., 1:]))
+        return found
 
-def descend(parent: Annotated[Array, "... width k"], child: Eliminated) -> Array:
-    """What is left of a change in the parent's head, once the child's own step has answered it."""
-    return parent - child.root @ (child.pull[..., :-1] @ parent)
+    def priors(self, family: int, features: Array) -> list[Array]:
+        return [features @ step[:, :, 0] for step in self.steps[family]]

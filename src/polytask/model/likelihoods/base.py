@@ -22,6 +22,9 @@ from polytask.tables.columns import Scale
 Values: TypeAlias = Annotated[Floats, "rows"]
 Limits: TypeAlias = Annotated[Floats, "2 rows"]
 
+Draws: TypeAlias = Annotated[Floats, "draws outputs rows"]
+
+LOGISTIC_VARIANCE = np.pi**2 / 3
 OUTCOMES: dict[str, type[Outcome]] = {}
 
 MAX_LOG_DOUBT = 9.0  # a factor of 140 to either side, in a 90% interval
@@ -123,6 +126,18 @@ class Outcome(Likelihood):
         """Ready to answer about rows with these `given` values."""
         return self
 
+    @abstractmethod
+    def mean_at(self, scores: Draws, noise: Values, scale: Scale) -> Floats:
+        """The expected target at known scores, or the chances of classes on a last axis."""
+
+    @abstractmethod
+    def draw(self, scores: Draws, noise: Values, scale: Scale, rng: np.random.Generator) -> Floats:
+        """Targets at known scores: (draws, rows)."""
+
+    def latent_noise(self, forecast: Forecast) -> Floats:
+        """The variance of the noise on the scores' scale, as a share of variance counts it."""
+        return self.score_noise(forecast)
+
     def score_noise(self, forecast: Forecast) -> Floats:
         """Roughly, the variance with which one row measures its score."""
         return forecast.noise if self.has_noise else np.full_like(forecast.mean, 4.0)
@@ -190,6 +205,13 @@ class Choice(Outcome):
     def chance_limits(
         self, forecast: Forecast, level: float
     ) -> Annotated[Floats, "targets classes 2 rows"]: ...
+
+    def latent_noise(self, forecast: Forecast) -> Floats:
+        return forecast.noise if self.has_noise else np.full_like(forecast.mean, LOGISTIC_VARIANCE)
+
+    def draw(self, scores: Draws, noise: Values, scale: Scale, rng: np.random.Generator) -> Floats:
+        below = self.mean_at(scores, noise, scale).cumsum(-1)[..., :-1]
+        return (below < rng.random((*below.shape[:-1], 1))).sum(-1).astype(float)
 
     @abstractmethod
     def likeliest(

@@ -11,7 +11,7 @@ from polytask.model import arrays
 from polytask.model.arrays import Floats
 from polytask.model.beliefs import Belief, Forecast, PerRow, Sites
 from polytask.model.likelihoods import base, quadrature
-from polytask.model.likelihoods.base import Interval, Limits, Tails, Values
+from polytask.model.likelihoods.base import Draws, Interval, Limits, Tails, Values
 from polytask.model.likelihoods.quadrature import FINE_NODES, MIN_PROBABILITY, NODES
 from polytask.model.rows import Rows
 from polytask.tables.columns import Scale
@@ -60,6 +60,9 @@ class Bernoulli(base.Choice, base.Quantity):
 
     def limits(self, forecast: Forecast, scale: Scale, interval: Interval) -> Limits:
         return (self.expect(forecast, scale) > 1 - interval.tails[:, None]).astype(float)
+
+    def mean_at(self, scores: Draws, noise: Values, scale: Scale) -> Floats:
+        return special.expit(scores[:, 0, :, None] * [-1, 1])
 
     def chances(self, forecast: Forecast) -> Floats:
         second = self._second_chance(forecast.belief)

@@ -10,7 +10,7 @@ from scipy import special
 from polytask.model import arrays
 from polytask.model.arrays import Array, Floats, Mask
 from polytask.model.beliefs import Belief, Forecast, PerRow
-from polytask.model.likelihoods.base import Interval, Limits, Quantity, Tails, Values
+from polytask.model.likelihoods.base import Draws, Interval, Limits, Quantity, Tails, Values
 from polytask.model.likelihoods.binomial import chances_of, log_beta, matched_beta
 from polytask.model.likelihoods.density import AtNodes, ByDensity, quantiles
 from polytask.model.likelihoods.quadrature import FINE_NODES, MIXED_NODES, NODES, at_nodes, in_two
@@ -84,6 +84,16 @@ class Beta(ByDensity, Quantity):
 
     def expect(self, forecast: Forecast, scale: Scale) -> Values:
         return self._moments(forecast.belief, forecast.noise, FINE_NODES)[0]
+
+    def mean_at(self, scores: Draws, noise: Values, scale: Scale) -> Floats:
+        _, between, one = np.exp(self._log_cases(scores[:, 0]))
+        return one + between * chances_of(scores[:, 0])[0]
+
+    def draw(self, scores: Draws, noise: Values, scale: Scale, rng: np.random.Generator) -> Floats:
+        end = np.digitize(rng.logistic(scores[:, 0]), np.cumsum(self.shape))
+        return np.where(
+            end == 1, rng.beta(*(own / noise for own in chances_of(scores[:, 0]))), end / 2
+        )
 
     def variance(self, forecast: Forecast) -> Values:
         mean, square = self._moments(forecast.belief, forecast.noise, FINE_NODES)

@@ -11,7 +11,15 @@ from scipy import special
 from polytask.model import arrays
 from polytask.model.arrays import Array, Floats, Mask
 from polytask.model.beliefs import Belief, Forecast, Noise, PerRow
-from polytask.model.likelihoods.base import Interval, Limits, Quantity, Tails, Values
+from polytask.model.likelihoods.base import (
+    LOGISTIC_VARIANCE,
+    Draws,
+    Interval,
+    Limits,
+    Quantity,
+    Tails,
+    Values,
+)
 from polytask.model.likelihoods.density import AtNodes, ByDensity, quantiles
 from polytask.model.likelihoods.quadrature import FINE_NODES, NODES, at_nodes
 from polytask.model.rows import Rows
@@ -117,6 +125,16 @@ class Binomial(ByDensity, Quantity):
     def expect(self, forecast: Forecast, scale: Scale) -> Values:
         a, b = self._shape(forecast)
         return self.trials * a / (a + b)
+
+    def mean_at(self, scores: Draws, noise: Values, scale: Scale) -> Floats:
+        return self.trials * chances_of(scores[:, 0])[0]
+
+    def draw(self, scores: Draws, noise: Values, scale: Scale, rng: np.random.Generator) -> Floats:
+        chance = rng.beta(*(own / (_UNIT * noise) for own in chances_of(scores[:, 0])))
+        return rng.binomial(self.trials.astype(np.int64), chance).astype(float)
+
+    def latent_noise(self, forecast: Forecast) -> Floats:
+        return LOGISTIC_VARIANCE + _UNIT * forecast.noise / np.multiply(*chances_of(forecast.mean))
 
     def variance(self, forecast: Forecast) -> Values:
         a, b = self._shape(forecast)

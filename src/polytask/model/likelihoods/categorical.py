@@ -6,12 +6,13 @@ from dataclasses import dataclass
 from typing import Annotated, Self
 
 import numpy as np
+from scipy import special
 
 from polytask.model import arrays
 from polytask.model.arrays import Array, Floats
 from polytask.model.beliefs import Belief, Forecast, PerRow, Sites
 from polytask.model.likelihoods import base
-from polytask.model.likelihoods.base import Values
+from polytask.model.likelihoods.base import Draws, Values
 from polytask.model.likelihoods.quadrature import MIN_PROBABILITY, in_chunks
 from polytask.model.likelihoods.sobol import normal_draws
 from polytask.model.rows import Rows
@@ -61,6 +62,9 @@ class Categorical(base.Choice):
     def encode(self, values: Values, scale: Scale, exposure: Values) -> tuple[Floats, Floats]:
         y = (values == np.arange(self.classes)[:, None]).astype(float)
         return y, _centres(scale) * np.ones_like(values)
+
+    def mean_at(self, scores: Draws, noise: Values, scale: Scale) -> Floats:
+        return special.softmax(scores, 1).swapaxes(1, 2)
 
     def chances(self, forecast: Forecast) -> Floats:
         return np.concatenate(

@@ -11,7 +11,7 @@ from scipy import special
 from polytask.model import arrays
 from polytask.model.arrays import Floats
 from polytask.model.beliefs import Belief, Forecast, PerRow, Sites
-from polytask.model.likelihoods.base import Interval, Limits, Quantity, Tails, Values
+from polytask.model.likelihoods.base import Draws, Interval, Limits, Quantity, Tails, Values
 from polytask.model.rows import Rows
 from polytask.tables.columns import Scale
 
@@ -49,6 +49,12 @@ class Gaussian(Quantity):
 
     def expect(self, forecast: Forecast, scale: Scale) -> Values:
         return self.decode(forecast.mean, scale)
+
+    def mean_at(self, scores: Draws, noise: Values, scale: Scale) -> Floats:
+        return self.expect(Forecast(scores[:, 0], 0.0, noise), scale)
+
+    def draw(self, scores: Draws, noise: Values, scale: Scale, rng: np.random.Generator) -> Floats:
+        return self.decode(rng.normal(scores[:, 0], np.sqrt(noise)), scale)
 
     def variance(self, forecast: Forecast) -> Values:
         return forecast.var + forecast.noise

@@ -10,7 +10,7 @@ from scipy import special
 from polytask.model import arrays
 from polytask.model.arrays import Array, Floats
 from polytask.model.beliefs import Belief, Forecast, PerRow
-from polytask.model.likelihoods.base import Choice, Values, tails_of
+from polytask.model.likelihoods.base import Choice, Draws, Values, tails_of
 from polytask.model.likelihoods.density import AtNodes, ByDensity
 from polytask.model.likelihoods.quadrature import MIN_PROBABILITY, in_chunks
 from polytask.model.rows import Rows
@@ -76,6 +76,9 @@ class Ordinal(ByDensity, Choice):
         below = special.ndtr((cuts - forecast.mean) / np.sqrt(forecast.var + forecast.noise))
         chances = np.diff(below, axis=1, prepend=0, append=1)
         return chances * (1 - chances.shape[1] * MIN_PROBABILITY) + MIN_PROBABILITY
+
+    def mean_at(self, scores: Draws, noise: Values, scale: Scale) -> Floats:
+        return self.chances(Forecast(scores, 0.0, noise)).swapaxes(1, 2)
 
     def chance_limits(self, forecast: Forecast, level: float) -> Floats:
         limits, noises = [], in_chunks(Belief(forecast.noise, forecast.noise))

@@ -12,7 +12,15 @@ from polytask.model import arrays
 from polytask.model.arrays import Array, Floats, Mask
 from polytask.model.beliefs import Belief, Forecast, PerRow, Sites
 from polytask.model.likelihoods import base
-from polytask.model.likelihoods.base import Interval, Limits, Quantity, Tails, Values, newton_sites
+from polytask.model.likelihoods.base import (
+    Draws,
+    Interval,
+    Limits,
+    Quantity,
+    Tails,
+    Values,
+    newton_sites,
+)
 from polytask.model.likelihoods.quadrature import FINE_NODES, at_nodes
 from polytask.model.rows import Rows
 from polytask.tables.columns import Scale
@@ -77,6 +85,14 @@ class Poisson(Quantity):
 
     def expect(self, forecast: Forecast, scale: Scale) -> Values:
         return np.exp(np.minimum(base.log_mean(forecast.mean, forecast.var), _MAX_LOG_RATE))
+
+    def mean_at(self, scores: Draws, noise: Values, scale: Scale) -> Floats:
+        return np.exp(np.minimum(scores[:, 0], _MAX_LOG_RATE))
+
+    def draw(self, scores: Draws, noise: Values, scale: Scale, rng: np.random.Generator) -> Floats:
+        rate = self.mean_at(scores, noise, scale)
+        rate = rng.gamma(1 / noise, rate * noise) if self.has_noise else rate
+        return rng.poisson(np.minimum(rate, 1e18)).astype(float)
 
     def variance(self, forecast: Forecast) -> Values:
         rate = expected_rate(forecast.belief)

@@ -13,7 +13,7 @@ from polytask.model import arrays
 from polytask.model.arrays import Array, Floats, Mask
 from polytask.model.beliefs import Belief, Forecast, PerRow, Sites
 from polytask.model.likelihoods import base
-from polytask.model.likelihoods.base import Interval, Limits, Quantity, Tails, Values
+from polytask.model.likelihoods.base import Draws, Interval, Limits, Quantity, Tails, Values
 from polytask.model.likelihoods.density import AtNodes, ByDensity, quantiles
 from polytask.model.likelihoods.poisson import expected_rate
 from polytask.model.likelihoods.quadrature import MIXED_NODES, at_nodes, in_two
@@ -135,6 +135,15 @@ class Tweedie(ByDensity, Quantity):
 
     def expect(self, forecast: Forecast, scale: Scale) -> Values:
         return self.decode(expected_rate(Belief(base.log_mean(*forecast.belief), 0.0)), scale)
+
+    def mean_at(self, scores: Draws, noise: Values, scale: Scale) -> Floats:
+        return self.decode(expected_rate(Belief(scores[:, 0], 0.0)), scale)
+
+    def draw(self, scores: Draws, noise: Values, scale: Scale, rng: np.random.Generator) -> Floats:
+        [power], mean = self.shape, expected_rate(Belief(scores[:, 0], 0.0))
+        claims = mean ** (2 - power) / (2 - power) / self._dispersion(noise, self.log_exposure)
+        alpha, count = (2 - power) / (power - 1), rng.poisson(np.minimum(claims, 1e18))
+        return self.decode(rng.gamma(alpha * count) * mean / (alpha * claims + 1e-300), scale)
 
     def variance(self, forecast: Forecast) -> Values:
         [power], (mean, var, noise) = self.shape, forecast

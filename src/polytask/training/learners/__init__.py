@@ -13,7 +13,7 @@ from polytask.training.learners.trees import add_trees, learn_trees
 
 ALONE = "alone"  # a baseline, not offered to users
 LEARNERS: dict[str, tuple[Learner, ...]] = {
-    "auto": (learn_kernel, learn_network, add_lines, add_trees),
+    "auto": (learn_kernel, add_lines, learn_network, add_trees),
     "linear": (learn_lines,),
     "kernel": (learn_kernel,),
     "neural": (learn_network,),

@@ -15,11 +15,11 @@ from polytask.model.trunks.kernel import Design
 from polytask.training import tuning
 
 
-def fit_ramps(x: Annotated[Tensor, "rows columns"]) -> Ramps:
+def fit_ramps(x: Annotated[Tensor, "rows columns"], budget: int = tuning.RAMP_BUDGET) -> Ramps:
     values = x.cpu().numpy()
     distinct = [np.unique(column) for column in values.T]
-    graded = [j for j, levels in enumerate(distinct) if len(levels) > 2][: tuning.RAMP_BUDGET]
-    most = int(np.clip(tuning.RAMP_BUDGET // max(len(graded), 1), 3, tuning.MAX_RAMPS))
+    graded = [j for j, levels in enumerate(distinct) if len(levels) > 2][:budget]
+    most = int(np.clip(budget // max(len(graded), 1), 3, tuning.MAX_RAMPS))
     ramps: list[tuple[float, ...]] = []
     for j in graded:
         knots = distinct[j]

@@ -148,8 +148,10 @@ class KernelFit(nn.Module):
         return KernelTrunk(self.design, self.shared.expansion(), features)
 
     def _penalty(self) -> Tensor:
-        # Heavy tails: most slopes are nearly independent, and a few may be tied closely.
-        coupling = 2 * (self.coupling.square() / (3 * 0.25**2)).log1p().sum()
+        # Heavy tails: most slopes are nearly independent, and a few may be tied closely. A lone
+        # slope is often tied to the intercept, as in any growth from a common start.
+        typical = max(0.25, 2 / max(len(self.design.slopes), 1) ** 2)
+        coupling = 2 * (self.coupling.square() / (3 * typical**2)).log1p().sum()
         noise = 0.5 * ((self.log_noise + 2) / 5).square().sum()
         noise = noise + self.likelihood.noise_penalty(self.noise).sum()
         slopes = self.own.term_scale()[1:] / self.own.term.bincount()[self.own.term[1:]]

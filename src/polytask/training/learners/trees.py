@@ -154,7 +154,7 @@ def learn_trees(job: Job) -> Candidate | None:
 
 def add_trees(job: Job) -> Candidate | None:
     """As a rival to the kernel trunk, which must have come first, where trees stand a chance."""
-    if len(job.rows) < tuning.FEW_TREE_ROWS or len(job.rows.y) > tuning.MANY_TREE_OUTPUTS:
+    if len(job.rows) < tuning.FEW_TREE_ROWS or len(job.rows.y) > tuning.MANY_OUTPUTS:
         return None
     trial, smooth = job.trial, job.rivals[0]
     with torch.no_grad():

@@ -1,9 +1,10 @@
-"""What the records of this package share."""
+"""What the results that users are handed have in common."""
 
 from __future__ import annotations
 
 import html
 import math
+from abc import ABC, abstractmethod
 from typing import Any
 
 import numpy as np
@@ -20,10 +21,10 @@ def plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
-class Record:
+class Record(ABC):
+    @abstractmethod
     def to_dict(self) -> dict[str, Any]:
         """Everything in the record, ready for JSON."""
-        raise NotImplementedError
 
     def to_frame(self) -> pl.DataFrame:
         """The record's main table."""

@@ -1,0 +1,92 @@
+"""Commands that say what a model has learnt, and what to try next."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from polytask.cli.models import open_saved
+from polytask.cli.options import AS_FOUND, File, Json, Model, Reading, Seed, TableOut
+from polytask.cli.output import beside, check_destination, emit, note, show
+from polytask.errors import PolytaskError
+
+
+def explain(
+    model: Model,
+    file: File,
+    /,
+    *,
+    contrast: tuple[str, str, str] | None = None,
+    effects: str | None = None,
+    curve: str | None = None,
+    target: str | None = None,
+    level: float = 0.9,
+    report: Path | None = None,
+    output: TableOut = None,
+    as_json: Json = False,
+    reading: Reading = AS_FOUND,
+) -> None:
+    """Say where the variation lies, which columns matter, and which groups differ.
+
+    Args:
+        contrast: COLUMN A B: the average difference that B makes against A.
+        effects: Write the league table of this column of ids.
+        curve: Write the average at each value of this column.
+        target: One of several targets, or the class whose probability to explain.
+        level: Of the intervals.
+        report: Where to write the result as one HTML page.
+    """
+    for path in (report, output):
+        check_destination(path, model, file)
+    if effects and curve:
+        raise PolytaskError("Give --effects or --curve, not both.")
+    if output and not (effects or curve):
+        raise PolytaskError("--output is for --effects or --curve. For a page, use --report.")
+    from polytask.explanation.explain import explanation_of
+
+    fitted = open_saved(model).fitted
+    found = explanation_of(fitted, reading.read(file, fitted.schema.needed), level, target)
+    contrasts = [found.contrast(*contrast)] if contrast else []
+    if effects or curve:
+        emit([found.effects(effects) if effects else found.curve(str(curve))], output)
+    elif as_json:
+        print(
+            json.dumps(found.to_dict() | {"contrasts": [c.to_dict() for c in contrasts]}, indent=2)
+        )
+    else:
+        show(contrasts[0] if contrasts else found, as_json=False)
+    if report:
+        found.to_html(report, contrasts)
+        note(f"Wrote the report to {report}.")
+
+
+def suggest(
+    model: Model,
+    file: File,
+    /,
+    *,
+    n: Annotated[int, Parameter(name=["--n", "-n"])] = 1,
+    goal: Literal["learn", "max", "min"] = "learn",
+    seed: Seed = 0,
+    output: TableOut = None,
+    reading: Reading = AS_FOUND,
+) -> None:
+    """Pick the file's rows to measure next, for a known task or a new one.
+
+    Args:
+        n: How many rows to pick.
+        goal: The rows that teach most, or those likeliest to have the highest or lowest target.
+    """
+    check_destination(output, model, file)
+    from polytask.arguments import generator
+    from polytask.serving.suggesting import suggest
+
+    fitted = open_saved(model).fitted
+    table = reading.read(file, fitted.schema.needed)
+    rows = suggest(fitted, fitted.read(table), n, goal, generator(seed))
+    emit(
+        [beside(table.take(rows), {"row": [table.row_number(row) for row in rows]}, output)], output
+    )

@@ -1,0 +1,133 @@
+"""The record that `explain` hands back. Each part is computed when it is first asked for."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import polars as pl
+
+from polytask import checks
+from polytask.arguments import check_level
+from polytask.errors import warn
+from polytask.explanation import averages, league, shares
+from polytask.explanation.averages import Contrast
+from polytask.explanation.subject import Subject
+from polytask.persistence.estimator import HasFitted, fitted_of
+from polytask.report.explanation import describe_explanation
+from polytask.report.records import Record, plain
+from polytask.serving.fitted import Fitted
+from polytask.tables.table import fold_name
+from polytask.tables.writing import write_whole
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_CURVES = 4  # on the page
+
+
+@dataclass(frozen=True, repr=False, eq=False)
+class Explanation(Record):
+    """Everything is an estimate over the rows of X, with intervals at `level`."""
+
+    level: float
+    _subject: Subject
+
+    @cached_property
+    def variance(self) -> pl.DataFrame:
+        """The variance and share of each source: the features, each column of ids, and noise."""
+        return shares.variance(self._subject)
+
+    @cached_property
+    def importance(self) -> pl.DataFrame:
+        """How much each column moves the `shared` mean, and how far tasks are `varying` in it."""
+        return shares.importance(self._subject)
+
+    def effects(self, column: str) -> pl.DataFrame:
+        """A league table of a column of ids. Rank 1 is the highest effect."""
+        return league.effects(self._subject, column, self.level)
+
+    def curve(self, column: str, tasks: Sequence[Any] | None = None) -> pl.DataFrame:
+        """The average answer at each value of a column, with its band.
+
+        With `tasks`, their own curves follow, and a first column names them.
+        """
+        return averages.curve(
+            self._subject, column, [tasks] if isinstance(tasks, str) else tasks, self.level
+        )
+
+    def contrast(self, column: str, a: Any, b: Any) -> Contrast:
+        """The average answer with a column at `b`, less that with it at `a`."""
+        return averages.contrast(self._subject, column, a, b, self.level)
+
+    def plot(self, column: str | None = None, tasks: Sequence[Any] | None = None) -> Figure:
+        """The shares of variance; or, of a column, the effects of its ids or its curve."""
+        from polytask.report import explanation_figures as figures
+        from polytask.report.style import literal
+
+        subject = self._subject
+        if column is None:
+            return literal(figures.shares(self.variance, self.importance, subject.score_name))
+        if fold_name(str(column)) in map(fold_name, subject.fitted.schema.ids):
+            return literal(figures.caterpillar(self.effects(column), column, subject.score_name))
+        return literal(figures.curves(self.curve(column, tasks), column, subject.answer_name))
+
+    def to_dict(self) -> dict[str, Any]:
+        subject = self._subject
+        return plain(
+            {
+                "answer": subject.answer_name,
+                "scale": subject.score_name,
+                "level": self.level,
+                "n_rows": subject.table.n_rows,
+                "variance": self.variance.to_dicts(),
+                "importance": self.importance.to_dicts(),
+                "effects": {
+                    name: self.effects(name).to_dicts() for name in subject.fitted.schema.ids
+                },
+            }
+        )
+
+    def to_frame(self) -> pl.DataFrame:
+        return self.variance
+
+    def to_html(
+        self, path: str | os.PathLike[str] | None = None, contrasts: Sequence[Contrast] = ()
+    ) -> str:
+        """One self-contained page, which is also written to `path` if there is one."""
+        from polytask.report.page import render_explanation
+
+        subject = self._subject
+        columns = zip(subject.fitted.schema.encoder.columns, subject.shared.n_units, strict=True)
+        known = {own.name for own, units in columns if units} - {*subject.fitted.schema.ids}
+        curved = [name for name in self.importance["column"] if name in known][:_CURVES]
+        page = render_explanation(
+            self.to_dict(), [own.to_dict() for own in contrasts], curved, self.plot
+        )
+        if path is not None:
+            write_whole(path, page.encode())
+        return page
+
+    def __repr__(self) -> str:
+        return describe_explanation(self.to_dict())
+
+
+def explain(model: Any, X: Any, level: float = 0.9, *, target: Any = None) -> Explanation:
+    """What a fitted model has learnt, over the rows of X, which are usually its training rows.
+
+    `target` names one of several targets, or the class whose probability is explained. By default
+    it is the first target and the last class.
+    """
+    if not isinstance(model, HasFitted) or not isinstance(fitted_of(model), Fitted):
+        checks.refuse("model", "a MultiTaskRegressor or MultiTaskClassifier", type(model).__name__)
+    return explanation_of(fitted_of(model), X, level, target)
+
+
+def explanation_of(fitted: Fitted, X: Any, level: float, target: Any) -> Explanation:
+    subject = Subject.of(fitted, fitted.read(X), target)
+    for notice in fitted.predict(subject.some(5000)).notices.values():
+        warn(notice)
+    return Explanation(check_level(level), subject)

@@ -1,0 +1,113 @@
+"""Each group's effect and rank, with intervals."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+from scipy import special
+
+from polytask.errors import PolytaskError
+from polytask.explanation.subject import Subject
+from polytask.model.arrays import Floats
+from polytask.model.beliefs import Forecast, mix
+from polytask.model.likelihoods.base import tails_of
+from polytask.report.text import task_name
+from polytask.tables.ids import groups_of, key_of
+from polytask.tables.table import fold_name, listing
+
+_RANK_DRAWS, _RANK_ENTRIES = 1000, 10_000_000
+
+
+class _Groups(NamedTuple):
+    ids: list[str]
+    n_rows: Floats
+    mean: Floats
+    var: Floats
+    prior: Floats  # variance
+
+
+def _of_level(subject: Subject, level: int) -> _Groups:
+    """A group's effect is what its own head adds, on average over its rows of the table."""
+    fitted, encoded, output = subject.fitted, subject.encoded, subject.output
+    blend, everything = fitted.blend, encoded.rows
+    group = (everything.task, *everything.outer)[level]
+    sizes, members = np.bincount(group), len(blend.member_weights)
+    share, n_rows = 1 / sizes[group], np.zeros(len(sizes))
+    features = [np.zeros((len(sizes), count, width)) for count, width in blend.layout.shapes]
+    for start in range(0, len(group), fitted.chunk_rows):
+        own = slice(start, start + fitted.chunk_rows)
+        for total, family in zip(features, blend.families, strict=True):
+            each = family.trunk(everything.inputs[own])[:, output, :, 1:].swapaxes(0, 1)
+            np.add.at(total, group[own], each * share[own, None, None])
+    mean, var, prior = np.zeros((3, members, len(sizes)))
+    of_task = group[everything.some_row]
+    for tasks in np.array_split(np.arange(everything.n_tasks), -(-everything.n_tasks // 256)):
+        memory, own_groups = fitted.recall([encoded.ids[i] for i in tasks]), of_task[tasks]
+        np.add.at(n_rows, own_groups, memory.n_rows[0, output])
+        found = []
+        for i, (levels, total) in enumerate(
+            zip(blend.heads.by_level(memory), features, strict=True)
+        ):
+            head, x = levels[level], total[own_groups].swapaxes(0, 1)
+            spread = (x[..., None, :] @ head.root[:, output])[..., 0, :]
+            before = blend.heads.priors(i, x[:, None])[level][
+                :, output if level or everything.outer else 0
+            ]
+            found.append(
+                [
+                    np.vecdot(x, head.mean[:, output]),
+                    np.vecdot(spread, spread),
+                    np.vecdot(before, before),
+                ]
+            )
+        mean[:, own_groups], var[:, own_groups], prior[:, own_groups] = np.concatenate(found, 1)
+    ids = [encoded.ids, *(names for names, _ in groups_of(encoded.ids))][level]
+    return _Groups(ids, n_rows, *mix(Forecast(mean, var, prior), blend.member_weights))
+
+
+def _of_crossed(subject: Subject, at: int) -> _Groups:
+    crossing, ids = (
+        subject.fitted.crossings[at],
+        [own for own in subject.encoded.crossed[at] if own],
+    )
+    effects, output = crossing.recall(ids), subject.output
+    var, prior = 1 / crossing.precision(effects)[output], crossing.variance[output]
+    return _Groups(ids, effects.n_rows[output], effects.mean[output], var, np.full(len(ids), prior))
+
+
+def effects(subject: Subject, column: str, level: float) -> pl.DataFrame:
+    fitted, schema = subject.fitted, subject.fitted.schema
+    names = [fold_name(name) for name in schema.ids]
+    if fold_name(str(column)) not in names:
+        raise PolytaskError(
+            f"{column!r} is none of the model's columns of ids, {listing(schema.ids)}."
+        )
+    if (at := names.index(fold_name(str(column)))) < len(schema.task):
+        groups = _of_level(subject, depth := len(schema.task) - 1 - at)
+        known = fitted.store.ids or [""]
+        count = len([known, *(names for names, _ in groups_of(known))][: depth + 1][-1])
+    else:
+        groups = _of_crossed(subject, at - len(schema.task))
+        count = len(fitted.crossings[at - len(schema.task)].store.ids)
+    # An effect is measured from the average group, which so many groups show only roughly.
+    learnt = (1 - groups.var / (groups.prior + 1e-300)).clip(0, 1)
+    common = learnt**2 * groups.prior * (1 + subject.shared.n_traits) / max(count, 1)
+    reach = special.ndtri((1 + level) / 2) * np.sqrt(groups.var + common)
+
+    n_draws = int(np.clip(_RANK_ENTRIES // max(len(groups.ids), 1), 100, _RANK_DRAWS))
+    draws = np.random.default_rng(0).normal(groups.mean, np.sqrt(groups.var), (n_draws, len(reach)))
+    ranks = np.quantile(
+        1 + (-draws).argsort(1).argsort(1), tails_of(level), axis=0, method="nearest"
+    )
+    columns = {
+        "id": [task_name(key_of(own)) for own in groups.ids],
+        "rows": groups.n_rows.astype(int),
+        "effect": subject.unit * groups.mean,
+        "lower": subject.unit * (groups.mean - reach),
+        "upper": subject.unit * (groups.mean + reach),
+        "rank_lower": ranks[0],
+        "rank_upper": ranks[1],
+    }
+    return pl.DataFrame(columns).sort("effect", "id", descending=[True, False])

@@ -1,0 +1,54 @@
+"""Where the variation lies, and which columns move it. Both are on the scale of the score."""
+
+from __future__ import annotations
+
+import numpy as np
+import polars as pl
+
+from polytask.explanation.subject import Subject
+from polytask.model.beliefs import Forecast
+
+_ROWS, _PROBES = 5000, 40_000  # rows in all, and rows times columns
+
+
+def variance(subject: Subject) -> pl.DataFrame:
+    fitted, output, table = subject.fitted, subject.output, subject.some(_ROWS)
+    schema, inputs = fitted.schema, fitted.levelled(fitted.schema.encode(table)).rows.inputs
+    found = [("features", fitted.blend.represent(inputs)[output, :, 0].var())]
+    levels = zip(schema.task or ["task"], fitted.blend.by_level(inputs)[::-1], strict=True)
+    found += [(name, (own[output] ** 2).sum(-1).mean()) for name, own in levels]
+    found += [
+        (c.name, own.variance[output])
+        for c, own in zip(schema.crossed, fitted.crossings, strict=True)
+    ]
+    predictive, blend = fitted.predict(table), fitted.blend
+    common = blend.noise_of(schema.encode(table).rows)[0, subject.outputs]
+    forecast = Forecast(*(own[subject.target] for own in predictive.forecast))._replace(
+        noise=common
+    )
+    found.append(
+        ("noise", np.mean(predictive.links[subject.target].outcome.latent_noise(forecast)))
+    )
+    frame = pl.DataFrame(found, {"source": pl.String, "variance": pl.Float64}, orient="row")
+    share = pl.col("variance") / pl.sum("variance")
+    return frame.with_columns(pl.col("variance") * subject.unit**2, share=share)
+
+
+def importance(subject: Subject) -> pl.DataFrame:
+    """The deviation that each column causes, from swapping its values between rows."""
+    fitted, encoder = subject.fitted, subject.fitted.schema.encoder
+    table = subject.some(int(np.clip(_PROBES // max(len(encoder.columns), 1), 50, 1000)))
+    inputs = fitted.levelled(fitted.schema.encode(table)).rows.inputs
+    whole, other = (
+        fitted.blend.represent(inputs)[subject.output],
+        np.random.default_rng(0).permutation(inputs),
+    )
+    found, ends = [], [*encoder.starts, encoder.width]
+    for column, start, end in zip(encoder.columns, ends, ends[1:], strict=False):
+        swapped = inputs.copy()
+        swapped[:, start:end] = other[:, start:end]
+        squares = ((fitted.blend.represent(swapped)[subject.output] - whole) ** 2).mean(0) / 2
+        found.append((column.name, *(subject.unit * np.sqrt([squares[0], squares[1:].sum()]))))
+    schema = {"column": pl.String, "shared": pl.Float64, "varying": pl.Float64}
+    frame = pl.DataFrame(found, schema, orient="row")
+    return frame.sort(pl.col("shared") ** 2 + pl.col("varying") ** 2, descending=True)

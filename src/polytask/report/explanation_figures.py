@@ -1,0 +1,77 @@
+"""The plots of an explanation."""
+
+from __future__ import annotations
+
+import numpy as np
+import polars as pl
+from matplotlib.figure import Figure
+from matplotlib.ticker import PercentFormatter
+
+from polytask.report.style import BLUE, COLOURS, GREY, RED, panels
+
+_NAMED, _COLUMNS = 30, 8
+
+
+def shares(variance: pl.DataFrame, importance: pl.DataFrame, scale: str) -> Figure:
+    figure, (left, right) = panels(1, 2, (3.8, 2.8))
+    bars = left.barh(range(len(variance)), variance["share"], color=BLUE)
+    left.bar_label(bars, [f"{share:.0%}" for share in variance["share"]], padding=3)
+    left.set_yticks(range(len(variance)), [name[:24] for name in variance["source"]])
+    left.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    left.margins(x=0.15)
+    left.set_xlabel("Share of the variation")
+    top, place = importance[:_COLUMNS], np.arange(min(len(importance), _COLUMNS))
+    right.barh(place - 0.2, top["shared"], 0.4, color=BLUE, label="in all tasks")
+    right.barh(place + 0.2, top["varying"], 0.4, color=RED, label="in single tasks")
+    right.set_yticks(place, [name[:24] for name in top["column"]])
+    right.set_xlabel(f"Typical move of {scale[:30]}")
+    right.set_visible(len(top) > 0)
+    figure.legend(
+        *right.get_legend_handles_labels(), loc="outside upper right", ncols=2, frameon=False
+    )
+    for panel in (left, right):
+        panel.invert_yaxis()
+    return figure
+
+
+def caterpillar(effects: pl.DataFrame, column: str, scale: str) -> Figure:
+    is_named = len(effects) <= _NAMED
+    figure, [panel] = panels(size=(7.6, 1.2 + 0.18 * min(len(effects), _NAMED) if is_named else 4))
+    place = np.arange(1, len(effects) + 1)
+    colours = np.where((effects["lower"] > 0) | (effects["upper"] < 0), BLUE, GREY)
+    panel.hlines(place, effects["lower"], effects["upper"], colours, lw=1.5 if is_named else 0.6)
+    panel.scatter(effects["effect"], place, 16 if is_named else 3, colours, zorder=3)
+    panel.axvline(0, color="black", lw=0.8)
+    if is_named:
+        panel.set_yticks(place, [name[:30] for name in effects["id"]], fontsize=9)
+    panel.invert_yaxis()
+    panel.set_xlabel(f"Effect on {scale[:40]}; blue intervals leave out the average")
+    panel.set_ylabel(column[:40] + ("" if is_named else ", by rank"))
+    return figure
+
+
+def curves(curve: pl.DataFrame, column: str, answer: str) -> Figure:
+    figure, [panel] = panels(size=(7.6, 3.0))
+    parts = curve.partition_by("task") if "task" in curve.columns else [curve]
+    for i, part in enumerate(parts):
+        colour, label = (
+            (COLOURS[(i - 1) % len(COLOURS)], part["task"][0][:24]) if i else ("black", "all tasks")
+        )
+        if part["value"].dtype.is_numeric() or part["value"].dtype.is_temporal():
+            panel.plot(part["value"], part["mean"], color=colour, label=label, lw=1.2 if i else 2)
+            panel.fill_between(
+                part["value"], part["lower"], part["upper"], color=colour, alpha=0.15, lw=0
+            )
+        else:
+            place = np.arange(len(part)) + 0.4 * i / len(parts)
+            panel.plot(place, part["mean"], "o", color=colour, label=label)
+            panel.vlines(place, part["lower"], part["upper"], colour)
+            panel.set_xticks(
+                range(len(part)),
+                [str(own)[:20] for own in part["value"]],
+                rotation=30 * (len(part) > 6),
+            )
+    panel.set(xlabel=column[:60], ylabel=answer[:45])
+    if len(parts) > 1:
+        figure.legend(loc="outside right center", frameon=False, fontsize=9)
+    return figure

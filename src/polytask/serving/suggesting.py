@@ -1,0 +1,81 @@
+"""Which rows to measure next. Both goals are greedy, and allow for their own earlier picks."""
+
+from __future__ import annotations
+
+from typing import Annotated, TypeAlias
+
+import numpy as np
+
+from polytask import checks
+from polytask.errors import PolytaskError
+from polytask.model.arrays import Floats, Index
+from polytask.model.beliefs import Forecast
+from polytask.serving.fitted import Fitted
+from polytask.serving.sampling import Joint
+from polytask.tables import limits
+from polytask.tables.table import Table
+
+Drawn: TypeAlias = Annotated[Floats, "draws outputs rows"]
+
+GOALS = ("learn", "max", "min")
+_DRAWS, _RANK = 1024, 96
+
+
+def suggest(fitted: Fitted, table: Table, n: int, goal: str, rng: np.random.Generator) -> Index:
+    checks.one_of("goal", goal, GOALS)
+    if checks.count("n", n) > table.n_rows:
+        raise PolytaskError(
+            f"Cannot suggest {n:,} of {table.n_rows:,} row(s). Give more to choose from."
+        )
+    joint = Joint.of(fitted, table)
+    size = joint.encoded.rows.y.size
+    limits.refuse_beyond(
+        limits.CANDIDATES, size, "Rows to choose from, times targets", "Give a sample."
+    )
+    links, forecast = joint.predictive.links, joint.predictive.forecast
+    if goal == "learn":
+        noise = [
+            own.outcome.score_noise(Forecast(*(part[i] for part in forecast)))
+            for i, own in enumerate(links)
+        ]
+        scores = fitted.by_target(joint.scores(_DRAWS, rng)).reshape(_DRAWS, -1, table.n_rows)
+        return _most_telling(scores, np.concatenate(noise), n)
+    if len(links) > 1 or links[0].outcome.n_outputs > 1:
+        raise PolytaskError(f"The goal {goal!r} needs one target, whose values have an order.")
+    means = joint.sample(_DRAWS, "mean", rng)[:, :, 0]
+    means = means @ np.arange(means.shape[-1]) if means.ndim > 2 else means
+    return _most_promising(
+        means if goal == "max" else -means, n, has_rows=bool(joint.predictive.task_rows.any())
+    )
+
+
+def _most_telling(scores: Drawn, noise: Annotated[Floats, "outputs rows"], n: int) -> Index:
+    """Each pick removes the most variance from the scores of all the rows."""
+    flat = (scores - scores.mean(0)).reshape(len(scores), -1) / len(scores) ** 0.5
+    root = flat.T @ np.linalg.eigh(flat @ flat.T).eigenvectors[:, -max(_RANK, 4 * n) :]
+    picks: list[int] = []
+    n_rows = noise.shape[1]
+    for _ in range(n):
+        gain = np.vecdot(root @ (root.T @ root), root) / (np.vecdot(root, root) + noise.ravel())
+        gain = gain.reshape(noise.shape).sum(0)
+        gain[picks] = -np.inf
+        picks.append(int(gain.argmax()))
+        for output, variance in enumerate(noise[:, picks[-1]]):
+            seen = root[output * n_rows + picks[-1]].copy()
+            total = seen @ seen + variance
+            root -= np.outer(
+                root @ seen, seen / (total + np.sqrt(total * variance))
+            )  # Potter's update
+    return np.array(picks)
+
+
+def _most_promising(means: Annotated[Floats, "draws rows"], n: int, *, has_rows: bool) -> Index:
+    """Each pick most raises the expected best, of the picks and of what is known to be reached."""
+    best = np.quantile(means, 0.25, axis=0).max() if has_rows else -np.inf
+    picks: list[int] = []
+    for _ in range(n):
+        gain = np.maximum(means.T, best).mean(1) + 1e-6 * means.mean(0)
+        gain[picks] = -np.inf
+        picks.append(int(gain.argmax()))
+        best = np.maximum(best, means[:, picks[-1]])
+    return np.array(picks)
