@@ -55,7 +55,7 @@ def rows(prefix, count):
         won=(y > 0) * (1 + i % 3 // 2),
         spent=np.maximum(y, 0),
         share=(y + 0.5).clip(0, 1),
-        late=i % 5 == 0,
+        late=i % 13 == 0,
     )
 
 

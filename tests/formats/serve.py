@@ -32,6 +32,9 @@ def serve(path):
     assert command(f"predict {path} held.csv -o out.xlsx")[0] == 0
     assert command(f"monitor {path} held.csv")[0] in (0, 1)
     assert command(f"adapt {path} held.csv -o copy")[0] == 0
+    if name in ("levels", "kinds", "grades"):
+        assert command(f"explain {path} held.csv")[0] == command(f"suggest {path} held.csv")[0] == 0
+    assert len(model.sample(rows("t", 2), 5)) == 5
     if name != "wide":  # whose tasks are its columns
         assert len(polytask.load("copy").tasks_) == len(model.tasks_) + 12
         model.calibrate(rows("held", 12), target_of(name)).save("copy")

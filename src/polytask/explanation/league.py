@@ -93,11 +93,13 @@ def effects(subject: Subject, column: str, level: float) -> pl.DataFrame:
         count = len(fitted.crossings[at - len(schema.task)].store.ids)
     # An effect is measured from the average group, which so many groups show only roughly.
     learnt = (1 - groups.var / (groups.prior + 1e-300)).clip(0, 1)
-    common = learnt**2 * groups.prior * (1 + subject.shared.n_traits) / max(count, 1)
-    reach = special.ndtri((1 + level) / 2) * np.sqrt(groups.var + common)
+    common = learnt**2 * groups.prior / max(count, 1)
+    own = groups.var + common * subject.shared.n_traits  # all but `common` can change a rank
+    freedom = max(count - 1 - subject.shared.n_traits, 5)  # the prior comes from so few groups
+    reach = special.stdtrit(freedom, (1 + level) / 2) * np.sqrt(own + common)
 
     n_draws = int(np.clip(_RANK_ENTRIES // max(len(groups.ids), 1), 100, _RANK_DRAWS))
-    draws = np.random.default_rng(0).normal(groups.mean, np.sqrt(groups.var), (n_draws, len(reach)))
+    draws = np.random.default_rng(0).normal(groups.mean, np.sqrt(own), (n_draws, len(reach)))
     ranks = np.quantile(
         1 + (-draws).argsort(1).argsort(1), tails_of(level), axis=0, method="nearest"
     )

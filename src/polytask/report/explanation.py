@@ -10,12 +10,18 @@ _SHOWN = 6
 CAUTION = "It is an association, and an effect only if the column was randomised."
 
 
+def _percent(share: float) -> str:
+    return "under 1%" if 0 < share < 0.01 else f"{share:.0%}"
+
+
 def shares_sentence(summary: Summary) -> str:
     def place(source: str) -> str:
         plain = {"features": "goes with the features", "noise": "is noise from row to row"}
         return plain.get(source, f"lies between the groups of {source!r}")
 
-    *parts, last = (f"{row['share']:.0%} {place(row['source'])}" for row in summary["variance"])
+    *parts, last = (
+        f"{_percent(row['share'])} {place(row['source'])}" for row in summary["variance"]
+    )
     return f"Of the variation in {summary['scale']}, {', '.join(parts)} and {last}."
 
 

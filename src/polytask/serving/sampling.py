@@ -71,12 +71,23 @@ class Joint:
         assert shared is not None
         features = blend.represent(rows.inputs)[:, rows.input, 1:]
         between, within = shared.terms.factors(rows.inputs[rows.input], features)
-        for family, scores, head, mimic in zip(
-            blend.families, chunk.scores, chunk.heads, shared.mimics, strict=True
-        ):
-            made_up = mimic[:, :, None] - head.root @ (head.root.mT @ mimic[:, :, None])
-            within = within - family.weight * _at_rows(rows, scores, made_up).mean(0)
-        return shared.terms(Factors(between, within))
+        # A head can follow a constant and the features, even where one mimic for all tasks cannot.
+        is_followed = (
+            np.arange(within.shape[-1]) >= within.shape[-1] - shared.terms.leading.shape[-1]
+        )
+        is_followed[0], left = True, np.zeros_like(within)
+        families = zip(blend.families, chunk.scores, chunk.heads, shared.mimics, strict=True)
+        for family, scores, head, mimic in families:
+            whole = np.broadcast_to(mimic[:, :, None], (*head.mean.shape, mimic.shape[-1]))
+            prior = rows.blocks.unpad((scores.features**2).sum(-1))
+            unknown = linear.believe(rows, scores, head).var / (prior + 1e-300)
+            rest = (within - _at_rows(rows, scores, whole)) * np.where(
+                is_followed, np.minimum(unknown, 1)[..., None] ** 0.5, 1
+            )
+            left += family.weight * (
+                rest + _at_rows(rows, scores, head.root @ (head.root.mT @ whole))
+            ).mean(0)
+        return shared.terms(Factors(between, left))
 
     def scores(self, n_draws: int, rng: np.random.Generator, *, unshrunk: bool = False) -> Draws:
         """On the encoded rows. Each draw follows one member, with one head for each group."""

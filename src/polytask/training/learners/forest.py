@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Annotated, Any
 
-import lightgbm
 import numpy as np
 
 from polytask.model.arrays import Floats
@@ -21,6 +20,8 @@ class Plot:
     """The binned rows on which trees grow."""
 
     def __init__(self, x: Annotated[Floats, "rows columns"]) -> None:
+        import lightgbm  # slow to import, and many fits grow no trees
+
         # LightGBM bundles a category's indicators, and is then much quicker, if most are zero.
         self._origin = np.quantile(x, 0.5, axis=0, method="lower")
         options = _FIXED | {"max_bin": tuning.BINS, "feature_pre_filter": False}
@@ -49,6 +50,8 @@ class Grower:
     """One sum of trees. It follows the rows that have no weight too, and so predicts them."""
 
     def __init__(self, plot: Plot, seed: int) -> None:
+        import lightgbm
+
         self._booster = lightgbm.Booster(_FIXED | tuning.TREES | {"seed": seed}, plot.data)
         self._can_split = any(map(plot.data.feature_num_bin, range(plot.data.num_feature())))
         self.sum = np.zeros(plot.data.num_data())
