@@ -74,7 +74,10 @@ def coverage(count: int) -> None:
 
 def from_scratch(rows: pd.DataFrame, rng: np.random.Generator) -> list[int]:
     """Expected improvement under a Gaussian process, after two random rows."""
-    x, y = rows.drop(columns=["task", "y"]).to_numpy(float), rows["y"].to_numpy()
+    x, y = (
+        pd.get_dummies(rows.drop(columns=["task", "y"])).fillna(0).to_numpy(float),
+        rows["y"].to_numpy(),
+    )
     x, picks = (x - x.mean(0)) / (x.std(0) + 1e-9), rng.choice(len(y), 2, replace=False).tolist()
     while len(picks) < PICKS:
         process = GaussianProcessRegressor(
@@ -94,7 +97,12 @@ def search(name: str, seed: int) -> list[dict]:
     parts, rng, results = split(SOURCES[name], seed), np.random.default_rng(seed), []
     model = polytask.MultiTaskRegressor("task", random_state=0).fit(parts.train, "y")
     settings = [column for column in parts.train if column not in ("task", "y")]
-    average = pd.concat([parts.train, parts.known]).groupby(settings)["y"].mean().rename("average")
+    average = (
+        pd.concat([parts.train, parts.known])
+        .groupby(settings, dropna=False)["y"]
+        .mean()
+        .rename("average")
+    )
     for _, rows in pd.concat([parts.support, parts.new]).groupby("task"):
         rows, adapted, picks = rows.reset_index(drop=True), model, []
         for _ in range(PICKS):

@@ -90,7 +90,7 @@ TOKYO = pd.Series(pd.to_datetime(["1970-01-02 15:00", None])).dt.tz_localize("As
         TOKYO,
         TOKYO.dt.as_unit("s"),
         TOKYO.astype(object),
-        TOKYO.convert_dtypes(dtype_backend="pyarrow"),
+        TOKYO.copy().convert_dtypes(dtype_backend="pyarrow"),
         pl.from_pandas(TOKYO.dt.as_unit("ns")).rename(""),
         np.array(["1970-01-02T06", "NaT"], dtype="M8[h]"),
         [dt.datetime(1970, 1, 2, 6), None],

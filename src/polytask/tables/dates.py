@@ -90,8 +90,7 @@ def zone_of(column: pl.Series) -> str:
 
 
 def _days(column: pl.Series) -> Days:
-    days = (column.to_numpy().astype("M8[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
-    return np.where(column.is_null().to_numpy(), np.nan, days)  # some releases of polars lose gaps
+    return (column.to_numpy().astype("M8[us]") - np.datetime64(0, "us")) / np.timedelta64(1, "D")
 
 
 def in_zone(utc: Days, zone: str) -> Days:
