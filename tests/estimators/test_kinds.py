@@ -105,6 +105,21 @@ def test_intervals_cover_the_values_that_censoring_hid(kind):
     )
 
 
+def test_very_rare_events_among_very_many_trials_are_counts():
+    table = base_table(likelihood="poisson").assign(trials=10**8)
+    ours, counts = (
+        base_model(table, kind, trunk="linear", exposure="trials")
+        for kind in ("binomial", "poisson")
+    )
+    assert_allclose(ours.predict(table), counts.predict(table), rtol=0.2)
+
+
+@pytest.mark.filterwarnings("ignore:The target is constant")
+def test_amounts_that_are_all_zero_are_refused():
+    with pytest.raises(PolytaskError, match="0 in every row"):
+        base_model(base_table().assign(y=0.0), "tweedie")
+
+
 def test_the_power_is_learnt_and_no_unit_matters():
     table = base_table(0, 15, "tweedie", 60).assign(years=2.0)
     assert fitted_of(fitted("tweedie")).blend.likelihood.shape[0] == pytest.approx(1.5, abs=0.06)

@@ -19,7 +19,7 @@ NOISE, SCALE, CUTS = 0.2, AmountScale(0, 1, 1, 1), np.array([-np.inf, -1, 0, 0.4
 
 
 def their_binomial(y, trials, score):
-    return stats.betabinom.logpmf(y, trials, 50 * special.expit(score), 50 * special.expit(-score))
+    return stats.betabinom.logpmf(y, trials, 5 / special.expit(-score), 5 / special.expit(score))
 
 
 def their_tweedie(y, log_exposure, score):
@@ -76,7 +76,7 @@ def test_the_density_and_its_sites(ours, theirs, y, given):
 
 
 def draw_successes(score, rng, trials):
-    return rng.binomial(trials, rng.beta(50 * special.expit(score), 50 * special.expit(-score)))
+    return rng.binomial(trials, rng.beta(5 / special.expit(-score), 5 / special.expit(score)))
 
 
 def draw_amounts(score, rng):

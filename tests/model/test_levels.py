@@ -155,6 +155,22 @@ def test_a_text_column_with_many_levels_gets_a_head_for_each(tmp_path):
     )
 
 
+def test_a_wild_count_may_be_the_only_row_of_its_id():
+    table = schools(rater=1).assign(y=lambda t: np.floor(np.exp(t["y"].clip(-1, 2))))
+    table.loc[5, ["rater", "y"]] = "lone", 1e6
+    with pytest.warns(polytask.PolytaskWarning, match="row 5"):
+        model = linear(KEY, crossed="rater", likelihood="poisson").fit(table, "y")
+    others = table[table["region"] != "r0"]
+    assert model.predict(others).mean() == pytest.approx(others["y"].mean(), rel=0.1)
+
+
+@pytest.mark.parametrize("trunk", ["linear", "trees"])
+def test_crossed_ids_settle_in_a_forecast(trunk):
+    table = schools(regions=3, rater=1)
+    model = linear(KEY, crossed="rater", order_by="x").set_params(trunk=trunk).fit(table, "y")
+    assert 0.5 < rmse(model, schools(1, regions=3, rater=1)) < 0.9
+
+
 def test_a_file_without_heads_holds_no_id(crossed, tmp_path):
     crossed.save(tmp_path / "m", heads=False)
     assert not any(own in (tmp_path / "m").read_bytes() for own in (b'"j1"', b'"r1'))

@@ -91,7 +91,9 @@ def _measure(blend: Blend, everything: Rows, chunks: Chunks) -> _Fit:
         own = own * rows.observed
         slope[:, positions], precision[:, positions] = (own * (target - mean))[0], own[0]
         share = blocks.pad(own / np.maximum(blocks.total(own), 1e-300)[..., rows.task])
-        heads = blend.heads.posteriors(memory, likelihood.continuous(rows)[:, rows.some_row])
+        heads = blend.heads.posteriors(
+            memory, np.zeros((1, 1), dtype=bool)
+        )  # with the common noise
         tasks = everything.task[positions][rows.some_row]
         for family, scores, head in zip(blend.families, scored.scores, heads, strict=True):
             level = blocks.per_task(share.mT @ scores.features) @ head.root
@@ -116,14 +118,17 @@ def settled(
     each = [crossing.recall(ids) for crossing, ids in pairs]
     old = Effects(*np.concatenate(each, -1))
     prior = np.hstack(list(map(Crossing.inertia, crossings, each)))
-    mean = old.mean if start is None else start
+    mean, size = old.mean if start is None else start, np.inf
     for _ in range(_MAX_ROUNDS):
         fit = _measure(blend, rows, absorb(shifted(encoded, mean @ design.T)))
         gradient = fit.slope @ design - prior * (mean - old.mean)
         outputs = zip(fit.precision, fit.task_variance, prior, gradient, strict=True)
         step, evidence = np.stack([newton_step(design, task, *own) for own in outputs], 1)
+        last, size = size, np.max(step**2 * (prior + evidence))
+        if size > last and blend.likelihood.exact:  # the curvature is only an estimate
+            break
         mean = mean + (step if blend.likelihood.exact else step.clip(-_MAX_MOVE, _MAX_MOVE))
-        if np.max(step**2 * (prior + evidence)) < _SETTLED**2:
+        if size < _SETTLED**2:
             break
     new = np.stack([mean, old.evidence + evidence, old.n_rows + rows.observed @ design])
     parts = np.split(new, np.cumsum(list(map(len, encoded.crossed)))[:-1], -1)

@@ -30,6 +30,7 @@ _LEAST_VARIANCE = 1e-6
 
 class Pilot(NamedTuple):
     crossings: tuple[Crossing, ...]  # with their variances, and no ids yet
+    ids: tuple[list[str], ...]
     effects: Annotated[Floats, "outputs ids"]  # of all columns in turn
     from_others: Belief  # about the sum of each row's effects
 
@@ -130,4 +131,9 @@ def pilot(encoded: Encoded, likelihood: Likelihood, rng: np.random.Generator) ->
         mean += own @ block.T - has_id * doubt * precision * (target - scores)
         var += doubt
     overlaps = [_overlap(block, rows) for block in blocks]
-    return Pilot(tuple(map(Crossing, variances.copy(), overlaps)), effects, Belief(mean, var))
+    return Pilot(
+        tuple(map(Crossing, variances.copy(), overlaps)),
+        encoded.crossed,
+        effects,
+        Belief(mean, var),
+    )

@@ -31,7 +31,7 @@ from polytask.tables.table import Table
 from polytask.training import tuning
 from polytask.training.checkpoints import CheckpointFile
 from polytask.training.clips import with_clips
-from polytask.training.crossing import pilot
+from polytask.training.crossing import Pilot, pilot
 from polytask.training.devices import (
     cpu_by_default,
     own_device,
@@ -121,9 +121,8 @@ def fit_rows(
         if crossed:
             blend = crossed.cleaned(fitted.blend, in_hand.rows)
             fitted = replace(fitted, blend=blend, crossings=crossed.crossings)
-        guess = crossed.effects if crossed and not shards else None
         progress("Fitting the heads", 0.0)
-        fitted = _with_heads(fitted, everything, ranks, guess, sketch=copies.are_telling)
+        fitted = _with_heads(fitted, everything, ranks, crossed, sketch=copies.are_telling)
         fitted = replace(fitted, shared=ranks.first(shared_doubt(fitted, unshifted, rng)))
     if checkpoint:
         checkpoint.remove()
@@ -184,13 +183,14 @@ def _with_heads(
     fitted: Fitted,
     everything: Iterable[Encoded],
     ranks: Ranks,
-    guess: Floats | None,
+    crossed: Pilot | None,
     *,
     sketch: bool,
 ) -> Fitted:
     """For the tasks that trained the trunk. Each rank brings its own, and gets them all."""
     sketches, horizon, limits = HeadStore(), -math.inf, [fitted.known.limits]
-    for encoded in everything:
+    for i, encoded in enumerate(everything):
+        guess = crossed.effects if crossed and not i and encoded.crossed == crossed.ids else None
         fitted, horizon = (
             fitted.absorb(encoded, guess),
             max(horizon, float(encoded.rows.time.max())),

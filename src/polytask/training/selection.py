@@ -85,10 +85,11 @@ class Selection:
     def choose(self) -> tuple[list[float], IndependentHeads, Validation]:
         heads = with_levels(IndependentHeads(), self._scored, self._trial.shown)
         loss, weights = self._weigh(heads)
-        changes = []
-        if np.ptp(self._trial.rows.time) > 0:
+        changes, rows = [], self._trial.rows
+        # Crossed ids are solved beside heads in which every row keeps its own weight.
+        if np.ptp(rows.time) > 0 and not rows.crossed:
             changes += [{"forgetting": rate} for rate in tuning.FORGETTING]
-        if self._continuous.any() and not self._trial.rows.outer:
+        if self._continuous.any() and not (rows.outer or rows.crossed):
             changes.append({"distrust_noisy_tasks": True})
         for change in changes:
             other = replace(heads, **change)  # type: ignore[arg-type]

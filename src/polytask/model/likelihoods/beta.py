@@ -110,7 +110,7 @@ class Beta(ByDensity, Quantity):
         around = Belief(scores, fine[:, None])
         inner, inner_weights = at_nodes(around)
         zero, between, one = (np.exp(own) @ inner_weights for own in self._log_cases(inner))
-        shapes = matched_beta(around, forecast.noise[:, None], NODES)
+        shapes = matched_beta(chances_of(inner), forecast.noise[:, None, None], inner_weights)
         return zero @ weights, one @ weights, between * weights, *shapes
 
     def cumulative(self, values: Values, forecast: Forecast, scale: Scale, spread: Tails) -> Limits:

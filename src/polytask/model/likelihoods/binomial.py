@@ -25,7 +25,6 @@ from polytask.model.likelihoods.quadrature import FINE_NODES, NODES, at_nodes
 from polytask.model.rows import Rows
 from polytask.tables.columns import Scale
 
-_UNIT = 0.1  # of the dispersion, since a fit starts from a noise that suits other likelihoods
 _SUMMED = 256  # counts from either end, beyond which the distribution is as good as continuous
 _CHUNK_ROWS = 4096
 
@@ -40,14 +39,26 @@ def chances_of(scores: Array) -> tuple[Array, Array]:
     return arrays.sigmoid(scores), arrays.sigmoid(-scores)
 
 
-def matched_beta(belief: Belief, dispersion: Array, count: int = FINE_NODES) -> tuple[Array, Array]:
-    """The beta distribution with the mean and variance of a row's own chance."""
-    scores, weights = at_nodes(belief, count)
-    success, failure = chances_of(scores)
+def matched_beta(
+    chances: tuple[Array, Array], dispersion: Array, weights: Array
+) -> tuple[Array, Array]:
+    """The beta distribution with the mean and variance of a mixture along the last axis."""
+    success, failure = chances
     mean, rest = success @ weights, failure @ weights
-    overlap = (success * failure) @ weights / (mean * rest) / (1 + dispersion)
-    size = overlap / (1 - overlap).clip(1e-9, None)
+    variance = (success - mean[..., None]) ** 2 + success * failure * dispersion / (1 + dispersion)
+    size = (mean * rest / (variance @ weights) - 1).clip(1e-6, None)
     return mean * size, rest * size
+
+
+def _dispersion(chances: tuple[Array, Array], noise: Array) -> Array:
+    """One over a beta's precision, at which its log odds have about the variance `noise`."""
+    return noise * chances[0] * chances[1] + 1e-10
+
+
+def _matched(belief: Belief, noise: Array, count: int) -> tuple[Array, Array]:
+    scores, weights = at_nodes(belief, count)
+    chances = chances_of(scores)
+    return matched_beta(chances, _dispersion(chances, noise[..., None]), weights)
 
 
 def _log_chance(y: Array, trials: Array, a: Array, b: Array) -> Array:
@@ -82,18 +93,19 @@ class Binomial(ByDensity, Quantity):
     trials: Array = 1.0  # of the rows that are asked about
 
     def log_density(self, rows: Rows, scores: AtNodes, noise: PerRow) -> AtNodes:
-        a, b = (chance / (_UNIT * noise[..., None]) for chance in chances_of(scores))
+        chances = chances_of(scores)
+        a, b = (chance / _dispersion(chances, noise[..., None]) for chance in chances)
         return _log_chance(rows.y[..., None], rows.given[..., None], a, b)
 
     def loss(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
-        shape = matched_beta(belief, _UNIT * noise, NODES)
+        shape = _matched(belief, noise, NODES)
         return -rows.weight * _log_chance(rows.y, rows.given, *shape)
 
     def noise_penalty(self, noise: Noise) -> Array:
         """With few rows to a task, overdispersion could explain away the tasks' own effects. So
         it has to earn its place, by an exponential prior on its root (Simpson et al., 2017).
         """
-        return 20 * (_UNIT * noise) ** 0.5
+        return 6.5 * noise**0.5
 
     def first_guess(self, rows: Rows) -> Array:
         usual, xp = arrays.sigmoid(rows.offset), arrays.namespace(rows.y)
@@ -120,7 +132,7 @@ class Binomial(ByDensity, Quantity):
         return replace(self, trials=given)
 
     def score_noise(self, forecast: Forecast) -> Floats:
-        return (1 / self.trials + _UNIT * forecast.noise) / np.multiply(*chances_of(forecast.mean))
+        return forecast.noise + 1 / self.trials / np.multiply(*chances_of(forecast.mean))
 
     def expect(self, forecast: Forecast, scale: Scale) -> Values:
         a, b = self._shape(forecast)
@@ -130,11 +142,12 @@ class Binomial(ByDensity, Quantity):
         return self.trials * chances_of(scores[:, 0])[0]
 
     def draw(self, scores: Draws, noise: Values, scale: Scale, rng: np.random.Generator) -> Floats:
-        chance = rng.beta(*(own / (_UNIT * noise) for own in chances_of(scores[:, 0])))
+        chances = chances_of(scores[:, 0])
+        chance = rng.beta(*(own / _dispersion(chances, noise) for own in chances))
         return rng.binomial(self.trials.astype(np.int64), chance).astype(float)
 
     def latent_noise(self, forecast: Forecast) -> Floats:
-        return LOGISTIC_VARIANCE + _UNIT * forecast.noise / np.multiply(*chances_of(forecast.mean))
+        return LOGISTIC_VARIANCE + forecast.noise
 
     def variance(self, forecast: Forecast) -> Values:
         a, b = self._shape(forecast)
@@ -164,4 +177,4 @@ class Binomial(ByDensity, Quantity):
         return np.stack([np.floor(lower), np.ceil(upper)]).clip(0, self.trials)
 
     def _shape(self, forecast: Forecast) -> tuple[Values, Values]:
-        return matched_beta(forecast.belief, _UNIT * forecast.noise)
+        return _matched(forecast.belief, forecast.noise, FINE_NODES)

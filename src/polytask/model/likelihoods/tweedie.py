@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 from scipy import special
 
+from polytask.errors import PolytaskError
 from polytask.model import arrays
 from polytask.model.arrays import Array, Floats, Mask
 from polytask.model.beliefs import Belief, Forecast, PerRow, Sites
@@ -114,7 +115,11 @@ class Tweedie(ByDensity, Quantity):
         return (values >= 0) & np.isfinite(values)
 
     def fit_scale(self, values: Values, exposure: Values) -> Scale:
-        return AmountScale(0.0, 1.0, Scale.fit(values).centre or 1.0, Scale.fit(exposure).centre)
+        if not values.any():
+            raise PolytaskError(
+                "The target is 0 in every row, so nothing says how large an amount is."
+            )
+        return AmountScale(0.0, 1.0, Scale.fit(values).centre, Scale.fit(exposure).centre)
 
     def encode(self, values: Values, scale: Scale, exposure: Values) -> tuple[Floats, Floats]:
         return values / _units(scale).amount, self.given(scale, exposure)
