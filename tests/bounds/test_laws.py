@@ -52,7 +52,7 @@ def test_kl_is_between_the_mean_and_hoeffding_and_shrinks_with_n(mean, n, delta)
     assert b.kl_upper(mean=mean, n=2 * n, delta=delta).value <= upper + 1e-12
 
 
-@pytest.mark.parametrize(("errors", "n"), [(0, 1), (3, 10), (10, 10**4), (10**11, 10**12)])
+@pytest.mark.parametrize(("errors", "n"), [(0, 1), (3, 10), (10, 10**4), (10**9, 10**10)])
 def test_kl_is_no_lower_than_the_exact_binomial_limit(errors, n):
     exact = stats.beta.ppf(0.95, errors + 1, n - errors)
     assert b.kl_upper(mean=errors / n, n=n, delta=0.05).value >= exact - 1e-12

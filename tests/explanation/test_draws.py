@@ -51,7 +51,10 @@ def test_draws_share_each_groups_head_and_the_shared_mean():
         truth[4, :12].var(ddof=1),
     )
     assert_allclose(covariance[[1, 2, 4]], [region + school, region, rater], rtol=0.3)
-    assert 0.5 < covariance[3] / ((region + school / 3) / 40) < 2.5
+    strangers = rows.iloc[[0] * 400].assign(region=np.arange(400), rater=np.arange(400))
+    average = model.sample(strangers, 2000, "mean").mean(1)
+    alone, shared = covariance[0] / 400, (region + school / 3) / 40
+    assert 0.6 < (average.var() - alone) / shared < 2
     assert_array_equal(model.sample(rows, 3), model.sample(rows, 3))
 
 

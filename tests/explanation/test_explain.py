@@ -99,7 +99,7 @@ def test_curves_and_importance_find_the_truth(model, curves):
 
 @pytest.mark.parametrize("likelihood", OUTCOMES)
 def test_every_likelihood_is_explained(likelihood):
-    table = base_table(likelihood=likelihood).assign(idle=np.random.default_rng(0).random(300))
+    table = base_table(0, 20, likelihood).assign(idle=np.random.default_rng(0).random(600))
     found = polytask.explain(base_model(table, likelihood, trunk="linear"), table)
     assert found.importance["column"].to_list() == ["x", "idle"]
     assert 0.05 < found.variance.filter(source="task")["share"].item() < 0.85

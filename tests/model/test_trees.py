@@ -60,6 +60,14 @@ def test_trees_repeat_in_any_order_of_rows_and_heed_weights_and_gaps():
     assert 0.2 < rmse(first, later) < 0.55
 
 
+def test_a_trend_goes_on_beyond_the_trees():
+    table = steps(0).assign(y=lambda t: t["y"] + 2 * t["x"])
+    model, rows = fit(table, trunk="trees"), table[:1].assign(c=0)
+    assert model.predict(rows.assign(x=2.6)) - model.predict(rows.assign(x=2)) == pytest.approx(
+        1.1, abs=0.2
+    )
+
+
 def test_trees_need_no_feature():
     table = steps(0)[["task", "y"]]
     assert rmse(fit(table, trunk="trees"), table) == pytest.approx(

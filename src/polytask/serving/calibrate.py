@@ -20,6 +20,7 @@ from polytask.tables.ids import key_of, outermost
 from polytask.tables.table import listing
 
 _MOST_CENSORED = 0.1
+_ANY_MISS = 1e300  # a ladder takes only finite scores
 
 
 def calibrate(
@@ -35,7 +36,7 @@ def calibrate(
     measured = held.measure(shots, where_it_will_apply, rng)
     # A censored value may miss by any amount, and only the worst case keeps the guarantee.
     is_censored = fitted.schema.targets.read_sides(held.cells.data.table) != 0
-    measured = np.where(is_censored & ~np.isnan(measured), np.inf, measured)
+    measured = np.where(is_censored & ~np.isnan(measured), _ANY_MISS, measured)
     if (share := is_censored[held.cells.observed].mean()) >= _MOST_CENSORED:
         raise PolytaskError(
             f"{share:.0%} of these values are censored, and might miss any interval, so none can "
@@ -59,6 +60,7 @@ def calibrate(
             tasks = [np.concatenate([own for _, own in group]) for _, group in groups]
         ladder = Ladder.of_new_tasks(tasks)
     quantiles = np.array([ladder.quantile(Fraction(i, LEVELS)) for i in range(LEVELS + 1)])
+    quantiles[quantiles >= _ANY_MISS] = np.inf
     if scope == "known":
         return Calibration(None, tuple(scores), len(scores), quantiles)
     return Calibration(int(shots), (), len(tasks), quantiles)

@@ -8,11 +8,12 @@ from typing import Annotated
 import numpy as np
 
 from polytask.model import arrays
-from polytask.model.arrays import Floats, Index
+from polytask.model.arrays import Array, Floats, Index
 from polytask.model.beliefs import TrunkOutputs
 from polytask.model.trunks.base import Inputs
-from polytask.model.trunks.kernel import Design, Expansion
+from polytask.model.trunks.kernel import KernelTrunk
 
+_ROUNDING = 1e-9
 _VISITS = 2**15  # rows times trees at a time, which stay in the processor's cache
 
 
@@ -45,16 +46,21 @@ class Forest:
 
 @dataclass(frozen=True)
 class TreeTrunk:
+    """Trees are flat beyond the range that they saw, so there the smooth trend goes on."""
+
     forest: Forest
-    design: Design
-    features: Expansion
+    smooth: KernelTrunk  # with one member
+    limits: Annotated[Array, "2 columns"]
 
     @property
     def width(self) -> int:
-        return self.features.mixing.shape[-1]
+        return self.smooth.width
 
     def __call__(self, inputs: Inputs) -> TrunkOutputs:
-        features = self.features(*self.design(inputs)[1:])
-        mean = self.forest(inputs if arrays.is_numpy(inputs) else inputs.numpy(force=True))
-        parts = [arrays.floats_like(features, mean[None, ..., None]), features]
-        return arrays.namespace(inputs).concat(parts, -1)
+        outputs, within = self.smooth(inputs), inputs.clip(*self.limits)
+        trees = self.forest(inputs if arrays.is_numpy(inputs) else inputs.numpy(force=True))
+        mean = arrays.floats_like(outputs, trees[None])
+        if (far := (abs(within - inputs) > _ROUNDING).any(1)).any():
+            mean[..., far] += outputs[:, :, far, 0] - self.smooth(within[far])[..., 0]
+        outputs[..., 0] = mean
+        return outputs

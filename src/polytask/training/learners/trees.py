@@ -141,7 +141,9 @@ def _boost(job: Job, smooth: Candidate, to_beat: float) -> Candidate | None:
                 final.grow()
         assert isinstance(whole.trunk, KernelTrunk)
         forest = final.plot.forest(final.growers[0])
-        return replace(whole, trunk=TreeTrunk(forest, whole.trunk.design, whole.trunk.features))
+        return replace(
+            whole, trunk=TreeTrunk(forest, whole.trunk, torch.stack(rows.inputs.aminmax(dim=0)))
+        )
 
     return Candidate(
         Family(_Recorded(kept), base.noise), finish, job.relevance, tuning.TREE_CHOICES / len(rows)
