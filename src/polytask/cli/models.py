@@ -19,6 +19,7 @@ from polytask.cli.options import (
     TableOut,
     Weight,
     Words,
+    weights_in,
 )
 from polytask.cli.output import beside, check_destination, emit, note
 from polytask.errors import PolytaskError, warn
@@ -27,7 +28,6 @@ from polytask.report.text import aligned
 if TYPE_CHECKING:
     from polytask.encoding.schema import Schema
     from polytask.encoding.targets import Targets
-    from polytask.model.arrays import Floats
     from polytask.model.predictive import Predictive
     from polytask.persistence.files import Saved
     from polytask.serving.fitted import Fitted
@@ -68,18 +68,6 @@ def labelled(schema: Schema, file: Path, reading: Reading) -> tuple[Table, str |
     if not schema.targets.wide:
         return table, names[0]
     return table, [name for name in names if matching(name, table.names)] or names
-
-
-def weights_in(table: Table, name: str | None) -> Floats | None:
-    if name is None:
-        return None
-    from polytask.tables.numbers import read_numbers
-    from polytask.tables.table import first
-
-    weight = read_numbers(table, name)
-    if (refused := ~(weight >= 0)).any():
-        raise table.error(table.resolve(name), first(refused), "a weight must be 0 or more.")
-    return weight
 
 
 def fit(

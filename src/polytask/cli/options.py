@@ -12,6 +12,7 @@ from cyclopts import Parameter
 from polytask.errors import PolytaskError
 
 if TYPE_CHECKING:
+    from polytask.model.arrays import Floats
     from polytask.tables.streams import Stream
     from polytask.tables.table import Table
 
@@ -45,6 +46,18 @@ def whole_numbers(option: str, text: str) -> list[int]:
         raise PolytaskError(
             f"{option} takes whole numbers, such as 1,3,10, not {text!r}."
         ) from None
+
+
+def weights_in(table: Table, name: str | None) -> Floats | None:
+    if name is None:
+        return None
+    from polytask.tables.numbers import read_numbers
+    from polytask.tables.table import first
+
+    weight = read_numbers(table, name)
+    if (refused := ~(weight >= 0)).any():
+        raise table.error(table.resolve(name), first(refused), "a weight must be 0 or more.")
+    return weight
 
 
 @Parameter(name="*", group="Reading the file")

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polytask.arguments import listed
-from polytask.cli.models import weights_in
-from polytask.cli.options import Problem, Reading
+from polytask.cli.options import Problem, Reading, weights_in
 from polytask.encoding.guess import guess_likelihood
 from polytask.encoding.labels import find_classes
 from polytask.encoding.schema import Schema
