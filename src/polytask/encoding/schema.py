@@ -16,7 +16,8 @@ from polytask.errors import PolytaskError, warn
 from polytask.model.arrays import Index, Mask
 from polytask.model.rows import Rows
 from polytask.tables import limits
-from polytask.tables.columns import Floats, Scale
+from polytask.tables.columns import DateColumn, Floats, Scale
+from polytask.tables.dates import read_moments, zone_of
 from polytask.tables.encoder import Contents, Encoder, Features, contents_of, read_times
 from polytask.tables.ids import groups_of, key_of, read_ids
 from polytask.tables.numbers import read_numbers
@@ -32,14 +33,23 @@ class Clock:
     name: str
     contents: Contents
     scale: Scale
+    dates: DateColumn | None = None  # tells the local time; a version 1 file goes by UTC
 
     @classmethod
     def fit(cls, table: Table, name: str) -> Clock:
-        contents = contents_of(table[name])
-        return cls(name, contents, Scale.fit(read_times(table, name, contents)))
+        contents, dates = contents_of(table[name]), None
+        if contents == "date":
+            dates = DateColumn.fit(name, read_moments(table, name), zone_of(table[name]))
+        return cls(name, contents, Scale.fit(read_times(table, name, contents)), dates)
 
     def read(self, table: Table) -> Floats:
-        return self.scale(read_times(table, self.name, self.contents))
+        moments = read_times(table, self.name, self.contents)
+        return self.scale(self.dates.local_days(table) if self.dates else moments)
+
+    def moments(self, time: Floats) -> Floats:
+        """The column's numbers, or days since 1970, from what `read` gives."""
+        moments = self.scale.centre + self.scale.spread * time
+        return (moments * 86_400_000).round() / 86_400_000 if self.dates else moments
 
 
 class Labelled(NamedTuple):

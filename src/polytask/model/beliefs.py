@@ -61,8 +61,8 @@ class Forecast(NamedTuple):
 
 
 def mix(forecasts: Forecast, weights: Annotated[Array, "members"]) -> Forecast:
-    """Match the moments of a mixture along the first axis."""
-    weights = weights.reshape(-1, *(1,) * (forecasts.mean.ndim - 1))
+    """Match the moments of a mixture along the first axis. Weights may have further axes."""
+    weights = weights.reshape(*weights.shape, *(1,) * (forecasts.mean.ndim - weights.ndim))
     mean = (weights * forecasts.mean).sum(0)
     var = (weights * (forecasts.var + (forecasts.mean - mean) ** 2)).sum(0)
     return Forecast(mean, var, (weights * forecasts.noise).sum(0))

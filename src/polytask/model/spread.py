@@ -26,7 +26,7 @@ class Spread:
     freedom: float = 8.0
     counts: tuple[float, ...] = (0.0,)
     scales: tuple[float, ...] = (1.0,)
-    drift: tuple[float, ...] = (0.0, 0.0, 0.0)
+    drift: tuple[float, ...] = (0.0, 0.0, 0.0)  # only in a version 1 file, whose heads cannot move
 
     def deviation(self, variance: Floats, count: Floats, terms: Floats, further: Floats) -> Floats:
         """Held-out errors have not measured the `further` variance, so it is taken as it is."""

@@ -9,6 +9,7 @@ from __future__ import annotations
 from polytask.encoding import crossed as crossed_columns
 from polytask.encoding import schema, targets
 from polytask.model import blend, calibration, shared, spread
+from polytask.model.drift import calendar, drift, kalman, level, motion
 from polytask.model.heads import crossed, independent, nested, store
 from polytask.model.likelihoods import OUTCOMES, categorical, mixed, tweedie
 from polytask.model.trunks import basis, kernel, module, neural, trees
@@ -32,24 +33,31 @@ ENCODING: dict[str, type] = {
 }
 _MODEL: dict[str, type] = {
     "Blend": blend.Blend,
+    "Calendar": calendar.Calendar,
     "Calibration": calibration.Calibration,
     "Crossing": crossed.Crossing,
     "Design": kernel.Design,
     "Domain": domain.Domain,
+    "Drift": drift.Drift,
     "Expansion": kernel.Expansion,
     "Family": blend.Family,
     "Fitted": fitted.Fitted,
     "Forest": trees.Forest,
+    "Habit": kalman.Habit,
     "HeadStore": store.HeadStore,
     "IndependentHeads": independent.IndependentHeads,
     "KernelTrunk": kernel.KernelTrunk,
     "Layer": neural.Layer,
+    "Level": level.Level,
     "Mixed": mixed.Mixed,
     "ModuleTrunk": module.ModuleTrunk,
     "NestedHeads": nested.NestedHeads,
     "NeuralTrunk": neural.NeuralTrunk,
     "Profile": profile.Profile,
     "Ramps": basis.Ramps,
+    "Reading": drift.Reading,
+    "Regimes": motion.Regimes,
+    "Season": calendar.Season,
     "Segment": store.Segment,
     "SharedDoubt": shared.SharedDoubt,
     "Terms": shared.Terms,

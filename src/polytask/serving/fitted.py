@@ -17,6 +17,7 @@ from polytask.model.arrays import Floats
 from polytask.model.beliefs import Forecast
 from polytask.model.blend import Blend
 from polytask.model.calibration import Calibration, applicable
+from polytask.model.drift.drift import Drift, Timed
 from polytask.model.heads.base import Memory
 from polytask.model.heads.crossed import Crossing
 from polytask.model.heads.store import HeadStore
@@ -56,6 +57,7 @@ class Fitted:
     groups: HeadStore = field(default_factory=HeadStore)  # around the tasks, at every level
     crossings: tuple[Crossing, ...] = ()  # for the schema's crossed columns
     shared: SharedDoubt | None = None  # None too with very many outputs
+    drift: Drift | None = None  # with `order_by`: heads that move, beside the still ones in `store`
     # A guarantee needs its units to learn apart, and so to leave the crossed ids as they are.
     apart: Literal["tasks", "groups"] | None = None
 
@@ -103,7 +105,7 @@ class Fitted:
                 "Adapting changes the known tasks, and so voids their calibration. Calibrate again."
             )
         return replace(
-            (self._emptied(encoded) if discard else self).absorb(self.levelled(encoded)),
+            self.absorb(self.levelled(encoded), discard=discard),
             sketches=self.sketches and sketched(self.sketches, encoded.rows, encoded.ids),
             calibrations=kept,
         )
@@ -121,21 +123,30 @@ class Fitted:
             fitted = fitted._keeping(some, blank._replace(outer=fitted.recall(some).outer))
         return fitted
 
-    def absorb(self, encoded: Encoded, guess: Floats | None = None) -> Fitted:
+    def absorb(
+        self, encoded: Encoded, guess: Floats | None = None, *, discard: bool = False
+    ) -> Fitted:
         """`guess` is where the search for the crossed ids' effects starts."""
-        if not self.crossings:
-            return self._absorbed(encoded)
+        fitted = self._emptied(encoded) if discard else self
 
         def chunks(encoded: Encoded) -> crossing.Chunks:
-            fitted = self._absorbed(encoded)
+            after = fitted._absorbed(encoded)
             for positions, rows, ids in encoded.chunks(self.chunk_rows):
-                yield positions, rows, fitted.recall(ids)
+                yield positions, rows, after.recall(ids)
 
-        crossings = self.crossings
-        if not self.apart:
-            crossings = crossing.settled(self.blend, crossings, encoded, chunks, guess)
-        effects = crossing.belief_of(crossings, encoded).mean
-        return replace(self._absorbed(crossing.shifted(encoded, effects)), crossings=crossings)
+        crossings, drift = fitted.crossings, self.drift
+        if crossings:
+            if not self.apart:
+                crossings = crossing.settled(self.blend, crossings, encoded, chunks, guess)
+            encoded = crossing.shifted(encoded, crossing.belief_of(crossings, encoded).mean)
+        drift = drift and drift.absorbed(self.timed(encoded), tells=not self.apart, discard=discard)
+        return replace(fitted._absorbed(encoded), crossings=crossings, drift=drift)
+
+    def timed(self, encoded: Encoded) -> Timed:
+        assert self.drift is not None
+        assert self.schema.clock is not None
+        moments = self.schema.clock.moments(encoded.rows.time)
+        return self.drift.timed(self.blend, encoded.rows, encoded.ids, moments)
 
     def _absorbed(self, encoded: Encoded) -> Fitted:
         fitted = self
@@ -167,6 +178,7 @@ class Fitted:
             self,
             store=store,
             groups=ancestry.rebuilt(self.blend, store),
+            drift=self.drift and self.drift.only(store.ids),
             sketches=self.sketches and self.sketches.without(ids),
             trained=tuple(task for task in self.trained if task not in ids),
             calibrations=self._calibrations_despite(ids),
@@ -187,14 +199,17 @@ class Fitted:
         sketches = self.sketches and self.sketches.compacted()
         crossings = tuple(replace(own, store=own.store.compacted()) for own in self.crossings)
         store, groups = self.store.compacted(), self.groups.compacted()
-        return replace(self, store=store, groups=groups, crossings=crossings, sketches=sketches)
+        drift = self.drift and self.drift.with_stores(lambda *own: own[-1].compacted())
+        return replace(
+            self, store=store, groups=groups, crossings=crossings, sketches=sketches, drift=drift
+        )
 
     def predict(self, table: Table) -> Predictive:
         encoded, targets = self.schema.encode(table), self.schema.targets
         excess, unknown = self.known.excess(encoded.features), encoded.features.unknown
         doubt, notices = np.zeros((self.blend.layout.outputs, table.n_rows)), {}
         if excess.any() or unknown.any():
-            drifts = all(outcome.is_continuous for outcome in targets.outcomes)
+            drifts = bool(self.drift) or all(any(spread.drift) for spread in self.spreads)
             doubt = self.known.doubt(excess, unknown, drifts=drifts)
             notices = dict(novelties(self.schema, self.known, table, encoded, excess))
             encoded = self.levelled(encoded, excess)
@@ -229,6 +244,8 @@ class Fitted:
             results[:3, :, positions] = self.blend.predict(rows, memory)
             results[3][:, positions] = memory.n_rows[0][:, rows.task]
             results[4][:, positions] = memory.latest[0][:, rows.task]
+        if self.drift:
+            results[:3] = self.drift.forecast(self.timed(encoded), results[0], results[3])
         if self.crossings:
             learnt = crossing.learnt(results[1], self.known.between) * (results[3] > 0)
             results[:2] += crossing.belief_of(self.crossings, encoded, learnt)

@@ -71,7 +71,10 @@ class HeldOut:
         if fitted.schema.is_nested:
             fitted = fitted.forget({task for task in fitted.store.ids if name(task) in units})
         apart: Literal["groups", "tasks"] = "groups" if self.of_new_groups else "tasks"
-        return replace(fitted, store=HeadStore(), sketches=None, apart=apart)
+        drift = fitted.drift and fitted.drift.with_stores(
+            lambda _, i, own: own if i else HeadStore()
+        )
+        return replace(fitted, store=HeadStore(), sketches=None, drift=drift, apart=apart)
 
     @property
     def conditions(self) -> str:
@@ -100,6 +103,11 @@ class HeldOut:
             raise PolytaskError(
                 f"The task(s) {listing(map(key_of, seen))} have taught the crossed ids' effects. "
                 "Use the model from before it was adapted on them."
+            )
+        if fitted.drift and (fitted.recall(self.cells.ids).latest > fitted.horizon).any():
+            raise PolytaskError(
+                "Some of these tasks have moved the path that all tasks share. Use the model from "
+                "before it was adapted on them."
             )
         if fitted.schema.targets_are_tasks and not fitted.schema.targets.share_units:
             raise PolytaskError(

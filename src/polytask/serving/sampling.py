@@ -90,7 +90,30 @@ class Joint:
         return shared.terms(Factors(between, left))
 
     def scores(self, n_draws: int, rng: np.random.Generator, *, unshrunk: bool = False) -> Draws:
-        """On the encoded rows. Each draw follows one member, with one head for each group."""
+        """On the encoded rows. Only still heads can be `unshrunk`."""
+        fitted, everything = self.fitted, self.encoded.rows
+        if fitted.drift and not unshrunk:
+            mean, var = replace(fitted, crossings=()).forecast(self.encoded)[:2]
+            normals = fitted.drift.normals(fitted.timed(self.encoded), n_draws, rng)
+            found = mean[..., None] + np.sqrt(var)[..., None] * normals
+        else:
+            found, var = self._of_still_heads(n_draws, rng, unshrunk=unshrunk)
+        learnt = crossing.learnt(var, fitted.known.between)
+        beliefs = crossing.beliefs(fitted.crossings, self.encoded, learnt)
+        for belief, ids, code in zip(
+            beliefs, self.encoded.crossed, everything.crossed, strict=True
+        ):
+            code = np.where(
+                code < ("" in ids[:1]), len(ids) + np.arange(len(code)), code
+            )  # each gap is its own id
+            normals_of_ids = rng.standard_normal((len(found), code.max() + 1, n_draws))
+            found += belief.mean[..., None] + belief.deviation[..., None] * normals_of_ids[:, code]
+        return np.moveaxis(found, -1, 0)
+
+    def _of_still_heads(
+        self, n_draws: int, rng: np.random.Generator, *, unshrunk: bool
+    ) -> tuple[Annotated[Floats, "outputs rows draws"], Annotated[Floats, "outputs rows"]]:
+        """Each draw follows one member, with one head for each group. Also the heads' variance."""
         fitted, everything = self.fitted, self.encoded.rows
         outputs, weights = len(everything.y), fitted.blend.member_weights
         turn = (rng.permutation(n_draws) + rng.random()) / n_draws
@@ -119,17 +142,7 @@ class Joint:
             found[:, chunk.positions] = own + (
                 self._exposed(chunk) @ errors if fitted.shared else 0
             )
-        learnt = crossing.learnt(var, fitted.known.between)
-        beliefs = crossing.beliefs(fitted.crossings, self.encoded, learnt)
-        for belief, ids, code in zip(
-            beliefs, self.encoded.crossed, everything.crossed, strict=True
-        ):
-            code = np.where(
-                code < ("" in ids[:1]), len(ids) + np.arange(len(code)), code
-            )  # each gap is its own id
-            normals_of_ids = rng.standard_normal((outputs, code.max() + 1, n_draws))
-            found += belief.mean[..., None] + belief.deviation[..., None] * normals_of_ids[:, code]
-        return np.moveaxis(found, -1, 0)
+        return found, var
 
     def sample(
         self, n_draws: int, of: Of, rng: np.random.Generator, *, unshrunk: bool = False
@@ -164,7 +177,7 @@ class Joint:
     def band(self, level: float) -> Annotated[Floats, "rows targets classes? 2"]:
         """Around the mean. Where it rises with one score, no draws are needed."""
         predictive, var = self.predictive, np.zeros(self.encoded.rows.y.shape)
-        if shared := self.fitted.shared:
+        if (shared := self.fitted.shared) and not self.fitted.drift:
             for chunk in self._chunks():
                 var[:, chunk.positions] = (
                     (self._exposed(chunk) @ shared.around_the_blend.root) ** 2

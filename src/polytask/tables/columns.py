@@ -129,7 +129,7 @@ class DateColumn:
         gap_share = float(np.isnan(days).mean())
         return cls(name, Scale.fit_bulk(days), gap_share, cycles, zone, tuple(offsets.tolist()))
 
-    def _local_days(self, table: Table) -> Floats:
+    def local_days(self, table: Table) -> Floats:
         moments = read_moments(table, self.name)
         if self.zone == "UTC":
             return moments.utc
@@ -150,7 +150,7 @@ class DateColumn:
         return [1] * (1 + bool(self.gap_share)) + cycles
 
     def encode(self, table: Table) -> Coded:
-        days = self._local_days(table)
+        days = self.local_days(table)
         blocks, gaps = _standard(days, self.scale, self.gap_share)
         for cycle in self.cycles:
             if cycle == "weekday":

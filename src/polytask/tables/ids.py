@@ -93,6 +93,13 @@ def groups_of(
     return levels
 
 
+def ancestors(ids: Sequence[str], depth: int) -> tuple[list[str], NDArray[np.intp]]:
+    """The groups that the keys' first `depth` parts name, and each key's group."""
+    cut = np.array([_JOINT.join(own.split(_JOINT)[:depth]) for own in ids], dtype=object)
+    names, group = np.unique(cut, return_inverse=True)
+    return names.tolist(), group
+
+
 def widest_units(ids: Sequence[str], least: int) -> NDArray[np.intp]:
     """Each task's group, at the outermost level that has `least` groups, or else the task."""
     unit = np.arange(len(ids))

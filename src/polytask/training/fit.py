@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Annotated, Any
+from typing import Any
 
 import numpy as np
 import torch
@@ -16,14 +16,13 @@ from polytask.encoding.hints import hint
 from polytask.encoding.inputs import copies_of, read_weights, split_target
 from polytask.encoding.schema import Encoded, Labelled, Schema, in_canonical_order
 from polytask.errors import PolytaskError, warn
-from polytask.model.arrays import Floats, Index
+from polytask.model.arrays import Index
 from polytask.model.blend import Blend
 from polytask.model.heads.store import HeadStore
-from polytask.model.rows import Rows
 from polytask.report.progress import progress_bar
 from polytask.serving.ancestry import rebuilt
 from polytask.serving.crossing import shifted
-from polytask.serving.fitted import CHUNK_ROWS, Fitted
+from polytask.serving.fitted import Fitted
 from polytask.serving.sketches import sketched
 from polytask.tables import streams
 from polytask.tables.streams import Stream
@@ -39,10 +38,11 @@ from polytask.training.devices import (
     rows_on,
     to_numpy,
 )
+from polytask.training.drift.learn import are_long, with_drift
 from polytask.training.gaps import gap_effect, gap_noise, weigh_gaps
 from polytask.training.learn import learn
 from polytask.training.learners import learners_of
-from polytask.training.learners.base import Job
+from polytask.training.learners.base import Job, Learner
 from polytask.training.learners.kernel import learn_kernel, learn_lines
 from polytask.training.options import Options
 from polytask.training.pilots import with_shapes
@@ -52,7 +52,7 @@ from polytask.training.selection import Validation
 from polytask.training.shards import Raw, Shards, open_shards
 from polytask.training.shared import shared_doubt
 from polytask.training.spreads import fit_spreads
-from polytask.training.survey import limits_of, survey
+from polytask.training.survey import leading_directions, limits_of, survey
 from polytask.training.workload import Workload
 
 
@@ -116,17 +116,34 @@ def fit_rows(
                 torch.from_numpy(schema.encoder.groups).to(device),
             )
             job = Job.of(rows, groups, schema.targets.likelihood, rng, progress, workload)
-            blend, validation = to_numpy(learn(job, learners_of(options.trunk)))
+            blend, validation = to_numpy(learn(job, _learners(schema, in_hand, options)))
         fitted = ranks.first(_record(schema, in_hand, blend, validation, rng))
         if crossed:
             blend = crossed.cleaned(fitted.blend, in_hand.rows)
             fitted = replace(fitted, blend=blend, crossings=crossed.crossings)
+        if schema.clock:
+            progress("Learning how tasks move", 0.0)
+            quick = _quick_learner(schema, options)
+            fitted = ranks.first(with_drift(fitted, in_hand, workload.n_tasks, quick, rng))
         progress("Fitting the heads", 0.0)
         fitted = _with_heads(fitted, everything, ranks, crossed, sketch=copies.are_telling)
-        fitted = replace(fitted, shared=ranks.first(shared_doubt(fitted, unshifted, rng)))
+        shared = shared_doubt(replace(fitted, drift=None), unshifted, rng)
+        fitted = replace(fitted, shared=ranks.first(shared))
     if checkpoint:
         checkpoint.remove()
     return fitted
+
+
+def _learners(schema: Schema, in_hand: Encoded, options: Options) -> tuple[Learner, ...]:
+    """Long series with no column but the time are forecast by their heads, so one trunk will do."""
+    columns = [column.name for column in schema.encoder.columns]
+    is_plain = schema.clock and columns == [schema.clock.name] and are_long(in_hand.rows)
+    return learners_of("kernel" if is_plain and options.trunk == "auto" else options.trunk)
+
+
+def _quick_learner(schema: Schema, options: Options) -> Learner:
+    is_wide = schema.encoder.width > tuning.PILOT_COLUMNS
+    return learn_lines if options.trunk == "linear" or is_wide else learn_kernel
 
 
 def _prepare(
@@ -141,11 +158,7 @@ def _prepare(
     if not schema.weights_are_counts:
         copies = find_copies(encoded.rows)
     encoded = encoded.take(~copies.is_copy)
-    quick = (
-        learn_lines
-        if options.trunk == "linear" or schema.encoder.width > tuning.PILOT_COLUMNS
-        else learn_kernel
-    )
+    quick = _quick_learner(schema, options)
     schema = ranks.first(with_shapes(schema, encoded, quick, rng))
     if (weighed := weigh_gaps(schema, encoded, quick, rng)) is not schema:
         schema = ranks.first(weighed)
@@ -158,7 +171,7 @@ def _record(
     schema: Schema, in_hand: Encoded, blend: Blend, validation: Validation, rng: np.random.Generator
 ) -> Fitted:
     """A model that has no heads yet."""
-    directions = _leading_directions(blend, in_hand.rows, rng)
+    directions = leading_directions(blend, in_hand.rows, rng)
     domain, profiles = survey(schema, blend, in_hand, rng)
     domain = replace(domain, gap_effect=gap_effect(domain.effect, in_hand, validation, blend))
     schema = gap_noise(schema, blend, domain.effect, in_hand.features.unknown.sum(0) == 0)
@@ -202,8 +215,15 @@ def _with_heads(
     )
     store, sketches = (HeadStore(sum(each, ())).compacted() for each in segments)
     low, high = np.concatenate(limits_by_rank).swapaxes(0, 1)
+    drifts = ranks.gather(fitted.drift)[::-1]  # where several have a group's path, the first's wins
+
+    def joined(output: int, level: int, _: HeadStore) -> HeadStore:
+        stores = (own.ladders[output][level].store for own in drifts if own)
+        return HeadStore(sum((own.segments for own in stores), ())).compacted()
+
     return replace(
         fitted,
+        drift=fitted.drift and fitted.drift.with_stores(joined),
         store=store,
         groups=rebuilt(fitted.blend, store) if ranks.size > 1 else fitted.groups.compacted(),
         sketches=sketches if sketch else None,
@@ -212,15 +232,3 @@ def _with_heads(
         trained=tuple(store.ids),
         domain=replace(fitted.known, limits=np.stack([low.min(0), high.max(0)])),
     )
-
-
-def _leading_directions(
-    blend: Blend, rows: Rows, rng: np.random.Generator
-) -> Annotated[Floats, "outputs features kept"]:
-    """A rotation keeps distances, and puts first the features along which tasks differ most."""
-    sample = rng.permutation(rows.input)[: max(CHUNK_ROWS // len(rows.y), 256)]
-    features = blend.represent(rows.inputs[sample])[..., 1:]
-    variance, directions = (part[..., ::-1] for part in np.linalg.eigh(features.mT @ features))
-    short = variance.cumsum(-1) < tuning.KEPT_VARIANCE * variance.sum(-1, keepdims=True)
-    directions = directions[..., : short.sum(-1).max() + 1]
-    return np.where((features @ directions).sum(-2, keepdims=True) < 0, -directions, directions)

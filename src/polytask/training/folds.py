@@ -52,8 +52,7 @@ class Trial:
 class Folds:
     task_fold: Annotated[Index, "rows"]  # the fold that holds out the row's whole task, or -1
     row_fold: Annotated[Index, "rows"]  # the fold that holds out the row, if there is such a fold
-    late: Annotated[Index, "rows"]  # 1 where every fold holds out the row
-    shuffle: Annotated[Index, "rows"]  # breaks ties in time
+    shuffle: Annotated[Index, "rows"]  # orders a held-out task's rows
     count: int = 1  # of the folds that get a member
 
     @classmethod
@@ -66,15 +65,13 @@ class Folds:
             task_fold = np.full(len(rows), -1)
         shuffle = rng.permutation(len(rows))
         rank = rank_within(rows.task, shuffle)
-        row_fold, late = (rank + rows.task) % tuning.ROW_FOLDS, np.zeros_like(rank)
-        if np.ptp(rows.time) > 0:
-            row_fold, late = np.full(len(rows), tuning.N_FOLDS), _late_rows(rows)
-        elif len(rows.inputs) >= tuning.MANY_INPUTS:
+        row_fold = (rank + rows.task) % tuning.ROW_FOLDS
+        if len(rows.inputs) >= tuning.MANY_INPUTS:
             # Tasks that share an input would give away each other's targets at it.
             row_fold = rng.permutation(len(rows.inputs))[rows.input] % tuning.ROW_FOLDS
         cost = max(len(rows.inputs), len(rows) // 4, 1)  # a trunk runs once for each input
         count = int(np.clip(tuning.MEMBER_ROWS // cost, 1, tuning.N_FOLDS))
-        return cls(task_fold, row_fold, late, shuffle, count)
+        return cls(task_fold, row_fold, shuffle, count)
 
     def of_tasks(self, rows: Rows) -> Index:
         """The fold that holds out each task, and a last -1 for any other task."""
@@ -83,9 +80,9 @@ class Folds:
         return folds
 
     def extended(self, further: Rows, task_folds: Index) -> Folds:
-        """For rows that judge nothing, but must not give away a held-out task or the future."""
+        """For rows that judge nothing, but must not give away a held-out task."""
         never = np.full(len(further), -1)
-        return Folds(task_folds[further.task], never, _late_rows(further), never, self.count)
+        return Folds(task_folds[further.task], never, never, self.count)
 
     def sparing(self, rows: Rows, judged: Rows) -> Folds:
         """Without holding out what is neither judged nor at the input of a judged row."""
@@ -100,7 +97,7 @@ class Folds:
     def _held(self, rows: Rows) -> tuple[Tensor, Tensor]:
         fold, at = np.arange(self.count)[:, None, None], rows.origin
         unseen = self.task_fold[at] == fold
-        known = ((self.row_fold[at] == fold) | (self.late[at] == 1)) & ~unseen
+        known = (self.row_fold[at] == fold) & ~unseen
         return rows.y.new_tensor(known), rows.y.new_tensor(unseen)
 
     def training(self, rows: Rows) -> Tensor:
@@ -109,17 +106,7 @@ class Folds:
 
     def trial(self, rows: Rows) -> Trial:
         known, unseen = self._held(rows)
-        order = np.lexsort((self.shuffle[rows.origin], rows.time))
-        rank = rank_within(rows.task, np.argsort(order))
+        rank = rank_within(rows.task, self.shuffle[rows.origin])
         first = torch.as_tensor(rank < np.minimum(tuning.SHOTS, rows.sizes - 1)[rows.task])
         new = unseen * ~first.to(unseen.device)
         return Trial(rows, shown=1 - known - new, known=known, new=new, unseen=unseen)
-
-
-def _late_rows(rows: Rows) -> Index:
-    """The last rows of each task. Rows at one time stay on one side."""
-    rank = rank_within(rows.task, rows.time)
-    last_early = rank == np.maximum((tuning.EARLY_SHARE * rows.sizes).astype(int) - 1, 0)[rows.task]
-    cut = np.empty(rows.n_tasks)
-    cut[rows.task[last_early]] = rows.time[last_early]
-    return (rows.time > cut[rows.task]).astype(np.intp)

@@ -80,42 +80,31 @@ class Selection:
         with torch.no_grad():
             self._scored = blend.score(trial.rows)
         self._continuous = blend.likelihood.continuous(trial.rows)
-        self._memories: list[tuple[Heads, Memory]] = []
+        self._heads = with_levels(IndependentHeads(), self._scored, trial.shown)
+        self._memory = self._heads.absorb(self._scored, shown=trial.shown)
 
     def choose(self) -> tuple[list[float], IndependentHeads, Validation]:
-        heads = with_levels(IndependentHeads(), self._scored, self._trial.shown)
+        heads = self._heads
         loss, weights = self._weigh(heads)
-        changes, rows = [], self._trial.rows
-        # Crossed ids are solved beside heads in which every row keeps its own weight.
-        if np.ptp(rows.time) > 0 and not rows.crossed:
-            changes += [{"forgetting": rate} for rate in tuning.FORGETTING]
+        rows = self._trial.rows
         if self._continuous.any() and not (rows.outer or rows.crossed):
-            changes.append({"distrust_noisy_tasks": True})
-        for change in changes:
-            other = replace(heads, **change)  # type: ignore[arg-type]
+            other = replace(heads, distrust_noisy_tasks=True)
             other_loss, other_weights = self._weigh(other)
             if other_loss < loss - tuning.RULE_GAIN:
-                heads, loss, weights = other, other_loss, other_weights
+                heads, weights = other, other_weights
         if self._continuous.any():
             options = [replace(heads, noise_prior_rows=count) for count in tuning.NOISE_PRIOR_ROWS]
             heads = min(options, key=lambda own: self._log_loss(mix(self._forecasts(own), weights)))
 
-        memory = self._memory(heads)
+        memory = self._memory
         empty = memory._replace(state=tuple(0 * part for part in memory.state))
         forecast, prior = (mix(self._forecasts(heads, m), weights) for m in (memory, empty))
         return weights.tolist(), heads, Validation(self._trial, forecast, memory, prior)
 
-    def _memory(self, heads: Heads) -> Memory:
-        for other, memory in self._memories:
-            if heads.absorbs_like(other):
-                return memory
-        self._memories.append((heads, heads.absorb(self._scored, shown=self._trial.shown)))
-        return self._memories[-1][1]
-
     def _forecasts(
         self, heads: Heads, memory: Memory | None = None
     ) -> Annotated[Forecast, "families folds outputs rows"]:
-        each = heads.believe(self._scored, memory or self._memory(heads))
+        each = heads.believe(self._scored, memory or self._memory)
         return Forecast(*map(torch.stack, zip(*each, strict=True)))
 
     def _weigh(self, heads: Heads) -> tuple[float, Tensor]:

@@ -1,8 +1,7 @@
 """Interval widths, tuned on the rows and tasks that each member was kept from.
 
 The model's own variance says which rows are harder than others. Held-out errors then set its
-overall size for tasks with no, few and many rows, the weight of its tails and, in a forecast, how
-fast errors grow with time.
+overall size for tasks with no, few and many rows, and the weight of its tails.
 """
 
 from __future__ import annotations
@@ -16,7 +15,7 @@ from scipy import optimize, special
 from polytask.model.arrays import Floats, Index
 from polytask.model.likelihoods.base import Outcome
 from polytask.model.likelihoods.censored import imputed
-from polytask.model.spread import Spread, drift_terms
+from polytask.model.spread import Spread
 from polytask.training import tuning
 from polytask.training.selection import Validation
 
@@ -26,7 +25,6 @@ class _Errors(NamedTuple):
 
     error: Floats
     variance: Floats
-    terms: Floats
     n_rows: Floats
     case: Index
     task: Index
@@ -45,8 +43,8 @@ def fit_spreads(
 def _fit_spread(held: _Errors) -> Spread:
     if len(held.error) < tuning.MIN_ERRORS:
         return Spread()
-    freedom, drift = _fit_shape(held)
-    standard = np.abs(held.error) / np.sqrt(held.variance + held.terms @ drift)
+    freedom = _fit_freedom(held)
+    standard = np.abs(held.error) / np.sqrt(held.variance)
     quantile = special.stdtrit(freedom, (1 + tuning.ANCHOR) / 2)
     own = special.ndtri((1 + tuning.ANCHOR) / 2)
     scales = {}
@@ -59,17 +57,13 @@ def _fit_spread(held: _Errors) -> Spread:
         measured = max(np.quantile(standard[among], level), 1e-3 * own)
         trust = evidence / (evidence + tuning.PRIOR_ERRORS)
         reach = own * (measured / own) ** trust
-        if held.terms.any():  # one quiet stretch of the past is no reason to be bolder
-            reach = max(reach, own)
         scales[float(np.median(held.n_rows[among]))] = float(reach / quantile)
     counts, values = zip(*sorted(scales.items()), strict=True)
-    return Spread(freedom, counts, values, tuple(drift.tolist()))
+    return Spread(freedom, counts, values)
 
 
 def _held_out(validation: Validation, part: int, doubt: Floats) -> _Errors:
     trial, rows, memory = validation.trial, validation.trial.rows, validation.memory
-    trained = ((1 - trial.known - trial.unseen) > 0).any(0)[0]
-    horizon = float(rows.time[trained].max(initial=rows.time.min()))
     cases = []
     for case, mask in enumerate((trial.unseen, trial.new, trial.known)):
         forecast = validation.forecast if case else validation.prior
@@ -80,7 +74,6 @@ def _held_out(validation: Validation, part: int, doubt: Floats) -> _Errors:
             index[:: 1 + held.sum() // tuning.MAX_ERRORS] for index in np.nonzero(held)
         )
         at, task = (fold, output, row), rows.task[row]
-        latest = memory.latest[fold, 0, task] if case else np.full(len(row), -np.inf)
         variance = forecast.var + forecast.noise / rows.weight
         y = rows.y[output, row]
         if rows.given is not None:  # a censored error is as the model expects, given its side
@@ -95,7 +88,6 @@ def _held_out(validation: Validation, part: int, doubt: Floats) -> _Errors:
             (
                 y - forecast.mean[at],
                 variance[at],
-                drift_terms(rows.time[row], latest, horizon),
                 np.minimum(memory.n_rows[fold, output, task], (0, tuning.SHOTS, np.inf)[case]),
                 np.full(len(row), case),
                 task * len(rows.y) + output,
@@ -104,20 +96,15 @@ def _held_out(validation: Validation, part: int, doubt: Floats) -> _Errors:
     return _Errors(*(np.concatenate(parts) for parts in zip(*cases, strict=True)))
 
 
-def _fit_shape(held: _Errors) -> tuple[float, Floats]:
-    """Maximum likelihood of the degrees of freedom and the drift, with a free scale per case."""
-    unit = np.median(held.variance) * held.terms.any(0)
+def _fit_freedom(held: _Errors) -> float:
+    """By maximum likelihood, with a free scale for each case."""
 
     def log_loss(logs: Floats) -> float:
-        freedom, scales, drift = np.exp(logs[0]), np.exp(logs[1:4]), unit * np.exp(logs[4:])
-        variance = scales[held.case] ** 2 * (held.variance + held.terms @ drift)
+        freedom, variance = np.exp(logs[0]), np.exp(2 * logs[1:])[held.case] * held.variance
         tail = (freedom + 1) * np.log1p(held.error**2 / variance / freedom)
         normaliser = 2 * special.betaln(freedom / 2, 0.5) + np.log(freedom)
-        pull = (logs[0] - np.log(8)) ** 2 / len(variance) + 0.3 * np.sum(
-            logs[1:4] ** 2
-        ) * unit.any()
+        pull = (logs[0] - np.log(8)) ** 2 / len(variance)
         return float(np.mean(np.log(variance) + tail) + normaliser + pull)
 
-    bounds = [(np.log(2.5), np.log(100)), *[(-8, 5)] * 3, *[(-8, 8)] * 3]
-    logs = optimize.minimize(log_loss, [np.log(8), 0, 0, 0, -1, -1, -1], bounds=bounds).x
-    return float(np.exp(logs[0])), unit * np.exp(logs[4:])
+    bounds = [(np.log(2.5), np.log(100)), *[(-8, 5)] * 3]
+    return float(np.exp(optimize.minimize(log_loss, [np.log(8), 0, 0, 0], bounds=bounds).x[0]))

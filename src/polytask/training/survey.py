@@ -2,14 +2,20 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 import numpy as np
 
 from polytask.encoding.schema import Encoded, Schema
+from polytask.model.arrays import Floats
 from polytask.model.blend import Blend
+from polytask.model.rows import Rows
 from polytask.serving.domain import Domain, Sides, measure_effects
+from polytask.serving.fitted import CHUNK_ROWS
 from polytask.serving.profile import Profile, profile_of
 from polytask.tables.columns import CategoryColumn
 from polytask.tables.encoder import Features
+from polytask.training import tuning
 
 _TAIL = (
     0.05  # fresh rows may pass a limit by twice the length of this share of the rows at that end
@@ -44,3 +50,15 @@ def survey(
         for column, values, gaps in zip(schema.encoder.columns, x.T, unknown.T, strict=True)
     )
     return Domain(limits, margins, is_time, effect, effect, between), profiles
+
+
+def leading_directions(
+    blend: Blend, rows: Rows, rng: np.random.Generator
+) -> Annotated[Floats, "outputs features kept"]:
+    """A rotation keeps distances, and puts first the features along which tasks differ most."""
+    sample = rng.permutation(rows.input)[: max(CHUNK_ROWS // len(rows.y), 256)]
+    features = blend.represent(rows.inputs[sample])[..., 1:]
+    variance, directions = (part[..., ::-1] for part in np.linalg.eigh(features.mT @ features))
+    short = variance.cumsum(-1) < tuning.KEPT_VARIANCE * variance.sum(-1, keepdims=True)
+    directions = directions[..., : short.sum(-1).max() + 1]
+    return np.where((features @ directions).sum(-2, keepdims=True) < 0, -directions, directions)

@@ -4,7 +4,6 @@
 N_FOLDS = 5  # each gets a member, which is kept from a fifth of the tasks
 ROW_FOLDS = 7  # more than N_FOLDS, so that known tasks lose fewer rows than there are members
 SHOTS = 3  # a held-out task is judged after so many rows, as a new one will be
-EARLY_SHARE = 0.7  # of each task's rows in a forecast; the later ones judge it
 MANY_INPUTS = 500  # from which whole inputs can be held out, and enough are left
 MEMBER_ROWS = 100_000  # for all members together: an ensemble gains little on a large table
 TRIAL_ROWS, TRIAL_TASKS = 16_000, 600  # judge every choice; more would change few of them
@@ -21,11 +20,30 @@ FAMILY_GAIN = 0.005  # in the log of the loss, for a third family to be worth it
 LUCK = 4.0  # over the rows: what a needless family gains by chance, in the log of the loss
 RULE_GAIN = 0.003  # in the log of the loss, to leave a simpler rule for the heads
 NOISE_PRIOR_ROWS = (3.0, 8.0, 24.0, 100.0)  # from "each task has its own noise" to "all share one"
-FORGETTING = (0.7, 2.0, 5.0)  # per standard deviation of time: slow, middling and fast
 
 # Levels
 MANY_GROUPS = 15  # from which folds hold out whole outermost groups
 PILOT_COLUMNS = 40  # of the quick first fits that measure crossed ids and gaps
+
+# Drift
+LONG_SERIES = 24  # times, from which tasks are taken for series; shorter ones may be curves
+EARLY_SHARE = 0.7  # of a short task's rows; the later ones judge it
+ORIGINS, FURTHEST_TEST, BACKTEST_ROWS = 5, 24, 30_000  # of backtests; and the steps between two
+MOVING_SLOPES, SLOPE_VARIANCE = 8, 0.02  # on columns or features; and the first guess at a column's
+REGIMES = 16  # for each level; a series' record grows with them
+PROPOSALS, MUTATION = (
+    (96, 48, 48, 48),
+    0.25,
+)  # new regimes in each round; a change, over a gene's range
+REGIME_TRUST = 0.4  # the power of a regime's likelihood
+DRIFT_TAILS = (6.0, 3.0)  # their freedom, and an outlier's deviations
+MEMORY_SHARE, MEMORY_ROWS = 0.4, (50, 400)  # of the rows, over which a series' character lasts
+SEARCHED_ENTRIES = 2_400_000  # rows times the state's square, on which regimes are tried
+SEARCHED_LENGTH, FEWEST_SERIES = (120, 1100), 12
+PRIOR_SERIES = 8.0  # for which smooth, independent seasons count
+FEWEST_MEMBERS = 4  # at one step, for a group to have a path
+DRIFT_ENTRIES = 32_000_000  # for all series of a level; with very many, each keeps less
+TASK_KNOTS, GROUP_KNOTS = 128, 4096
 
 # The kernel trunk
 MAX_COLUMNS, MAX_SLOPES = 256, 80  # its time grows with the square of each

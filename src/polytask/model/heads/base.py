@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Annotated, NamedTuple, Protocol, Self
+from typing import Annotated, NamedTuple, Protocol
 
 import numpy as np
 
@@ -99,6 +99,3 @@ class Heads(Protocol):
         """One record for each task, which a store keeps and a file saves."""
 
     def unpack(self, records: Annotated[Floats, "tasks entries"], layout: Layout) -> Memory: ...
-
-    def absorbs_like(self, other: Self) -> bool:
-        """Whether both make the same memory of the same rows, so that one can serve both."""

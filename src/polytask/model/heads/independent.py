@@ -26,7 +26,7 @@ class IndependentHeads:
 
     noise_prior_rows: float = 8.0  # how many rows it takes to move a task's noise halfway
     distrust_noisy_tasks: bool = False  # whether a noisy task's head stays nearer the prior
-    forgetting: float = 0.0  # a row counts by exp(-forgetting · its age)
+    forgetting: float = 0.0  # in a version 1 file, a row counts by exp(-forgetting · its age)
 
     def absorb(
         self, scored: Scored, earlier: Memory | None = None, shown: Array | None = None
@@ -115,9 +115,6 @@ class IndependentHeads:
             for part, (members, width) in zip(packed, layout.shapes, strict=True)
         )
         return Memory((*sums, mass.T[None]), count.T[None], latest.T[None])
-
-    def absorbs_like(self, other: IndependentHeads) -> bool:
-        return self.forgetting == other.forgetting
 
 
 @cache

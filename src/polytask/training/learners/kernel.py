@@ -9,7 +9,6 @@ import numpy as np
 import torch
 
 from polytask.model.blend import Family
-from polytask.model.rows import Rows
 from polytask.model.trunks.kernel import KernelTrunk
 from polytask.training import tuning
 from polytask.training.learners.base import Candidate, Job
@@ -41,29 +40,24 @@ def _learn(
     affordable = math.isqrt(tuning.SUM_ENTRIES // (job.workload.n_tasks * len(job.rows.y)))
     width = min(tuning.MAX_WIDTH, max(affordable, 8))
 
-    def learnt(rows: Rows) -> KernelFit:
-        fit = method(job, rows, smooth=smooth)
-        fit.learn(partial(job.progress, "Fitting the kernel trunk" if smooth else "Fitting lines"))
-        return fit
+    fit = method(job, job.rows, smooth=smooth)
+    fit.learn(partial(job.progress, "Fitting the kernel trunk" if smooth else "Fitting lines"))
 
-    def family(trunk: KernelTrunk, fit: KernelFit) -> Family:
+    def family(trunk: KernelTrunk) -> Family:
         return Family(trunk, fit.noise.detach().repeat(len(trunk.mean.mixing), 1, 1))
 
-    # The few scales barely overfit, so the folds share them. But a forecast must not know how
-    # the future moved, so there they are learnt twice.
-    forecasting = bool(job.folds.late.any())
-    early = learnt(job.rows.take(job.folds.late == 0) if forecasting else job.rows)
-    options = [family(trunk, early) for trunk in early.finish(job.folds.training, width, trusts)]
-    inputs = job.trial.rows.inputs
-    best = np.argmin([job.trial.judge(f.trunk(inputs), job.likelihood, f.noise) for f in options])
-
-    n_scales = sum(value.numel() for value in early.scales)
-    freedom = tuning.SCALE_FREEDOM * n_scales / float(early.few.observed.sum()) * (not forecasting)
+    # The few scales barely overfit, so the folds share them.
+    options = list(map(family, fit.finish(job.folds.training, width, trusts)))
+    inputs, best = job.trial.rows.inputs, 0
+    if len(options) > 1:
+        scores = [job.trial.judge(f.trunk(inputs), job.likelihood, f.noise) for f in options]
+        best = int(np.argmin(scores))
+    n_scales = sum(value.numel() for value in fit.scales)
+    freedom = tuning.SCALE_FREEDOM * n_scales / float(fit.few.observed.sum())
 
     @cache  # the trees stand on it too
     def finish() -> Family:
-        fit = learnt(job.rows) if forecasting else early
         [trunk] = fit.finish(lambda rows: torch.ones_like(rows.y[None, :1]), width, [trusts[best]])
-        return family(trunk, fit)
+        return family(trunk)
 
-    return Candidate(options[best], finish, early.relevance(len(job.groups)), freedom)
+    return Candidate(options[best], finish, fit.relevance(len(job.groups)), freedom)

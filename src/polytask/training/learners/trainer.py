@@ -32,7 +32,7 @@ class Trainer:
         )
         held = float(1 - folds.training(rows).mean()) * len(rows) / workload.n_rows
         held = max(held, (folds.of_tasks(rows) == 0).sum() / workload.n_tasks)
-        self._final_share = min(tuning.FINAL_SHARE, 1.0 if folds.late.any() else 1.5 * held)
+        self._final_share = min(tuning.FINAL_SHARE, 1.5 * held)
         self._log_noise = rows.y.new_full((folds.count, len(rows.y), likelihood.n_parts), -1.5)
         self._is_sparse, self._n_rows = _sparse_outputs(job), workload.n_rows
         self._feed = Feed(job, trunk.prepare)

@@ -1,0 +1,143 @@
+"""Time in steps, and the seasons and holidays that turn with it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+from dateutil.easter import easter
+
+from polytask.model.arrays import Floats, Index
+
+YEAR, MONTH = 365.2425, 365.2425 / 12
+RULES = ("date", "nth weekday", "last weekday", "from Easter")
+_EASTER_DAYS = 60  # before and after: from Carnival to Corpus Christi
+
+
+@dataclass(frozen=True)
+class Season:
+    """Waves or, if the season has `spreads`, an indicator for each phase, times its spread."""
+
+    period: float  # in steps
+    harmonics: int
+    weekends_only: bool = False
+    spreads: tuple[float, ...] = ()  # how much each phase wanders, as weekends do more than Mondays
+
+    @property
+    def _orders(self) -> Annotated[Index, "waves"]:
+        """Cosines, then sines. At half the period, a sine would be 0 at every step."""
+        cosines = np.arange(1, self.harmonics + 1)
+        return np.append(cosines, cosines[2 * cosines < self.period - 1e-6])
+
+    def _waves(self, time: Floats) -> Annotated[Floats, "waves rows"]:
+        angle = np.outer(self._orders, time % self.period * (math.tau / self.period))
+        return np.vstack([np.cos(angle[: self.harmonics]), np.sin(angle[self.harmonics :])])
+
+    def phase(self, time: Floats) -> Index:
+        return time.round().astype(np.intp) % round(self.period)
+
+    @property
+    def prior(self) -> Annotated[Floats, "terms terms"]:
+        """A covariance that favours smooth shapes."""
+        variance = self._orders**-1.5
+        if not self.spreads:
+            return np.diag(variance)
+        waves = self._waves(np.arange(len(self.spreads), dtype=float)) / self.spreads
+        return waves.T * variance @ waves
+
+    @property
+    def drift(self) -> Annotated[Floats, "terms"]:
+        """How much each term moves, beside the others."""
+        return np.full(len(self.spreads), 3.0) if self.spreads else self._orders**-0.75
+
+    def __call__(self, time: Floats) -> Annotated[Floats, "terms rows"]:
+        return np.diag(self.spreads)[:, self.phase(time)] if self.spreads else self._waves(time)
+
+
+def weekday(days: Floats) -> Index:
+    """From 0 for Monday."""
+    return (np.floor(days + 1e-6).astype(np.intp) + 3) % 7
+
+
+def occasions(days: Floats) -> Annotated[Index, "rules rows"]:
+    """Under each rule, a number that the same holiday has in every year."""
+    date = np.floor(days + 1e-6).astype("M8[D]")
+    month = date.astype("M8[M]")
+    day, left = (date - month).astype(int), (month + 1 - date).astype(int)
+    years, year = np.unique(date.astype("M8[Y]").astype(int) + 1970, return_inverse=True)
+    sundays = np.array([easter(int(np.clip(own, 1583, 4099))) for own in years], "M8[D]")
+    since, named = (date - sundays[year]).astype(int), month.astype(int) % 12 * 100
+    return np.stack(
+        [
+            named + day,
+            named + day // 7 * 7 + weekday(days),
+            np.where(left <= 7, named + weekday(days), -1),
+            np.where(np.abs(since) <= _EASTER_DAYS, since + _EASTER_DAYS, -1),
+        ]
+    )
+
+
+def in_months(days: Floats, day: int) -> Floats:
+    """Since 1970. They are whole on this `day` of the month, from 0, or on its last if sooner."""
+    month = np.floor(days + 1e-6).astype("M8[D]").astype("M8[M]").astype(int)
+    return month + (days - month_days(month, day)) / MONTH
+
+
+def month_days(months: Index, day: int) -> Floats:
+    first, following = ((months + i).astype("M8[M]").astype("M8[D]").astype(float) for i in (0, 1))
+    return np.minimum(first + day, following - 1)
+
+
+@dataclass(frozen=True)
+class Calendar:
+    """A moment is a number, or local days since 1970. Its time is in steps from the origin."""
+
+    origin: float
+    step: float
+    day_of_month: int | None = None  # if set, the origin and the step are in months
+    seasons: tuple[Season, ...] = ()
+    weekdays: tuple[int, ...] = ()  # the only ones that have rows, if some have none
+    holidays: tuple[tuple[int, int, float], ...] = ()  # rule, occasion, and effect
+
+    def time(self, moments: Floats) -> Floats:
+        if self.day_of_month is not None:
+            moments = in_months(moments, self.day_of_month)
+        time = (moments - self.origin) / self.step
+        return np.where(np.abs(time - time.round()) < 1e-4, time.round(), time)
+
+    def moments(self, time: Floats) -> Floats:
+        moments = self.origin + self.step * time
+        if self.day_of_month is None:
+            return moments
+        whole = moments.round()
+        return month_days(whole.astype(int), self.day_of_month) + (moments - whole) * MONTH
+
+    def following(self, time: Floats, count: int) -> Annotated[Floats, "rows count"]:
+        """The next times after each of these."""
+        if not self.weekdays:
+            return time[:, None] + np.arange(1, count + 1)
+        spare = count * 7 // len(self.weekdays) + math.ceil(7 / self.step)
+        times = time[:, None] + np.arange(1, spare + 1)
+        is_closed = ~np.isin(weekday(self.moments(times)), self.weekdays)
+        return np.take_along_axis(times, is_closed.argsort(1, kind="stable")[:, :count], 1)
+
+    def spread(self, time: Floats) -> Floats:
+        """Of the noise and the shocks, beside their usual size."""
+        for season in self.seasons:
+            if season.spreads:
+                return np.array(season.spreads)[season.phase(time)]
+        return np.ones_like(time)
+
+    def regressors(self, time: Floats) -> Annotated[Floats, "regressors rows"]:
+        """Each season's waves, then the holidays' effect if there are any."""
+        time, row = np.unique(time, return_inverse=True)
+        parts = [np.zeros((0, len(time)))]
+        for season in self.seasons:
+            is_on = weekday(self.moments(time)) >= 5 if season.weekends_only else 1
+            parts.append(season(time) * is_on)
+        if self.holidays:
+            found = occasions(self.moments(time))
+            parts.append(np.array([sum(e * (found[r] == day) for r, day, e in self.holidays)]))
+        return np.vstack(parts)[:, row]

@@ -1,0 +1,1 @@
+"""Learn how tasks move in time."""
