@@ -153,6 +153,18 @@ def schools(seed=0, regions=6, rater=0, raters=12):
     return table.assign(x=x, y=score + 0.5 * rng.normal(size=len(task)))
 
 
+def stores(n_tasks=12, n_steps=60, seed=0, common=1.0, step="MS", period=12):
+    """Walks around a common walk and a common season, in regions of four, with a price."""
+    rng, shape = np.random.default_rng(seed), (n_tasks, n_steps)
+    shared = rng.normal(0, 0.1, n_steps).cumsum() + np.sin(2 * np.pi * np.arange(n_steps) / period)
+    price, task = rng.normal(size=shape), np.arange(n_tasks).repeat(n_steps)
+    score = rng.normal(size=(n_tasks, 1)) + rng.normal(0, 0.05, shape).cumsum(1) + common * shared
+    columns = {"region": [f"r{i // 4}" for i in task], "task": [f"t{i}" for i in task]}
+    columns["date"] = np.tile(pd.date_range("2015-01-01", periods=n_steps, freq=step), n_tasks)
+    columns |= {"price": price.ravel(), "score": score.ravel()}
+    return pd.DataFrame(columns).assign(y=score.ravel() + rng.normal(0, 0.1, len(task)))
+
+
 def in_a_browser(html, tmp_path):
     probe = """<script>onload = () => { document.title = JSON.stringify({
         drawn: [...document.images].map(image => image.naturalWidth > 0),

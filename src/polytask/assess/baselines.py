@@ -41,9 +41,8 @@ def baseline(name: str, problem: Problem, train: Mask) -> Answer:
     if name == BOOSTED:
         return _Boosted(problem, train)
     if name == POOLED:
-        fitted = problem.fit(
-            train, _Pooled(*(getattr(problem.schema, f.name) for f in fields(Schema)))
-        )
+        pooled = _Pooled(*(getattr(problem.schema, f.name) for f in fields(Schema)))
+        fitted = problem.fit(train, pooled, roles=replace(problem.options.roles, order_by=None))
     elif name == MIXED:
         fitted = problem.fit(train, trunk="linear")
     else:

@@ -8,11 +8,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import polars as pl
 from scipy import special
 
 from polytask import checks
 from polytask.arguments import RandomState, generator
 from polytask.assess import shapes
+from polytask.assess.backtest import backtest, by_horizon
 from polytask.assess.baselines import BASELINES, SEPARATE, adapted, baseline
 from polytask.assess.certify import Certificate, certificate
 from polytask.assess.comparison import Estimate, advise, estimate, gain, made_worse, resampled_means
@@ -41,6 +43,7 @@ class _Run:
     losses: dict[Case, Floats] = field(default_factory=dict)
     promises: dict[Case, Floats] = field(default_factory=dict)  # (3, n): said, came true, count
     fitted: Fitted | None = None
+    forecasts: pl.DataFrame | None = None
 
 
 def evaluate(
@@ -109,6 +112,7 @@ def evaluate(
         "few_shots": few,
         "candidates": {name: problem.score.as_error(loss) for name, loss in mean_losses.items()},
         "scores": scores,
+        "backtest": by_horizon([run.forecasts for run in runs[MODEL]]),
         "skipped": _skipped(problem, counts, usable),
         "tasks": _tasks(problem, runs),
         "promises": _promise_rows(runs[MODEL], few),
@@ -143,7 +147,9 @@ def _by_method(names: Sequence[str], runs: list[_Run]) -> dict[str, list[_Run]]:
 
 def _run_model(problem: Problem, fold: Fold) -> _Run:
     fitted = problem.fit(fold.train)
-    run = _Run(fitted=fitted)
+    run = _Run(
+        fitted=fitted, forecasts=backtest(problem, fitted, fold) if None in fold.cases else None
+    )
     for case, (support, query) in fold.cases.items():
         predictive = adapted(problem, fitted, support).predict(problem.rows(query).table)
         run.losses[case] = problem.losses(problem.score.answers(predictive), query)

@@ -11,7 +11,7 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
 
-from polytask.cli import assess, bound, demo, explaining, fewshot, models, reproduce
+from polytask.cli import assess, bound, demo, explaining, fewshot, forecasting, models, reproduce
 from polytask.cli.output import note
 from polytask.errors import MOSTLY_UNSEEN, PolytaskError, PolytaskWarning, needing_torch
 
@@ -19,6 +19,7 @@ _COMMANDS: tuple[Callable[..., int | None], ...] = (
     demo.demo,
     models.fit,
     models.predict,
+    forecasting.forecast,
     models.adapt,
     explaining.explain,
     explaining.suggest,

@@ -142,7 +142,7 @@ def predict(
             said.add(cause)
             warn(predictive.notices[cause])
         n_rows, unseen = n_rows + table.n_rows, unseen + predictive.n_unseen
-        return beside(table, _columns(fitted.schema.targets, predictive, level), output)
+        return beside(table, prediction_columns(fitted.schema.targets, predictive, level), output)
 
     chunks = stream.chunks() if stream else [reading.read(file, fitted.schema.needed)]
     emit(map(answered, chunks), output)
@@ -153,6 +153,13 @@ def predict(
         )
 
 
+def total_columns(table: Table, by: Sequence[str]) -> list[str]:
+    from polytask.tables.reading import matching
+
+    words = ([word] if matching(word, table.names) else word.split(",") for word in by)
+    return list(dict.fromkeys(table.resolve(name) for names in words for name in names))
+
+
 def totals(
     fitted: Fitted, table: Table, by: Sequence[str], level: float, output: Path | None
 ) -> Any:
@@ -161,7 +168,6 @@ def totals(
     import polars as pl
 
     from polytask.serving.sampling import Joint
-    from polytask.tables.reading import matching
     from polytask.tables.table import as_text
 
     targets = fitted.schema.targets
@@ -169,10 +175,7 @@ def totals(
         len(targets.classes) > 2 or targets.columns[0].likelihood == "ordinal"
     ):
         raise PolytaskError("Totals are of numbers, or of a yes/no target.")
-    names = [
-        name for word in by for name in ([word] if matching(word, table.names) else word.split(","))
-    ]
-    keys = table.select(list(dict.fromkeys(map(table.resolve, names))))
+    keys = table.select(total_columns(table, by))
     hashes = pl.DataFrame(
         {name: as_text(keys[name]).str.strip_chars() for name in keys.names}
     ).hash_rows()
@@ -186,7 +189,7 @@ def totals(
     return beside(keys.take(np.sort(first)), results, output)
 
 
-def _columns(targets: Targets, predictive: Predictive, level: float) -> dict[str, Any]:
+def prediction_columns(targets: Targets, predictive: Predictive, level: float) -> dict[str, Any]:
     each: list[dict[str, Any]] = []
     if targets.are_classes:
         for chances in predictive.chances():

@@ -17,12 +17,15 @@ from polytask.model.arrays import Floats, Index
 from polytask.persistence import files
 from polytask.persistence.estimator import HasFitted, fitted_of, with_fitted
 from polytask.serving.fitted import Fitted
+from polytask.serving.future import future
 from polytask.serving.sampling import KINDS_OF_DRAW, Joint, Of
 from polytask.serving.suggesting import suggest
 from polytask.tables.ids import id_of, key_of
 from polytask.tables.table import listing
 
 if TYPE_CHECKING:
+    import polars as pl
+
     from polytask.training.options import Options
 
 
@@ -131,6 +134,13 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
         """
         fitted = fitted_of(self)
         return suggest(fitted, fitted.read(X), n, goal, generator(random_state))
+
+    def future(self, steps: int = 12) -> pl.DataFrame:
+        """Each task's next `steps` times, as a polars frame to predict. It needs `order_by`.
+
+        Ids are text. Add any other column that the model reads, such as a planned price.
+        """
+        return future(fitted_of(self), steps)
 
     def _band(self, X: Any, level: float, of: str) -> Floats | None:
         """Around the mean, if that is what `of` asks for."""

@@ -45,8 +45,8 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
     weighting
         "precision": a row of weight 2 has half the noise variance. "frequency": it is two rows.
     order_by
-        The column of X that orders rows in time. It tunes the fit and the intervals for
-        forecasting each task's later rows.
+        The column of X that orders rows in time. Each task's head then moves, with a level, a slope
+        and seasons, and intervals grow with the horizon.
     categorical
         Columns of X whose numbers are codes for categories.
     trunk

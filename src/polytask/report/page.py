@@ -16,7 +16,7 @@ _TEMPLATES = Environment(
 
 
 def render(summary: text.Summary) -> str:
-    headline = text.HEADLINES[summary["advice"]]
+    headline = text.headline(summary["advice"], summary)
     return _TEMPLATES.get_template("page.html").render(
         summary,
         summary=summary,

@@ -83,15 +83,63 @@ def case_name(shots: int | None) -> str:
     return "known tasks" if shots is None else f"new, {shots} row{'s' * (shots != 1)}"
 
 
+def _known_gains(summary: Summary) -> list[float]:
+    """Over the pooled model, and over one model per task."""
+    return [row["gain"] for row in summary["scores"] if row["shots"] is None][1:3]
+
+
+def _naive_gain(summary: Summary) -> float | None:
+    if not summary["backtest"]:
+        return None
+    whole = summary["backtest"][-1]
+    best = min(own for own in (whole["naive"], whole["seasonal_naive"]) if own is not None)
+    return float((best - whole["error"]) / max(best, 1e-6 * whole["error"], 1e-300))
+
+
+def headline(advice: str, summary: Summary) -> str:
+    if (
+        advice in ("linear", "nonlinear")
+        and min(*_known_gains(summary), _naive_gain(summary) or 0) < 0
+    ):
+        return "Sharing helps new tasks, but not known ones."
+    return HEADLINES[advice]
+
+
 def verdict(advice: str, summary: Summary) -> str:
-    known = [row for row in summary["scores"] if row["shots"] is None]
-    pooled, alone = (
-        f"{abs(row['gain']):.0%} {'lower' if row['gain'] >= 0 else 'higher'}" for row in known[1:3]
-    )
+    def beside(gain: float) -> str:
+        return f"{abs(gain):.0%} {'lower' if gain >= 0 else 'higher'}"
+
+    (pooled, alone), naive = map(beside, _known_gains(summary)), _naive_gain(summary)
     return (
-        f"{HEADLINES[advice]} {_EXPLANATIONS[advice]} On known tasks, polytask's error is {pooled} "
-        f"than that of one pooled model, and {alone} than that of one model per task."
+        f"{headline(advice, summary)} {_EXPLANATIONS[advice]} On known tasks, polytask's error is "
+        f"{pooled} than that of one pooled model, and {alone} than that of one model per task."
+    ) + (
+        ""
+        if naive is None
+        else f" In backtests it is {beside(naive)} than the best naive forecast's."
     )
+
+
+def backtest_table(summary: Summary) -> list[list[str]]:
+    *bands, whole = summary["backtest"]
+    names = [
+        f"{own['from']} to {own['to']}" if own["to"] > own["from"] else str(own["to"])
+        for own in bands
+    ]
+    kinds = ["error", "naive", *["seasonal_naive"] * (whole["seasonal_naive"] is not None)]
+    body = [
+        [name, *(number(row[kind]) for kind in kinds), f"{row['coverage']:.0%}"]
+        for name, row in zip([*names, "all"], summary["backtest"], strict=True)
+    ]
+    return [
+        [
+            "steps ahead",
+            "polytask",
+            *(own.replace("_", " ") for own in kinds[1:]),
+            "90% intervals hold",
+        ],
+        *body,
+    ]
 
 
 def describe_certificate(certificate: Summary) -> str:
@@ -182,6 +230,10 @@ def describe_evaluation(summary: Summary) -> str:
         + aligned(score_table(summary)),
         "The share of each baseline's error that polytask removes, with 95% intervals over tasks:\n"
         + aligned(score_table(summary, gains=True)),
+        "Mean absolute error of forecasts for known tasks, from up to 3 origins:\n"
+        + aligned(backtest_table(summary))
+        if summary["backtest"]
+        else "",
         worse_sentence(summary),
         describe_certificate(summary["certificate"]) if summary["certificate"] else "",
         " ".join(notes(summary)),

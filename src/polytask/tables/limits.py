@@ -19,3 +19,6 @@ MODEL_HEADER_BYTES = 64 * 2**20
 def refuse_beyond(limit: int, count: int, what: str, way_out: str) -> None:
     if count > limit:
         raise PolytaskError(f"{what}: {count:,}, but the limit is {limit:,}. {way_out}")
+
+
+FUTURE_ROWS = 50_000_000  # tasks times steps

@@ -41,7 +41,7 @@ from polytask.training.devices import (
 from polytask.training.drift.learn import are_long, with_drift
 from polytask.training.gaps import gap_effect, gap_noise, weigh_gaps
 from polytask.training.learn import learn
-from polytask.training.learners import learners_of
+from polytask.training.learners import ALONE, learners_of
 from polytask.training.learners.base import Job, Learner
 from polytask.training.learners.kernel import learn_kernel, learn_lines
 from polytask.training.options import Options
@@ -124,7 +124,11 @@ def fit_rows(
         if schema.clock:
             progress("Learning how tasks move", 0.0)
             quick = _quick_learner(schema, options)
-            fitted = ranks.first(with_drift(fitted, in_hand, workload.n_tasks, quick, rng))
+            fitted = ranks.first(
+                with_drift(
+                    fitted, in_hand, workload.n_tasks, quick, rng, shares=options.trunk != ALONE
+                )
+            )
         progress("Fitting the heads", 0.0)
         fitted = _with_heads(fitted, everything, ranks, crossed, sketch=copies.are_telling)
         shared = shared_doubt(replace(fitted, drift=None), unshifted, rng)

@@ -28,6 +28,7 @@ PILOT_COLUMNS = 40  # of the quick first fits that measure crossed ids and gaps
 # Drift
 LONG_SERIES = 24  # times, from which tasks are taken for series; shorter ones may be curves
 EARLY_SHARE = 0.7  # of a short task's rows; the later ones judge it
+HALF_PULL = 1.0  # towards equal shares for moving and still heads, as one backtest says little
 ORIGINS, FURTHEST_TEST, BACKTEST_ROWS = 5, 24, 30_000  # of backtests; and the steps between two
 MOVING_SLOPES, SLOPE_VARIANCE = 8, 0.02  # on columns or features; and the first guess at a column's
 REGIMES = 16  # for each level; a series' record grows with them
@@ -35,6 +36,8 @@ PROPOSALS, MUTATION = (
     (96, 48, 48, 48),
     0.25,
 )  # new regimes in each round; a change, over a gene's range
+LONE_GAIN = 4  # times both, for the one path that all tasks follow: it is cheap, and matters most
+STEEPNESS = 5.0  # added to the genes of slopes, in some proposals for steady series
 REGIME_TRUST = 0.4  # the power of a regime's likelihood
 DRIFT_TAILS = (6.0, 3.0)  # their freedom, and an outlier's deviations
 MEMORY_SHARE, MEMORY_ROWS = 0.4, (50, 400)  # of the rows, over which a series' character lasts

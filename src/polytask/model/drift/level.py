@@ -128,7 +128,7 @@ class Level:
     def _each(
         self, ids: Sequence[str], track: Track
     ) -> Iterator[tuple[Index, Track, State, past.Knots, Floats, Mask]]:
-        """Positions, rows, what their series know, the regimes' weights, and which rows are past."""
+        """Positions, rows, their series' states, knots and weights, and which rows are past."""
         for series, rows, own in longest_first(track, self._chunk):
             state, knots = self.recall([ids[i] for i in series])
             weights = kalman.weights_of(self.regimes, state, self.trust)

@@ -33,16 +33,12 @@ def extended(knots: Knots, series: Index, new: Annotated[Floats, "3 rows"]) -> K
     end = time[np.searchsorted(distinct, distinct[first] + n_old)]
     share = (time - time[first]) / np.maximum(end - time[first], 1e-300)
     place = np.where(rank < n_old, np.minimum(share, 1) * (size // 2) * (1 - 1e-9), size + rank)
-    cells, cell = np.unique(
-        series * (size + rank.max() + 1) + place.astype(int), return_inverse=True
-    )
-
-    def average(values: Floats) -> Floats:
-        return np.bincount(cell, values) / np.bincount(cell)
-
-    mean, owner, knots = average(value), cells // (size + rank.max() + 1), no_knots(n_series, size)
-    merged = average(time), mean, average(variance + (value - mean[cell]) ** 2)
-    knots[:, owner, rank_within(owner, cells)] = merged
+    key = series * (size + rank.max() + 1) + place.astype(int)
+    _, kept, cell = np.unique(key, return_index=True, return_inverse=True)
+    # One knot stands for those that are dropped after it, and is as unsure as they differ.
+    scatter = np.bincount(cell, (value - value[kept][cell]) ** 2) / np.bincount(cell)
+    variance, knots = np.maximum(variance[kept], scatter), no_knots(n_series, size)
+    knots[:, series[kept], rank_within(series[kept], kept)] = time[kept], value[kept], variance
     return knots
 
 

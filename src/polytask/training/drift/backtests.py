@@ -1,4 +1,4 @@
-"""Forecast the past from earlier origins, and tune the intervals on the errors. It is an estimate."""
+"""Forecast the past from earlier origins, and tune the intervals on the errors."""
 
 from __future__ import annotations
 
@@ -63,7 +63,8 @@ def from_several_origins(drift: Drift, timed: Timed, rng: np.random.Generator) -
     if not timed.likelihood.continuous(rows).any():
         return []
     count = max(tuning.BACKTEST_ROWS * rows.n_tasks // len(rows), tuning.FEWEST_SERIES)
-    timed = timed.take(rng.permutation(rows.n_tasks)[rows.task] < count)
+    is_recent = rank_within(rows.task, -rows.time) < tuning.BACKTEST_ROWS // tuning.FEWEST_SERIES
+    timed = timed.take(is_recent & (rng.permutation(rows.n_tasks)[rows.task] < count))
     task, last, found = timed.rows.task, timed.rows.blocks.largest(timed.time), []
     span = np.median((last + timed.rows.blocks.largest(-timed.time))[task])
     stride = min(span / 2 / tuning.ORIGINS, tuning.FURTHEST_TEST)
@@ -88,7 +89,7 @@ def beside_still_heads(
     means = still + shares[:, None, None] * (moving - still)
     losses = later.likelihood.loss(rows, Belief(means, var + 0 * means), noise + 0 * means)
     losses = np.log((losses * rows.observed).sum((1, 2)) + 1e-300)
-    best = int(np.argmin(losses + tuning.LUCK / rows.n_tasks * (shares - 0.5) ** 2))
+    best = int(np.argmin(losses + tuning.HALF_PULL * (shares - 0.5) ** 2))
     errors = _errors(later, means[best], var + noise / rows.weight, ahead, n_rows)
     return float(losses[best]), float(shares[best]), [errors]
 

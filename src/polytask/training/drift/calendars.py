@@ -57,16 +57,20 @@ def _day_of_month(days: Floats) -> int | None:
 
 
 def _step(gaps: Floats) -> float:
-    """The commonest gap, if the others are multiples of it. Otherwise the median."""
+    """The commonest gap, if the others are multiples of it. Otherwise a typical one.
+
+    Rows that come in bursts must not make it tiny, so gaps count by their length.
+    """
     if not len(gaps):
         return 1.0
-    typical = float(np.median(gaps))
-    _, first, counts = np.unique((gaps / typical).round(3), return_index=True, return_counts=True)
+    covered = np.sort(gaps).clip(None, np.quantile(gaps, 0.95))
+    typical = float(covered[np.searchsorted(covered.cumsum(), covered.sum() / 2)])
+    _, first, counts = np.unique((gaps / typical).round(4), return_index=True, return_counts=True)
     commonest = gaps[first[counts.argmax()]]
     for step in (commonest, gaps.min()):
         step = float(np.mean(gaps[np.abs(gaps / step - 1) < 1e-3]))
         is_whole = np.abs(gaps / step - (gaps / step).round()) < 0.02
-        if is_whole.mean() >= _REGULAR and step > typical / 8:
+        if is_whole.mean() >= _REGULAR and step > covered.mean() / 8:
             return step
     return typical
 

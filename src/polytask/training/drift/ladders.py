@@ -32,13 +32,14 @@ def learn_ladder(
     rng: np.random.Generator,
     *,
     are_tasks: bool = True,
+    shares: bool = True,
 ) -> Ladder:
     """Its groups have their paths, and its first level is empty.
 
     `prior` is for the regressors beyond the calendar's, and `is_learnt` whether it is a guess.
     """
     parents: Ladder = ()
-    if (outer := parent_depth(series, depth)) is not None:
+    if shares and (outer := parent_depth(series, depth)) is not None:
         groups, _ = ladders.measured(series, outer)
         parents = learn_ladder(
             groups, outer, np.zeros((2, 0)), False, len(groups.ids), rng, are_tasks=False

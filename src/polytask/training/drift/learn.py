@@ -35,8 +35,15 @@ def are_long(rows: Rows) -> bool:
 
 
 def with_drift(
-    fitted: Fitted, in_hand: Encoded, n_tasks: int, pilot: Learner, rng: np.random.Generator
+    fitted: Fitted,
+    in_hand: Encoded,
+    n_tasks: int,
+    pilot: Learner,
+    rng: np.random.Generator,
+    *,
+    shares: bool,
 ) -> Fitted:
+    """A baseline that `shares` nothing has no common path."""
     rows, clock = in_hand.rows, fitted.schema.clock
     is_late = backtests.late_rows(rows)
     if clock is None or not is_late.any() or len(rows.y) > tuning.MANY_OUTPUTS:
@@ -44,7 +51,7 @@ def with_drift(
     values = np.where(fitted.blend.likelihood.continuous(rows), rows.y, np.arcsinh(rows.y))[0]
     moments = clock.moments(rows.time)
     calendar = find_calendar(moments, rows.task, values, are_dates=clock.contents == "date")
-    study = _Study(fitted, calendar, n_tasks, rng)
+    study = _Study(fitted, calendar, n_tasks, max(len(fitted.schema.task), 1), shares, rng)
     if are_long(rows):
         drift = study.learn(fitted.blend, in_hand, as_curves=False)
         held = backtests.from_several_origins(drift, study.timed(drift, fitted.blend, in_hand), rng)
@@ -67,6 +74,8 @@ class _Study(NamedTuple):
     fitted: Fitted
     calendar: Calendar
     n_tasks: int
+    depth: int  # of a task's key
+    shares: bool
     rng: np.random.Generator
 
     def timed(self, drift: Drift, blend: Blend, encoded: Encoded) -> Timed:
@@ -94,7 +103,10 @@ class _Study(NamedTuple):
         effect = known.effect.sum(0).repeat(widths) * x.std(0)[: widths.sum()] * varies
         columns = np.argsort(-effect, kind="stable")[: min(varies.sum(), tuning.MOVING_SLOPES)]
         hidden = np.flatnonzero((is_clock | known.is_time).repeat(widths))
-        return Reading(hidden, columns, weights), np.full(len(columns), tuning.SLOPE_VARIANCE)
+        variance = np.full(len(columns), tuning.SLOPE_VARIANCE)
+        if len(columns):  # what moves the mean between series may do nothing within one
+            weights, variance = weights.repeat(2, -1), np.append(1.0, variance)
+        return Reading(hidden, columns, weights), variance
 
     @property
     def _is_clock(self) -> Mask:
@@ -117,10 +129,12 @@ class _Study(NamedTuple):
             calendar = with_holidays(
                 with_spreads(calendar, first.track), measured(first, 0)[0].track
             )
-        depth, n_series = max(len(self.fitted.schema.task), 1), self.n_tasks * len(timed.mean)
+        n_series = self.n_tasks * len(timed.mean)
         for is_last in (True,) if timed.likelihood.exact else (False, True):
             ladders = (
-                learn_ladder(series, depth, prior, not as_curves, n_series, self.rng)
+                learn_ladder(
+                    series, self.depth, prior, not as_curves, n_series, self.rng, shares=self.shares
+                )
                 for series in timed.observed(calendar, belief, drift.noise)
             )
             drift = replace(drift, calendar=calendar, ladders=tuple(ladders))

@@ -43,6 +43,7 @@ _RANGES = {
 }
 _N_RELATIVE = 10  # the first genes, which rise and fall with the scale
 _LOW, _HIGH = np.array(list(_RANGES.values())).T[..., None]
+_BENDS = np.isin([*_RANGES], ["slope", "trend"])[:, None]
 
 
 class Start(NamedTuple):
@@ -155,6 +156,15 @@ def _typical_scale(track: Track) -> tuple[float, float]:
     return float(np.exp(centre)), float(3 / max(between, 0.15))
 
 
+def _is_steady(track: Track) -> bool:
+    """Whether series mostly keep their direction, so that slopes could be all their roughness."""
+    cells, cell = np.unique([track.series, track.time.round()], axis=1, return_inverse=True)
+    means, series = np.bincount(cell, track.y) / np.bincount(cell), cells[0].astype(np.intp)
+    change = np.diff(means) * (np.diff(series) == 0)
+    net, gross = (np.abs(np.bincount(series[1:], own)) for own in (change, np.abs(change)))
+    return bool(net.sum() > gross.sum() / 2)
+
+
 def learn_level(
     depth: int,
     track: Track,
@@ -168,20 +178,23 @@ def learn_level(
     memory = np.clip(np.bincount(track.series).max() * tuning.MEMORY_SHARE, *tuning.MEMORY_ROWS)
     habit, trust = Habit(*tuning.DRIFT_TAILS, 1 - 1 / float(memory)), tuning.REGIME_TRUST
     scale, scale_rows = _typical_scale(track)
-    genes = rng.uniform(_LOW, _HIGH, (len(_RANGES), tuning.PROPOSALS[0]))
+    more = 1 if track.series.any() else tuning.LONE_GAIN
+    genes = rng.uniform(_LOW, _HIGH, (len(_RANGES), more * tuning.PROPOSALS[0]))
+    steep = tuning.STEEPNESS * _BENDS * _is_steady(track)
+    genes[:, ::3] += steep
     level = Level(depth, start.regimes(genes), habit, trust, scale, 1.0, scale_rows, n_knots)
     track = _sample(track, tuning.SEARCHED_ENTRIES // (len(start.mean) ** 2 + 100), rng)
     scales = level.first_scales(track, track.series.max() + 1)
     for count in (*tuning.PROPOSALS[1:], 0):
         state = _run(start.regimes(genes), track, scales, habit)
-        chosen, log_prior = _chosen(trust * state.log_fit, n_regimes)
+        chosen, log_prior = _chosen(trust * state.log_fit, more * n_regimes)
         state, genes = State(*(p[..., chosen] for p in state[:-1]), state.latest), genes[:, chosen]
         weights = special.softmax(log_prior + trust * state.log_fit, 1)
         start = start.relearnt(state, weights, genes, is_learnt)
         drifted = np.log(state.scale / scales[:, None]) * (weights + 1e-3)
         genes[:_N_RELATIVE] += drifted.sum(0) / (weights + 1e-3).sum(0)
-        parents = genes[:, rng.choice(len(chosen), count, p=np.exp(log_prior))]
+        parents = genes[:, rng.choice(len(chosen), more * count, p=np.exp(log_prior))]
         changes = rng.normal(0, tuning.MUTATION, parents.shape) * (_HIGH - _LOW)
         changed = parents + changes * (rng.random(parents.shape) < 0.5)
-        genes = np.hstack([genes, changed.clip(_LOW - (_HIGH - _LOW), _HIGH + 1)])
+        genes = np.hstack([genes, changed.clip(_LOW - (_HIGH - _LOW), _HIGH + 1 + steep)])
     return replace(level, regimes=replace(start.regimes(genes), log_prior=log_prior[None]))

@@ -1,0 +1,142 @@
+"""The command that forecasts."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from cyclopts import Parameter
+
+from polytask.cli.models import open_saved, prediction_columns, totals
+from polytask.cli.options import AS_FOUND, Model, Reading, TableOut, Words
+from polytask.cli.output import beside, check_destination, emit, note
+from polytask.errors import PolytaskError, warn
+
+if TYPE_CHECKING:
+    from polytask.serving.fitted import Fitted
+    from polytask.tables.table import Table
+
+_PICTURES = ("png", "svg", "pdf")
+_INNER, _PAST = 0.5, 3  # the level of the inner band, and the past's length over the future's
+
+
+def forecast(
+    model: Model,
+    file: Annotated[Path | None, Parameter(allow_leading_hyphen=True)] = None,
+    /,
+    *,
+    steps: int = 12,
+    level: float = 0.9,
+    total_by: Words = (),
+    plot: Path | None = None,
+    output: TableOut = None,
+    reading: Reading = AS_FOUND,
+) -> None:
+    """Write each task's next steps, with intervals. The model was fitted with --order-by.
+
+    Args:
+        file: Future values of other columns that the model reads, and past rows to plot.
+        steps: How many steps ahead.
+        level: The share of targets that should lie between lower and upper.
+        total_by: Write the totals for each value of these columns, in place of the rows.
+        plot: A .png, .svg or .pdf file for a fan chart.
+    """
+    for path in (output, plot):
+        check_destination(path, model, *filter(None, [file]))
+    if plot and plot.suffix[1:].lower() not in _PICTURES:
+        raise PolytaskError(f"--plot takes a .png, .svg or .pdf file, not {plot.name}.")
+    from polytask.arguments import check_level
+    from polytask.serving.future import future, needed_ahead, with_known_columns
+
+    check_level(level, "--level")
+    fitted = open_saved(model).fitted
+    if plot and fitted.schema.targets.are_classes:
+        raise PolytaskError("A fan chart needs a target that is a number.")
+    rows = future(fitted, steps)
+    known = reading.read(file, needed_ahead(fitted) or rows.columns) if file else None
+    table = with_known_columns(fitted, rows, known)
+    predictive = fitted.predict(table)
+    for notice in predictive.notices.values():
+        warn(notice)
+    columns = prediction_columns(fitted.schema.targets, predictive, level)
+    found = (
+        totals(fitted, table, total_by, level, output)
+        if total_by
+        else beside(table, columns, output)
+    )
+    if plot:
+        _draw(fitted, table, known, total_by, level, plot)
+    emit([found], output)
+
+
+def _past(fitted: Fitted, known: Table | None, steps: int) -> tuple[Table, Any, str] | None:
+    """The file's own values or, failing those, the model's smoothed ones."""
+    import numpy as np
+
+    from polytask.serving.future import future, needed_ahead, timing
+    from polytask.tables.numbers import read_numbers
+    from polytask.tables.reading import matching
+
+    schema, target = fitted.schema, fitted.schema.targets.names[0]
+    wanted = (*schema.task, timing(fitted)[0].name, target)
+    if known is not None and all(matching(name, known.names) for name in wanted):
+        rows = np.flatnonzero(~np.isnan(values := read_numbers(known, target)))
+        return known.with_habits(schema.habits).take(rows), values[rows], "actual"
+    if needed_ahead(fitted):
+        return None
+    table = fitted.read(future(fitted, steps, back=True))
+    return table, fitted.predict(table).mean()[0], "smoothed past"
+
+
+def _draw(
+    fitted: Fitted, table: Table, known: Table | None, total_by: Words, level: float, path: Path
+) -> None:
+    """Of the first target: for the largest tasks, or for the totals at each time."""
+    import io
+
+    import numpy as np
+
+    from polytask.cli.models import total_columns
+    from polytask.report.fans import MOST_FANS, Fan, fan_chart
+    from polytask.report.text import task_name
+    from polytask.serving.future import timing
+    from polytask.serving.sampling import Joint
+    from polytask.tables.ids import key_of, read_ids
+    from polytask.tables.writing import write_whole
+
+    clock, joint = timing(fitted)[0], Joint.of(fitted, table, warns=False)
+    by = total_columns(table, total_by) if total_by else fitted.schema.task
+    by = [name for name in by if name in fitted.schema.task]
+
+    def cells(own: Table, name: str) -> tuple[Any, Any, Any]:
+        """One panel's rows, their distinct times, and each row's place among those."""
+        ids, code = read_ids(own, by)
+        rows = np.flatnonzero(np.array(ids, dtype=object)[code] == name)
+        times, cell = np.unique(clock.moments(clock.read(own))[rows], return_inverse=True)
+        return rows, (times * 86_400).round().astype("M8[s]") if clock.dates else times, cell
+
+    (names, panel), mean, fans = read_ids(table, by), joint.predictive.mean()[0], {}
+    n_past = max(_PAST * table.n_rows // joint.encoded.rows.n_tasks, 24)
+    past = _past(fitted, known, n_past)
+    for name in (names[i] for i in np.argsort(-np.bincount(panel, mean))[:MOST_FANS]):
+        rows, times, cell = cells(table, name)
+        own = Joint.of(fitted, table.take(rows), warns=False)
+        bands = {
+            each: own.totals(cell, each, np.random.default_rng(0))[..., 0]
+            if len(rows) > len(times)
+            else own.predictive.interval(each)[0]
+            for each in (_INNER, level)
+        }
+        earlier, values = times[:0], mean[:0]
+        if past:
+            past_rows, earlier, past_cell = cells(past[0], name)
+            values = np.bincount(past_cell, past[1][past_rows])
+        title = task_name(key_of(name)) if by else "All together"
+        fans[title] = Fan(
+            times, np.bincount(cell, mean[rows]), bands, earlier[-n_past:], values[-n_past:]
+        )
+    figure = fan_chart(fans, fitted.schema.targets.names[0], past[2] if past else "")
+    figure.savefig(picture := io.BytesIO(), format=path.suffix[1:].lower(), dpi=110)
+    write_whole(path, picture.getvalue())
+    some = f" the largest {MOST_FANS} of {len(names):,} series" if len(names) > MOST_FANS else ""
+    note(f"Drew{some or ' the forecast'} in {path}.")

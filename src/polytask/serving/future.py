@@ -1,0 +1,112 @@
+"""The rows that a forecast is asked about."""
+
+from __future__ import annotations
+
+import numpy as np
+import polars as pl
+
+from polytask import checks
+from polytask.encoding.schema import Clock
+from polytask.errors import PolytaskError
+from polytask.model.arrays import Floats
+from polytask.model.drift.calendar import Calendar
+from polytask.serving.fitted import Fitted
+from polytask.tables import limits
+from polytask.tables.frames import as_table
+from polytask.tables.ids import key_of, read_ids
+from polytask.tables.reading import matching
+from polytask.tables.table import Table, cell_text, listing
+
+_CHUNK_TASKS = 512
+
+
+def timing(fitted: Fitted) -> tuple[Clock, Calendar]:
+    if fitted.schema.clock is None:
+        raise PolytaskError("The model has no column of times. Fit it with order_by (--order-by).")
+    if fitted.domain is None:
+        raise PolytaskError("A version 1 file does not know the step between its times. Refit it.")
+    if fitted.drift is None:
+        raise PolytaskError(
+            "A forecast needs a task with rows at two times, and at most 12 targets or classes."
+        )
+    return fitted.schema.clock, fitted.drift.calendar
+
+
+def needed_ahead(fitted: Fitted) -> list[str]:
+    """The columns whose future values the model cannot supply."""
+    schema = fitted.schema
+    return [name for name in schema.needed if name not in (*schema.task, timing(fitted)[0].name)]
+
+
+def future(fitted: Fitted, steps: int, *, back: bool = False) -> pl.DataFrame:
+    """Each task's next times or, going `back`, its last ones."""
+    (clock, calendar), ids = timing(fitted), fitted.store.ids
+    size = checks.count("steps", steps) * len(ids)
+    limits.refuse_beyond(limits.FUTURE_ROWS, size, "Tasks times steps", "Ask for fewer steps.")
+    if not ids:
+        raise PolytaskError("The model has no tasks. Adapt it on the series to forecast.")
+    chunks = (ids[start : start + _CHUNK_TASKS] for start in range(0, len(ids), _CHUNK_TASKS))
+    latest = np.concatenate([fitted.recall(some).latest[0, 0] for some in chunks])
+    latest = calendar.time(
+        clock.moments(latest if fitted.schema.task else latest.max(keepdims=True))
+    )
+    times = latest[:, None] + np.arange(1 - steps, 1) if back else calendar.following(latest, steps)
+    keys = np.array(list(map(key_of, ids)), dtype=object).reshape(len(ids), -1).repeat(steps, 0)
+    columns = [
+        pl.Series(name, own, pl.String)
+        for name, own in zip(fitted.schema.task, keys.T, strict=False)
+    ]
+    # An hour that the clocks skip is no time at all.
+    return pl.DataFrame([*columns, _spelt(clock, calendar.moments(times.ravel()))]).drop_nulls()
+
+
+def _spelt(clock: Clock, moments: Floats) -> pl.Series:
+    is_whole = np.allclose(moments, moments.round(), rtol=0, atol=1e-6)
+    if clock.dates is None:
+        numbers = pl.Series(clock.name, moments).round_sig_figs(13)
+        return (
+            numbers.round().cast(pl.Int64) if is_whole and abs(moments).max() < 2**53 else numbers
+        )
+    times = pl.Series(clock.name, (moments * 86_400_000).round().astype("M8[ms]"))
+    if clock.dates.zone:
+        return times.dt.replace_time_zone(
+            clock.dates.zone, ambiguous="earliest", non_existent="null"
+        )
+    return times.cast(pl.Date) if is_whole else times
+
+
+def with_known_columns(fitted: Fitted, rows: pl.DataFrame, known: Table | None) -> Table:
+    """`known` gives the further columns by task and time, or by whichever of the two it has."""
+    table, names, (clock, calendar) = as_table(rows), needed_ahead(fitted), timing(fitted)
+    if not names:
+        return fitted.read(table)
+    if known is None or not all(matching(name, known.names) for name in names):
+        raise PolytaskError(
+            f"The model needs future values of {listing(names, most=20)}. Give a file that "
+            f"has them, with {listing(rows.columns)}; or fit again without them."
+        )
+    known = known.with_habits(fitted.schema.habits)
+    task = [name for name in fitted.schema.task if matching(name, known.names)]
+
+    def keys(own: Table) -> pl.DataFrame:
+        ids, code = read_ids(own, task)
+        time = np.zeros(own.n_rows)
+        if matching(clock.name, known.names):
+            time = calendar.time(clock.moments(clock.read(own))).round(2) + 0.0
+        return pl.DataFrame({"task": pl.Series(ids).gather(code), "time": time})
+
+    given = keys(known).with_row_index("row")
+    given = given.with_columns(cells=pl.DataFrame([known[name] for name in names]).hash_rows())
+    found = given.group_by("task", "time").agg(pl.first("row"), values=pl.n_unique("cells"))
+    found = keys(table).join(found, ["task", "time"], "left", maintain_order="left")
+    if (is_bad := found["values"].fill_null(0) != 1).any():
+        at = int(is_bad.arg_true()[0])
+        problem = "different values" if found["values"][at] else "no row"
+        place = ", ".join(cell_text(own) or "" for own in rows.row(at))
+        raise PolytaskError(
+            f"{known.source} has {problem} for {place}, so {listing(names)} is unknown there. "
+            "Correct it, or ask for fewer steps."
+        )
+    added = known.take(found["row"].to_numpy().astype(np.intp))
+    table = as_table(rows.with_columns(added[name].alias(name) for name in names))
+    return fitted.read(table.spelt_like(known))
