@@ -9,6 +9,7 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import torch
 from torch import nn
 
@@ -58,6 +59,14 @@ def other_models():
     table, plain, linear = rows("t", 6), ("task", "x"), {"trunk": "linear"}
     dated = MultiTaskRegressor("task", trunk="kernel", order_by="day")
     yield "forecast", fit("", dated, *plain, "day", "colour").calibrate(rows("held", 12), "y")
+    long = pd.concat(
+        [
+            rows("t", 6).assign(day=lambda t, i=i: t["day"] + pd.Timedelta(600 * i, "D"))
+            for i in (-2, -1, 0)
+        ]
+    )
+    moving = MultiTaskRegressor("task", order_by="day", random_state=0, **linear)
+    yield "moving", moving.fit(long[[*plain, "day"]], long["y"])
     yield "neural", fit("", MultiTaskRegressor("task", trunk="neural"), *plain)
     mixed = MultiTaskRegressor("task", likelihood=LIKELIHOODS, exposure="hours", **linear)
     yield "mixed", fit("mixed", mixed, *plain, "hours")

@@ -7,7 +7,6 @@ from dataclasses import fields, replace
 from typing import Any
 
 import numpy as np
-from sklearn.ensemble import HistGradientBoostingClassifier, HistGradientBoostingRegressor
 from sklearn.model_selection import KFold
 from sklearn.preprocessing import TargetEncoder
 
@@ -19,7 +18,7 @@ from polytask.encoding.targets import Target
 from polytask.model.arrays import Index
 from polytask.model.likelihoods.censored import imputed
 from polytask.serving.fitted import Fitted
-from polytask.tables.columns import Floats
+from polytask.tables.columns import Floats, Scale
 from polytask.tables.ids import read_ids
 from polytask.tables.table import Table
 from polytask.training.learners import ALONE
@@ -31,6 +30,14 @@ MIXED, BOOSTED = "linear mixed model", "boosted trees with the task id"
 BASELINES = (POOLED, SEPARATE, MIXED, BOOSTED)
 
 _MIN_ROWS_TO_BOOST = 10
+_BOOSTER = {
+    "learning_rate": 0.08,
+    "num_leaves": 15,
+    "min_data_in_leaf": 10,
+    "num_threads": 1,
+    "force_col_wise": True,
+    "verbosity": -1,
+}
 
 
 def adapted(problem: Problem, fitted: Fitted, support: Mask) -> Fitted:
@@ -125,46 +132,52 @@ class _Boosted:
             )
             for code in self._ids:
                 x, x_asked = _with_ids(x, x_asked, code[row], code[asked_row], wanted)
-            booster = self._booster(group, target, x, y, weight).fit(x, y, sample_weight=weight)
-            if target.classes:
-                found = np.zeros((len(x_asked), len(target.classes)))
-                found[:, booster.classes_.astype(int)] = booster.predict_proba(x_asked)
-            else:
-                found = booster.predict(x_asked)[:, None]
+            scale = self._scale(target, y)
+            booster = self._boosted(group, target, x, scale(y), weight)
+            found = booster.predict(x_asked, num_threads=1).reshape(len(x_asked), -1)
+            found = scale.centre + scale.spread * found
+            found = np.hstack([1 - found, found]) if len(target.classes) == 2 else found
         if self._linear:
-            variance = self._variances.get(group, np.var(y)) + 1e-12
+            variance = self._variances.get(group, 1.0) * np.var(y) + 1e-12
             return np.column_stack([found, np.full(len(found), variance)])
         if target.likelihood in ("binomial", "beta"):
             found = found.clip(1e-3, 1 - 1e-3)
         return found if self._problem.of_labels else found[:, -1:] * exposure[asked_row, None]
 
-    def _booster(self, group: int, target: Target, x: Floats, y: Floats, weight: Floats) -> Any:
+    @staticmethod
+    def _scale(target: Target, y: Floats) -> Scale:
+        """LightGBM keeps its targets in single precision."""
+        if target.classes:
+            return Scale(0.0, 1.0)
+        return Scale(0.0, float(y.mean())) if _is_rate(target) else Scale.fit(y)
+
+    def _boosted(self, group: int, target: Target, x: Floats, y: Floats, weight: Floats) -> Any:
         """The number of rounds is found once, on a fifth of the rows."""
-        options = {
-            "learning_rate": 0.08,
-            "max_leaf_nodes": 15,
-            "min_samples_leaf": 10,
-            "random_state": 0,
-        }
-        booster = HistGradientBoostingClassifier(**options)
-        if not target.classes:
-            loss = (
-                "poisson"
-                if target.outcome.is_count or target.likelihood == "tweedie"
-                else "squared_error"
-            )
-            booster = HistGradientBoostingRegressor(loss=loss, **options)
+        import lightgbm
+
+        options: dict[str, Any] = _BOOSTER | {"objective": "poisson" if _is_rate(target) else "l2"}
+        if (count := len(target.classes)) > 2:
+            options |= {"objective": "multiclass", "num_class": count}
+        elif count:
+            options["objective"] = "binary"
+
+        def data(rows: Any) -> Any:
+            return lightgbm.Dataset(x[rows], y[rows], weight=weight[rows])
+
         if group not in self._rounds:
             held = np.random.default_rng(0).permutation(len(y)) % 5 == 0
             held[np.unique(y, return_index=True)[1] if target.classes else y.argmax()] = False
             self._rounds[group] = 20
             if held.any():
-                booster.set_params(early_stopping=True, max_iter=400, n_iter_no_change=20, tol=0)
-                watch = {"X_val": x[held], "y_val": y[held], "sample_weight_val": weight[held]}
-                booster.fit(x[~held], y[~held], sample_weight=weight[~held], **watch)
-                self._rounds[group] = max(int(booster.validation_score_.argmax()), 1)
-                self._variances[group] = -2 * float(booster.validation_score_.max())
-        return booster.set_params(early_stopping=False, max_iter=self._rounds[group])
+                stop = [lightgbm.early_stopping(20, verbose=False)]
+                tried = lightgbm.train(options, data(~held), 400, [data(held)], callbacks=stop)
+                self._rounds[group] = max(tried.best_iteration, 1)
+                [self._variances[group]] = tried.best_score["valid_0"].values()
+        return lightgbm.train(options, data(slice(None)), self._rounds[group])
+
+
+def _is_rate(target: Target) -> bool:
+    return target.outcome.is_count or target.likelihood == "tweedie"
 
 
 def _with_ids(

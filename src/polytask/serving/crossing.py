@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -16,12 +16,34 @@ from polytask.model.blend import Blend
 from polytask.model.heads.base import Memory
 from polytask.model.heads.crossed import Crossing, Effects, indicators, newton_step
 from polytask.model.rows import Rows
+from polytask.model.trunks.base import Trunk
 
 Chunks = Iterable[tuple[Index | slice, Rows, Memory]]  # positions, rows, and what their tasks know
 
 _MAX_ROUNDS = 6
 _SETTLED = 0.03  # of each effect's own deviation
 _MAX_MOVE = 2.0  # in one round: a Newton step overshoots an exponential
+
+
+@dataclass(frozen=True)
+class _Remembering:
+    trunk: Trunk
+    _outputs: dict[bytes, Floats] = field(default_factory=dict)
+
+    @property
+    def width(self) -> int:
+        return self.trunk.width
+
+    def __call__(self, inputs: Floats) -> Floats:
+        if (key := inputs.tobytes()) not in self._outputs:
+            self._outputs[key] = self.trunk(inputs)
+        return self._outputs[key]
+
+
+def remembering(blend: Blend) -> Blend:
+    """Newton's method asks the trunks about the same rows in every round."""
+    families = tuple(replace(own, trunk=_Remembering(own.trunk)) for own in blend.families)
+    return replace(blend, families=families)
 
 
 def learnt(

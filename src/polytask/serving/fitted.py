@@ -25,6 +25,7 @@ from polytask.model.predictive import Link, Predictive
 from polytask.model.shared import SharedDoubt
 from polytask.model.spread import Spread, drift_terms
 from polytask.serving import ancestry, crossing
+from polytask.serving.crossing import remembering
 from polytask.serving.domain import Domain, Excess
 from polytask.serving.notices import implausible_tasks, novelties, respelt_ids
 from polytask.serving.profile import Profile
@@ -128,6 +129,7 @@ class Fitted:
     ) -> Fitted:
         """`guess` is where the search for the crossed ids' effects starts."""
         fitted = self._emptied(encoded) if discard else self
+        fitted = replace(fitted, blend=remembering(self.blend)) if self.crossings else fitted
 
         def chunks(encoded: Encoded) -> crossing.Chunks:
             after = fitted._absorbed(encoded)
@@ -137,10 +139,12 @@ class Fitted:
         crossings, drift = fitted.crossings, self.drift
         if crossings:
             if not self.apart:
-                crossings = crossing.settled(self.blend, crossings, encoded, chunks, guess)
+                crossings = crossing.settled(fitted.blend, crossings, encoded, chunks, guess)
             encoded = crossing.shifted(encoded, crossing.belief_of(crossings, encoded).mean)
         drift = drift and drift.absorbed(self.timed(encoded), tells=not self.apart, discard=discard)
-        return replace(fitted._absorbed(encoded), crossings=crossings, drift=drift)
+        return replace(
+            fitted._absorbed(encoded), blend=self.blend, crossings=crossings, drift=drift
+        )
 
     def timed(self, encoded: Encoded) -> Timed:
         assert self.drift is not None

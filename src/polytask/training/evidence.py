@@ -150,7 +150,7 @@ def evidence(rows: Rows, basis: Tensor, features: Tensor, sites: Sites) -> Evide
     )
 
 
-def learn_prior(sums: Tensor, prior_tasks: float = 25.0, sweeps: int = 8) -> Tensor:
+def learn_prior(sums: Tensor, prior_tasks: float = 25.0, sweeps: int = 6) -> Tensor:
     """The covariance with which these tasks' heads vary: (…, width, width).
 
     It comes from expectation-maximisation, shrunk towards the identity as if by

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
 
@@ -43,7 +44,7 @@ from polytask.training.gaps import gap_effect, gap_noise, weigh_gaps
 from polytask.training.learn import learn
 from polytask.training.learners import ALONE, learners_of
 from polytask.training.learners.base import Job, Learner
-from polytask.training.learners.kernel import learn_kernel, learn_lines
+from polytask.training.learners.kernel import learn_lines, learn_roughly
 from polytask.training.options import Options
 from polytask.training.pilots import with_shapes
 from polytask.training.ranks import Ranks
@@ -53,6 +54,7 @@ from polytask.training.shards import Raw, Shards, open_shards
 from polytask.training.shared import shared_doubt
 from polytask.training.spreads import fit_spreads
 from polytask.training.survey import leading_directions, limits_of, survey
+from polytask.training.threads import one_thread_each
 from polytask.training.workload import Workload
 
 
@@ -87,6 +89,11 @@ def fit_rows(
     schema: Schema, data: Labelled, options: Options, shards: Shards | None = None
 ) -> Fitted:
     """`schema` comes from `Roles.read`, and `data` may be any part of its rows."""
+    with nullcontext() if shards or data.table.n_rows >= tuning.LARGE_ROWS else one_thread_each():
+        return _fit_rows(schema, data, options, shards)
+
+
+def _fit_rows(schema: Schema, data: Labelled, options: Options, shards: Shards | None) -> Fitted:
     ranks = shards.ranks if shards else Ranks()
     rng = ranks.first(generator(options.random_state))
     device = own_device(options.device, distributed=options.distributed)
@@ -147,7 +154,7 @@ def _learners(schema: Schema, in_hand: Encoded, options: Options) -> tuple[Learn
 
 def _quick_learner(schema: Schema, options: Options) -> Learner:
     is_wide = schema.encoder.width > tuning.PILOT_COLUMNS
-    return learn_lines if options.trunk == "linear" or is_wide else learn_kernel
+    return learn_lines if options.trunk == "linear" or is_wide else learn_roughly
 
 
 def _prepare(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Annotated
 
 import numpy as np
@@ -38,13 +39,17 @@ class Trial:
         belief = heads.believe(rows, scores, heads.condition(sums))
         return self.score(likelihood.loss(rows, belief, noise_of(rows, noise)))
 
+    @cached_property
+    def _shares(self) -> list[Tensor]:
+        masks = (mask * self.rows.observed for mask in (self.known, self.new))
+        return [mask / mask.sum() for mask in masks if mask.any()]
+
     def score(self, losses: Tensor) -> float:
         """The mean log loss of the two cases, so that neither outweighs the other by its units.
 
         Held-out rows alone would let a trunk memorise tasks by their constant columns.
         """
-        masks = [mask * self.rows.observed for mask in (self.known, self.new)]
-        means = [float((losses * mask).sum() / mask.sum()) for mask in masks if mask.any()]
+        means = [float((losses * shares).sum()) for shares in self._shares]
         return float(np.mean(np.log(np.add(means, 1e-12)))) if means else 0.0
 
 

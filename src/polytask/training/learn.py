@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
+import numpy as np
 import torch
 
 from polytask.model.blend import Blend
@@ -13,12 +15,23 @@ from polytask.training import tuning
 from polytask.training.learners.base import Job, Learner
 from polytask.training.nesting import with_levels
 from polytask.training.selection import Selection, Validation
+from polytask.training.threads import side_by_side
 
 
 def learn(job: Job, learners: Sequence[Learner]) -> tuple[Blend, Validation]:
-    for learner in learners:
-        if candidate := learner(job):
-            job = replace(job, relevance=candidate.relevance, rivals=(*job.rivals, candidate))
+    """Learners run in pairs, and each sees the candidates of the pairs before it."""
+    at_once = job.workload.ranks.size == 1  # ranks must talk in one order
+    for start in range(0, len(learners), 2):
+        own = replace(
+            job, rng=np.random.default_rng(job.rng.integers(2**62)), progress=lambda *_: None
+        )
+        pair = zip(learners[start : start + 2], (job, own), strict=False)
+        found = [c for c in side_by_side([partial(*call) for call in pair], at_once=at_once) if c]
+        job = replace(
+            job,
+            relevance=found[0].relevance if found else job.relevance,
+            rivals=(*job.rivals, *found),
+        )
     candidates = job.rivals
 
     job.progress("Blending", 0.0)
@@ -26,8 +39,10 @@ def learn(job: Job, learners: Sequence[Learner]) -> tuple[Blend, Validation]:
     weights, heads, validation = Selection(
         on_folds, job.trial, [c.freedom for c in candidates]
     ).choose()
-    chosen = zip(candidates, job.workload.ranks.first(weights), strict=True)
-    final = tuple(replace(c.finish(), weight=weight) for c, weight in chosen if weight > 0)
+    shares = job.workload.ranks.first(weights)
+    final = tuple(
+        replace(c.finish(), weight=w) for c, w in zip(candidates, shares, strict=True) if w > 0
+    )
     blend = Blend(final, job.likelihood, heads)
     if job.rows.outer:
         rows = job.rows.sample(

@@ -20,7 +20,7 @@ from polytask.model.heads.nested import GROUP_WIDTH, NestedHeads, Step, by_paren
 from polytask.model.rows import Rows
 from polytask.training.optimisers import Rprop
 
-_STEPS = 30
+_STEPS = 14
 _FLAT = 10.0  # the deviation of the overall level, which is integrated out as REML does
 
 
@@ -54,12 +54,15 @@ def _directions(rows: Rows, scores: Scores) -> Annotated[Tensor, "members output
 
 
 def _learn_steps(sums: Sums, directions: Tensor, outer: Sequence[Outer]) -> tuple[Step, ...]:
-    """Each level has a deviation along each leading direction. The others are the task's alone."""
+    """Each level has a deviation along each leading direction. The others are the task's alone.
+
+    Members order their directions alike, so the first one's deviations serve them all.
+    """
     rank = min(GROUP_WIDTH, directions.shape[-1])
     shared, own = directions[..., :rank], directions[..., rank:]
-    change = pad(shared, (0, 1, 0, 1))
+    sums, change = sums[:1], pad(shared[:1], (0, 1, 0, 1))
     change[..., -1, -1] = 1
-    sums = change.mT @ (eliminate(sums, own).message if own.numel() else sums) @ change
+    sums = change.mT @ (eliminate(sums, own[:1]).message if own.numel() else sums) @ change
     logs = sums.new_zeros(len(outer) + 1, *sums.shape[:2], 1, rank, requires_grad=True)
     start = logs.new_tensor([-0.2, *[math.log(0.4)] * len(outer)]).view(-1, 1, 1, 1, 1)
     optimiser = Rprop([logs], first=0.3, least=1e-3, most=0.7)

@@ -65,20 +65,25 @@ class Rprop:
         self, parameters: Sequence[Tensor], first: float, least: float, most: float
     ) -> None:
         self._parameters, self._least, self._most = list(parameters), least, most
-        self._previous = [torch.zeros_like(parameter) for parameter in parameters]
-        self._sizes = [torch.full_like(parameter, first) for parameter in parameters]
-        self._steps = [torch.zeros(()) for _ in parameters]
+        self._counts = [parameter.numel() for parameter in parameters]
+        self._previous = parameters[0].new_zeros(sum(self._counts))
+        self._sizes = self._previous + first
 
     @torch.no_grad()
     def step(self) -> None:
+        """On one flat vector, since the calls cost more than the arithmetic."""
+        move, gradient = torch.zeros_like(self._sizes), _take_gradients(self._parameters)
         rprop(
-            self._parameters,
-            _take_gradients(self._parameters),
-            self._previous,
-            self._sizes,
-            self._steps,
+            [move],
+            [torch.cat([own.flatten() for own in gradient])],
+            [self._previous],
+            [self._sizes],
+            [torch.zeros(())],
+            foreach=False,
             step_size_min=self._least,
             step_size_max=self._most,
             etaminus=0.5,
             etaplus=1.2,
         )
+        for parameter, own in zip(self._parameters, move.split(self._counts), strict=True):
+            parameter += own.view_as(parameter)

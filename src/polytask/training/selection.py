@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
+from itertools import compress
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -92,13 +94,18 @@ class Selection:
             other_loss, other_weights = self._weigh(other)
             if other_loss < loss - tuning.RULE_GAIN:
                 heads, weights = other, other_weights
+        # The rest concerns only the families that stay.
+        stays, kept = (weights > 0).tolist(), weights[weights > 0]
+        heads, self._memory = heads.of_families(stays), self._memory.of_families(stays)
+        scores, noise = (list(compress(own, stays)) for own in self._scored[2:])
+        self._scored = self._scored._replace(scores=scores, noise=noise)
         if self._continuous.any():
             options = [replace(heads, noise_prior_rows=count) for count in tuning.NOISE_PRIOR_ROWS]
-            heads = min(options, key=lambda own: self._log_loss(mix(self._forecasts(own), weights)))
+            heads = min(options, key=lambda own: self._log_loss(mix(self._forecasts(own), kept)))
 
         memory = self._memory
         empty = memory._replace(state=tuple(0 * part for part in memory.state))
-        forecast, prior = (mix(self._forecasts(heads, m), weights) for m in (memory, empty))
+        forecast, prior = (mix(self._forecasts(heads, m), kept) for m in (memory, empty))
         return weights.tolist(), heads, Validation(self._trial, forecast, memory, prior)
 
     def _forecasts(
@@ -112,6 +119,10 @@ class Selection:
         forecasts, rows = self._forecasts(heads), self._trial.rows
 
         def loss(weights: Floats) -> float:
+            return loss_at(tuple(weights.round(12)))
+
+        @cache
+        def loss_at(weights: tuple[float, ...]) -> float:
             mixed = mix(forecasts, rows.y.new_tensor(weights))
             score = self._trial.score(self._scored.likelihood.loss(rows, mixed.belief, mixed.noise))
             if self._scored.likelihood.loss_is_in_nats:

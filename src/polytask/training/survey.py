@@ -22,7 +22,7 @@ _TAIL = (
 )
 _LEAST_MARGIN = 0.1  # of the range
 _TIMELIKE = 0.9  # correlation with `order_by`
-_SAMPLE_ROWS = 20_000
+_SAMPLE_ROWS, _PROBES = 20_000, 3000  # the second counts rows times columns
 
 
 def limits_of(schema: Schema, features: Features) -> Sides:
@@ -43,7 +43,9 @@ def survey(
     margins = 2 * tails + _LEAST_MARGIN * (limits[1] - limits[0])
     centred, time = x - x.mean(0), time - time.mean()
     is_time = time @ centred > _TIMELIKE * np.linalg.norm(centred, axis=0) * np.linalg.norm(time)
-    effect, between = measure_effects(schema, blend, features.inputs[rows[:256]])
+    effect, between = measure_effects(
+        schema, blend, features.inputs[rows[: max(_PROBES // max(x.shape[1], 1), 64)]]
+    )
     task = in_hand.rows.task[sample]
     profiles = tuple(
         profile_of(values[~gaps], task[~gaps], is_number=not isinstance(column, CategoryColumn))

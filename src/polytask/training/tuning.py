@@ -57,10 +57,12 @@ MEAN_ROWS, MEAN_TASKS = 24_000, 3000  # the mean and the prior have many more pa
 LINE_GAIN = 4  # times those, where the basis is small and so is cheap
 # Each round is (steps, landmarks for the mean, landmarks for the tasks). Landmarks are chosen
 # again in the metric learnt so far, so the early, cheap rounds decide what the last one needs.
-ROUNDS = ((12, 32, 16), (12, 48, 32), (9, 192, 72))
+ROUNDS = ((12, 32, 16), (12, 48, 32), (8, 192, 72))
 LINEAR_ROUNDS = ((80, 0, 0),)  # steps are cheap without landmarks, so it can converge
+PILOT_ROUNDS, RIVAL_LINEAR_ROUNDS = ((12, 32, 12),), ((25, 0, 0),)
 SETTLING_SWEEPS = 7  # of sites that depend on the belief, before the mean is solved
 MAX_WIDTH = 64  # of the features; a head's record grows with its square
+LEAST_WIDTH, WIDTH_PER_ROW = 12, 1.5  # and for each row of an average task, at most
 FAINT = 0.01  # of the noise, over the root of the rows: a head gains under 0.01% by such a feature
 SUM_ENTRIES = 32_000_000  # for all tasks; with very many tasks, heads are narrower
 TRUSTS = (0.0, 0.5, 1.0)  # in a free covariance of the heads, which can overfit small tasks
@@ -73,13 +75,15 @@ BATCH_ROWS = 2048  # below this, a step is bound by calls and not by arithmetic
 LEARNING_RATE, WEIGHT_DECAY = 0.007, 0.01  # high and constant, since the weights are averaged
 NOISE_RATE = 0.05  # the noise has far to go, and is one number
 AVERAGED_STEPS = 20  # stand in for cooling the learning rate, which needs the end to be known
-STOPPING_GAIN, PATIENCE = 1e-3, 50  # in the log of the held-out loss, and in steps
+STOPPING_GAIN, PATIENCE = 1e-3, 30  # in the log of the held-out loss, and in steps
+CURVE_GAIN = 0.01  # of the kernel over lines, in the log of the loss, for a network to be tried
+NEURAL_HANDICAP = 0.4  # a network that is worse by less may still add to a blend
 FEW_EVENTS = 30  # below this, some folds hold out none, so early stopping cannot be relied on
 FINAL_SHARE = 0.3  # of the steps at most are repeated on all rows, with nothing left to stop them
 
 # The tree trunk. A row of average precision has a hessian of 1.
 TREES = {
-    "learning_rate": 0.04,
+    "learning_rate": 0.08,
     "num_leaves": 24,
     "max_depth": 6,  # each level is a pass over all trees when predicting
     "min_data_in_leaf": 5,
@@ -91,7 +95,7 @@ TREES = {
 }
 BINS = 255
 TREE_ROWS = 60_000
-TREE_ROUNDS, TREE_STEPS = 15, 50  # trees between two solutions of the heads, and how many of those
+TREE_ROUNDS, TREE_STEPS = 10, 36  # trees between two solutions of the heads, and how many of those
 MORE_TREES = 1.2  # on all rows, than were best on a fold's
 TREE_WIDTH = 16  # of the features
 TREE_CHOICES = 2.0  # stopping on the held-out rows is worth about so many parameters

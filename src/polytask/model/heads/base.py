@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Annotated, NamedTuple, Protocol
 
 import numpy as np
@@ -42,6 +43,11 @@ class Memory(NamedTuple):
     n_rows: Annotated[Array, "members|1 outputs tasks"]
     latest: Annotated[Array, "members|1 1 tasks"]  # the last row's time; -inf if there is none
     outer: tuple[Outer, ...] = ()  # innermost first
+
+    def of_families(self, kept: Sequence[bool]) -> Memory:
+        state = (*compress(self.state, kept), *self.state[len(kept) :])
+        outer = tuple(Outer(own.parent, tuple(compress(own.sums, kept))) for own in self.outer)
+        return self._replace(state=state, outer=outer)
 
 
 def no_other_tasks(scored: Scored) -> tuple[Outer, ...]:

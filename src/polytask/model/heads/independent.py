@@ -51,6 +51,9 @@ class IndependentHeads:
             )
         return Memory((*sums, mass), count, latest, outer)
 
+    def of_families(self, kept: Sequence[bool]) -> IndependentHeads:
+        return self
+
     def _solve(self, sums: linear.Sums, family: int, outer: Sequence[Outer]) -> linear.Posterior:
         return linear.condition(sums)
 

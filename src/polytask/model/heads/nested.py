@@ -8,7 +8,8 @@ size of its groups.
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import compress
 from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
@@ -45,6 +46,9 @@ def by_parent(messages: Sums, parent: Index) -> Sums:
 @dataclass(frozen=True)
 class NestedHeads(IndependentHeads):
     steps: tuple[tuple[Step, ...], ...] = ()  # of each family: the task's, then each group's
+
+    def of_families(self, kept: Sequence[bool]) -> NestedHeads:
+        return replace(self, steps=tuple(compress(self.steps, kept)))
 
     def totals(self, sums: Sums, family: int, outer: Sequence[Outer]) -> list[Sums]:
         """What all tasks say of the groups at each level, these tasks included."""

@@ -64,6 +64,7 @@ class Candidate(NamedTuple):
     on_folds: Family  # with one member for each fold, which was kept from that fold's rows
     finish: Callable[[], Family]  # on all rows; called only if the blend gives it some weight
     relevance: Annotated[Tensor, "columns"]
+    score: float  # on the trial, with the correction for `freedom`
     freedom: float = 0.0  # parameters for each row, that were fitted with the held-out rows in view
 
 

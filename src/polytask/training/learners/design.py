@@ -32,13 +32,13 @@ def fit_ramps(x: Annotated[Tensor, "rows columns"], budget: int = tuning.RAMP_BU
     return Ramps(column.long(), *rest)
 
 
-def fit_design(rows: Rows, *, smooth: bool) -> Design:
+def fit_design(rows: Rows, n_ramps: int) -> Design:
     x = rows.inputs[rows.input]
     varies, association = (x != x[rows.some_row[rows.task]]).any(0), _association(rows, x)
     columns = _largest(association, tuning.MAX_COLUMNS, among=(x != x[0]).any(0))
     slopes = _largest(association[columns], tuning.MAX_SLOPES, among=varies[columns])
     x = x[:, columns]
-    ramps = fit_ramps(x if smooth else x[:, :0])
+    ramps = fit_ramps(x, n_ramps)
     ranked = ramps.column.unique()
     to_rank = (ramps.column[:, None] == ranked).to(x.dtype)
     ranks, plain = ramps(x) @ to_rank, x[:, ranked] - x[:, ranked].mean(0)

@@ -12,46 +12,54 @@ from polytask.model.blend import Family
 from polytask.model.trunks.kernel import KernelTrunk
 from polytask.training import tuning
 from polytask.training.learners.base import Candidate, Job
-from polytask.training.learners.kernel_fit import KernelFit
+from polytask.training.learners.kernel_fit import KernelFit, Rounds
 from polytask.training.learners.lone import LoneFit
 
 
 def learn_kernel(job: Job) -> Candidate:
-    return _learn(job, KernelFit, tuning.TRUSTS, smooth=True)
+    return _learn(job, KernelFit, tuning.ROUNDS, tuning.TRUSTS)
+
+
+def learn_roughly(job: Job) -> Candidate:
+    """For a pilot."""
+    return _learn(job, KernelFit, tuning.PILOT_ROUNDS)
 
 
 def learn_lines(job: Job) -> Candidate:
-    return _learn(job, KernelFit, (0.0,), smooth=False)
+    return _learn(job, KernelFit, tuning.LINEAR_ROUNDS)
 
 
 def add_lines(job: Job) -> Candidate | None:
     if len(job.rows) > tuning.SMALL_ROWS or len(job.groups) > tuning.PILOT_COLUMNS:
         return None
-    return learn_lines(job)._replace(relevance=job.relevance)
+    return _learn(job, KernelFit, tuning.RIVAL_LINEAR_ROUNDS)
 
 
 def learn_alone(job: Job) -> Candidate:
-    return _learn(job, LoneFit, (0.0,), smooth=True)
+    return _learn(job, LoneFit, tuning.ROUNDS)
 
 
 def _learn(
-    job: Job, method: type[KernelFit], trusts: tuple[float, ...], *, smooth: bool
+    job: Job, method: type[KernelFit], rounds: Rounds, trusts: tuple[float, ...] = (0.0,)
 ) -> Candidate:
+    smooth = any(landmarks for _, landmarks, _ in rounds)
     affordable = math.isqrt(tuning.SUM_ENTRIES // (job.workload.n_tasks * len(job.rows.y)))
     width = min(tuning.MAX_WIDTH, max(affordable, 8))
 
     fit = method(job, job.rows, smooth=smooth)
-    fit.learn(partial(job.progress, "Fitting the kernel trunk" if smooth else "Fitting lines"))
+    fit.learn(
+        rounds, partial(job.progress, "Fitting the kernel trunk" if smooth else "Fitting lines")
+    )
 
     def family(trunk: KernelTrunk) -> Family:
         return Family(trunk, fit.noise.detach().repeat(len(trunk.mean.mixing), 1, 1))
 
     # The few scales barely overfit, so the folds share them.
     options = list(map(family, fit.finish(job.folds.training, width, trusts)))
-    inputs, best = job.trial.rows.inputs, 0
-    if len(options) > 1:
+    inputs = job.trial.rows.inputs
+    with torch.no_grad():
         scores = [job.trial.judge(f.trunk(inputs), job.likelihood, f.noise) for f in options]
-        best = int(np.argmin(scores))
+    best = int(np.argmin(scores))
     n_scales = sum(value.numel() for value in fit.scales)
     freedom = tuning.SCALE_FREEDOM * n_scales / float(fit.few.observed.sum())
 
@@ -60,4 +68,6 @@ def _learn(
         [trunk] = fit.finish(lambda rows: torch.ones_like(rows.y[None, :1]), width, [trusts[best]])
         return family(trunk)
 
-    return Candidate(options[best], finish, fit.relevance(len(job.groups)), freedom)
+    return Candidate(
+        options[best], finish, fit.relevance(len(job.groups)), scores[best] + 2 * freedom, freedom
+    )

@@ -29,6 +29,8 @@ from polytask.training.learners.design import coordinate_columns, fit_design
 from polytask.training.learners.process import Process
 from polytask.training.optimisers import Rprop
 
+Rounds = Sequence[tuple[int, int, int]]
+
 _BATCH_ROWS = 6000
 
 
@@ -41,13 +43,16 @@ class KernelFit(nn.Module):
         likelihood, rng, groups = job.likelihood, job.rng, job.groups
         self.likelihood, self.rng, self.smooth = likelihood, rng, smooth
         outputs, shrink = len(rows.y), math.isqrt(len(rows.y))
+        self._room = min(max(tuning.MANY_OUTPUTS / outputs, 1 / 8), 1)  # each has its own basis
         more = 1 if smooth else tuning.LINE_GAIN
         self.rows = rows.sample(
             rng,
             max_rows=more * tuning.MEAN_ROWS // outputs,
             max_tasks=more * tuning.MEAN_TASKS // outputs,
         )
-        self.design = design = fit_design(self.rows, smooth=smooth)
+        self.design = design = fit_design(
+            self.rows, round(self._room * tuning.RAMP_BUDGET) * smooth
+        )
         self.few = rows.sample(
             rng, max_rows=tuning.SCALE_ROWS // shrink, max_tasks=tuning.SCALE_TASKS // shrink
         )
@@ -85,6 +90,11 @@ class KernelFit(nn.Module):
     def scales(self) -> list[nn.Parameter]:
         return [value for value in self.parameters() if value is not self.coupling]
 
+    @property
+    def _widest(self) -> int:
+        """Small tasks cannot tell many features apart, and each costs the cube of their number."""
+        return tuning.LEAST_WIDTH + round(tuning.WIDTH_PER_ROW * len(self.rows) / self.rows.n_tasks)
+
     def relevance(self, n_columns: int) -> Tensor:
         """The share of variance that each input column moves, relative to the largest."""
         design, shared, own = self.design, self.shared, self.own
@@ -101,9 +111,9 @@ class KernelFit(nn.Module):
         variance = variance.detach() / variance.detach().max()
         return variance.min().repeat(n_columns).index_copy(0, design.columns, variance)
 
-    def learn(self, on_step: Callable[[float], None]) -> None:
+    def learn(self, rounds: Rounds, on_step: Callable[[float], None]) -> None:
         """Rprop, because the evidence is far steeper in some scales than in others."""
-        rows, rounds = self.few, tuning.ROUNDS if self.smooth else tuning.LINEAR_ROUNDS
+        rows = self.few
         optimisers = (
             Rprop(self.scales, first=0.3, least=0.02 if self.smooth else 1e-4, most=0.7),
             Rprop([self.coupling], first=0.05, least=1e-4, most=0.2),
@@ -114,8 +124,11 @@ class KernelFit(nn.Module):
             with torch.no_grad():
                 sites = self.likelihood.sites(rows, belief, noise_of(rows, self.noise))
                 noise = float(1 / sites.precision.mean()) if done else 0.0
+                for_mean, for_tasks = (math.ceil(self._room * own) for own in (for_mean, for_tasks))
                 self.shared.place_landmarks(points[rows.input], for_mean, noise / 4, self.rng)
-                self.own.place_landmarks(points[rows.input], for_tasks, noise, self.rng)
+                self.own.place_landmarks(
+                    points[rows.input], min(for_tasks, self._widest), noise, self.rng
+                )
             for _ in range(steps):
                 parts = self.shared(shared, points), self.own(own, points, self._correlation())
                 belief = self._backward(parts, belief, sweeps=1 if done else 3)
@@ -135,8 +148,12 @@ class KernelFit(nn.Module):
         if self.likelihood.has_noise:
             density = self.likelihood.expected_log_density(rows, belief, noise_of(rows, self.noise))
             loss = loss - (density * rows.observed).sum()
-        gradients = [None, found.basis_gradient.neg_(), found.features_gradient.neg_()]
-        torch.autograd.backward([loss, *parts], gradients)
+        # As one scalar: handing gradients to `backward` would import SymPy, which takes a second.
+        for part, gradient in zip(
+            parts, (found.basis_gradient, found.features_gradient), strict=True
+        ):
+            loss = loss - part.flatten() @ gradient.flatten()
+        loss.backward()  # type: ignore[no-untyped-call]
         return belief
 
     def _correlation(self) -> Tensor:
@@ -222,6 +239,7 @@ class KernelFit(nn.Module):
         least = tuning.FAINT * self.noise.min() / max(len(self.rows) / self.rows.n_tasks, 16) ** 0.5
         felt = int((variance > least).sum(-1).max())
         width = min(max(felt, len(self.coupling)), max_width if self.smooth else len(self.coupling))
+        width = min(width, self._widest) if self.smooth else width
         return _with_features(trunk, directions[..., -width:].flip(-1))
 
 

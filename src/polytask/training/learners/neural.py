@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 
 from torch import nn
@@ -19,16 +20,24 @@ def learn_network(job: Job) -> Candidate:
     return _learn(job, TrainableNetwork(job, hidden))
 
 
+def add_network(job: Job) -> Candidate | None:
+    """After the kernel trunk and perhaps lines. Where curves gained nothing, nor will a network."""
+    kernel, *lines = job.rivals
+    is_idle = any(own.score < kernel.score + tuning.CURVE_GAIN for own in lines)
+    return None if job.workload.ranks.first(is_idle) else learn_network(job)
+
+
 def learn_module(module: nn.Module, job: Job) -> Candidate:
     return _learn(job, TrainableModule(job, module))
 
 
 def _learn(job: Job, network: Trainable) -> Candidate:
     trainer = Trainer(network, job)
-    trainer.train(job.trial, partial(job.progress, "Training the neural trunk"))
+    to_beat = min((own.score for own in job.rivals), default=math.inf) + tuning.NEURAL_HANDICAP
+    score = trainer.train(job.trial, partial(job.progress, "Training the neural trunk"), to_beat)
 
     def finish() -> Family:
         trainer.train_on_all_rows()
         return Family(network.trunk, trainer.noise)
 
-    return Candidate(Family(network.trunk, trainer.noise), finish, job.relevance)
+    return Candidate(Family(network.trunk, trainer.noise), finish, job.relevance, score)

@@ -50,18 +50,17 @@ def choose_landmarks(
     Each is then averaged with its nearest neighbours, so that a model file holds no single row.
     """
     scaled = points * scale
-    factor = points.new_zeros(most, len(points))
-    unexplained = points.new_ones(len(points))
-    chosen: list[int] = []
-    while len(chosen) < most and unexplained.mean() > max(tolerance, 1e-5):
-        odds = unexplained.cpu().numpy()
-        pivot = int(rng.choice(len(odds), p=odds / odds.sum()))
-        done = factor[: len(chosen)]
-        column = matern(scaled[pivot, None], scaled)[0] - done[:, pivot] @ done
-        factor[len(chosen)] = column / unexplained[pivot].sqrt()
-        unexplained = (unexplained - factor[len(chosen)] ** 2).clamp_min(0)
-        chosen.append(pivot)
-    nearest = torch.cdist(scaled[chosen], scaled).topk(min(_NEIGHBOURS, len(points)), largest=False)
+    pool = scaled.numpy(force=True)
+    factor, unexplained = np.zeros((most, len(pool))), np.ones(len(pool))
+    norms, pivots = (pool**2).sum(1), []
+    while len(pivots) < most and unexplained.mean() > max(tolerance, 1e-5):
+        odds, done = unexplained.cumsum(), factor[: len(pivots)]
+        pivot = int(odds.searchsorted(rng.random() * odds[-1]))
+        column = matern_and_decay(norms + norms[pivot] - 2 * pool @ pool[pivot])[0]
+        factor[len(pivots)] = (column - done[:, pivot] @ done) / unexplained[pivot] ** 0.5
+        unexplained = np.maximum(unexplained - factor[len(pivots)] ** 2, 0)
+        pivots.append(pivot)
+    nearest = torch.cdist(scaled[pivots], scaled).topk(min(_NEIGHBOURS, len(points)), largest=False)
     return points[nearest.indices].mean(1)
 
 
@@ -111,24 +110,25 @@ class Process(nn.Module):
             scale = self.coordinate_scale()
             self.landmarks = choose_landmarks(points, scale, rng, most=most, tolerance=tolerance)
 
-    def _mixing(self, correlation: Tensor | None) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-        """The coordinates' scale, the scaled landmarks, and the mixing of each part."""
-        scale, linear = self.coordinate_scale(), self.term_scale()
+    def _kernel(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The coordinates' scale, the scaled landmarks, and the mixing of the kernel's values."""
+        scale = self.coordinate_scale()
         landmarks = self.landmarks * scale
-        linear = linear.diag() if correlation is None else linear[:, None] * correlation
-        return scale, landmarks, linear, whitener(landmarks) * self.kernel_scale()
+        return scale, landmarks, whitener(landmarks) * self.kernel_scale()
 
     def _gain(self) -> Tensor:
         return _size(self.gain - self.gain.mean())  # a common gain would repeat the other scales
 
     def expansion(self, correlation: Tensor | None = None) -> Expansion:
-        scale, landmarks, *parts = self._mixing(correlation)
-        return Expansion(scale, landmarks, (torch.block_diag(*parts) * self._gain())[None])
+        (scale, landmarks, whiten), linear = self._kernel(), self.term_scale().diag()
+        linear = linear if correlation is None else linear @ correlation
+        return Expansion(scale, landmarks, (torch.block_diag(linear, whiten) * self._gain())[None])
 
     def forward(self, terms: Tensor, points: Tensor, correlation: Tensor | None = None) -> Tensor:
         """What `expansion` would give, without multiplying by the zeros off its diagonal."""
-        scale, landmarks, linear, whiten = self._mixing(correlation)
-        values = terms * linear.diagonal() if correlation is None else terms @ linear
-        if len(landmarks):
+        values = terms * self.term_scale()
+        values = values if correlation is None else values @ correlation
+        if len(self.landmarks):
+            scale, landmarks, whiten = self._kernel()
             values = torch.cat([values, matern(points * scale, landmarks) @ whiten], 1)
         return values * self._gain() if len(self.gain) > 1 else values[None]

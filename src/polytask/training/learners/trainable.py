@@ -94,7 +94,7 @@ def _draw(job: Job, shape: tuple[int, int, int], deviation: float, bias: float) 
 
 def _readout(job: Job, fan_in: int) -> Layer:
     """Starts as a random intercept: the first feature is constant, the others are faint."""
-    each = 1 + tuning.NEURAL_WIDTH
+    each = 1 + min(tuning.NEURAL_WIDTH, 1 + math.ceil(len(job.rows) / job.rows.n_tasks))
     layer = _draw(
         job, (job.folds.count, len(job.rows.y) * each, fan_in), 0.1 / math.sqrt(fan_in), 0
     )

@@ -49,8 +49,11 @@ class Trainer:
     def noise(self) -> Tensor:
         return positive_noise(self._log_noise.detach())
 
-    def train(self, trial: Trial, on_step: Callable[[float], None]) -> None:
-        """Leave the trunk with the averaged weights that did best on the trial."""
+    def train(self, trial: Trial, on_step: Callable[[float], None], to_beat: float) -> float:
+        """Leave the trunk with the averaged weights that did best on the trial; give that score.
+
+        On a small table, it gives up once the score `to_beat` is out of reach.
+        """
         most = 800 + min(200 * (self._n_batches - 1), 5000 + 3 * self._n_batches)
         interval = max(10, min(3 * self._n_batches, 50), 3 * len(trial.rows) // tuning.BATCH_ROWS)
         prepared = self._trunk.prepare(trial.rows.inputs)
@@ -63,15 +66,20 @@ class Trainer:
                 score = trial.judge(self._trunk.run(prepared), self._likelihood, self.noise)
             is_due = self._checkpoint is not None and self._checkpoint.is_due()
             score, is_due = self._ranks.first((score, is_due))
+            gain = max(self._best - score, 0) * self._steps / interval
             if score < self._best - tuning.STOPPING_GAIN:
                 self._best, self._best_step = score, self._steps
                 _copy(self._kept, self._average)
             if is_due:
                 self._save()
             on_step(self._steps / most)
+            is_small = self._n_rows < tuning.LARGE_ROWS
+            if is_small and self._steps >= tuning.PATIENCE and self._best - 2 * gain > to_beat:
+                break
         self._save()
         _copy(self._average, self._kept)
         _copy(self._live, self._kept)
+        return float(self._best)
 
     def train_on_all_rows(self) -> None:
         """Go on for a while with nothing held out, so that every member meets every row."""
@@ -91,7 +99,7 @@ class Trainer:
             gradient -= (
                 self._is_sparse * outputs.detach() * (len(rows) / self._n_rows / len(rows.inputs))
             )
-        outputs.backward(gradient.mul_(-1 / len(rows)))
+        (outputs * gradient.mul_(-1 / len(rows))).sum().backward()
         if likelihood.has_noise:
             noise = noise_of(rows, positive_noise(self._log_noise))
             density = likelihood.expected_log_density(rows, batch.belief, noise)

@@ -146,7 +146,11 @@ def _boost(job: Job, smooth: Candidate, to_beat: float) -> Candidate | None:
         )
 
     return Candidate(
-        Family(_Recorded(kept), base.noise), finish, job.relevance, tuning.TREE_CHOICES / len(rows)
+        Family(_Recorded(kept), base.noise),
+        finish,
+        job.relevance,
+        best,
+        tuning.TREE_CHOICES / len(rows),
     )
 
 
@@ -158,10 +162,5 @@ def add_trees(job: Job) -> Candidate | None:
     """As a rival to the kernel trunk, which must have come first, where trees stand a chance."""
     if len(job.rows) < tuning.FEW_TREE_ROWS or len(job.rows.y) > tuning.MANY_OUTPUTS:
         return None
-    trial, smooth = job.trial, job.rivals[0]
-    with torch.no_grad():
-        score = trial.judge(
-            smooth.on_folds.trunk(trial.rows.inputs), job.likelihood, smooth.on_folds.noise
-        )
-    found = _boost(job, smooth, score + 2 * smooth.freedom + tuning.TREE_HANDICAP)
+    found = _boost(job, job.rivals[0], job.rivals[0].score + tuning.TREE_HANDICAP)
     return found if all(job.workload.ranks.gather(found is not None)) else None
