@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-lowest lint
+.PHONY: demo docs test test-lowest lint
 
 demo: $(VENV)/.installed
 	$(BIN)/polytask demo
@@ -16,6 +16,10 @@ test-lowest: $(VENV)/.installed
 	$(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" | sed 's/>=/==/' > $(VENV)-lowest/lowest.txt
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(VENV)-lowest --constraint $(VENV)-lowest/lowest.txt --editable ".[dev]"
 	$(VENV)-lowest/bin/pytest -n auto --maxprocesses 4 --dist loadfile -q
+
+# The manual, in site/. A broken link fails it.
+docs: $(VENV)/.installed
+	$(BIN)/mkdocs build
 
 lint: $(VENV)/.installed
 	$(BIN)/ruff check .

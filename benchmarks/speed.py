@@ -1,6 +1,6 @@
 """Time, peak memory and held-out error, beside the peers. Run it on an idle machine.
 
-Usage: speed.py [sets] [peers] [step] [linear] [adapt] [scale] [ranks]
+Usage: speed.py [sets] [shapes] [peers] [step] [linear] [adapt] [scale] [ranks]
 Each fit runs alone in a fresh process. Its time leaves out imports, and its memory includes them.
 """
 
@@ -140,9 +140,10 @@ def sets() -> None:
     from accuracy import estimator
 
     seconds = {}
-    for name in select(["development", "binary"]):
+    estimator(SOURCES["chicks"]).fit(SOURCES["chicks"].load(), "y")  # imports
+    for name in select(["development", "binary", "counts"]):
         runs = []
-        for seed in SEEDS:
+        for seed in SEEDS[:1]:
             source, train = SOURCES[name], split(SOURCES[name], seed).train
             fits = (
                 partial(estimator(source).fit, train, "y"),
@@ -152,6 +153,28 @@ def sets() -> None:
         seconds[name] = np.mean(runs, axis=0)
     table = pd.DataFrame(seconds, ["polytask", "CatBoost"]).T.eval("ratio = polytask / CatBoost")
     print(table.round(2), f"\nGeometric mean {np.exp(np.log(table['ratio']).mean()):.2f}")
+
+
+def shapes() -> None:
+    """Very wide, and with very many classes."""
+    import peers
+    from accuracy import estimator
+
+    rng, label = np.random.default_rng(0), np.arange(2000) % 200
+    wide, near = rng.normal(size=(100, 5000)), rng.normal(size=(200, 10))[label]
+    cases = {
+        "number": (wide, wide[:, :3].sum(1) + rng.normal(0, 0.3, 100)),
+        "classes": (near + rng.normal(0, 0.5, near.shape), label),
+    }
+    for kind, (x, y) in cases.items():
+        task, source = [f"t{i}" for i in rng.integers(10, size=len(y))], Source("", kind=kind)
+        table = pd.concat(
+            [pd.DataFrame(x).add_prefix("x"), pd.DataFrame({"task": task, "y": y})], axis=1
+        )
+        ours = timeit.timeit(partial(estimator(source).fit, table, "y"), number=1)
+        print(f"{kind}, {x.shape}: polytask {ours:.0f} s", flush=True)
+        theirs = timeit.timeit(partial(peers.catboost_with_id, table, table[:1], source), number=1)
+        print(f"CatBoost {theirs:.0f} s: {ours / theirs:.2f}", flush=True)
 
 
 def peers() -> None:
@@ -223,7 +246,9 @@ if __name__ == "__main__":
         if int(os.environ.get("RANK", 0)) == 0:
             print(json.dumps(result))
     else:
-        parts = {part.__name__: part for part in (sets, peers, step, linear, adapt, scale, ranks)}
+        parts = {
+            part.__name__: part for part in (sets, shapes, peers, step, linear, adapt, scale, ranks)
+        }
         for name in sys.argv[1:] or parts:
             print(f"\n{name}", flush=True)
             parts[name]()

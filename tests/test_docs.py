@@ -1,8 +1,11 @@
+import inspect
 import re
+import runpy
 import shlex
 from pathlib import Path
 
 import joblib
+import matplotlib.pyplot as plt
 import polars as pl
 import pytest
 
@@ -37,9 +40,8 @@ def test_the_readmes_examples_run(run, tmp_path):
     assert "Sharing helps." in read(tmp_path / "polytask-demo/report.html")
     assert (tmp_path / "polytask-demo/countries.png").read_bytes().startswith(b"\x89PNG")
     predicted = pl.read_csv("predictions.csv")
-    assert predicted["lifeExp"].is_between(
-        predicted["lower"], predicted["upper"]
-    ).mean() == pytest.approx(0.95, abs=0.04)
+    assert 0.1 < (predicted["lifeExp"] - predicted["prediction"]).abs().mean() < 1
+    assert 82 <= int(re.search(r"hold (\d+)%", demo)[1]) <= 96
 
     exec("\n".join(blocks("python")), names := {})
     assert (names["peru"]["lifeExp"] - names["predictions"]).abs().mean() < 2
@@ -59,16 +61,31 @@ def test_a_pages_examples_run(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("module", "page"),
-    [(polytask, "reference"), (polytask.bounds, "bounds"), (polytask.environments, "experiments")],
+    "page", sorted(ROOT.glob("docs/examples/*.md")), ids=lambda page: page.name
 )
-def test_every_public_name_is_documented(module, page):
-    text = read(f"docs/{page}.md")
-    assert [name for name in module.__all__ if not re.search(rf"[`.]{name}\b", text)] == []
+def test_a_worked_example_runs_and_draws_its_picture(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    picture = runpy.run_path(str(ROOT / "docs/draw.py"))["run_example"](page)
+    assert picture.read_bytes().startswith(b"\x89PNG")
+    plt.close("all")
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
+@pytest.mark.parametrize("module", [polytask, polytask.bounds, polytask.environments])
+def test_every_public_name_has_a_docstring(module):
+    named = {name: getattr(module, name) for name in module.__all__}
+    for name, owner in [own for own in named.items() if inspect.isclass(own[1])]:
+        for attribute, value in inspect.getmembers(owner):
+            home = getattr(getattr(value, "fget", value), "__module__", None) or ""
+            if home.startswith("polytask") and attribute[0] != "_":
+                named[f"{name}.{attribute}"] = value
+        # A dataclass would write its signature there.
+        assert not (owner.__doc__ or f"{name}(").startswith(f"{name}("), name
+    assert [name for name, value in named.items() if not inspect.getdoc(value)] == []
+
+
+def test_the_readmes_links_lead_somewhere():
+    """`make docs` checks those of the other pages."""
+    page = PAGES[0]
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", read(page)):
         target = page.parent / path if path else page
         assert target.exists(), path

@@ -55,7 +55,7 @@ def dense(track):
 
 def known_scale():
     state = State.first(REGIMES, np.ones(1))
-    return state._replace(squares=state.squares * 1e12, count=state.count * 1e12)
+    return state._replace(squares=state.squares * 1e12, mass=state.mass * 1e12)
 
 
 def test_the_likelihood_the_past_and_the_future_are_a_dense_gaussians():

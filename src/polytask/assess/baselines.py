@@ -169,7 +169,7 @@ class _Boosted:
             held[np.unique(y, return_index=True)[1] if target.classes else y.argmax()] = False
             self._rounds[group] = 20
             if held.any():
-                stop = [lightgbm.early_stopping(20, verbose=False)]
+                stop: Any = [lightgbm.early_stopping(20, verbose=False)]
                 tried = lightgbm.train(options, data(~held), 400, [data(held)], callbacks=stop)
                 self._rounds[group] = max(tried.best_iteration, 1)
                 [self._variances[group]] = tried.best_score["valid_0"].values()

@@ -115,9 +115,11 @@ class LayeredNetwork:
             )
 
     def log_capacity_trunk(self, scale: float) -> float:
+        """Of the shared layers."""
         return self._log_capacity(scale, range(1, len(self.trunk)))
 
     def log_capacity_heads(self, scale: float) -> float:
+        """Of one task's own layers."""
         return self._log_capacity(scale, range(len(self.trunk), len(self._widths)))
 
     def log_capacity(self, scale: float) -> float:

@@ -36,10 +36,12 @@ class Bound:
 
     @property
     def value(self) -> float:
+        """The bound, capped at the most that the quantity can be."""
         return min(self.raw, self.ceiling)
 
     @property
     def is_vacuous(self) -> bool:
+        """Whether it is at that cap, and so says nothing."""
         return bool(self.raw >= self.ceiling)
 
     def __float__(self) -> float:

@@ -127,6 +127,7 @@ class CanonicalDistance(TransformerMixin, BaseEstimator):  # type: ignore[misc]
 
     @cpu_by_default()
     def transform(self, X: Any) -> Floats:
+        """Coordinates for each row, from which its distances follow."""
         return self._map(X)
 
     def pairwise(self, A: Any, B: Any = None, squared: bool = True) -> Floats:

@@ -48,6 +48,7 @@ class Quantizer(BaseEstimator):  # type: ignore[misc]
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
+        """Choose the rows of X that serve as codes."""
         distance, rng, X = self._distance(), generator(self.random_state), in_memory(X)
         n_codes = int(checks.at_most("n_codes", checks.count("n_codes", self.n_codes), _MAX_CODES))
         sample = np.sort(rng.permutation(count_rows(X))[:_SAMPLE_ROWS])

@@ -162,6 +162,7 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
         return coordinates.reshape(len(coordinates), -1)
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
+        """The names of the columns that `transform` gives."""
         outputs, _, width = fitted_of(self).directions.shape
         names = ["mean", *(f"feature_{i}" for i in range(1, width + 1))]
         if outputs > 1:
@@ -191,10 +192,12 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
 
     @property
     def n_features_in_(self) -> int:
+        """How many columns X had at fit."""
         return len(fitted_of(self).schema.names)
 
     @property
     def feature_names_in_(self) -> NDArray[np.object_]:
+        """The names of X's columns at fit."""
         schema = fitted_of(self).schema
         if not schema.named:
             raise AttributeError("The model was fitted on columns without names.")

@@ -60,6 +60,7 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskModel):  # type: ignore[misc
 
     @property
     def classes_(self) -> NDArray[Any]:
+        """The labels, in the order of the probabilities."""
         return fitted_of(self).schema.targets.classes
 
     def predict(self, X: Any) -> NDArray[Any]:

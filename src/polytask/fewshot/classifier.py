@@ -140,6 +140,7 @@ class FewShotClassifier(HasFitted[Centroids], ClassifierMixin, TransformerMixin,
         return self._fitted.chances(points)
 
     def predict(self, X: Any) -> NDArray[Any]:
+        """The likeliest class of each row or image."""
         points = self.transform(X)
         chunks = np.array_split(points, -(-len(points) * len(self.classes_) // 4_000_000))
         return self.classes_[np.concatenate([self._fitted.chances(c).argmax(1) for c in chunks])]
@@ -165,12 +166,14 @@ class FewShotClassifier(HasFitted[Centroids], ClassifierMixin, TransformerMixin,
 
     @property
     def classes_(self) -> NDArray[Any]:
+        """The labels that it can predict."""
         check_is_fitted(self)
         classes = self._fitted.classes
         return np.array(classes, dtype=object if any(isinstance(c, str) for c in classes) else None)
 
     @property
     def n_features_in_(self) -> int:
+        """How many columns X had at fit."""
         features = self._embedding().features
         return len(features.names) if isinstance(features, TableFeatures) else features.shape[1]
 

@@ -183,6 +183,7 @@ class JointNetwork(HasFitted[JointFit], RegressorMixin, TransformerMixin, BaseEs
 
     @property
     def n_features_in_(self) -> int:
+        """How many columns X had at fit."""
         return len(self._fitted.schema.names)
 
     def __sklearn_tags__(self) -> Any:

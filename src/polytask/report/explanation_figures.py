@@ -66,6 +66,7 @@ def curves(curve: pl.DataFrame, column: str, answer: str) -> Figure:
             place = np.arange(len(part)) + 0.4 * i / len(parts)
             panel.plot(place, part["mean"], "o", color=colour, label=label)
             panel.vlines(place, part["lower"], part["upper"], colour)
+            panel.set_xlim(-0.5, len(part) - 0.3)
             panel.set_xticks(
                 range(len(part)),
                 [str(own)[:20] for own in part["value"]],

@@ -26,7 +26,11 @@ def learn(job: Job, learners: Sequence[Learner]) -> tuple[Blend, Validation]:
             job, rng=np.random.default_rng(job.rng.integers(2**62)), progress=lambda *_: None
         )
         pair = zip(learners[start : start + 2], (job, own), strict=False)
-        found = [c for c in side_by_side([partial(*call) for call in pair], at_once=at_once) if c]
+        found = [
+            c
+            for c in side_by_side([partial(learner, its) for learner, its in pair], at_once=at_once)
+            if c
+        ]
         job = replace(
             job,
             relevance=found[0].relevance if found else job.relevance,

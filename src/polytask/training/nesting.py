@@ -20,7 +20,7 @@ from polytask.model.heads.nested import GROUP_WIDTH, NestedHeads, Step, by_paren
 from polytask.model.rows import Rows
 from polytask.training.optimisers import Rprop
 
-_STEPS = 14
+_STEPS, _ROUGH_STEPS = 30, 12  # the second for the folds
 _FLAT = 10.0  # the deviation of the overall level, which is integrated out as REML does
 
 
@@ -35,7 +35,9 @@ def with_levels(
     *sums, _ = IndependentHeads(**rules).absorb(flat, shown=shown).state
     outer = no_other_tasks(scored)
     steps = tuple(
-        _learn_steps(own, _directions(rows, scores), outer)
+        _learn_steps(
+            own, _directions(rows, scores), outer, _STEPS if shown is None else _ROUGH_STEPS
+        )
         for own, scores in zip(sums, scored.scores, strict=True)
     )
     return NestedHeads(**rules, steps=steps)
@@ -53,7 +55,9 @@ def _directions(rows: Rows, scores: Scores) -> Annotated[Tensor, "members output
     return torch.linalg.eigh(ordered).eigenvectors.flip(-1)[:, :, None]
 
 
-def _learn_steps(sums: Sums, directions: Tensor, outer: Sequence[Outer]) -> tuple[Step, ...]:
+def _learn_steps(
+    sums: Sums, directions: Tensor, outer: Sequence[Outer], n_steps: int
+) -> tuple[Step, ...]:
     """Each level has a deviation along each leading direction. The others are the task's alone.
 
     Members order their directions alike, so the first one's deviations serve them all.
@@ -66,7 +70,7 @@ def _learn_steps(sums: Sums, directions: Tensor, outer: Sequence[Outer]) -> tupl
     logs = sums.new_zeros(len(outer) + 1, *sums.shape[:2], 1, rank, requires_grad=True)
     start = logs.new_tensor([-0.2, *[math.log(0.4)] * len(outer)]).view(-1, 1, 1, 1, 1)
     optimiser = Rprop([logs], first=0.3, least=1e-3, most=0.7)
-    for _ in range(_STEPS):
+    for _ in range(n_steps):
         (_penalty(logs) - _log_evidence(sums, (start + logs).exp(), outer)).backward()
         optimiser.step()
     task, *groups = shared * (start + logs.detach()).exp()[..., None, :]

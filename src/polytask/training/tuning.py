@@ -38,6 +38,7 @@ PROPOSALS, MUTATION = (
 )  # new regimes in each round; a change, over a gene's range
 LONE_GAIN = 4  # times both, for the one path that all tasks follow: it is cheap, and matters most
 STEEPNESS = 5.0  # added to the genes of slopes, in some proposals for steady series
+LONE_ENTRIES = 1200  # that gain times the state's square, at most
 REGIME_TRUST = 0.4  # the power of a regime's likelihood
 DRIFT_TAILS = (6.0, 3.0)  # their freedom, and an outlier's deviations
 MEMORY_SHARE, MEMORY_ROWS = 0.4, (50, 400)  # of the rows, over which a series' character lasts
@@ -59,6 +60,7 @@ LINE_GAIN = 4  # times those, where the basis is small and so is cheap
 # again in the metric learnt so far, so the early, cheap rounds decide what the last one needs.
 ROUNDS = ((12, 32, 16), (12, 48, 32), (8, 192, 72))
 LINEAR_ROUNDS = ((80, 0, 0),)  # steps are cheap without landmarks, so it can converge
+SETTLED_SCALES = 0.02  # the largest move in five steps, at which a round ends early
 PILOT_ROUNDS, RIVAL_LINEAR_ROUNDS = ((12, 32, 12),), ((25, 0, 0),)
 SETTLING_SWEEPS = 7  # of sites that depend on the belief, before the mean is solved
 MAX_WIDTH = 64  # of the features; a head's record grows with its square

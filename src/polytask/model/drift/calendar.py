@@ -43,7 +43,7 @@ class Season:
         """A covariance that favours smooth shapes."""
         variance = self._orders**-1.5
         if not self.spreads:
-            return np.diag(variance)
+            return np.diag(variance).astype(float)
         waves = self._waves(np.arange(len(self.spreads), dtype=float)) / self.spreads
         return waves.T * variance @ waves
 

@@ -44,7 +44,7 @@ class Track(NamedTuple):
     known: Values
 
     def take(self, rows: Any) -> Track:
-        return Track(*(part[..., rows] for part in self))
+        return Track._make(part[..., rows] for part in self)
 
     def by_rank(self) -> list[Index]:
         rank = rank_within(self.series, self.time)
@@ -63,8 +63,8 @@ class Habit:
 class State(NamedTuple):
     mean: Vector
     covariance: Matrix  # over the scale
-    squares: PerRegime  # the scale is these over `count`
-    count: PerRegime
+    squares: PerRegime  # the scale is these over `mass`
+    mass: PerRegime
     log_fit: PerRegime
     latest: Annotated[Floats, "series 1"]  # -inf before any row
 
@@ -82,7 +82,7 @@ class State(NamedTuple):
 
     @property
     def scale(self) -> PerRegime:
-        return self.squares / self.count
+        return self.squares / self.mass
 
     def head(self, count: int) -> State:
         """A view of the first series."""
@@ -95,6 +95,9 @@ class State(NamedTuple):
         at = (..., np.arange(len(regime))[:, None], regime[:, None])
         mean, covariance, squares, count, log_fit = (np.array(p[at], order="C") for p in self[:-1])
         return State(mean, covariance, squares, count, log_fit, self.latest.copy())
+
+    def under(self, regimes: Index) -> State:
+        return State._make([*(part[..., regimes] for part in self[:-1]), self.latest])
 
     def gap(self, time: Values) -> Values:
         """A series starts at its first row."""
@@ -147,7 +150,7 @@ def filtered(regimes: Regimes, state: State, track: Track, habit: Habit) -> Iter
         excess = np.maximum(squared / habit.outlier**2, 1) ** telling
         now.log_fit[:] = habit.memory * now.log_fit - surprise / 2
         now.squares[:] = habit.memory * now.squares + telling * scale * squared / excess
-        now.count[:] = habit.memory * now.count + telling
+        now.mass[:] = habit.memory * now.mass + telling
         now.latest[:] = np.maximum(now.latest, time[:, None])
 
         noise, variance = noise + variance * (excess - 1), variance * excess
@@ -200,7 +203,7 @@ def forecast(regimes: Regimes, state: State, track: Track) -> Annotated[Forecast
     found = np.empty((3, len(track.y), len(regimes)))
     for rows in track.by_rank():
         now, loading = state.head(len(rows)), track.loading[:, rows]
-        step, carried = Step(regimes, now.gap(track.time[rows])), loading[..., None] + 0 * now.count
+        step, carried = Step(regimes, now.gap(track.time[rows])), loading[..., None] + 0 * now.mass
         step.backward(carried)
         var = np.einsum("ijsk,jsk->isk", now.covariance, carried)
         found[0, rows] = (now.mean * carried).sum(0)

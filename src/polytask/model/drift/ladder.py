@@ -33,10 +33,14 @@ class Series:
     track: Track
     calendar: Calendar
 
-    def cells(self, depth: int) -> tuple[Series, Annotated[Index, "rows"]]:
-        """One row for each group and step, with no values yet, and each row's place among them."""
+    def cells(
+        self, depth: int, *, in_steps: bool = True
+    ) -> tuple[Series, Annotated[Index, "rows"]]:
+        """One row for each group and time, with no values yet, and each row's place among them."""
         names, parent = ancestors(self.ids, depth)
-        steps, step = np.unique(self.track.time.round(), return_inverse=True)
+        steps, step = np.unique(
+            self.track.time.round() if in_steps else self.track.time, return_inverse=True
+        )
         cells, cell = np.unique(parent[self.track.series] * len(steps) + step, return_inverse=True)
         time, zero = steps[cells % len(steps)], np.zeros(len(cells))
         loading = loading_of(self.calendar.regressors(time), self.calendar.spread(time))
@@ -63,7 +67,7 @@ class Expected(NamedTuple):
 def _path(parents: Ladder, series: Series) -> Belief | None:
     if not parents:
         return None
-    groups, cell = series.cells(parents[0].depth)
+    groups, cell = series.cells(parents[0].depth, in_steps=False)
     return Belief(*(part[cell] for part in expect(parents, groups, noisy=True).belief))
 
 
@@ -151,7 +155,7 @@ def errors(
     normals = ladder[0].normals(series.ids, series.following(path), n_draws, rng, noisy=noisy)
     found = normals * np.sqrt(own.var)[:, None]
     if path is not None:
-        groups, cell = series.cells(ladder[1].depth)
+        groups, cell = series.cells(ladder[1].depth, in_steps=False)
         shared = errors(ladder[1:], groups, n_draws, rng, noisy=True)
         found += own.last_coefficient[:, None] * shared[cell]
     return found

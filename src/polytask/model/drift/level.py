@@ -83,7 +83,7 @@ class Level:
 
     def _packed(self, state: State, knots: past.Knots) -> Annotated[Floats, "series entries"]:
         parts = (state.mean, state.covariance[self._triangle], *state[2:], knots)
-        return np.hstack([np.moveaxis(p, -2, 0).reshape(len(state.count), -1) for p in parts])
+        return np.hstack([np.moveaxis(p, -2, 0).reshape(len(state.mass), -1) for p in parts])
 
     def first_scales(self, track: Track, n_series: int) -> Floats:
         own, count = roughness(track, n_series)

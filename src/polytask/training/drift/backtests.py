@@ -53,7 +53,7 @@ def _tried(
     """The asked rows; their noise, scores and steps ahead; and how many rows their tasks showed."""
     drift, later = drift.with_stores(lambda *_: HeadStore()), timed.take(asked)
     forecast, ahead = drift.absorbed(timed.take(shown)).untuned(later)
-    n_rows = np.bincount(timed.rows.task, shown)[timed.rows.task[asked]]
+    n_rows = np.bincount(timed.rows.task, shown)[timed.rows.task[asked]].astype(float)
     return later, forecast.noise, forecast.belief, ahead, n_rows
 
 

@@ -48,9 +48,9 @@ def with_drift(
     is_late = backtests.late_rows(rows)
     if clock is None or not is_late.any() or len(rows.y) > tuning.MANY_OUTPUTS:
         return fitted
-    values = np.where(fitted.blend.likelihood.continuous(rows), rows.y, np.arcsinh(rows.y))[0]
+    values = np.where(fitted.blend.likelihood.continuous(rows), rows.y, np.arcsinh(rows.y))
     moments = clock.moments(rows.time)
-    calendar = find_calendar(moments, rows.task, values, are_dates=clock.contents == "date")
+    calendar = find_calendar(moments, rows.task, values[0], are_dates=clock.contents == "date")
     study = _Study(fitted, calendar, n_tasks, max(len(fitted.schema.task), 1), shares, rng)
     if are_long(rows):
         drift = study.learn(fitted.blend, in_hand, as_curves=False)

@@ -104,13 +104,13 @@ class Start(NamedTuple):
             scatter += np.einsum("ijsk,sk->ij", state.covariance[own, own], weights / size)
             seasons.append((scatter + held * old) / (count + held))
         mean, variance = self.mean.copy(), self.variance.copy()
-        own, doubt = state.mean[is_learnt], state.covariance[is_learnt, is_learnt] * state.scale
+        slopes, doubt = state.mean[is_learnt], state.covariance[is_learnt, is_learnt] * state.scale
         known = weights * (1 - doubt / (variance[is_learnt, None, None] * gene["coefficients"]))
         known = known.clip(1e-6, None).sum((1, 2))
-        shift = ((own - mean[is_learnt, None, None]) * weights).sum((1, 2)) / (known + 0.5)
-        scatter = (((own - (mean[is_learnt] + shift)[:, None, None]) ** 2 + doubt) * weights).sum(
-            (1, 2)
-        )
+        shift = ((slopes - mean[is_learnt, None, None]) * weights).sum((1, 2)) / (known + 0.5)
+        scatter = (
+            ((slopes - (mean[is_learnt] + shift)[:, None, None]) ** 2 + doubt) * weights
+        ).sum((1, 2))
         mean[is_learnt] += shift
         variance[is_learnt] = (scatter + 2 * variance[is_learnt]) / (count + 2)
         return self._replace(mean=mean, seasons=seasons, variance=variance)
@@ -178,7 +178,11 @@ def learn_level(
     memory = np.clip(np.bincount(track.series).max() * tuning.MEMORY_SHARE, *tuning.MEMORY_ROWS)
     habit, trust = Habit(*tuning.DRIFT_TAILS, 1 - 1 / float(memory)), tuning.REGIME_TRUST
     scale, scale_rows = _typical_scale(track)
-    more = 1 if track.series.any() else tuning.LONE_GAIN
+    more = (
+        1
+        if track.series.any()
+        else int(np.clip(tuning.LONE_ENTRIES // len(start.mean) ** 2, 1, tuning.LONE_GAIN))
+    )
     genes = rng.uniform(_LOW, _HIGH, (len(_RANGES), more * tuning.PROPOSALS[0]))
     steep = tuning.STEEPNESS * _BENDS * _is_steady(track)
     genes[:, ::3] += steep
@@ -188,7 +192,7 @@ def learn_level(
     for count in (*tuning.PROPOSALS[1:], 0):
         state = _run(start.regimes(genes), track, scales, habit)
         chosen, log_prior = _chosen(trust * state.log_fit, more * n_regimes)
-        state, genes = State(*(p[..., chosen] for p in state[:-1]), state.latest), genes[:, chosen]
+        state, genes = state.under(chosen), genes[:, chosen]
         weights = special.softmax(log_prior + trust * state.log_fit, 1)
         start = start.relearnt(state, weights, genes, is_learnt)
         drifted = np.log(state.scale / scales[:, None]) * (weights + 1e-3)

@@ -129,7 +129,14 @@ class KernelFit(nn.Module):
                 self.own.place_landmarks(
                     points[rows.input], min(for_tasks, self._widest), noise, self.rng
                 )
+            places = []
             for _ in range(steps):
+                places.append(nn.utils.parameters_to_vector(self.parameters()).detach())
+                if (
+                    len(places) > 5
+                    and (places[-1] - places[-6]).abs().max() < tuning.SETTLED_SCALES
+                ):
+                    break
                 parts = self.shared(shared, points), self.own(own, points, self._correlation())
                 belief = self._backward(parts, belief, sweeps=1 if done else 3)
                 for optimiser in optimisers:
@@ -153,7 +160,7 @@ class KernelFit(nn.Module):
             parts, (found.basis_gradient, found.features_gradient), strict=True
         ):
             loss = loss - part.flatten() @ gradient.flatten()
-        loss.backward()  # type: ignore[no-untyped-call]
+        loss.backward()
         return belief
 
     def _correlation(self) -> Tensor:

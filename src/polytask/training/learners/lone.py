@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import replace
 
 import torch
@@ -24,6 +25,11 @@ class LoneFit(KernelFit):
         super().__init__(replace(job, groups=torch.zeros_like(job.groups)), rows, smooth=smooth)
         self.shared.start[1:] = -100  # on the log scale, and too low for a gradient to reach
         self.shared.used[:] = False
+
+    @property
+    def _widest(self) -> int:
+        """Its features are not learnt, so it needs them all."""
+        return sys.maxsize
 
     def _correlation(self) -> Tensor:
         return identity_like(self.coupling)

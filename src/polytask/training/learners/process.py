@@ -52,7 +52,8 @@ def choose_landmarks(
     scaled = points * scale
     pool = scaled.numpy(force=True)
     factor, unexplained = np.zeros((most, len(pool))), np.ones(len(pool))
-    norms, pivots = (pool**2).sum(1), []
+    norms = (pool**2).sum(1)
+    pivots: list[int] = []
     while len(pivots) < most and unexplained.mean() > max(tolerance, 1e-5):
         odds, done = unexplained.cumsum(), factor[: len(pivots)]
         pivot = int(odds.searchsorted(rng.random() * odds[-1]))
