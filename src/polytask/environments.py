@@ -74,6 +74,8 @@ class Environment(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Sample:
+    """Rows drawn from an environment, with the tasks that gave them."""
+
     table: pl.DataFrame  # with the columns task, x0, x1 and so on, and y
     tasks: dict[str, _Task]
     environment: Environment

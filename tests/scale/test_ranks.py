@@ -10,7 +10,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import polytask
-from samples import curve_tasks, rmse
+from samples import rmse, stores
 
 HERE = Path(__file__).parent
 
@@ -63,10 +63,20 @@ def test_a_killed_rank_ends_the_fit_with_an_error(ranks):
     assert "Lost contact with another rank" in ranks[0]["said"]
 
 
-def test_torchrun_starts_the_command(tmp_path, run):
-    (table := curve_tasks(9, 12)).to_csv("rows.csv", index=False)
-    fit, env = "fit rows.csv --task task --target y --trunk kernel --distributed -o m", loopback()
+def test_under_torchrun_two_ranks_give_the_trees_levels_and_drift_of_one(run):
+    table = stores(8, 30).drop(columns="score")
+    past, later = table[table["date"] < "2017-05"], table[table["date"] >= "2017-05"]
+    past.to_csv("rows.csv", index=False)
+    fit, env = (
+        "fit rows.csv --task region,task --target y --order-by date --trunk trees",
+        loopback(),
+    )
     launcher = f"-m torch.distributed.run --nproc-per-node=2 --master-port={env['MASTER_PORT']}"
-    subprocess.run([sys.executable, *f"{launcher} -m polytask {fit}".split()], env=env, check=True)
-    assert rmse(polytask.load("m"), table) < 0.15
-    assert "started by torchrun" in run(fit, status=2)[1]
+    command = f"{launcher} -m polytask {fit} --distributed -o two"
+    subprocess.run([sys.executable, *command.split()], env=env, check=True)
+    run(f"{fit} -o one")
+    one, two = polytask.load("one"), polytask.load("two")
+    assert one.future(2).equals(two.future(2))
+    assert_allclose(two.predict(later), one.predict(later), atol=0.1)  # the noise's deviation
+    assert rmse(two, later) < 0.4
+    assert "started by torchrun" in run(f"{fit} --distributed -o m", status=2)[1]

@@ -107,6 +107,7 @@ def with_known_columns(fitted: Fitted, rows: pl.DataFrame, known: Table | None) 
             f"{known.source} has {problem} for {place}, so {listing(names)} is unknown there. "
             "Correct it, or ask for fewer steps."
         )
-    added = known.take(found["row"].to_numpy().astype(np.intp))
-    table = as_table(rows.with_columns(added[name].alias(name) for name in names))
-    return fitted.read(table.spelt_like(known))
+    table = known.select(names).take(found["row"].to_numpy().astype(np.intp))
+    for column in rows:  # onto the file's rows, so that an error still names the file
+        table = table.with_column(column.name, column)
+    return fitted.read(table.select([*rows.columns, *names]))

@@ -85,7 +85,7 @@ FINAL_SHARE = 0.3  # of the steps at most are repeated on all rows, with nothing
 
 # The tree trunk. A row of average precision has a hessian of 1.
 TREES = {
-    "learning_rate": 0.08,
+    "learning_rate": 0.05,
     "num_leaves": 24,
     "max_depth": 6,  # each level is a pass over all trees when predicting
     "min_data_in_leaf": 5,
@@ -97,7 +97,7 @@ TREES = {
 }
 BINS = 255
 TREE_ROWS = 60_000
-TREE_ROUNDS, TREE_STEPS = 10, 36  # trees between two solutions of the heads, and how many of those
+TREE_ROUNDS, TREE_STEPS = 14, 42  # trees between two solutions of the heads, and how many of those
 MORE_TREES = 1.2  # on all rows, than were best on a fold's
 TREE_WIDTH = 16  # of the features
 TREE_CHOICES = 2.0  # stopping on the held-out rows is worth about so many parameters
