@@ -231,6 +231,8 @@ def test_the_command_names_the_columns_that_it_needs_and_takes_them_from_a_file(
     assert "future values of 'price'" in run("forecast m", status=2)[1]
     later[::-1].drop(columns="y").rename(columns=str.upper).to_csv("p.csv", sep=";", index=False)
     assert "no row for t0, 2017-07-01" in run("forecast m p.csv --steps 3", status=2)[1]
+    later.assign(price="dear").to_csv("q.csv", index=False)
+    assert "q.csv, column 'price', row 2" in run("forecast m q.csv --steps 2", status=2)[1]
     run("forecast m p.csv --steps 2 -o f.csv --plot f.png")
     assert_allclose(pd.read_csv("f.csv")["prediction"], model.predict(later), atol=1e-6)
 

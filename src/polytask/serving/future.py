@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
@@ -107,7 +109,8 @@ def with_known_columns(fitted: Fitted, rows: pl.DataFrame, known: Table | None) 
             f"{known.source} has {problem} for {place}, so {listing(names)} is unknown there. "
             "Correct it, or ask for fewer steps."
         )
+    # Still the file's rows, so that an error names the file.
     table = known.select(names).take(found["row"].to_numpy().astype(np.intp))
-    for column in rows:  # onto the file's rows, so that an error still names the file
-        table = table.with_column(column.name, column)
-    return fitted.read(table.select([*rows.columns, *names]))
+    columns = [*rows, *(table[name] for name in names)]
+    table = replace(table, names=(*rows.columns, *names), fetch=columns.__getitem__)
+    return fitted.read(table.spelt_like(known))
