@@ -30,6 +30,7 @@ LONG_SERIES = 24  # times, from which tasks are taken for series; shorter ones m
 EARLY_SHARE = 0.7  # of a short task's rows; the later ones judge it
 HALF_PULL = 1.0  # towards equal shares for moving and still heads, as one backtest says little
 ORIGINS, FURTHEST_TEST, BACKTEST_ROWS = 5, 24, 30_000  # of backtests; and the steps between two
+ONE_ORIGIN = 1.5  # times the variance, where a short table allows only one backtest
 MOVING_SLOPES, SLOPE_VARIANCE = 8, 0.02  # on columns or features; and the first guess at a column's
 REGIMES = 16  # for each level; a series' record grows with them
 PROPOSALS, MUTATION = (

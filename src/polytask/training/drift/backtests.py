@@ -118,6 +118,8 @@ def tuned(drift: Drift, held: list[Errors]) -> tuple[Drift, Spread]:
         reach = np.quantile(np.abs(standard) * np.exp(-terms @ free[1:] / 2), level) + 1e-3
         free[1] += 2 * np.log(reach / special.ndtri((1 + tuning.ANCHOR) / 2))
         stretch = free[1:] * n_paths / (n_paths + tuning.PRIOR_ERRORS / 2)
+        if len(held) == 1:  # all its series lived through one stretch, which may have been quiet
+            stretch = np.maximum(stretch, 0) + np.log([tuning.ONE_ORIGIN, 1, 1])
         drift = replace(drift, stretch=tuple(stretch.tolist()), tested=float(ahead.max()))
         freedom = float(np.exp(free[0]))
     tail = (1 + tuning.ANCHOR) / 2
