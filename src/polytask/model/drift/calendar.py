@@ -50,7 +50,7 @@ class Season:
     @property
     def drift(self) -> Annotated[Floats, "terms"]:
         """How much each term moves, beside the others."""
-        return np.full(len(self.spreads), 3.0) if self.spreads else self._orders**-0.75
+        return np.full(len(self.spreads), 3.0) if self.spreads else np.power(self._orders, -0.75)
 
     def __call__(self, time: Floats) -> Annotated[Floats, "terms rows"]:
         return np.diag(self.spreads)[:, self.phase(time)] if self.spreads else self._waves(time)
