@@ -48,7 +48,8 @@ def with_drift(
     is_late = backtests.late_rows(rows)
     if clock is None or not is_late.any() or len(rows.y) > tuning.MANY_OUTPUTS:
         return fitted
-    values: Floats = np.where(fitted.blend.likelihood.continuous(rows), rows.y, np.arcsinh(rows.y))
+    is_continuous = fitted.blend.likelihood.continuous(rows)
+    values = is_continuous * rows.y + ~is_continuous * np.arcsinh(rows.y)
     moments = clock.moments(rows.time)
     calendar = find_calendar(moments, rows.task, values[0], are_dates=clock.contents == "date")
     study = _Study(fitted, calendar, n_tasks, max(len(fitted.schema.task), 1), shares, rng)
