@@ -25,7 +25,6 @@ import torch
 from polytask import MultiTaskRegressor
 from polytask.encoding.roles import Roles
 from polytask.training import tuning
-from polytask.training.devices import rows_on
 from polytask.training.learners.base import Job
 from polytask.training.learners.trainable import TrainableNetwork
 from polytask.training.learners.trainer import Trainer
@@ -193,9 +192,9 @@ def step() -> None:
     """A whole step, update included, against the trunk alone on the same batches."""
     roles, rng = Roles("task", None, None, are_classes=False), np.random.default_rng(0)
     schema, data = roles.read(curved_tasks(1000, 20), "y", None)
-    rows = rows_on(torch.device("cpu"), roles.fit(schema, data).encode(data.table, data).rows)
+    rows = roles.fit(schema, data).encode(data.table, data).rows
     workload = Workload(len(rows), rows.n_tasks)
-    job = Job.of(rows, torch.arange(10), schema.targets.likelihood, rng, print, workload)
+    job = Job.of(rows, np.arange(10), schema.targets.likelihood, rng, print, workload)
     trainer = Trainer(trunk := TrainableNetwork(job, tuning.WIDE), job)
 
     def bare() -> None:

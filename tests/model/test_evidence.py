@@ -12,7 +12,9 @@ from torch.testing import assert_close
 from polytask.model.beliefs import Scores, Sites
 from polytask.model.heads import linear as heads
 from polytask.model.likelihoods import Gaussian
-from polytask.training.evidence import evidence, evidence_gradient, learn_prior
+from polytask.training.devices import to_numpy, to_torch
+from polytask.training.evidence import evidence, learn_prior
+from polytask.training.learners.feed import evidence_gradient
 from samples import core_rows
 
 SIZES = [[6], [4, 4, 4], [1, 2, 3, 90], [1] * 30 + [70]]
@@ -43,14 +45,22 @@ def test_evidence_gradients_and_beliefs_match_the_dense_gaussian(sizes):
     dense = MultivariateNormal(torch.zeros_like(rows.y), covariance).log_prob(rows.y).sum()
     dense.backward()
 
-    with torch.no_grad():
-        found = evidence(rows, basis, features, sites)
+    found = to_torch(evidence(*to_numpy((rows, basis, features, sites))), "cpu")
     assert_close(found.log_evidence + 0.5 * (sites.precision / math.tau).log().sum(), dense)
     assert_close(found.basis_gradient, basis.grad)
     assert_close(found.features_gradient, features.grad)
     gain = prior @ covariance.inverse()
     assert_close(found.belief.mean[0], (gain @ rows.y[..., None])[..., 0])
     assert_close(found.belief.var[0], (prior - gain @ prior).diagonal(dim1=1, dim2=2))
+
+
+def test_single_precision_gives_nearly_the_same_evidence():
+    rows, basis, features, sites = to_numpy(case([1, 2, 3, 90]))
+    fine, rough = (
+        evidence(rows, basis.astype(dtype), features.astype(dtype), sites) for dtype in ("f8", "f4")
+    )
+    assert rough.basis_gradient.dtype == rough.features_gradient.dtype == np.float32
+    assert_close(rough, fine, atol=2e-3, rtol=1e-4, check_dtype=False)
 
 
 @pytest.mark.parametrize("sizes", SIZES)
@@ -87,8 +97,8 @@ def test_the_prior_is_learnt_from_how_tasks_vary():
     root = np.array([[2.0, 0], [1, 0.3]])
     features, true = rng.normal(size=(4000, 5, 2)), rng.normal(size=(4000, 2)) @ root.T
     y = np.einsum("trw,tw->tr", features, true) + 0.1 * rng.normal(size=(4000, 5))
-    learnt = learn_prior(sums_of([5] * 4000, features.reshape(-1, 2), y.ravel(), 0.01))[0, 0]
-    assert_close(learnt, torch.tensor(root @ root.T), atol=0.15, rtol=0)
+    learnt = learn_prior(sums_of([5] * 4000, features.reshape(-1, 2), y.ravel(), 0.01).numpy())
+    assert_close(learnt[0, 0], root @ root.T, atol=0.15, rtol=0)
 
 
 def test_one_huge_task_costs_the_tiny_ones_little_padding():

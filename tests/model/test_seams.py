@@ -115,13 +115,16 @@ def test_numpy_and_torch_run_the_same_maths(likelihood):
     assert_allclose(ours, to_numpy(theirs), atol=1e-6)
 
 
-@pytest.mark.parametrize("side", [1, 24, 25, 64])
-def test_a_triangle_is_inverted(side):
-    roots = np.random.default_rng(side).normal(size=(3, side, side))
-    factor = np.linalg.cholesky(roots @ roots.mT + np.eye(side))
-    inverse = arrays.invert_lower(factor)
-    assert_allclose(inverse @ factor, np.broadcast_to(np.eye(side), factor.shape), atol=1e-12)
+@pytest.mark.parametrize("count", [1, 15, 40])
+@pytest.mark.parametrize("side", [1, 7, 24, 25, 64])
+def test_every_way_to_invert_a_factor_agrees_with_lapack(side, count):
+    roots = np.random.default_rng(side).normal(size=(count, side, side))
+    matrices = roots @ roots.mT + np.eye(side)
+    expected = np.linalg.inv(np.linalg.cholesky(matrices))
+    assert_allclose(inverse := arrays.inverse_cholesky(matrices), expected, atol=1e-12)
     assert_array_equal(np.triu(inverse, 1), 0)
+    tracked = torch.tensor(matrices, requires_grad=True)  # takes the same way as on a GPU
+    assert_allclose(arrays.inverse_cholesky(tracked).detach(), expected, atol=1e-12)
 
 
 def test_a_new_likelihood_is_one_class(run, monkeypatch):

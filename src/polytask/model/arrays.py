@@ -7,8 +7,9 @@ single rows are bound by the number of calls.
 
 from __future__ import annotations
 
+import math
 import sys
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -20,7 +21,7 @@ Floats: TypeAlias = NDArray[np.float64]
 Mask: TypeAlias = NDArray[np.bool_]
 
 _NUMPY = (np.ndarray, np.generic)
-_DIRECT_SIDE = 24  # above it, NumPy inverts a triangle faster in halves
+_SMALL_SIDE, _DIRECT_SIDE, _MANY_MATRICES = 10, 24, 24  # where the ways to invert break even
 
 
 def is_numpy(x: Array) -> bool:
@@ -83,6 +84,19 @@ def sum_runs(x: Array, run: Array, count: int, axis: int) -> Array:
     return x.new_zeros(shape).index_add_(axis, run, x)
 
 
+def sum_by(x: Annotated[Array, "... rows i"], group: Array, count: int) -> Array:
+    """Add up the rows of each group."""
+    if not is_numpy(x):
+        total = x.new_zeros(*x.shape[:-2], count, x.shape[-1])
+        return total.scatter_add_(-2, group[:, None].expand_as(x), x)
+    from scipy import sparse  # slow to import, and only a fit comes here
+
+    places = (count * np.arange(math.prod(x.shape[:-2]))[:, None] + group).ravel()
+    ones = np.ones(len(places), x.dtype), places, np.arange(len(places) + 1)
+    adding = sparse.csc_array(ones, shape=(len(places) // len(group) * count, len(places)))
+    return (adding @ x.reshape(len(places), -1)).reshape(*x.shape[:-2], count, -1)
+
+
 def max_runs(x: Array, run: Array, count: int) -> Array:
     """Like `sum_runs`, along the last axis."""
     if is_numpy(x):
@@ -113,20 +127,61 @@ def diagonal(matrices: Array) -> Array:
     return namespace(matrices).einsum("...ii->...i", matrices)
 
 
-def invert_lower(factor: Array) -> Array:
-    if not is_numpy(factor):
-        return namespace(factor).linalg.solve_triangular(factor, identity_like(factor), upper=False)
-    if (side := factor.shape[-1]) <= _DIRECT_SIDE:
+def inverse_cholesky(matrices: Annotated[Array, "... i i"]) -> Annotated[Array, "... i i"]:
+    """The lower triangular L⁻¹, where L Lᵀ is the matrix."""
+    if not is_numpy(matrices):
+        if matrices.is_cpu and not matrices.requires_grad:
+            return namespace(matrices).from_numpy(inverse_cholesky(matrices.numpy()))
+        linalg = namespace(matrices).linalg
+        return linalg.solve_triangular(
+            linalg.cholesky(matrices), identity_like(matrices), upper=False
+        )
+    side = matrices.shape[-1]
+    if 0 < side <= _SMALL_SIDE and matrices.size >= _MANY_MATRICES * side**2:
+        return _inverse_cholesky_of_many(matrices)
+    return _invert_lower(np.linalg.cholesky(matrices))
+
+
+def _inverse_cholesky_of_many(matrices: Floats) -> Floats:
+    """Row operations turn [A, I] into [Lᵀ, L⁻¹], for all matrices at once.
+
+    LAPACK is called for each in turn, and for a small one the call costs more than the work.
+    """
+    side = matrices.shape[-1]
+    both = np.zeros((side, 2 * side, matrices.size // side**2), matrices.dtype)
+    both[:, :side] = matrices.reshape(-1, side, side).T
+    for i in range(side):
+        band = slice(i, side + i + 1)
+        row = both[i, band]
+        row[-1] = 1
+        row -= np.einsum("kn,kjn->jn", both[:i, i], both[:i, band])
+        row /= np.sqrt(row[0])
+    return np.ascontiguousarray(both[:, side:].transpose(2, 0, 1)).reshape(matrices.shape)
+
+
+def _invert_lower(factor: Floats) -> Floats:
+    """NumPy has no triangular solver: by halves, and then row by row."""
+    side, inverse = factor.shape[-1], np.zeros_like(factor)
+    if side > _DIRECT_SIDE:
+        top, rest = slice(side // 2), slice(side // 2, side)
+        inverse[..., top, top] = first = _invert_lower(factor[..., top, top])
+        inverse[..., rest, rest] = second = _invert_lower(factor[..., rest, rest])
+        inverse[..., rest, top] = -second @ factor[..., rest, top] @ first
+        return inverse
+    if factor.size < _MANY_MATRICES * side**2 // 2:
         return np.linalg.inv(factor.mT).mT  # upper triangles need no pivoting
-    top, rest, inverse = slice(side // 2), slice(side // 2, side), np.zeros_like(factor)
-    inverse[..., top, top] = first = invert_lower(factor[..., top, top])
-    inverse[..., rest, rest] = second = invert_lower(factor[..., rest, rest])
-    inverse[..., rest, top] = -second @ factor[..., rest, top] @ first
+    diagonal(inverse)[:] = reciprocal = 1 / diagonal(factor)
+    factor = factor * -reciprocal[..., None]
+    for i in range(1, side):
+        np.matmul(factor[..., i : i + 1, :i], inverse[..., :i, :i], inverse[..., i : i + 1, :i])
     return inverse
 
 
 def sigmoid(x: Array) -> Array:
-    return special.expit(x) if is_numpy(x) else x.sigmoid()
+    if not is_numpy(x):
+        return x.sigmoid()
+    with np.errstate(over="ignore"):  # several times faster than `special.expit`
+        return 1 / (1 + np.exp(-x))
 
 
 def silu(x: Array) -> Array:
@@ -140,7 +195,9 @@ def silu(x: Array) -> Array:
 
 
 def softplus(x: Array) -> Array:
-    return np.logaddexp(0, x) if is_numpy(x) else namespace(x).nn.functional.softplus(x)
+    if not is_numpy(x):
+        return namespace(x).nn.functional.softplus(x)
+    return np.maximum(x, 0) + np.log1p(np.exp(-abs(x)))  # several times faster than `logaddexp`
 
 
 def log_softmax(x: Array, axis: int) -> Array:

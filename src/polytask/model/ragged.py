@@ -68,6 +68,13 @@ class Blocks:
         shape = (*values.shape[:-2], len(self._task), self._length, values.shape[-1])
         return arrays.take(values, self.input, -2).reshape(shape)
 
+    def to_inputs(
+        self, values: Annotated[Array, "... blocks length i"], n_inputs: int
+    ) -> Annotated[Array, "... inputs i"]:
+        """The transpose of `from_inputs`, which adds up the rows that share an input."""
+        flat = values.reshape(*values.shape[:-3], len(self.input), -1)
+        return arrays.sum_by(flat, self.input, n_inputs)
+
     def per_task(
         self, matrices: Annotated[Array, "... blocks i j"]
     ) -> Annotated[Array, "... tasks i j"]:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import dataclasses
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -75,32 +75,36 @@ def has_native_bfloat16(device: torch.device) -> bool:
 
 def rows_on(device: torch.device, rows: Rows) -> Rows:
     """Positions and times stay in NumPy, where the rows are sorted and sampled."""
-    names = (
-        "inputs",
-        "y",
-        "observed",
-        "offset",
-        "part",
-        "weight",
-        *["given"] * (rows.given is not None),
-    )
-    moved: Any = {
-        n: torch.from_numpy(np.ascontiguousarray(getattr(rows, n))).to(device) for n in names
-    }
-    return dataclasses.replace(rows, **moved)
+    names = ("inputs", "y", "observed", "offset", "part", "weight", "given")
+    return dataclasses.replace(rows, **{n: to_torch(getattr(rows, n), device) for n in names})
+
+
+def to_torch(record: Any, device: str | torch.device) -> Any:
+    """A copy of nested records and tuples, with a tensor for each array."""
+
+    def move(leaf: Any) -> Any:
+        is_array = isinstance(leaf, np.ndarray)
+        return torch.from_numpy(np.ascontiguousarray(leaf)).to(device) if is_array else leaf
+
+    return _mapped(move, record)
 
 
 def to_numpy(record: T) -> T:
-    """A copy of nested records and tuples, with an array for each tensor."""
-    node: Any = record
-    if isinstance(node, torch.Tensor):
-        node = np.array(node.numpy(force=True), order="C")
-    elif isinstance(node, nn.Module):
-        node = node.cpu().eval()
-    elif dataclasses.is_dataclass(node) and not isinstance(node, type):
+    """The other way. A module goes to the CPU."""
+
+    def move(leaf: Any) -> Any:
+        if isinstance(leaf, torch.Tensor):
+            return np.array(leaf.numpy(force=True), order="C")
+        return leaf.cpu().eval() if isinstance(leaf, nn.Module) else leaf
+
+    return cast(T, _mapped(move, record))
+
+
+def _mapped(move: Callable[[Any], Any], node: Any) -> Any:
+    if dataclasses.is_dataclass(node) and not isinstance(node, type):
         names = (field.name for field in dataclasses.fields(node))
-        node = type(node)(**{name: to_numpy(getattr(node, name)) for name in names})
-    elif isinstance(node, tuple):
-        items = map(to_numpy, node)
-        node = type(node)(*items) if hasattr(node, "_fields") else tuple(items)
-    return node
+        return type(node)(**{name: _mapped(move, getattr(node, name)) for name in names})
+    if isinstance(node, tuple):
+        items = (_mapped(move, item) for item in node)
+        return type(node)(*items) if hasattr(node, "_fields") else tuple(items)
+    return move(node)

@@ -9,7 +9,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
 
 from polytask.arguments import generator, listed
 from polytask.encoding.copies import MANY, Copies, describe, find_copies
@@ -36,8 +35,6 @@ from polytask.training.devices import (
     cpu_by_default,
     own_device,
     private_torch_state,
-    rows_on,
-    to_numpy,
 )
 from polytask.training.drift.learn import are_long, with_drift
 from polytask.training.gaps import gap_effect, gap_noise, weigh_gaps
@@ -118,12 +115,10 @@ def _fit_rows(schema: Schema, data: Labelled, options: Options, shards: Shards |
 
     with progress_bar(options.verbose and not ranks.rank) as progress:
         with private_torch_state(device, rng):
-            rows, groups = (
-                rows_on(device, in_hand.rows),
-                torch.from_numpy(schema.encoder.groups).to(device),
-            )
-            job = Job.of(rows, groups, schema.targets.likelihood, rng, progress, workload)
-            blend, validation = to_numpy(learn(job, _learners(schema, in_hand, options)))
+            groups, likelihood = schema.encoder.groups, schema.targets.likelihood
+            job = Job.of(in_hand.rows, groups, likelihood, rng, progress, workload)
+            learners = _learners(schema, in_hand, options)
+            blend, validation = learn(replace(job, device=str(device)), learners)
         fitted = ranks.first(_record(schema, in_hand, blend, validation, rng))
         if crossed:
             blend = crossed.cleaned(fitted.blend, in_hand.rows)

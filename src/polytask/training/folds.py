@@ -7,10 +7,8 @@ from functools import cached_property
 from typing import Annotated
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from polytask.model.arrays import Index
+from polytask.model.arrays import Floats, Index
 from polytask.model.beliefs import Scores, noise_of
 from polytask.model.heads import linear as heads
 from polytask.model.likelihoods.base import Likelihood
@@ -18,7 +16,7 @@ from polytask.model.ragged import rank_within
 from polytask.model.rows import Rows
 from polytask.training import tuning
 
-FoldMask = Annotated[Tensor, "folds 1 rows"]  # of ones and zeros
+FoldMask = Annotated[Floats, "folds 1 rows"]  # of ones and zeros
 
 
 @dataclass(frozen=True)
@@ -31,8 +29,7 @@ class Trial:
     new: FoldMask  # rows of held-out tasks, beyond the few that are shown
     unseen: FoldMask  # all rows of held-out tasks
 
-    @torch.no_grad()
-    def judge(self, outputs: Tensor, likelihood: Likelihood, noise: Tensor) -> float:
+    def judge(self, outputs: Floats, likelihood: Likelihood, noise: Floats) -> float:
         """The score of a trunk with these outputs, which has one member for each fold."""
         rows, scores = self.rows, Scores.of(outputs, self.rows)
         sums = heads.absorb(rows, scores, likelihood, noise, self.shown, roughly=True)
@@ -40,11 +37,11 @@ class Trial:
         return self.score(likelihood.loss(rows, belief, noise_of(rows, noise)))
 
     @cached_property
-    def _shares(self) -> list[Tensor]:
+    def _shares(self) -> list[Floats]:
         masks = (mask * self.rows.observed for mask in (self.known, self.new))
         return [mask / mask.sum() for mask in masks if mask.any()]
 
-    def score(self, losses: Tensor) -> float:
+    def score(self, losses: Floats) -> float:
         """The mean log loss of the two cases, so that neither outweighs the other by its units.
 
         Held-out rows alone would let a trunk memorise tasks by their constant columns.
@@ -99,19 +96,19 @@ class Folds:
         )
         return replace(self, task_fold=task_fold, row_fold=row_fold)
 
-    def _held(self, rows: Rows) -> tuple[Tensor, Tensor]:
+    def _held(self, rows: Rows) -> tuple[Floats, Floats]:
         fold, at = np.arange(self.count)[:, None, None], rows.origin
         unseen = self.task_fold[at] == fold
         known = (self.row_fold[at] == fold) & ~unseen
-        return rows.y.new_tensor(known), rows.y.new_tensor(unseen)
+        return known.astype(float), unseen.astype(float)
 
-    def training(self, rows: Rows) -> Tensor:
+    def training(self, rows: Rows) -> Floats:
         known, unseen = self._held(rows)
         return 1 - known - unseen
 
     def trial(self, rows: Rows) -> Trial:
         known, unseen = self._held(rows)
         rank = rank_within(rows.task, self.shuffle[rows.origin])
-        first = torch.as_tensor(rank < np.minimum(tuning.SHOTS, rows.sizes - 1)[rows.task])
-        new = unseen * ~first.to(unseen.device)
+        first = rank < np.minimum(tuning.SHOTS, rows.sizes - 1)[rows.task]
+        new = unseen * ~first
         return Trial(rows, shown=1 - known - new, known=known, new=new, unseen=unseen)

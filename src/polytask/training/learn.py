@@ -7,7 +7,6 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import torch
 
 from polytask.model.blend import Blend
 from polytask.model.heads.independent import IndependentHeads
@@ -52,7 +51,5 @@ def learn(job: Job, learners: Sequence[Learner]) -> tuple[Blend, Validation]:
         rows = job.rows.sample(
             job.rng, max_rows=tuning.MEAN_ROWS // len(job.rows.y), max_tasks=tuning.MEAN_TASKS
         )
-        with torch.no_grad():
-            scored = blend.score(rows)
-        blend = replace(blend, heads=with_levels(heads, scored))
+        blend = replace(blend, heads=with_levels(heads, blend.score(rows)))
     return blend, validation

@@ -12,7 +12,6 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 from torch.optim.adamw import adamw
-from torch.optim.rprop import rprop
 
 
 def warm_then_cool(done: float) -> float:
@@ -56,34 +55,3 @@ class AdamW:
             eps=1e-8,
             maximize=False,
         )
-
-
-class Rprop:
-    """Each parameter's step starts at `first`, and stays between `least` and `most`."""
-
-    def __init__(
-        self, parameters: Sequence[Tensor], first: float, least: float, most: float
-    ) -> None:
-        self._parameters, self._least, self._most = list(parameters), least, most
-        self._counts = [parameter.numel() for parameter in parameters]
-        self._previous = parameters[0].new_zeros(sum(self._counts))
-        self._sizes = self._previous + first
-
-    @torch.no_grad()
-    def step(self) -> None:
-        """On one flat vector, since the calls cost more than the arithmetic."""
-        move, gradient = torch.zeros_like(self._sizes), _take_gradients(self._parameters)
-        rprop(
-            [move],
-            [torch.cat([own.flatten() for own in gradient])],
-            [self._previous],
-            [self._sizes],
-            [torch.zeros(())],
-            foreach=False,
-            step_size_min=self._least,
-            step_size_max=self._most,
-            etaminus=0.5,
-            etaplus=1.2,
-        )
-        for parameter, own in zip(self._parameters, move.split(self._counts), strict=True):
-            parameter += own.view_as(parameter)

@@ -6,7 +6,6 @@ import copy
 from dataclasses import replace
 
 import numpy as np
-import torch
 from scipy import optimize, special
 
 from polytask.encoding.schema import Encoded, Schema
@@ -16,7 +15,6 @@ from polytask.model.blend import Blend
 from polytask.model.likelihoods.base import Outcome
 from polytask.model.likelihoods.density import ByDensity
 from polytask.model.likelihoods.quadrature import MIXED_NODES, at_nodes
-from polytask.training.devices import rows_on, to_numpy
 from polytask.training.learn import learn
 from polytask.training.learners.base import Job, Learner
 from polytask.training.selection import Validation
@@ -29,14 +27,10 @@ def quick_fit(
     schema: Schema, in_hand: Encoded, learner: Learner, rng: np.random.Generator
 ) -> tuple[Blend, Validation]:
     """It leaves `rng` as it is, so that a pilot which finds nothing changes nothing."""
-    rows, groups = (
-        rows_on(torch.device("cpu"), in_hand.rows),
-        torch.from_numpy(schema.encoder.groups),
-    )
+    rows, groups = in_hand.rows, schema.encoder.groups
     workload, rng = Workload(len(rows), rows.n_tasks), copy.deepcopy(rng)
     job = Job.of(rows, groups, schema.targets.likelihood, rng, lambda *_: None, workload)
-    with torch.inference_mode(False), torch.enable_grad():
-        return to_numpy(learn(job, [learner]))
+    return learn(job, [learner])
 
 
 def with_shapes(

@@ -10,8 +10,6 @@ from itertools import compress
 from typing import Annotated, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
 
 from polytask.model.arrays import Floats
 from polytask.model.beliefs import Forecast, mix
@@ -79,8 +77,7 @@ class Selection:
 
     def __init__(self, blend: Blend, trial: Trial, freedom: Sequence[float]) -> None:
         self._trial, self._optimism = trial, np.array(freedom)
-        with torch.no_grad():
-            self._scored = blend.score(trial.rows)
+        self._scored = blend.score(trial.rows)
         self._continuous = blend.likelihood.continuous(trial.rows)
         self._heads = with_levels(IndependentHeads(), self._scored, trial.shown)
         self._memory = self._heads.absorb(self._scored, shown=trial.shown)
@@ -112,9 +109,9 @@ class Selection:
         self, heads: Heads, memory: Memory | None = None
     ) -> Annotated[Forecast, "families folds outputs rows"]:
         each = heads.believe(self._scored, memory or self._memory)
-        return Forecast(*map(torch.stack, zip(*each, strict=True)))
+        return Forecast(*map(np.stack, zip(*each, strict=True)))
 
-    def _weigh(self, heads: Heads) -> tuple[float, Tensor]:
+    def _weigh(self, heads: Heads) -> tuple[float, Floats]:
         """The least held-out loss with these heads, and the families' weights that reach it."""
         forecasts, rows = self._forecasts(heads), self._trial.rows
 
@@ -123,7 +120,7 @@ class Selection:
 
         @cache
         def loss_at(weights: tuple[float, ...]) -> float:
-            mixed = mix(forecasts, rows.y.new_tensor(weights))
+            mixed = mix(forecasts, np.array(weights))
             score = self._trial.score(self._scored.likelihood.loss(rows, mixed.belief, mixed.noise))
             if self._scored.likelihood.loss_is_in_nats:
                 score = _as_deviance(math.exp(score) * self._scored.likelihood.n_outputs)
@@ -132,7 +129,7 @@ class Selection:
         weights = earned_weights(
             loss, len(forecasts.mean), tuning.LUCK / float(rows.observed.sum())
         )
-        return loss(weights), rows.y.new_tensor(weights)
+        return loss(weights), weights
 
     def _log_loss(self, forecast: Forecast) -> float:
         """Gaussian, of held-out rows, up to one scale that the spread will set."""
@@ -140,4 +137,4 @@ class Selection:
         held = (1 - self._trial.shown) * rows.observed * self._continuous > 0
         var = forecast.var + forecast.noise / rows.weight
         squares = (rows.y - forecast.mean) ** 2 / var
-        return float((squares[held].mean() + 1e-12).log() + var[held].log().mean())
+        return float(np.log(squares[held].mean() + 1e-12) + np.log(var[held]).mean())

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Annotated, Any
 
 import numpy as np
-import torch
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
@@ -17,7 +16,6 @@ from polytask.model.rows import Rows
 from polytask.model.shared import SharedDoubt, Terms
 from polytask.serving.fitted import Fitted
 from polytask.training import tuning
-from polytask.training.devices import to_numpy
 from polytask.training.learners.design import fit_ramps
 
 _ROWS, _TASKS = 30_000, 3000
@@ -90,7 +88,7 @@ def _choose_terms(fitted: Fitted, rows: Rows) -> tuple[Terms, Index, Mask, Float
     ranked = np.argsort(-fitted.known.effect.sum(0), kind="stable")
     is_read = np.isin(np.arange(len(widths)), ranked[widths[ranked].cumsum() <= _INPUTS])
     inputs = np.flatnonzero(is_read.repeat(widths))
-    ramps = to_numpy(fit_ramps(torch.from_numpy(x[:, inputs]), budget=tuning.RAMP_BUDGET // 2))
+    ramps = fit_ramps(x[:, inputs], budget=tuning.RAMP_BUDGET // 2)
     is_trait = _is_constant(x, rows.task) & (rows.n_tasks > 1)
 
     source = np.append(inputs, inputs[ramps.column])

@@ -61,9 +61,12 @@ LINE_GAIN = 4  # times those, where the basis is small and so is cheap
 # again in the metric learnt so far, so the early, cheap rounds decide what the last one needs.
 ROUNDS = ((12, 32, 16), (12, 48, 32), (8, 192, 72))
 LINEAR_ROUNDS = ((80, 0, 0),)  # steps are cheap without landmarks, so it can converge
-SETTLED_SCALES = 0.02  # the largest move in five steps, at which a round ends early
+SETTLED_GAIN, SETTLED_LINES = 0.0, 0.01  # in nats for each row, and in all: a round ends below them
 PILOT_ROUNDS, RIVAL_LINEAR_ROUNDS = ((12, 32, 12),), ((25, 0, 0),)
-SETTLING_SWEEPS = 7  # of sites that depend on the belief, before the mean is solved
+SETTLING_SWEEPS, RESETTLING_SWEEPS = (
+    7,
+    2,
+)  # of sites that depend on the belief, before the mean is solved
 MAX_WIDTH = 64  # of the features; a head's record grows with its square
 LEAST_WIDTH, WIDTH_PER_ROW = 12, 1.5  # and for each row of an average task, at most
 FAINT = 0.01  # of the noise, over the root of the rows: a head gains under 0.01% by such a feature

@@ -42,7 +42,7 @@ def inverse_factor(gram: Annotated[Array, "... i i"]) -> Annotated[Array, "... i
     precision = gram + 0.0  # a copy
     diagonal = arrays.diagonal(precision)
     diagonal += 1 + 1e-13 * diagonal  # the relative jitter outweighs rounding in a huge gram
-    return arrays.invert_lower(arrays.namespace(gram).linalg.cholesky(precision))
+    return arrays.inverse_cholesky(precision)
 
 
 def summarise(rows: Rows, scores: Scores, sites: Sites) -> Sums:
@@ -54,8 +54,7 @@ def summarise(rows: Rows, scores: Scores, sites: Sites) -> Sums:
 def condition(sums: Sums) -> Posterior:
     """The head has precision I + ΦᵀΛΦ, and its mean solves precision · mean = ΦᵀΛr."""
     root = inverse_factor(sums[..., :-1, :-1]).mT
-    whitened = (root * sums[..., :-1, -1:]).sum(-2)
-    return Posterior((root * whitened[..., None, :]).sum(-1), root)
+    return Posterior((root @ (root.mT @ sums[..., :-1, -1:]))[..., 0], root)
 
 
 def project(rows: Rows, scores: Scores, heads: Posterior) -> Projection:

@@ -7,7 +7,6 @@ from typing import Annotated
 
 import numpy as np
 
-from polytask.model import arrays
 from polytask.model.arrays import Array, Floats, Index
 from polytask.model.beliefs import TrunkOutputs
 from polytask.model.trunks.base import Inputs
@@ -58,8 +57,7 @@ class TreeTrunk:
 
     def __call__(self, inputs: Inputs) -> TrunkOutputs:
         outputs, within = self.smooth(inputs), inputs.clip(*self.limits)
-        trees = self.forest(inputs if arrays.is_numpy(inputs) else inputs.numpy(force=True))
-        mean = arrays.floats_like(outputs, trees[None])
+        mean = self.forest(inputs)[None]
         if (far := (abs(within - inputs) > _ROUNDING).any(1)).any():
             mean[..., far] += outputs[:, :, far, 0] - self.smooth(within[far])[..., 0]
         outputs[..., 0] = mean

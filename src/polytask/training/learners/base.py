@@ -8,8 +8,9 @@ from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
 import numpy as np
-from torch import Tensor
 
+from polytask.model.arrays import Array, Floats, Index, namespace
+from polytask.model.beliefs import TrunkOutputs
 from polytask.model.blend import Family
 from polytask.model.likelihoods.base import Likelihood
 from polytask.model.rows import Rows
@@ -27,23 +28,22 @@ class Job:
     """All that a learner is given."""
 
     rows: Rows
-    groups: Annotated[
-        Tensor, "columns"
-    ]  # those of one group, such as a category's, belong together
-    relevance: Annotated[Tensor, "columns"]  # from 0 to 1, by the learners that came before
+    groups: Annotated[Index, "columns"]  # those of one, such as a category's, belong together
+    relevance: Annotated[Floats, "columns"]  # from 0 to 1, by the learners that came before
     likelihood: Likelihood
     folds: Folds
     trial: Trial
     rng: np.random.Generator
     progress: Progress
     workload: Workload
+    device: str = "cpu"  # on which a network trains
     rivals: tuple[Candidate, ...] = ()  # from the learners that came before
 
     @classmethod
     def of(
         cls,
         rows: Rows,
-        groups: Tensor,
+        groups: Index,
         likelihood: Likelihood,
         rng: np.random.Generator,
         progress: Progress,
@@ -55,15 +55,29 @@ class Job:
             max_rows=tuning.TRIAL_ROWS // outputs,
             max_tasks=tuning.TRIAL_TASKS // math.isqrt(outputs),
         )
-        folds, relevance = folds.sparing(rows, sample), rows.y.new_ones(len(groups))
+        folds, relevance = folds.sparing(rows, sample), np.ones(len(groups))
         trial = folds.trial(sample)
         return cls(rows, groups, relevance, likelihood, folds, trial, rng, progress, workload)
+
+
+@dataclass(frozen=True)
+class Recorded:
+    """The folds' trunks are asked only about the trial, so those answers can stand in for them."""
+
+    outputs: TrunkOutputs
+
+    @property
+    def width(self) -> int:
+        return int(self.outputs.shape[-1]) - 1
+
+    def __call__(self, inputs: Floats) -> TrunkOutputs:
+        return self.outputs
 
 
 class Candidate(NamedTuple):
     on_folds: Family  # with one member for each fold, which was kept from that fold's rows
     finish: Callable[[], Family]  # on all rows; called only if the blend gives it some weight
-    relevance: Annotated[Tensor, "columns"]
+    relevance: Annotated[Floats, "columns"]
     score: float  # on the trial, with the correction for `freedom`
     freedom: float = 0.0  # parameters for each row, that were fitted with the held-out rows in view
 
@@ -71,5 +85,5 @@ class Candidate(NamedTuple):
 Learner = Callable[[Job], Candidate | None]  # None if it has nothing to add to its rivals
 
 
-def positive_noise(log_noise: Tensor) -> Tensor:
-    return log_noise.clamp(-30, 10).exp() + _MIN_NOISE
+def positive_noise(log_noise: Array) -> Array:
+    return namespace(log_noise).exp(log_noise.clip(-30, 10)) + _MIN_NOISE

@@ -8,18 +8,39 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from polytask.model.beliefs import Belief, Sites
+from polytask.model.beliefs import Belief, Scores, Sites, TrunkOutputs
 from polytask.model.heads import linear as heads
 from polytask.model.likelihoods.base import Likelihood
 from polytask.model.rows import Rows
 from polytask.training import tuning
 from polytask.training.devices import rows_on
-from polytask.training.evidence import evidence_gradient
 from polytask.training.folds import Folds
 from polytask.training.learners.base import Job
 
 _FIRST_SWEEPS = 3
+
+
+def evidence_gradient(
+    rows: Rows, outputs: TrunkOutputs, sites: Sites, renew: Callable[[Belief], Sites]
+) -> TrunkOutputs:
+    """The gradient of the log evidence in a trunk's `outputs`, with only the heads integrated out.
+
+    By Fisher's identity it is the expected log density's under the heads' posterior, held fixed,
+    so nothing is differentiated through a factorisation. With e = target − E score, a row gives
+    λ e for the mean and λ (e · E head − Cov(head) φ) for the features. `renew` is told what the
+    heads now believe, and returns the sites at which to take the gradient.
+    """
+    blocks, scores = rows.blocks, Scores.of(outputs, rows)
+    posterior = heads.condition(heads.summarise(rows, scores, sites))
+    belief, both, projected = heads.project(rows, scores, posterior)
+    target, precision = renew(belief)
+    projected[..., :1] = blocks.pad(belief.mean - target)
+    projected *= blocks.pad(-precision)
+    to_outputs = pad(both.mT, (1, 0))
+    to_outputs[..., 0, 0] = 1
+    return blocks.to_inputs((projected @ to_outputs).to(outputs.dtype), outputs.shape[-2])
 
 
 @dataclass
@@ -54,7 +75,11 @@ class Feed:
 
     def __init__(self, job: Job, prepare: Callable[[Tensor], Tensor]) -> None:
         rows, workload, folds, rng = job.rows, job.workload, job.folds, job.rng
-        self._likelihood, self._prepare, self._device = job.likelihood, prepare, rows.y.device
+        self._likelihood, self._prepare, self._device = (
+            job.likelihood,
+            prepare,
+            torch.device(job.device),
+        )
         self._shards, self._seed = workload.shards, int(rng.integers(2**62))
         self._folds, self._task_folds = folds, folds.of_tasks(rows)
         if workload.is_own is not None:
@@ -98,16 +123,14 @@ class Feed:
         if shard := self._turn % (1 + len(self._shards)):
             rows, place = self._shards[shard - 1]()
             folds = self._folds.extended(rows, self._task_folds[place]) if self._holds_out else None
-            batches = self._cut(rows_on(self._device, rows), folds, rng)
+            batches = self._cut(rows, folds, rng)
         return [batches[i] for i in rng.permutation(len(batches))]
 
     def _cut(self, rows: Rows, folds: Folds | None, rng: np.random.Generator) -> list[Minibatch]:
-        return [
-            Minibatch(
-                part,
-                self._prepare(part.inputs),
-                1.0 if folds is None else folds.training(part),
-                heads.first_belief(part, self._likelihood),
-            )
-            for part in rows.batches(rng, tuning.BATCH_ROWS)
-        ]
+        return [self._batch(part, folds) for part in rows.batches(rng, tuning.BATCH_ROWS)]
+
+    def _batch(self, rows: Rows, folds: Folds | None) -> Minibatch:
+        moved = rows_on(self._device, rows)
+        share = 1.0 if folds is None else moved.y.new_tensor(folds.training(rows))
+        belief = heads.first_belief(moved, self._likelihood)
+        return Minibatch(moved, self._prepare(moved.inputs), share, belief)

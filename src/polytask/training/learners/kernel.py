@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from functools import cache, partial
 
 import numpy as np
-import torch
 
 from polytask.model.blend import Family
 from polytask.model.trunks.kernel import KernelTrunk
 from polytask.training import tuning
 from polytask.training.learners.base import Candidate, Job
-from polytask.training.learners.kernel_fit import KernelFit, Rounds
+from polytask.training.learners.kernel_fit import KernelFit
 from polytask.training.learners.lone import LoneFit
+from polytask.training.learners.scales import Rounds
 
 
 def learn_kernel(job: Job) -> Candidate:
@@ -43,31 +42,30 @@ def _learn(
     job: Job, method: type[KernelFit], rounds: Rounds, trusts: tuple[float, ...] = (0.0,)
 ) -> Candidate:
     smooth = any(landmarks for _, landmarks, _ in rounds)
-    affordable = math.isqrt(tuning.SUM_ENTRIES // (job.workload.n_tasks * len(job.rows.y)))
-    width = min(tuning.MAX_WIDTH, max(affordable, 8))
-
-    fit = method(job, job.rows, smooth=smooth)
+    fit = method(job, smooth=smooth)
     fit.learn(
         rounds, partial(job.progress, "Fitting the kernel trunk" if smooth else "Fitting lines")
     )
 
     def family(trunk: KernelTrunk) -> Family:
-        return Family(trunk, fit.noise.detach().repeat(len(trunk.mean.mixing), 1, 1))
+        return Family(trunk, fit.scales.noise.repeat(len(trunk.mean.mixing), 0))
 
     # The few scales barely overfit, so the folds share them.
-    options = list(map(family, fit.finish(job.folds.training, width, trusts)))
+    options = list(map(family, fit.finish(job.folds.training, trusts)))
     inputs = job.trial.rows.inputs
-    with torch.no_grad():
-        scores = [job.trial.judge(f.trunk(inputs), job.likelihood, f.noise) for f in options]
+    scores = [job.trial.judge(f.trunk(inputs), job.likelihood, f.noise) for f in options]
     best = int(np.argmin(scores))
-    n_scales = sum(value.numel() for value in fit.scales)
-    freedom = tuning.SCALE_FREEDOM * n_scales / float(fit.few.observed.sum())
+    freedom = tuning.SCALE_FREEDOM * fit.scales.count / float(fit.scales.rows.observed.sum())
 
     @cache  # the trees stand on it too
     def finish() -> Family:
-        [trunk] = fit.finish(lambda rows: torch.ones_like(rows.y[None, :1]), width, [trusts[best]])
+        [trunk] = fit.finish(lambda rows: np.ones((1, 1, len(rows))), [trusts[best]])
         return family(trunk)
 
     return Candidate(
-        options[best], finish, fit.relevance(len(job.groups)), scores[best] + 2 * freedom, freedom
+        options[best],
+        finish,
+        fit.scales.relevance(len(job.groups)),
+        scores[best] + 2 * freedom,
+        freedom,
     )

@@ -5,11 +5,6 @@ from __future__ import annotations
 import sys
 from dataclasses import replace
 
-import torch
-from torch import Tensor
-
-from polytask.model.arrays import identity_like
-from polytask.model.rows import Rows
 from polytask.training.learners.base import Job
 from polytask.training.learners.kernel_fit import KernelFit
 
@@ -21,15 +16,12 @@ class LoneFit(KernelFit):
     or how. The few scales are tuned on all tasks, as one would tune a single ridge penalty.
     """
 
-    def __init__(self, job: Job, rows: Rows, *, smooth: bool) -> None:
-        super().__init__(replace(job, groups=torch.zeros_like(job.groups)), rows, smooth=smooth)
-        self.shared.start[1:] = -100  # on the log scale, and too low for a gradient to reach
-        self.shared.used[:] = False
+    def __init__(self, job: Job, *, smooth: bool) -> None:
+        super().__init__(replace(job, groups=0 * job.groups), smooth=smooth)
+        self.scales.shared.start[1:] = -100  # on the log scale, and too low for a step to reach
+        self.scales.shared.used[:] = self.scales.may_couple[:] = False
 
     @property
     def _widest(self) -> int:
         """Its features are not learnt, so it needs them all."""
         return sys.maxsize
-
-    def _correlation(self) -> Tensor:
-        return identity_like(self.coupling)

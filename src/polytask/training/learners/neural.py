@@ -3,19 +3,21 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 from functools import partial
 
 from torch import nn
 
 from polytask.model.blend import Family
 from polytask.training import tuning
-from polytask.training.learners.base import Candidate, Job
+from polytask.training.devices import to_numpy
+from polytask.training.learners.base import Candidate, Job, Recorded
 from polytask.training.learners.trainable import Trainable, TrainableModule, TrainableNetwork
 from polytask.training.learners.trainer import Trainer
 
 
 def learn_network(job: Job) -> Candidate:
-    job.workload.ranks.average([job.relevance])
+    job = replace(job, relevance=job.workload.ranks.first(job.relevance))
     hidden = tuning.WIDE if len(job.rows) >= tuning.LARGE_ROWS else tuning.NARROW
     return _learn(job, TrainableNetwork(job, hidden))
 
@@ -38,6 +40,7 @@ def _learn(job: Job, network: Trainable) -> Candidate:
 
     def finish() -> Family:
         trainer.train_on_all_rows()
-        return Family(network.trunk, trainer.noise)
+        return to_numpy(Family(network.trunk, trainer.noise))
 
-    return Candidate(Family(network.trunk, trainer.noise), finish, job.relevance, score)
+    outputs, noise = trainer.on_trial()
+    return Candidate(Family(Recorded(outputs), noise), finish, job.relevance, score)

@@ -3,133 +3,157 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from typing import Annotated, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from scipy.linalg import block_diag
 
-from polytask.model.arrays import identity_like
+from polytask.model.arrays import Floats, Index, Mask, inverse_cholesky, squared_norm
 from polytask.model.trunks.basis import matern_and_decay, squared_distances
 from polytask.model.trunks.kernel import Expansion
 
 _NEIGHBOURS = 3
+_PRIOR_DEVIATIONS = (2.5, 1.5, 2.5, 0.5)  # of linear scales, inverse lengths, amplitude and gains
 
 
-def matern(a: Tensor, b: Tensor) -> Tensor:
-    return _Matern.apply(squared_distances(a, b))  # type: ignore[no-untyped-call]
-
-
-class _Matern(torch.autograd.Function):
-    """The kernel's derivative is finite at 0, though that of the root within it is not."""
-
-    @staticmethod
-    def forward(ctx: torch.autograd.function.FunctionCtx, squared: Tensor) -> Tensor:
-        kernel, decay = matern_and_decay(squared)
-        ctx.save_for_backward(decay)
-        return kernel
-
-    @staticmethod
-    def backward(ctx: torch.autograd.function.FunctionCtx, gradient: Tensor) -> Tensor:
-        return -1.5 * ctx.saved_tensors[0] * gradient  # type: ignore[attr-defined]
-
-
-def whitener(landmarks: Tensor) -> Tensor:
+def whitener(kernel: Floats) -> Floats:
     """W for which matern(x, landmarks) @ W has the kernel as inner product (Nyström)."""
-    kernel = matern(landmarks, landmarks)
-    identity = identity_like(kernel)
-    factor = torch.linalg.cholesky(kernel + 1e-6 * identity)
-    whitened: Tensor = torch.linalg.solve_triangular(factor, identity, upper=False).T
-    return whitened
+    return np.asarray(inverse_cholesky(kernel + 1e-6 * np.eye(len(kernel))).T)
 
 
 def choose_landmarks(
-    points: Tensor, scale: Tensor, rng: np.random.Generator, *, most: int, tolerance: float
-) -> Tensor:
+    points: Floats, scale: Floats, rng: np.random.Generator, *, most: int, tolerance: float
+) -> Floats:
     """Points that explain all but `tolerance` of the kernel: randomly pivoted Cholesky.
 
     Each is then averaged with its nearest neighbours, so that a model file holds no single row.
     """
-    scaled = points * scale
-    pool = scaled.numpy(force=True)
+    pool = points * scale
     factor, unexplained = np.zeros((most, len(pool))), np.ones(len(pool))
-    norms = (pool**2).sum(1)
-    pivots: list[int] = []
-    while len(pivots) < most and unexplained.mean() > max(tolerance, 1e-5):
-        odds, done = unexplained.cumsum(), factor[: len(pivots)]
+    norms, last = squared_norm(pool), min(_NEIGHBOURS, len(pool)) - 1
+    nearest: list[Index] = []
+    while (count := len(nearest)) < most and unexplained.mean() > max(tolerance, 1e-5):
+        odds, done = unexplained.cumsum(), factor[:count]
         pivot = int(odds.searchsorted(rng.random() * odds[-1]))
-        column = matern_and_decay(norms + norms[pivot] - 2 * pool @ pool[pivot])[0]
-        factor[len(pivots)] = (column - done[:, pivot] @ done) / unexplained[pivot] ** 0.5
-        unexplained = np.maximum(unexplained - factor[len(pivots)] ** 2, 0)
-        pivots.append(pivot)
-    nearest = torch.cdist(scaled[pivots], scaled).topk(min(_NEIGHBOURS, len(points)), largest=False)
-    return points[nearest.indices].mean(1)
+        squared = norms + norms[pivot] - pool @ (2 * pool[pivot])
+        column = matern_and_decay(squared)[0]
+        factor[count] = (column - done[:, pivot] @ done) / unexplained[pivot] ** 0.5
+        unexplained = np.maximum(unexplained - factor[count] ** 2, 0)
+        nearest.append(squared.argpartition(last)[: last + 1])
+    return points[np.array(nearest)].mean(1)
 
 
-def _size(log_scale: Tensor) -> Tensor:
-    return log_scale.clamp(-12, 5).exp()
+def _size(log_scale: Floats) -> Floats:
+    return np.exp(np.minimum(np.maximum(log_scale, -12), 5))
 
 
-class Process(nn.Module):
+def _stretch_gradient(a: Floats, b: Floats, by_square: Floats) -> Floats:
+    """In the log of each coordinate's scale, from a gradient in the squared distances."""
+    across = np.vecdot(by_square @ b, a, axis=0)
+    return np.asarray(2 * (by_square.sum(1) @ a**2 + by_square.sum(0) @ b**2 - 2 * across))
+
+
+class Run(NamedTuple):
+    values: Annotated[Floats, "outputs inputs terms+landmarks"]
+    # From the evidence's gradient in `values` to those in `Process.logs` and in the correlation.
+    pull_back: Callable[[Floats], tuple[Floats, Floats]]
+
+
+class Process:
     """The prior scales of one linear part and one Gaussian process, on the log scale."""
 
-    def __init__(
-        self, term: Tensor, start: Tensor, axis: Tensor, used: Tensor, outputs: int
-    ) -> None:
+    def __init__(self, term: Index, start: Floats, axis: Index, used: Mask, outputs: int) -> None:
         """`term` and `axis` say which scale each linear term and each coordinate takes."""
-        super().__init__()
-        self.term, self.axis, self.used = term, axis, used
-        self.start = start
-        self.start_length = -0.5 * math.log(max(len(axis[used].unique()), 1))
-        # Parameters are steps away from the start, which is also the centre of their prior.
-        self.linear = nn.Parameter(start.new_zeros(int(term.max()) + 1))
-        self.inverse_length = nn.Parameter(start.new_zeros(int(axis.max()) + 1 if len(axis) else 0))
-        self.amplitude = nn.Parameter(start.new_zeros(()))
-        self.gain = nn.Parameter(start.new_zeros(outputs, 1, 1))
-        self.landmarks = start.new_zeros(0, len(axis))
-
-    def term_scale(self) -> Tensor:
-        return _size(self.start + self.linear[self.term])
-
-    def coordinate_scale(self) -> Tensor:
-        return _size(self.start_length + self.inverse_length[self.axis]) * self.used
-
-    def kernel_scale(self) -> Tensor:
-        return _size(self.amplitude - 1.5)
-
-    def penalty(self) -> Tensor:
-        broad = (self.linear.square().sum() + self.amplitude**2) / 2.5**2
-        return 0.5 * (
-            broad + self.inverse_length.square().sum() / 1.5**2 + self.gain.square().sum() / 0.5**2
+        self.term, self.axis, self.used, self.start = term, axis, used, start
+        self.start_length = -0.5 * math.log(max(len(np.unique(axis[used])), 1))
+        sizes = [term.max() + 1, axis.max(initial=-1) + 1, 1, outputs]
+        self.logs = np.zeros(sum(sizes))  # steps from the start, which is their prior's centre
+        self.prior_variance = np.repeat(_PRIOR_DEVIATIONS, sizes) ** 2
+        self._linear, self._inverse_length, self._amplitude, self._gain = np.split(
+            self.logs, np.cumsum(sizes[:-1])
         )
+        self.landmarks = np.zeros((0, len(axis)))
+
+    def term_scale(self) -> Floats:
+        return _size(self.start + self._linear[self.term])
+
+    def coordinate_scale(self) -> Floats:
+        return _size(self.start_length + self._inverse_length[self.axis]) * self.used
+
+    def kernel_scale(self) -> float:
+        return float(_size(self._amplitude - 1.5)[0])
+
+    def _gains(self) -> Annotated[Floats, "outputs 1 1"]:
+        """A common gain would repeat the other scales."""
+        return _size(self._gain - self._gain.mean())[:, None, None]
 
     def place_landmarks(
-        self, points: Tensor, most: int, noise: float, rng: np.random.Generator
+        self, points: Floats, most: int, noise: float, rng: np.random.Generator
     ) -> None:
         """Use no more landmarks than it takes to leave out little beside the noise."""
         if most and self.used.any():
-            tolerance = min(0.01 * noise / float(self.kernel_scale()) ** 2, 0.1)
+            tolerance = min(0.01 * noise / self.kernel_scale() ** 2, 0.1)
             scale = self.coordinate_scale()
             self.landmarks = choose_landmarks(points, scale, rng, most=most, tolerance=tolerance)
 
-    def _kernel(self) -> tuple[Tensor, Tensor, Tensor]:
-        """The coordinates' scale, the scaled landmarks, and the mixing of the kernel's values."""
-        scale = self.coordinate_scale()
+    def expansion(self, correlation: Floats | None = None) -> Expansion:
+        scale, linear = self.coordinate_scale(), np.diag(self.term_scale())
         landmarks = self.landmarks * scale
-        return scale, landmarks, whitener(landmarks) * self.kernel_scale()
+        kernel = matern_and_decay(squared_distances(landmarks, landmarks))[0]
+        mixing = block_diag(
+            linear if correlation is None else linear @ correlation,
+            self.kernel_scale() * whitener(kernel),
+        )
+        return Expansion(scale, landmarks, (mixing * self._gains())[None])
 
-    def _gain(self) -> Tensor:
-        return _size(self.gain - self.gain.mean())  # a common gain would repeat the other scales
+    def run(self, terms: Floats, points: Floats, correlation: Floats | None = None) -> Run:
+        """What `expansion` would give, in the precision of `terms`."""
+        dtype, n_terms, gains = terms.dtype, terms.shape[1], self._gains().astype(terms.dtype)
+        scaled = terms * self.term_scale().astype(dtype)
+        linear = scaled if correlation is None else scaled @ correlation.astype(dtype)
+        curves, to_lengths = self._curves(points)
+        values = np.concatenate([linear, curves], 1)[None]
+        values = values * gains if len(gains) > 1 else values
 
-    def expansion(self, correlation: Tensor | None = None) -> Expansion:
-        (scale, landmarks, whiten), linear = self._kernel(), self.term_scale().diag()
-        linear = linear if correlation is None else linear @ correlation
-        return Expansion(scale, landmarks, (torch.block_diag(linear, whiten) * self._gain())[None])
+        def pull_back(gradient: Floats) -> tuple[Floats, Floats]:
+            by_column = np.einsum("oik,oik->ok", gradient, values).astype(float)
+            total = (
+                np.einsum("oik,o->ik", gradient, gains[:, 0, 0]) if len(gains) > 1 else gradient[0]
+            )
+            by_term, by_correlation = by_column[:, :n_terms].sum(0), np.zeros((0, 0))
+            if correlation is not None:
+                by_correlation = scaled.T @ total[:, :n_terms]
+                by_term = np.vecdot(by_correlation, correlation)
+            parts = (
+                np.bincount(self.term, by_term),
+                np.bincount(self.axis, to_lengths(total[:, n_terms:])),
+                [by_column[:, n_terms:].sum()],
+                by_column.sum(1) - by_column.sum(1).mean(),
+            )
+            return np.concatenate(parts), by_correlation
 
-    def forward(self, terms: Tensor, points: Tensor, correlation: Tensor | None = None) -> Tensor:
-        """What `expansion` would give, without multiplying by the zeros off its diagonal."""
-        values = terms * self.term_scale()
-        values = values if correlation is None else values @ correlation
-        if len(self.landmarks):
-            scale, landmarks, whiten = self._kernel()
-            values = torch.cat([values, matern(points * scale, landmarks) @ whiten], 1)
-        return values * self._gain() if len(self.gain) > 1 else values[None]
+        return Run(values, pull_back)
+
+    def _curves(self, points: Floats) -> tuple[Floats, Callable[[Floats], Floats]]:
+        """Φ = K(points, landmarks) W, and the way from a gradient G in it to the inverse lengths.
+
+        The evidence reads only ΦΦᵀ, so its gradient in K(landmarks, landmarks) is −½ W ΦᵀG Wᵀ.
+        The kernel's own derivative in a squared distance is −1.5 times its decay.
+        """
+        if not len(self.landmarks):
+            return points[:, :0], lambda _: np.zeros(len(self.axis))
+        dtype, scale, amplitude = points.dtype, self.coordinate_scale(), self.kernel_scale()
+        points, landmarks = points * scale.astype(dtype), self.landmarks * scale
+        among, decay_among = matern_and_decay(squared_distances(landmarks, landmarks))
+        whiten, landmarks = whitener(among).astype(dtype), landmarks.astype(dtype)
+        across, decay = matern_and_decay(squared_distances(points, landmarks))
+        curves = across @ (amplitude * whiten)
+
+        def to_lengths(gradient: Floats) -> Floats:
+            by_across = gradient @ (-1.5 * amplitude * whiten).T * decay
+            by_among = 0.75 * whiten @ (curves.T @ gradient) @ whiten.T * decay_among
+            outer = _stretch_gradient(points, landmarks, by_across)
+            return outer + _stretch_gradient(landmarks, landmarks, by_among)
+
+        return curves, to_lengths

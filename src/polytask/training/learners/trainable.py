@@ -15,7 +15,7 @@ from polytask.model.trunks.base import Trunk
 from polytask.model.trunks.module import ModuleTrunk, run_copies
 from polytask.model.trunks.neural import Layer, NeuralTrunk, encode
 from polytask.training import tuning
-from polytask.training.devices import has_native_bfloat16
+from polytask.training.devices import has_native_bfloat16, to_torch
 from polytask.training.learners.base import Job
 from polytask.training.learners.design import fit_ramps
 
@@ -41,13 +41,14 @@ class TrainableNetwork:
         # The fourth root mutes columns that the kernel trunk found idle, without silencing them.
         ramps, gain = fit_ramps(x), job.relevance**0.25
         encoded = encode(x, ramps, gain)
-        length, fan_in = max(float(encoded.square().sum(1).mean().sqrt()), 1e-3), encoded.shape[1]
+        length, fan_in = max(math.sqrt((encoded**2).sum(1).mean()), 1e-3), encoded.shape[1]
         first = _draw(job, (members, hidden, fan_in), 1 / length, 0.5)
         second = _draw(job, (members, hidden, hidden), hidden**-0.5, 0.1)
         readout = _readout(job, hidden)
         skip = readout.bias.new_zeros(*readout.bias.shape[:2], fan_in)
+        ramps, gain = to_torch((ramps, gain), job.device)
         self.trunk = NeuralTrunk(ramps, gain, first, second, readout, skip, len(job.rows.y))
-        is_quicker = hidden >= tuning.WIDE and has_native_bfloat16(x.device)
+        is_quicker = hidden >= tuning.WIDE and has_native_bfloat16(skip.device)
         self.dtype = torch.bfloat16 if is_quicker else torch.float32
 
     def parameters(self) -> list[Tensor]:
@@ -66,7 +67,7 @@ class TrainableNetwork:
 
 class TrainableModule:
     def __init__(self, job: Job, module: nn.Module) -> None:
-        x = job.trial.rows.inputs[job.trial.rows.input[:2]]
+        x = to_torch(job.trial.rows.inputs[job.trial.rows.input[:2]], job.device)
         copies = nn.ModuleList(copy.deepcopy(module) for _ in range(job.folds.count))
         with torch.no_grad():  # this also gives lazy layers their shapes
             fan_in = run_copies(copies.to(x.device).eval(), x).shape[-1]
@@ -89,7 +90,7 @@ class TrainableModule:
 
 def _draw(job: Job, shape: tuple[int, int, int], deviation: float, bias: float) -> Layer:
     parts = job.rng.normal(0, deviation, shape), job.rng.normal(0, bias, (*shape[:2], 1))
-    return Layer(*(job.rows.y.new_tensor(part.astype(np.float32)).float() for part in parts))
+    return Layer(*(to_torch(part.astype(np.float32), job.device) for part in parts))
 
 
 def _readout(job: Job, fan_in: int) -> Layer:

@@ -10,9 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from polytask.model.beliefs import noise_of
+from polytask.model.arrays import Mask
+from polytask.model.beliefs import Noise, TrunkOutputs, noise_of
 from polytask.training import tuning
-from polytask.training.devices import random_states, restore_random_states
+from polytask.training.devices import random_states, restore_random_states, to_numpy, to_torch
 from polytask.training.folds import Trial
 from polytask.training.learners.base import Job, positive_noise
 from polytask.training.learners.feed import Feed
@@ -33,9 +34,12 @@ class Trainer:
         held = float(1 - folds.training(rows).mean()) * len(rows) / workload.n_rows
         held = max(held, (folds.of_tasks(rows) == 0).sum() / workload.n_tasks)
         self._final_share = min(tuning.FINAL_SHARE, 1.5 * held)
-        self._log_noise = rows.y.new_full((folds.count, len(rows.y), likelihood.n_parts), -1.5)
-        self._is_sparse, self._n_rows = _sparse_outputs(job), workload.n_rows
+        self._log_noise = to_torch(
+            np.full((folds.count, len(rows.y), likelihood.n_parts), -1.5), job.device
+        )
+        self._is_sparse, self._n_rows = to_torch(_sparse_outputs(job), job.device), workload.n_rows
         self._feed = Feed(job, trunk.prepare)
+        self._trial_inputs = trunk.prepare(to_torch(job.trial.rows.inputs, job.device))
         self._live = [*trunk.state(), self._log_noise]
         self._ranks.average(self._live)
         self._average, self._kept = ([v.detach().clone() for v in self._live] for _ in range(2))
@@ -49,6 +53,11 @@ class Trainer:
     def noise(self) -> Tensor:
         return positive_noise(self._log_noise.detach())
 
+    @torch.no_grad()
+    def on_trial(self) -> tuple[TrunkOutputs, Noise]:
+        """The outputs at the trial's inputs, and the noise, on NumPy."""
+        return to_numpy((self._trunk.run(self._trial_inputs).contiguous(), self.noise))
+
     def train(self, trial: Trial, on_step: Callable[[float], None], to_beat: float) -> float:
         """Leave the trunk with the averaged weights that did best on the trial; give that score.
 
@@ -56,14 +65,14 @@ class Trainer:
         """
         most = 800 + min(200 * (self._n_batches - 1), 5000 + 3 * self._n_batches)
         interval = max(10, min(3 * self._n_batches, 50), 3 * len(trial.rows) // tuning.BATCH_ROWS)
-        prepared = self._trunk.prepare(trial.rows.inputs)
         self._resume()
         patience = max(tuning.PATIENCE, 3 * interval, min(6 * self._n_batches, 600))
         while self._steps < min(most, self._best_step + max(patience, self._best_step // 4)):
             for _ in range(interval):
                 self.step()
-            with self._averaged(), torch.no_grad():
-                score = trial.judge(self._trunk.run(prepared), self._likelihood, self.noise)
+            with self._averaged():
+                outputs, noise = self.on_trial()
+            score = trial.judge(outputs, self._likelihood, noise)
             is_due = self._checkpoint is not None and self._checkpoint.is_due()
             score, is_due = self._ranks.first((score, is_due))
             gain = max(self._best - score, 0) * self._steps / interval
@@ -148,7 +157,7 @@ class Trainer:
         _copy(self._live, live)
 
 
-def _sparse_outputs(job: Job) -> Annotated[Tensor, "outputs 1 1"]:
+def _sparse_outputs(job: Job) -> Annotated[Mask, "outputs 1 1"]:
     """Those with too few events for held-out rows to stop a score on its way to infinity.
 
     They get a standard normal prior on the trunk's outputs.
@@ -156,7 +165,7 @@ def _sparse_outputs(job: Job) -> Annotated[Tensor, "outputs 1 1"]:
     rows, discrete = job.rows, job.rows.observed * ~job.likelihood.continuous(job.rows)
     events = ((rows.y > 0) * discrete).sum(1)
     others = ((rows.y != 1) * discrete).sum(1)
-    return (discrete.any(1).bool() & (events.minimum(others) < tuning.FEW_EVENTS))[:, None, None]
+    return (discrete.any(1) & (np.minimum(events, others) < tuning.FEW_EVENTS))[:, None, None]
 
 
 @torch.no_grad()

@@ -3,46 +3,31 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from polytask.model.beliefs import PerRow, Scores, Sites, TrunkOutputs
+from polytask.model.arrays import Floats
+from polytask.model.beliefs import PerRow, Scores, Sites
 from polytask.model.blend import Family
 from polytask.model.heads import linear as heads
 from polytask.model.rows import Rows
 from polytask.model.trunks.kernel import KernelTrunk
 from polytask.model.trunks.trees import TreeTrunk
 from polytask.training import tuning
-from polytask.training.learners.base import Candidate, Job
+from polytask.training.learners.base import Candidate, Job, Recorded
 from polytask.training.learners.forest import Grower, Plot
 from polytask.training.learners.kernel import learn_lines
 
 _FIRST_SWEEPS = 4
 
 
-@dataclass(frozen=True)
-class _Recorded:
-    """The folds' trees are asked only about the trial, so only those answers are kept."""
-
-    outputs: TrunkOutputs
-
-    @property
-    def width(self) -> int:
-        return self.outputs.shape[-1] - 1
-
-    def __call__(self, inputs: Tensor) -> TrunkOutputs:
-        return self.outputs
-
-
 class _Boosting:
     """One sum of trees for each seed and output. Each seed learns from its own `share` of rows."""
 
     def __init__(
-        self, job: Job, rows: Rows, smooth: Family, share: Tensor | float, seeds: list[int]
+        self, job: Job, rows: Rows, smooth: Family, share: Floats | float, seeds: list[int]
     ) -> None:
         self._rows, self._likelihood, self._noise, self._share = (
             rows,
@@ -52,14 +37,14 @@ class _Boosting:
         )
         self._smooth = Scores.of(smooth.trunk(rows.inputs), rows)
         self._belief = heads.first_belief(rows, job.likelihood)
-        self.plot = Plot(rows.inputs[rows.input].numpy(force=True))
+        self.plot = Plot(rows.inputs[rows.input])
         self.growers = [[Grower(self.plot, seed) for _ in rows.y] for seed in seeds]
         for _ in range(0 if job.likelihood.exact else _FIRST_SWEEPS):
             self._sweep()
 
     @property
     def _sums(self) -> PerRow:
-        return self._rows.y.new_tensor(np.array([[own.sum for own in row] for row in self.growers]))
+        return np.array([[own.sum for own in row] for row in self.growers])
 
     def _sites(self) -> Sites:
         return heads.masked_sites(
@@ -85,16 +70,16 @@ class _Boosting:
         for _ in range(1 if self._likelihood.exact else 3):
             own = self._sweep()
         target, precision = self._sites()
-        weight = precision.expand_as(own)
-        typical = weight.sum(-1, True) / (weight > 0).sum(-1, True).clamp_min(1)
-        parts = (target - self._rows.offset - own, weight / typical.clamp_min(1e-300))
+        weight = np.broadcast_to(precision, own.shape)
+        typical = weight.sum(-1, keepdims=True) / (weight > 0).sum(-1, keepdims=True).clip(1)
+        parts = (target - self._rows.offset - own, weight / typical.clip(1e-300))
         growers = (grower for row in self.growers for grower in row)
         for grower, *rest in zip(
-            growers, *(p.flatten(0, 1).numpy(force=True) for p in parts), strict=True
+            growers, *(p.reshape(-1, p.shape[-1]) for p in parts), strict=True
         ):
             grower.grow(*rest)
 
-    def at_inputs(self, some: Rows) -> Annotated[Tensor, "members outputs inputs 1"]:
+    def at_inputs(self, some: Rows) -> Annotated[Floats, "members outputs inputs 1"]:
         row = np.empty(len(some.inputs), dtype=np.intp)
         row[some.input] = np.searchsorted(self._rows.origin, some.origin)
         return self._sums[..., row, None]
@@ -105,12 +90,11 @@ def _narrowed(family: Family, rows: Rows) -> Family:
     trunk = family.trunk
     assert isinstance(trunk, KernelTrunk)
     features = trunk(rows.inputs)[..., 1:]
-    leading = torch.linalg.eigh(features.mT @ features).eigenvectors[..., -tuning.TREE_WIDTH :]
+    leading = np.linalg.eigh(features.mT @ features).eigenvectors[..., -tuning.TREE_WIDTH :]
     narrow = replace(trunk.features, mixing=trunk.features.mixing @ leading)
     return replace(family, trunk=replace(trunk, features=narrow))
 
 
-@torch.no_grad()
 def _boost(job: Job, smooth: Candidate, to_beat: float) -> Candidate | None:
     """`smooth` gives the features. The trees give up once the score `to_beat` is out of reach."""
     trial, limit = job.trial, tuning.TREE_ROWS // math.isqrt(len(job.rows.y))
@@ -124,7 +108,7 @@ def _boost(job: Job, smooth: Candidate, to_beat: float) -> Candidate | None:
     while step < min(tuning.TREE_STEPS, best_step + 3 + best_step // 4):
         boosting.grow()
         job.progress("Boosting trees", (step := step + 1) / tuning.TREE_STEPS)
-        outputs = torch.cat([boosting.at_inputs(trial.rows), features], -1)
+        outputs = np.concatenate([boosting.at_inputs(trial.rows), features], -1)
         score = trial.judge(outputs, job.likelihood, base.noise)
         if score < best - tuning.STOPPING_GAIN:
             best, best_step, kept = score, step, outputs
@@ -133,20 +117,21 @@ def _boost(job: Job, smooth: Candidate, to_beat: float) -> Candidate | None:
         last = score
 
     def finish() -> Family:
-        whole = smooth.finish()
-        with torch.no_grad():
-            whole = _narrowed(whole, trial.rows)
-            final = _Boosting(job, rows, whole, 1.0, seeds[:1])
-            for _ in range(round(tuning.MORE_TREES * best_step)):
-                final.grow()
+        whole = _narrowed(smooth.finish(), trial.rows)
+        final = _Boosting(job, rows, whole, 1.0, seeds[:1])
+        for _ in range(round(tuning.MORE_TREES * best_step)):
+            final.grow()
         assert isinstance(whole.trunk, KernelTrunk)
         forest = final.plot.forest(final.growers[0])
         return replace(
-            whole, trunk=TreeTrunk(forest, whole.trunk, torch.stack(rows.inputs.aminmax(dim=0)))
+            whole,
+            trunk=TreeTrunk(
+                forest, whole.trunk, np.stack([rows.inputs.min(0), rows.inputs.max(0)])
+            ),
         )
 
     return Candidate(
-        Family(_Recorded(kept), base.noise),
+        Family(Recorded(kept), base.noise),
         finish,
         job.relevance,
         best,

@@ -1,0 +1,166 @@
+"""Learn the few scales of a kernel trunk, by climbing the evidence."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from polytask.model.arrays import Floats, Index
+from polytask.model.beliefs import Belief, Noise, Sites, noise_of
+from polytask.model.heads import linear as heads
+from polytask.model.likelihoods.base import Likelihood
+from polytask.model.rows import Rows
+from polytask.model.trunks.kernel import Design, KernelTrunk, Terms
+from polytask.training import tuning
+from polytask.training.evidence import evidence
+from polytask.training.learners.base import positive_noise
+from polytask.training.learners.design import coordinate_columns
+from polytask.training.learners.process import Process
+from polytask.training.rprop import Rprop
+
+Rounds = Sequence[tuple[int, int, int]]
+
+_NUDGE = 1e-4  # of the log of the noise, in a central difference
+_SINGLE_PRECISION = 3e5  # the rows' information, over the prior's, up to which float32 will do
+
+
+class Scales:
+    """Of the mean that tasks share, of each task's own part, and of the noise."""
+
+    def __init__(self, rows: Rows, likelihood: Likelihood, design: Design, groups: Index) -> None:
+        """Input columns of one group, such as a category's levels, share their scales."""
+        self.rows, self.likelihood, self.design = rows, likelihood, design
+        group, outputs = np.unique(groups[design.columns], return_inverse=True)[1] + 1, len(rows.y)
+        apart, n_slopes = len(group) + 1, len(design.slopes)
+        axis = np.append(group, apart + design.ranked)
+        typical = -0.5 * math.log(max(len(group) / 16, 1))  # many columns must each matter less
+        self.shared = Process(
+            term=np.concatenate([[0], group, apart + design.ramps.column]),
+            start=np.repeat(
+                [0, typical - 1.5, typical - 2], [1, len(group), len(design.ramps.low)]
+            ),
+            axis=axis,
+            used=np.ones(len(axis), dtype=bool),
+            outputs=outputs,
+        )
+        self.own = Process(
+            term=np.append(0, group[design.slopes]),
+            start=np.repeat([-0.7, typical - 2], [1, n_slopes]),
+            axis=axis,
+            used=np.isin(coordinate_columns(design), design.slopes),
+            outputs=outputs,
+        )
+        self.coupling = np.zeros((n_slopes + 1, n_slopes + 1))  # of the tasks' linear terms
+        self.may_couple = np.tri(n_slopes + 1, k=-1)
+        self.log_noise = np.full((1, outputs, likelihood.n_parts), -2.0)
+        self.belief = heads.first_belief(rows, likelihood)
+
+    @property
+    def noise(self) -> Noise:
+        return positive_noise(self.log_noise)
+
+    @property
+    def count(self) -> int:
+        return self.shared.logs.size + self.own.logs.size + self.log_noise.size
+
+    def trunk(self) -> KernelTrunk:
+        """Its `mean` is still a basis, to be weighted by coefficients."""
+        features = self.own.expansion(np.eye(len(self.coupling)) + self.coupling)
+        return KernelTrunk(self.design, self.shared.expansion(), features)
+
+    def relevance(self, n_columns: int) -> Floats:
+        """The share of variance that each input column moves, relative to the largest."""
+        design, shared, own = self.design, self.shared, self.own
+        if not len(design.columns):
+            return np.ones(n_columns)
+        lines, ramps = np.split(shared.term_scale()[1:], [len(design.columns)])
+        variance = lines**2
+        np.add.at(variance, design.ramps.column, (ramps * design.ramps.scale / 2) ** 2)
+        variance[design.slopes] += own.term_scale()[1:] ** 2
+        for process in (shared, own):
+            slope = process.kernel_scale() * process.coordinate_scale()
+            np.add.at(variance, coordinate_columns(design), slope**2)
+        everywhere = np.full(n_columns, variance.min())
+        everywhere[design.columns] = variance
+        return np.asarray(everywhere / variance.max())
+
+    def learn(
+        self, rounds: Rounds, rng: np.random.Generator, on_step: Callable[[float], None]
+    ) -> None:
+        """A round ends early once a step promises too little for each row."""
+        rows, smooth = self.rows, any(landmarks for _, landmarks, _ in rounds)
+        climbers = [
+            Rprop(logs, first=0.3, least=0.02 if smooth else 1e-4, most=0.7)
+            for logs in (self.shared.logs, self.own.logs, self.log_noise)
+        ]
+        climbers.append(Rprop(self.coupling, first=0.05, least=1e-4, most=0.2))
+        enough = (
+            tuning.SETTLED_GAIN * rows.observed.sum()
+            if len(rounds) > 1 or smooth
+            else tuning.SETTLED_LINES
+        )
+        terms, done = self.design(rows.inputs), 0
+        forms = {np.float64: terms, np.float32: Terms(*(own.astype(np.float32) for own in terms))}
+        for steps, for_mean, for_tasks in rounds:
+            noise = float(1 / self._sites().precision.mean()) if done else 0.0
+            self.shared.place_landmarks(terms.coordinates[rows.input], for_mean, noise / 4, rng)
+            self.own.place_landmarks(terms.coordinates[rows.input], for_tasks, noise, rng)
+            for _ in range(steps):
+                gradients = self.gradients(forms[self.dtype(rows, self._sites())], 1 if done else 3)
+                gain = sum(map(Rprop.climb, climbers, gradients))
+                done += 1
+                on_step(done / sum(steps for steps, *_ in rounds))
+                if gain < enough:
+                    break
+
+    def dtype(self, rows: Rows, sites: Sites) -> Any:
+        """float32 is twice as quick, but rounds away the prior beside nearly noise-free rows."""
+        variance = sum(
+            (own.term_scale() ** 2).sum() + own.kernel_scale() ** 2
+            for own in (self.shared, self.own)
+        )
+        information = (sites.precision * rows.observed).sum(-1).max() * max(variance, 1)
+        return np.float32 if information < _SINGLE_PRECISION else np.float64
+
+    def gradients(self, terms: Terms, sweeps: int = 1) -> list[Floats]:
+        """Of the log posterior, in both processes, the noise and the coupling. The belief moves."""
+        rows, likelihood, exact = self.rows, self.likelihood, self.likelihood.exact
+        shared = self.shared.run(terms.shared, terms.coordinates)
+        own = self.own.run(terms.own, terms.coordinates, np.eye(len(self.coupling)) + self.coupling)
+        for _ in range(1 if exact else sweeps):
+            found = evidence(rows, shared.values, own.values, self._sites())
+            self.belief = found.belief if exact else heads.move_towards(self.belief, found.belief)
+        by_shared, _ = shared.pull_back(found.basis_gradient)
+        by_own, by_coupling = own.pull_back(found.features_gradient)
+
+        term = self.own.term[1:]
+        slopes = self.own.term_scale()[1:] / np.bincount(term)[term]
+        by_own -= likelihood.slope_cost * np.bincount(term, slopes, len(by_own))
+        # Heavy tails: most slopes are nearly independent, and a few may be tied closely. A lone
+        # slope is often tied to the intercept, as in any growth from a common start.
+        typical = max(0.25, 2 / max(len(term), 1) ** 2)
+        by_coupling = by_coupling - 4 * self.coupling / (3 * typical**2 + self.coupling**2)
+        return [
+            by_shared - self.shared.logs / self.shared.prior_variance,
+            by_own - self.own.logs / self.own.prior_variance,
+            self._noise_gradient(self.belief) - (self.log_noise + 2) / 5**2,
+            by_coupling * self.may_couple,
+        ]
+
+    def _noise_gradient(self, belief: Belief) -> Floats:
+        """By a central difference, so that a likelihood need only give its density."""
+        rows, likelihood = self.rows, self.likelihood
+        if not likelihood.has_noise:
+            return np.zeros_like(self.log_noise)
+        noise = positive_noise(self.log_noise + np.reshape([_NUDGE, -_NUDGE], (2, 1, 1)))
+        density = likelihood.expected_log_density(rows, belief, noise_of(rows, noise))
+        of_part = rows.part[..., None] == np.arange(likelihood.n_parts)
+        totals = np.einsum("mor,orp->mop", density * rows.observed, of_part)
+        above, below = totals - likelihood.noise_penalty(noise)
+        return np.asarray(above - below)[None] / (2 * _NUDGE)
+
+    def _sites(self) -> Sites:
+        return heads.masked_sites(self.rows, self.likelihood, self.belief, self.noise, 1.0)
