@@ -21,7 +21,8 @@ Floats: TypeAlias = NDArray[np.float64]
 Mask: TypeAlias = NDArray[np.bool_]
 
 _NUMPY = (np.ndarray, np.generic)
-_SMALL_SIDE, _DIRECT_SIDE, _MANY_MATRICES = 10, 24, 24  # where the ways to invert break even
+_REDUCED_AT_ONCE = 30_000  # entries, above which a sparse product adds them up faster
+_SMALL_SIDE, _DIRECT_SIDE, _MANY_MATRICES = 16, 24, 24  # where the ways to invert break even
 
 
 def is_numpy(x: Array) -> bool:
@@ -77,8 +78,11 @@ def scatter(x: Array, index: Array, size: int, fill: float) -> Array:
 
 def sum_runs(x: Array, run: Array, count: int, axis: int) -> Array:
     """`run` numbers the entries along `axis` in rising order, from 0 to `count` - 1."""
-    if is_numpy(x):
+    if is_numpy(x) and x.size < _REDUCED_AT_ONCE:
         return np.add.reduceat(x, run.searchsorted(np.arange(count)), axis)
+    if is_numpy(x):
+        before, after = x.shape[:axis], x.shape[axis:][1:]
+        return sum_by(x.reshape(*before, len(run), -1), run, count).reshape(*before, count, *after)
     shape = list(x.shape)
     shape[axis] = count
     return x.new_zeros(shape).index_add_(axis, run, x)
@@ -89,7 +93,7 @@ def sum_by(x: Annotated[Array, "... rows i"], group: Array, count: int) -> Array
     if not is_numpy(x):
         total = x.new_zeros(*x.shape[:-2], count, x.shape[-1])
         return total.scatter_add_(-2, group[:, None].expand_as(x), x)
-    from scipy import sparse  # slow to import, and only a fit comes here
+    from scipy import sparse  # slow to import, and small jobs do without
 
     places = (count * np.arange(math.prod(x.shape[:-2]))[:, None] + group).ravel()
     ones = np.ones(len(places), x.dtype), places, np.arange(len(places) + 1)

@@ -9,7 +9,7 @@ from typing import Annotated
 import numpy as np
 
 from polytask.model.arrays import Floats, Index
-from polytask.model.beliefs import Scores, noise_of
+from polytask.model.beliefs import Noise, Scores, TrunkOutputs, noise_of
 from polytask.model.heads import linear as heads
 from polytask.model.likelihoods.base import Likelihood
 from polytask.model.ragged import rank_within
@@ -29,13 +29,6 @@ class Trial:
     new: FoldMask  # rows of held-out tasks, beyond the few that are shown
     unseen: FoldMask  # all rows of held-out tasks
 
-    def judge(self, outputs: Floats, likelihood: Likelihood, noise: Floats) -> float:
-        """The score of a trunk with these outputs, which has one member for each fold."""
-        rows, scores = self.rows, Scores.of(outputs, self.rows)
-        sums = heads.absorb(rows, scores, likelihood, noise, self.shown, roughly=True)
-        belief = heads.believe(rows, scores, heads.condition(sums))
-        return self.score(likelihood.loss(rows, belief, noise_of(rows, noise)))
-
     @cached_property
     def _shares(self) -> list[Floats]:
         masks = (mask * self.rows.observed for mask in (self.known, self.new))
@@ -48,6 +41,24 @@ class Trial:
         """
         means = [float((losses * shares).sum()) for shares in self._shares]
         return float(np.mean(np.log(np.add(means, 1e-12)))) if means else 0.0
+
+
+class Judge:
+    """Scores a trunk again and again as it trains. Each search for the heads starts at the last."""
+
+    def __init__(self, trial: Trial, likelihood: Likelihood) -> None:
+        self._trial, self._likelihood = trial, likelihood
+        self._belief = heads.first_belief(trial.rows, likelihood)
+
+    def __call__(self, outputs: TrunkOutputs, noise: Noise) -> float:
+        """The trunk has one member for each fold."""
+        trial, rows, likelihood = self._trial, self._trial.rows, self._likelihood
+        scores = Scores.of(outputs, rows)
+        sums = heads.absorb(
+            rows, scores, likelihood, noise, trial.shown, roughly=True, start=self._belief
+        )
+        self._belief = heads.believe(rows, scores, heads.condition(sums))
+        return trial.score(likelihood.loss(rows, self._belief, noise_of(rows, noise)))
 
 
 @dataclass(frozen=True)

@@ -43,8 +43,12 @@ def learn(job: Job, learners: Sequence[Learner]) -> tuple[Blend, Validation]:
         on_folds, job.trial, [c.freedom for c in candidates]
     ).choose()
     shares = job.workload.ranks.first(weights)
+    chosen = [
+        (own.finish, share) for own, share in zip(candidates, shares, strict=True) if share > 0
+    ]
+    families = side_by_side([finish for finish, _ in chosen], at_once=at_once)
     final = tuple(
-        replace(c.finish(), weight=w) for c, w in zip(candidates, shares, strict=True) if w > 0
+        replace(own, weight=share) for own, (_, share) in zip(families, chosen, strict=True)
     )
     blend = Blend(final, job.likelihood, heads)
     if job.rows.outer:

@@ -83,27 +83,43 @@ class Selection:
         self._memory = self._heads.absorb(self._scored, shown=trial.shown)
 
     def choose(self) -> tuple[list[float], IndependentHeads, Validation]:
-        heads = self._heads
-        loss, weights = self._weigh(heads)
-        rows = self._trial.rows
+        heads, rows = self._heads, self._trial.rows
+        loss, weights = self._weigh(forecasts := self._forecasts(heads))
         if self._continuous.any() and not (rows.outer or rows.crossed):
-            other = replace(heads, distrust_noisy_tasks=True)
-            other_loss, other_weights = self._weigh(other)
-            if other_loss < loss - tuning.RULE_GAIN:
-                heads, weights = other, other_weights
+            wary = replace(heads, distrust_noisy_tasks=True)
+            wary_loss, wary_weights = self._weigh(wary_forecasts := self._forecasts(wary))
+            if wary_loss < loss - tuning.RULE_GAIN:
+                heads, weights, forecasts = wary, wary_weights, wary_forecasts
         # The rest concerns only the families that stay.
         stays, kept = (weights > 0).tolist(), weights[weights > 0]
         heads, self._memory = heads.of_families(stays), self._memory.of_families(stays)
         scores, noise = (list(compress(own, stays)) for own in self._scored[2:])
         self._scored = self._scored._replace(scores=scores, noise=noise)
+        forecasts = Forecast(*(own[stays] for own in forecasts))
         if self._continuous.any():
-            options = [replace(heads, noise_prior_rows=count) for count in tuning.NOISE_PRIOR_ROWS]
-            heads = min(options, key=lambda own: self._log_loss(mix(self._forecasts(own), kept)))
+            count = self._best_prior_rows(heads, forecasts, kept)
+            if count != heads.noise_prior_rows:
+                forecasts = self._forecasts(heads := replace(heads, noise_prior_rows=count))
 
         memory = self._memory
         empty = memory._replace(state=tuple(0 * part for part in memory.state))
-        forecast, prior = (mix(self._forecasts(heads, m), kept) for m in (memory, empty))
-        return weights.tolist(), heads, Validation(self._trial, forecast, memory, prior)
+        prior = mix(self._forecasts(heads, empty), kept)
+        return weights.tolist(), heads, Validation(self._trial, mix(forecasts, kept), memory, prior)
+
+    def _best_prior_rows(
+        self, heads: IndependentHeads, forecasts: Forecast, weights: Floats
+    ) -> float:
+        """A task's noise scales its variances, so no option needs the heads solved again."""
+        counts = np.array([heads.noise_prior_rows, *tuning.NOISE_PRIOR_ROWS])
+        now, *ratios = np.stack(heads.noise_ratios(self._memory, counts), 1)[
+            ..., self._trial.rows.task
+        ]
+        mean, var, noise = forecasts
+        losses = [
+            self._log_loss(mix(Forecast(mean, var * ratio / now, noise * ratio / now), weights))
+            for ratio in ratios
+        ]
+        return tuning.NOISE_PRIOR_ROWS[int(np.argmin(losses))]
 
     def _forecasts(
         self, heads: Heads, memory: Memory | None = None
@@ -111,24 +127,22 @@ class Selection:
         each = heads.believe(self._scored, memory or self._memory)
         return Forecast(*map(np.stack, zip(*each, strict=True)))
 
-    def _weigh(self, heads: Heads) -> tuple[float, Floats]:
-        """The least held-out loss with these heads, and the families' weights that reach it."""
-        forecasts, rows = self._forecasts(heads), self._trial.rows
-
-        def loss(weights: Floats) -> float:
-            return loss_at(tuple(weights.round(12)))
+    def _weigh(self, forecasts: Forecast) -> tuple[float, Floats]:
+        """The least held-out loss, and the families' weights that reach it."""
+        rows, likelihood = self._trial.rows, self._scored.likelihood
 
         @cache
         def loss_at(weights: tuple[float, ...]) -> float:
             mixed = mix(forecasts, np.array(weights))
-            score = self._trial.score(self._scored.likelihood.loss(rows, mixed.belief, mixed.noise))
-            if self._scored.likelihood.loss_is_in_nats:
-                score = _as_deviance(math.exp(score) * self._scored.likelihood.n_outputs)
+            score = self._trial.score(likelihood.loss(rows, mixed.belief, mixed.noise))
+            if likelihood.loss_is_in_nats:
+                score = _as_deviance(math.exp(score) * likelihood.n_outputs)
             return score + 2 * float(weights @ self._optimism)  # Akaike's correction
 
-        weights = earned_weights(
-            loss, len(forecasts.mean), tuning.LUCK / float(rows.observed.sum())
-        )
+        def loss(weights: Floats) -> float:
+            return loss_at(tuple(weights.round(12)))
+
+        weights = earned_weights(loss, len(forecasts.mean), tuning.LUCK / rows.observed.sum())
         return loss(weights), weights
 
     def _log_loss(self, forecast: Forecast) -> float:

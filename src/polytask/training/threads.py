@@ -7,6 +7,7 @@ trunks are fitted side by side.
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
@@ -14,11 +15,12 @@ from functools import cache
 from typing import TypeVar
 
 import torch
+from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
 T = TypeVar("T")
 
-_pools = cache(ThreadpoolController)  # slow to find
+_pools, _all_cores = cache(ThreadpoolController), cache(cpu_count)  # slow to find
 
 
 @contextmanager
@@ -32,10 +34,25 @@ def one_thread_each() -> Iterator[None]:
             torch.set_num_threads(before)
 
 
-def side_by_side(calls: Sequence[Callable[[], T]], *, at_once: bool) -> list[T]:
+def side_by_side(calls: Sequence[Callable[[], T]], *, at_once: bool = True) -> list[T]:
     """The first runs in the calling thread, where an interrupt can reach it."""
-    if not at_once:
+    spare = min(len(calls), _n_cores()) - 1
+    if spare < 1 or not at_once:
         return [call() for call in calls]
-    with ThreadPoolExecutor() as pool:
-        others = [pool.submit(call) for call in calls[1:]]
-        return [calls[0](), *(other.result() for other in others)]
+    with ThreadPoolExecutor(spare) as pool:
+        queued = [pool.submit(call) for call in calls[1:]]
+        try:
+            results = {0: calls[0]()}
+            for i in range(len(queued), 0, -1):  # from the other end of the queue
+                if queued[i - 1].cancel():
+                    results[i] = calls[i]()
+        except BaseException:
+            pool.shutdown(cancel_futures=True)
+            raise
+    return [results[i] if i in results else queued[i - 1].result() for i in range(len(calls))]
+
+
+def _n_cores() -> int:
+    """A worker of joblib or torchrun is told its share by this variable."""
+    share = os.environ.get("OMP_NUM_THREADS", "")
+    return int(share) if share.isdigit() else _all_cores()

@@ -102,6 +102,10 @@ TREES = {
 BINS = 255
 TREE_ROWS = 60_000
 TREE_ROUNDS, TREE_STEPS = 14, 42  # trees between two solutions of the heads, and how many of those
+TREE_GAIN, TREE_TAIL = (
+    0.007,
+    1.7,
+)  # in three steps, below which the folds stop; and the steps then taken
 MORE_TREES = 1.2  # on all rows, than were best on a fold's
 TREE_WIDTH = 16  # of the features
 TREE_CHOICES = 2.0  # stopping on the held-out rows is worth about so many parameters

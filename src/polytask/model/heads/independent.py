@@ -32,6 +32,7 @@ class IndependentHeads:
         self, scored: Scored, earlier: Memory | None = None, shown: Array | None = None
     ) -> Memory:
         rows, blocks, xp = scored.rows, scored.rows.blocks, arrays.namespace(scored.rows.y)
+        roughly = shown is not None  # as then the heads are only judged
         shown = xp.ones_like(rows.y[None, :1]) if shown is None else shown
         time = xp.where(shown > 0, arrays.floats_like(rows.y, rows.time), -math.inf)
         latest = blocks.largest(time)
@@ -47,7 +48,16 @@ class IndependentHeads:
         for i, (scores, noise) in enumerate(zip(scored.scores, scored.noise, strict=True)):
             solve = partial(self._solve, family=i, outer=outer)
             sums.append(
-                linear.absorb(rows, scores, scored.likelihood, noise, share, old[i], solve=solve)
+                linear.absorb(
+                    rows,
+                    scores,
+                    scored.likelihood,
+                    noise,
+                    share,
+                    old[i],
+                    roughly=roughly,
+                    solve=solve,
+                )
             )
         return Memory((*sums, mass), count, latest, outer)
 
@@ -73,6 +83,14 @@ class IndependentHeads:
             belief, per_row = linear.believe(rows, scores, posterior), ratio[..., rows.task]
             forecasts.append(Forecast(*belief, noise_of(rows, noise) * per_row))
         return forecasts
+
+    def noise_ratios(self, memory: Memory, prior_rows: Array) -> list[Array]:
+        """For each family, each task's noise over the common one, with each of `prior_rows`."""
+        *families, mass = memory.state
+        return [
+            linear.noise_ratio(sums, linear.condition(sums), mass, prior_rows[:, None, None, None])
+            for sums in families
+        ]
 
     def posteriors(self, memory: Memory, continuous: Array) -> list[linear.Posterior]:
         return [posterior for posterior, _ in self._posteriors(memory, continuous)]

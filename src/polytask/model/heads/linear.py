@@ -73,7 +73,7 @@ def believe(rows: Rows, scores: Scores, heads: Posterior) -> Belief:
     return project(rows, scores, heads).belief
 
 
-def noise_ratio(sums: Sums, heads: Posterior, count: PerTask, prior_rows: float) -> PerTask:
+def noise_ratio(sums: Sums, heads: Posterior, count: PerTask, prior_rows: Array) -> PerTask:
     """Each task's noise over the common noise, shrunk towards 1 as if by `prior_rows` rows.
 
     It is the residual sum of squares over the degrees of freedom that the head leaves.
@@ -112,10 +112,11 @@ def absorb(
     earlier: Sums | float = 0.0,
     *,
     roughly: bool = False,
+    start: Belief | None = None,
     solve: Callable[[Sums], Posterior] = condition,
 ) -> Sums:
     """Add rows to the `earlier` sums. Fitting a head and adapting one are both this."""
-    belief = first_belief(rows, likelihood)
+    belief = start or first_belief(rows, likelihood)
     sweeps, tolerance = _ROUGH if roughly else _FINE
     for _ in range(sweeps):
         sites = masked_sites(rows, likelihood, belief, noise, share)

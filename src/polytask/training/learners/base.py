@@ -10,7 +10,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from polytask.model.arrays import Array, Floats, Index, namespace
-from polytask.model.beliefs import TrunkOutputs
+from polytask.model.beliefs import Belief, Noise, PerRow, TrunkOutputs, noise_of
 from polytask.model.blend import Family
 from polytask.model.likelihoods.base import Likelihood
 from polytask.model.rows import Rows
@@ -20,6 +20,7 @@ from polytask.training.workload import Workload
 
 Progress = Callable[[str, float], None]
 
+NUDGE = 1e-4  # of the log of the noise, in a central difference
 _MIN_NOISE = 1e-5  # of the target's variance: keeps noise-free data well conditioned
 
 
@@ -87,3 +88,18 @@ Learner = Callable[[Job], Candidate | None]  # None if it has nothing to add to 
 
 def positive_noise(log_noise: Array) -> Array:
     return namespace(log_noise).exp(log_noise.clip(-30, 10)) + _MIN_NOISE
+
+
+def noise_gradient(
+    rows: Rows, likelihood: Likelihood, belief: Belief, log_noise: Noise, share: PerRow | float
+) -> Noise:
+    """Of the expected log density. By a difference, so a likelihood gives only its density."""
+    if not likelihood.has_noise:
+        return 0 * log_noise
+    above, below = (
+        likelihood.expected_log_density(rows, belief, noise_of(rows, positive_noise(own)))
+        for own in (log_noise + NUDGE, log_noise - NUDGE)
+    )
+    slope = (above - below) * (rows.observed * share / (2 * NUDGE))
+    each = [(slope * (rows.part == part)).sum(-1) for part in range(likelihood.n_parts)]
+    return namespace(slope).stack(each, -1)

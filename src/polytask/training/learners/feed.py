@@ -8,17 +8,18 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import pad
 
+from polytask.model.arrays import Array, cast, floats_like, is_numpy, namespace
 from polytask.model.beliefs import Belief, Scores, Sites, TrunkOutputs
 from polytask.model.heads import linear as heads
 from polytask.model.likelihoods.base import Likelihood
 from polytask.model.rows import Rows
 from polytask.training import tuning
-from polytask.training.devices import rows_on
+from polytask.training.devices import rows_on, to_torch
 from polytask.training.folds import Folds
-from polytask.training.learners.base import Job
+from polytask.training.learners.base import Job, noise_gradient, positive_noise
 
+NUMPY_DEVICES = ("cpu",)  # where the heads are solved on NumPy, whose calls cost less
 _FIRST_SWEEPS = 3
 
 
@@ -38,9 +39,8 @@ def evidence_gradient(
     target, precision = renew(belief)
     projected[..., :1] = blocks.pad(belief.mean - target)
     projected *= blocks.pad(-precision)
-    to_outputs = pad(both.mT, (1, 0))
-    to_outputs[..., 0, 0] = 1
-    return blocks.to_inputs((projected @ to_outputs).to(outputs.dtype), outputs.shape[-2])
+    joined = namespace(outputs).concat([projected[..., :1], projected @ both.mT], -1)
+    return blocks.to_inputs(cast(joined, outputs.dtype), outputs.shape[-2])
 
 
 @dataclass
@@ -49,12 +49,14 @@ class Minibatch:
 
     rows: Rows
     prepared: Tensor
-    share: Tensor | float
+    share: Array
     belief: Belief
     sites: Sites | None = None
 
-    def gradient(self, outputs: Tensor, likelihood: Likelihood, noise: Tensor) -> Tensor:
-        """Of the log evidence, in the trunk's outputs."""
+    def gradients(self, outputs: Tensor, likelihood: Likelihood, log_noise: Tensor) -> list[Tensor]:
+        """Of the log evidence, in the trunk's outputs and in the log of the noise."""
+        at, logs = self.alike(outputs), self.alike(log_noise)
+        noise = positive_noise(logs)
 
         def sites() -> Sites:
             return heads.masked_sites(self.rows, likelihood, self.belief, noise, self.share)
@@ -66,8 +68,13 @@ class Minibatch:
 
         for _ in range(1 if likelihood.exact or self.sites else _FIRST_SWEEPS):
             earlier = self.sites or sites()
-            gradient = evidence_gradient(self.rows, outputs, earlier, renew)
-        return gradient
+            gradient = evidence_gradient(self.rows, at, earlier, renew)
+        by_noise = noise_gradient(self.rows, likelihood, self.belief, logs, self.share)
+        return [torch.as_tensor(own, device=outputs.device) for own in (gradient, by_noise)]
+
+    def alike(self, tensor: Tensor) -> Array:
+        """In the library of the rows."""
+        return tensor.numpy(force=True) if is_numpy(self.rows.y) else tensor.detach()
 
 
 class Feed:
@@ -106,7 +113,7 @@ class Feed:
         for i, batch in enumerate(self._in_hand):
             if batch.sites:
                 state[f"batch {i}"] = torch.stack(
-                    torch.broadcast_tensors(*batch.belief, *batch.sites)
+                    torch.broadcast_tensors(*map(torch.as_tensor, (*batch.belief, *batch.sites)))
                 )
         return state
 
@@ -115,7 +122,7 @@ class Feed:
         self._queue = self._open()
         for i, batch in enumerate(self._in_hand):
             if (carried := state.get(f"batch {i}")) is not None:
-                mean, var, target, precision = carried.to(self._device)
+                mean, var, target, precision = batch.alike(carried.to(self._device))
                 batch.belief, batch.sites = Belief(mean, var), Sites(target, precision)
 
     def _open(self) -> list[Minibatch]:
@@ -130,7 +137,9 @@ class Feed:
         return [self._batch(part, folds) for part in rows.batches(rng, tuning.BATCH_ROWS)]
 
     def _batch(self, rows: Rows, folds: Folds | None) -> Minibatch:
-        moved = rows_on(self._device, rows)
-        share = 1.0 if folds is None else moved.y.new_tensor(folds.training(rows))
-        belief = heads.first_belief(moved, self._likelihood)
-        return Minibatch(moved, self._prepare(moved.inputs), share, belief)
+        share = 1.0 if folds is None else folds.training(rows)
+        prepared = self._prepare(to_torch(rows.inputs, self._device))
+        if self._device.type not in NUMPY_DEVICES:
+            rows = rows_on(self._device, rows)
+        belief = heads.first_belief(rows, self._likelihood)
+        return Minibatch(rows, prepared, floats_like(rows.y, share), belief)

@@ -16,6 +16,13 @@ _FIXED = {"objective": "none", "num_threads": 1, "force_col_wise": True, "verbos
 _HAIR = 1e-7  # LightGBM splits right beside 0, where rounding must not decide a row's side
 
 
+def _hush() -> None:
+    """LightGBM keeps a log level for each thread, and sets it whenever it reads options."""
+    import lightgbm
+
+    lightgbm.Dataset(np.zeros((1, 1)), params=_FIXED).construct()
+
+
 class Plot:
     """The binned rows on which trees grow."""
 
@@ -58,6 +65,8 @@ class Grower:
 
     def grow(self, target: Floats, weight: Floats) -> None:
         """Towards the weighted least squares of `target`."""
+
+        _hush()
 
         def derivatives(now: Floats, _: object) -> tuple[Floats, Floats]:
             return weight * (now - target), weight

@@ -9,6 +9,7 @@ import numpy as np
 from polytask.model.blend import Family
 from polytask.model.trunks.kernel import KernelTrunk
 from polytask.training import tuning
+from polytask.training.folds import Judge
 from polytask.training.learners.base import Candidate, Job
 from polytask.training.learners.kernel_fit import KernelFit
 from polytask.training.learners.lone import LoneFit
@@ -53,7 +54,8 @@ def _learn(
     # The few scales barely overfit, so the folds share them.
     options = list(map(family, fit.finish(job.folds.training, trusts)))
     inputs = job.trial.rows.inputs
-    scores = [job.trial.judge(f.trunk(inputs), job.likelihood, f.noise) for f in options]
+    judge = Judge(job.trial, job.likelihood)
+    scores = [judge(f.trunk(inputs), f.noise) for f in options]
     best = int(np.argmin(scores))
     freedom = tuning.SCALE_FREEDOM * fit.scales.count / float(fit.scales.rows.observed.sum())
 

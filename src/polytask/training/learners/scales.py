@@ -9,22 +9,21 @@ from typing import Any
 import numpy as np
 
 from polytask.model.arrays import Floats, Index
-from polytask.model.beliefs import Belief, Noise, Sites, noise_of
+from polytask.model.beliefs import Noise, Sites
 from polytask.model.heads import linear as heads
 from polytask.model.likelihoods.base import Likelihood
 from polytask.model.rows import Rows
 from polytask.model.trunks.kernel import Design, KernelTrunk, Terms
 from polytask.training import tuning
 from polytask.training.evidence import evidence
-from polytask.training.learners.base import positive_noise
+from polytask.training.learners.base import NUDGE, noise_gradient, positive_noise
 from polytask.training.learners.design import coordinate_columns
 from polytask.training.learners.process import Process
 from polytask.training.rprop import Rprop
 
 Rounds = Sequence[tuple[int, int, int]]
 
-_NUDGE = 1e-4  # of the log of the noise, in a central difference
-_SINGLE_PRECISION = 3e5  # the rows' information, over the prior's, up to which float32 will do
+_SINGLE_PRECISION = 5e6  # the rows' information, over the prior's, up to which float32 will do
 
 
 class Scales:
@@ -146,21 +145,15 @@ class Scales:
         return [
             by_shared - self.shared.logs / self.shared.prior_variance,
             by_own - self.own.logs / self.own.prior_variance,
-            self._noise_gradient(self.belief) - (self.log_noise + 2) / 5**2,
+            self._noise_gradient(),
             by_coupling * self.may_couple,
         ]
 
-    def _noise_gradient(self, belief: Belief) -> Floats:
-        """By a central difference, so that a likelihood need only give its density."""
-        rows, likelihood = self.rows, self.likelihood
-        if not likelihood.has_noise:
-            return np.zeros_like(self.log_noise)
-        noise = positive_noise(self.log_noise + np.reshape([_NUDGE, -_NUDGE], (2, 1, 1)))
-        density = likelihood.expected_log_density(rows, belief, noise_of(rows, noise))
-        of_part = rows.part[..., None] == np.arange(likelihood.n_parts)
-        totals = np.einsum("mor,orp->mop", density * rows.observed, of_part)
-        above, below = totals - likelihood.noise_penalty(noise)
-        return np.asarray(above - below)[None] / (2 * _NUDGE)
+    def _noise_gradient(self) -> Floats:
+        logs, likelihood = self.log_noise, self.likelihood
+        above, below = (likelihood.noise_penalty(positive_noise(logs + h)) for h in (NUDGE, -NUDGE))
+        prior = (below - above) / (2 * NUDGE) - (logs + 2) / 5**2
+        return np.asarray(prior + noise_gradient(self.rows, likelihood, self.belief, logs, 1.0))
 
     def _sites(self) -> Sites:
         return heads.masked_sites(self.rows, self.likelihood, self.belief, self.noise, 1.0)

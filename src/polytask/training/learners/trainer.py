@@ -11,10 +11,10 @@ import torch
 from torch import Tensor
 
 from polytask.model.arrays import Mask
-from polytask.model.beliefs import Noise, TrunkOutputs, noise_of
+from polytask.model.beliefs import Noise, TrunkOutputs
 from polytask.training import tuning
 from polytask.training.devices import random_states, restore_random_states, to_numpy, to_torch
-from polytask.training.folds import Trial
+from polytask.training.folds import Judge, Trial
 from polytask.training.learners.base import Job, positive_noise
 from polytask.training.learners.feed import Feed
 from polytask.training.learners.trainable import Trainable
@@ -61,10 +61,11 @@ class Trainer:
     def train(self, trial: Trial, on_step: Callable[[float], None], to_beat: float) -> float:
         """Leave the trunk with the averaged weights that did best on the trial; give that score.
 
-        On a small table, it gives up once the score `to_beat` is out of reach.
+        On a small table, it gives up once the score `to_beat` is out of reach, or twice gets worse.
         """
         most = 800 + min(200 * (self._n_batches - 1), 5000 + 3 * self._n_batches)
         interval = max(10, min(3 * self._n_batches, 50), 3 * len(trial.rows) // tuning.BATCH_ROWS)
+        judge, last = Judge(trial, self._likelihood), np.inf
         self._resume()
         patience = max(tuning.PATIENCE, 3 * interval, min(6 * self._n_batches, 600))
         while self._steps < min(most, self._best_step + max(patience, self._best_step // 4)):
@@ -72,7 +73,7 @@ class Trainer:
                 self.step()
             with self._averaged():
                 outputs, noise = self.on_trial()
-            score = trial.judge(outputs, self._likelihood, noise)
+            score = judge(outputs, noise)
             is_due = self._checkpoint is not None and self._checkpoint.is_due()
             score, is_due = self._ranks.first((score, is_due))
             gain = max(self._best - score, 0) * self._steps / interval
@@ -83,8 +84,11 @@ class Trainer:
                 self._save()
             on_step(self._steps / most)
             is_small = self._n_rows < tuning.LARGE_ROWS
-            if is_small and self._steps >= tuning.PATIENCE and self._best - 2 * gain > to_beat:
+            is_beaten = self._best - 2 * gain > to_beat
+            is_overfitting = score > last > self._best + tuning.STOPPING_GAIN
+            if is_small and self._steps >= tuning.PATIENCE and (is_beaten or is_overfitting):
                 break
+            last = score
         self._save()
         _copy(self._average, self._kept)
         _copy(self._live, self._kept)
@@ -103,16 +107,13 @@ class Trainer:
         """Give every weight all ranks' gradient on the next batch, and return those gradients."""
         batch, likelihood = next(self._feed), self._likelihood
         rows, outputs = batch.rows, self._trunk.run(batch.prepared, training=True)
-        gradient = batch.gradient(outputs.detach(), likelihood, self.noise)
+        gradient, by_noise = batch.gradients(outputs, likelihood, self._log_noise)
         if self._is_sparse.any():  # the prior counts once, whatever the number of rows
             gradient -= (
                 self._is_sparse * outputs.detach() * (len(rows) / self._n_rows / len(rows.inputs))
             )
         (outputs * gradient.mul_(-1 / len(rows))).sum().backward()
-        if likelihood.has_noise:
-            noise = noise_of(rows, positive_noise(self._log_noise))
-            density = likelihood.expected_log_density(rows, batch.belief, noise)
-            ((density * (rows.observed * batch.share)).sum() / -len(rows)).backward()
+        self._log_noise.grad = by_noise / -len(rows)
         gradients = [value.grad for value in self._live if value.grad is not None]
         self._ranks.average(gradients)
         return gradients

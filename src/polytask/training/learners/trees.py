@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Annotated
 
 import numpy as np
@@ -16,9 +17,11 @@ from polytask.model.rows import Rows
 from polytask.model.trunks.kernel import KernelTrunk
 from polytask.model.trunks.trees import TreeTrunk
 from polytask.training import tuning
+from polytask.training.folds import Judge
 from polytask.training.learners.base import Candidate, Job, Recorded
 from polytask.training.learners.forest import Grower, Plot
 from polytask.training.learners.kernel import learn_lines
+from polytask.training.threads import side_by_side
 
 _FIRST_SWEEPS = 4
 
@@ -74,10 +77,8 @@ class _Boosting:
         typical = weight.sum(-1, keepdims=True) / (weight > 0).sum(-1, keepdims=True).clip(1)
         parts = (target - self._rows.offset - own, weight / typical.clip(1e-300))
         growers = (grower for row in self.growers for grower in row)
-        for grower, *rest in zip(
-            growers, *(p.reshape(-1, p.shape[-1]) for p in parts), strict=True
-        ):
-            grower.grow(*rest)
+        each = zip(growers, *(part.reshape(-1, part.shape[-1]) for part in parts), strict=True)
+        side_by_side([partial(Grower.grow, *arguments) for arguments in each])
 
     def at_inputs(self, some: Rows) -> Annotated[Floats, "members outputs inputs 1"]:
         row = np.empty(len(some.inputs), dtype=np.intp)
@@ -104,22 +105,26 @@ def _boost(job: Job, smooth: Candidate, to_beat: float) -> Candidate | None:
     base = _narrowed(smooth.on_folds, trial.rows)
     boosting = _Boosting(job, rows, base, job.folds.training(rows), seeds)
     features = base.trunk(trial.rows.inputs)[..., 1:]
-    best, best_step, step, last = np.inf, 0, 0, np.inf
-    while step < min(tuning.TREE_STEPS, best_step + 3 + best_step // 4):
+    judge, scores, best_step = Judge(trial, job.likelihood), [np.inf], 0
+    for step in range(1, tuning.TREE_STEPS + 1):
         boosting.grow()
-        job.progress("Boosting trees", (step := step + 1) / tuning.TREE_STEPS)
+        job.progress("Boosting trees", step / tuning.TREE_STEPS)
         outputs = np.concatenate([boosting.at_inputs(trial.rows), features], -1)
-        score = trial.judge(outputs, job.likelihood, base.noise)
-        if score < best - tuning.STOPPING_GAIN:
-            best, best_step, kept = score, step, outputs
-        if step >= 4 and best - 2 * step * max(last - score, 0) > to_beat:
+        scores.append(judge(outputs, base.noise))
+        if scores[step] < scores[best_step] - tuning.STOPPING_GAIN:
+            best_step, kept = step, outputs
+        if step >= 4 and scores[best_step] - 2 * step * max(scores[-2] - scores[-1], 0) > to_beat:
             return None
-        last = score
+        if step >= 3 and scores[-4] - scores[-1] < tuning.TREE_GAIN:
+            break
+    # Gains that have only just grown small go on for long, and need no folds to watch them.
+    is_gaining = best_step >= step - 1
+    final_steps = min(best_step * (tuning.TREE_TAIL if is_gaining else 1), tuning.TREE_STEPS)
 
     def finish() -> Family:
         whole = _narrowed(smooth.finish(), trial.rows)
         final = _Boosting(job, rows, whole, 1.0, seeds[:1])
-        for _ in range(round(tuning.MORE_TREES * best_step)):
+        for _ in range(round(tuning.MORE_TREES * final_steps)):
             final.grow()
         assert isinstance(whole.trunk, KernelTrunk)
         forest = final.plot.forest(final.growers[0])
@@ -134,7 +139,7 @@ def _boost(job: Job, smooth: Candidate, to_beat: float) -> Candidate | None:
         Family(Recorded(kept), base.noise),
         finish,
         job.relevance,
-        best,
+        scores[best_step],
         tuning.TREE_CHOICES / len(rows),
     )
 
