@@ -17,7 +17,7 @@ from polytask.training.evidence import evidence, learn_prior
 from polytask.training.learners.feed import evidence_gradient
 from samples import core_rows
 
-SIZES = [[6], [4, 4, 4], [1, 2, 3, 90], [1] * 30 + [70]]
+SIZES = [[6], [2, 1, 2, 2, 2], [4, 4, 4], [1, 2, 3, 90], [1] * 30 + [70]]
 
 
 def case(sizes, outputs=2, n_inputs=25):

@@ -89,6 +89,16 @@ class Blocks:
         """Give each block its task's matrix."""
         return matrices if self._one_each else arrays.take(matrices, self._task, -3)
 
+    def is_short(self, width: int) -> bool:
+        """Whether each task is one block, of fewer rows than this."""
+        return self._one_each and self._length < width
+
+    def within_tasks(self, a: Array, b: Array, c: Array) -> Array:
+        """a bᵀ c for each task's rows, in the cheaper order."""
+        if self.is_short(2 * a.shape[-1] * c.shape[-1] // (a.shape[-1] + c.shape[-1])):
+            return a @ b.mT @ c
+        return a @ self.per_block(self.per_task(b.mT @ c))
+
     def total(self, values: Annotated[Array, "... rows"]) -> Annotated[Array, "... tasks"]:
         return self.per_task(self.pad(values).sum(-2)[..., None])[..., 0, 0]
 

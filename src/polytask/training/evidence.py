@@ -12,9 +12,10 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from polytask.model.arrays import Floats, diagonal, identity_like, inverse_cholesky, squared_norm
+from polytask.model.arrays import Floats, diagonal, identity_like, inverse_cholesky
 from polytask.model.beliefs import Belief, Sites
 from polytask.model.heads.linear import Sums, inverse_factor
+from polytask.model.ragged import Blocks
 from polytask.model.rows import Rows
 
 
@@ -38,15 +39,28 @@ class SharedSums(NamedTuple):
 
 
 class _Elimination(NamedTuple):
-    """L Lᵀ is a head's precision, and J is the basis followed by the target."""
+    """Σ is a head's covariance, given the coefficients."""
 
     shared: SharedSums
-    target: Annotated[Floats, "outputs blocks length 1"]
     precision: Annotated[Floats, "outputs blocks length 1"]  # Λ
-    inverse: Annotated[Floats, "outputs blocks width width"]  # L⁻¹
-    whitened: Annotated[Floats, "outputs blocks length width"]  # U = features · L⁻ᵀ
-    explained: Annotated[Floats, "outputs blocks width basis+1"]  # E = Uᵀ Λ J, over the task
-    reduced: Annotated[Floats, "outputs blocks length basis+1"]  # J − U E
+    own: Annotated[Floats, "outputs blocks length width"]  # F, the features
+    spread: Annotated[Floats, "outputs blocks length width"]  # F Σ
+    joined: Annotated[Floats, "outputs blocks length basis+1"]  # J, the basis and then the target
+    reduced: Annotated[Floats, "outputs blocks length basis+1"]  # J − F Σ Fᵀ Λ J
+
+
+def _spread(blocks: Blocks, own: Floats, precision: Floats) -> tuple[Floats, Floats]:
+    """F Σ, and half of log det Σ. Tasks with fewer rows than features go by Woodbury's identity."""
+    root = np.sqrt(precision)
+    scaled, is_short = own * root, blocks.is_short(own.shape[-1])
+    gram = scaled @ scaled.mT if is_short else blocks.per_task(scaled.mT @ scaled)
+    factors = inverse_factor(gram.astype(float))
+    inverse = blocks.per_block(factors.astype(own.dtype))
+    if is_short:  # a row with no weight gets zeros, which nothing reads
+        spread = inverse.mT @ (inverse @ scaled) / np.where(root > 0, root, 1)
+    else:
+        spread = own @ inverse.mT @ inverse
+    return spread, half_log_det(factors).sum(-1)
 
 
 def _eliminate(rows: Rows, basis: Floats, features: Floats, sites: Sites) -> _Elimination:
@@ -56,22 +70,19 @@ def _eliminate(rows: Rows, basis: Floats, features: Floats, sites: Sites) -> _El
         for part in (sites.target - rows.offset, sites.precision)
     )
     own = blocks.from_inputs(features)
-    factors = inverse_factor(blocks.per_task((own * precision).mT @ own).astype(float))
-    inverse = blocks.per_block(factors.astype(dtype))
-    whitened = own @ inverse.mT
-    reduced = blocks.from_inputs(np.concatenate([basis, basis[..., :1]], -1))
-    reduced[..., -1:] = target
-    explained = blocks.per_block(blocks.per_task((whitened * precision).mT @ reduced))
-    reduced -= whitened @ explained
+    spread, half_log_det = _spread(blocks, own, precision)
+    joined = blocks.from_inputs(np.concatenate([basis, basis[..., :1]], -1))
+    joined[..., -1:] = target
+    reduced = blocks.within_tasks(own, spread * -precision, joined)
+    reduced += joined
 
-    # Jᵀ Λ (J − U E). Rows with one input share a row of the basis, so they are added first.
+    # Rows with one input share a row of the basis, so they are added first.
     weighted = reduced * precision
     across = (basis.mT @ blocks.to_inputs(weighted, basis.shape[1])).astype(float)
     sums = bordered(across[..., :-1])
     sums[:, -1, :-1] = sums[:, :-1, -1] = across[..., -1]
     sums[:, -1, -1] = (target * weighted[..., -1:]).sum((1, 2, 3), float)
-    shared = SharedSums(sums, -half_log_det(factors).sum(-1))
-    return _Elimination(shared, target, precision, inverse, whitened, explained, reduced)
+    return _Elimination(SharedSums(sums, -half_log_det), precision, own, spread, joined, reduced)
 
 
 def eliminate_heads(rows: Rows, basis: Floats, features: Floats, sites: Sites) -> SharedSums:
@@ -106,25 +117,24 @@ class Evidence(NamedTuple):
 def evidence(rows: Rows, basis: Floats, features: Floats, sites: Sites) -> Evidence:
     """The sites' evidence, and its gradients by Fisher's identity.
 
-    Given the coefficients c, a head has mean L⁻ᵀE·[−c, 1]. So with B̃ the reduced basis, S = Cov(c)
-    and e the residual, a row's gradient in the basis is g = λ (e cᵀ − B̃ S), and in the features it
-    is (λ e E_targetᵀ − g E_basisᵀ − λ U) L⁻¹.
+    With B̃ the reduced basis, c and S the coefficients' mean and covariance, and e the residual,
+    the gradient in [basis, target] is G = Λ [e cᵀ − B̃ S, −e]. In the features it is
+    −(G Jᵀ + I) Λ F Σ, task by task.
     """
     blocks, dtype, n_inputs = rows.blocks, basis.dtype, basis.shape[1]
-    shared, target, precision, inverse, whitened, explained, reduced = _eliminate(
-        rows, basis, features, sites
-    )
+    shared, precision, own, spread, joined, reduced = _eliminate(rows, basis, features, sites)
     solved = solve_shared(shared)
     root, flat = solved.root.astype(dtype), reduced.reshape(len(basis), -1, reduced.shape[-1])
     signed = np.concatenate([-solved.mean, np.ones((len(basis), 1))], 1, dtype=dtype)[:, None]
-    residual = (flat @ signed.mT).reshape(target.shape)
+    residual = (flat @ signed.mT).reshape(precision.shape)
     pull = (flat @ bordered(root @ root.mT)).reshape(reduced.shape)
-    var = blocks.unpad(np.vecdot(pull, reduced) + squared_norm(whitened))
-    mean = blocks.unpad((target - residual)[..., 0]) + rows.offset
+    var = blocks.unpad(np.vecdot(pull, reduced) + np.vecdot(spread, own))
+    mean = blocks.unpad(joined[..., -1] - residual[..., 0]) + rows.offset
 
     pull += np.multiply(residual, signed[:, None], out=reduced)
     pull *= -precision
-    for_features = (pull @ explained.mT + precision * whitened) @ inverse
+    spread *= precision
+    for_features = blocks.within_tasks(pull, joined, spread) + spread
     return Evidence(
         solved.log_evidence,
         Belief(mean[None], var.clip(0).astype(float)[None]),

@@ -61,7 +61,7 @@ LINE_GAIN = 4  # times those, where the basis is small and so is cheap
 # again in the metric learnt so far, so the early, cheap rounds decide what the last one needs.
 ROUNDS = ((12, 32, 16), (12, 48, 32), (8, 192, 72))
 LINEAR_ROUNDS = ((80, 0, 0),)  # steps are cheap without landmarks, so it can converge
-SETTLED_GAIN, SETTLED_LINES = 0.0, 0.01  # in nats for each row, and in all: a round ends below them
+SETTLED_GAIN, SETTLED_LINES = 5e-4, 0.01  # in nats for each row, and in all: a round ends there
 PILOT_ROUNDS, RIVAL_LINEAR_ROUNDS = ((12, 32, 12),), ((25, 0, 0),)
 SETTLING_SWEEPS, RESETTLING_SWEEPS = (
     7,
@@ -110,6 +110,8 @@ MORE_TREES = 1.2  # on all rows, than were best on a fold's
 TREE_WIDTH = 16  # of the features
 TREE_CHOICES = 2.0  # stopping on the held-out rows is worth about so many parameters
 FEW_TREE_ROWS = 300  # below which "auto" does not try trees
+PROBED_INPUTS, PROBING_STEPS = 128, 2  # distinct inputs up to which trees try the residuals first
+PROBING_GAIN = 0.001  # in the log of the loss, for them to go on
 TREE_HANDICAP = 0.1  # in the log of the loss: somewhat worse trees still add to a blend
 
 # Intervals and the representation

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import threading
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import Annotated, Any
 
 import numpy as np
@@ -16,7 +18,8 @@ _FIXED = {"objective": "none", "num_threads": 1, "force_col_wise": True, "verbos
 _HAIR = 1e-7  # LightGBM splits right beside 0, where rounding must not decide a row's side
 
 
-def _hush() -> None:
+@lru_cache(maxsize=8)
+def _hush(thread: threading.Thread) -> None:
     """LightGBM keeps a log level for each thread, and sets it whenever it reads options."""
     import lightgbm
 
@@ -66,7 +69,7 @@ class Grower:
     def grow(self, target: Floats, weight: Floats) -> None:
         """Towards the weighted least squares of `target`."""
 
-        _hush()
+        _hush(threading.current_thread())
 
         def derivatives(now: Floats, _: object) -> tuple[Floats, Floats]:
             return weight * (now - target), weight

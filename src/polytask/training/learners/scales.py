@@ -96,11 +96,7 @@ class Scales:
             for logs in (self.shared.logs, self.own.logs, self.log_noise)
         ]
         climbers.append(Rprop(self.coupling, first=0.05, least=1e-4, most=0.2))
-        enough = (
-            tuning.SETTLED_GAIN * rows.observed.sum()
-            if len(rounds) > 1 or smooth
-            else tuning.SETTLED_LINES
-        )
+        enough = tuning.SETTLED_GAIN * rows.observed.sum() if smooth else tuning.SETTLED_LINES
         terms, done = self.design(rows.inputs), 0
         forms = {np.float64: terms, np.float32: Terms(*(own.astype(np.float32) for own in terms))}
         for steps, for_mean, for_tasks in rounds:
