@@ -2,13 +2,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo docs test test-lowest lint
+.PHONY: demo docs test test-install test-lowest lint
 
 demo: $(VENV)/.installed
 	$(BIN)/polytask demo
 
 test: $(VENV)/.installed
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -q
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -q -m "not installs"
+
+# The tests that need a package index.
+test-install: $(VENV)/.installed
+	$(BIN)/pytest -q -m installs tests/formats
 
 # The tests again, with the oldest version of each dependency that pyproject.toml allows.
 test-lowest: $(VENV)/.installed

@@ -32,7 +32,7 @@ from polytask.training.workload import Workload
 from sets import SEEDS, SOURCES, Source, select, split
 from synthetic import curved_tasks
 
-CAP_SECONDS = 300
+CAP_SECONDS = 100
 
 
 def apart(function, *arguments, ranks: int = 0) -> dict | None:
@@ -51,7 +51,7 @@ def apart(function, *arguments, ranks: int = 0) -> dict | None:
     ]
     try:
         output = subprocess.check_output(
-            command, timeout=CAP_SECONDS * (1 + (function is fit_file))
+            command, timeout=CAP_SECONDS * (10 if function is fit_file else 1)
         )
     except subprocess.TimeoutExpired:
         return None
@@ -92,25 +92,20 @@ def statsmodels_with_slopes(train: pd.DataFrame, test: pd.DataFrame, source: Sou
     return x_test @ fit.fe_params + (x_test[:, varies] * effects).sum(1)
 
 
-def fit_one(method: str, data: str | list[int]) -> dict:
+def fit_one(method: str, data: list[int]) -> dict:
     import peers
     from modules import module_per_task
 
-    def ours(train, test, source, trunk="auto"):
-        return MultiTaskRegressor("task", trunk=trunk, random_state=0).fit(train, "y").predict(test)
+    def ours(train, test, source):
+        return MultiTaskRegressor("task", random_state=0).fit(train, "y").predict(test)
 
     methods = peers.peers_for("number") | {
         "polytask": ours,
-        "polytask, linear": lambda *arguments: ours(*arguments, trunk="linear"),
         "statsmodels, slopes": statsmodels_with_slopes,
         "a module per task": lambda train, test, source: module_per_task(train, test),
     }
-    if isinstance(data, str):
-        parts = split(SOURCES[data], 0)
-        train, test = parts.train, parts.known
-    else:
-        train, test = curved_tasks(*data), curved_tasks(data[0], 10, seed=1)
-        train, test = (rows.astype({"task": str}).sort_values("task") for rows in (train, test))
+    train, test = curved_tasks(*data), curved_tasks(data[0], 10, seed=1)
+    train, test = (rows.astype({"task": str}).sort_values("task") for rows in (train, test))
     return timed(lambda: methods[method](train, test, Source("")), test["y"].to_numpy())
 
 
@@ -154,26 +149,31 @@ def sets() -> None:
     print(table.round(2), f"\nGeometric mean {np.exp(np.log(table['ratio']).mean()):.2f}")
 
 
-def shapes() -> None:
-    """Very wide, and with very many classes."""
+def fit_shape(kind: str, method: str) -> dict:
     import peers
     from accuracy import estimator
 
     rng, label = np.random.default_rng(0), np.arange(2000) % 200
     wide, near = rng.normal(size=(100, 5000)), rng.normal(size=(200, 10))[label]
-    cases = {
+    x, y = {
         "number": (wide, wide[:, :3].sum(1) + rng.normal(0, 0.3, 100)),
         "classes": (near + rng.normal(0, 0.5, near.shape), label),
+    }[kind]
+    task, source = [f"t{i}" for i in rng.integers(10, size=len(y))], Source("", kind=kind)
+    table = pd.concat(
+        [pd.DataFrame(x).add_prefix("x"), pd.DataFrame({"task": task, "y": y})], axis=1
+    )
+    fits = {
+        "polytask": partial(estimator(source).fit, table, "y"),
+        "CatBoost": partial(peers.catboost_with_id, table, table[:1], source),
     }
-    for kind, (x, y) in cases.items():
-        task, source = [f"t{i}" for i in rng.integers(10, size=len(y))], Source("", kind=kind)
-        table = pd.concat(
-            [pd.DataFrame(x).add_prefix("x"), pd.DataFrame({"task": task, "y": y})], axis=1
-        )
-        ours = timeit.timeit(partial(estimator(source).fit, table, "y"), number=1)
-        print(f"{kind}, {x.shape}: polytask {ours:.0f} s", flush=True)
-        theirs = timeit.timeit(partial(peers.catboost_with_id, table, table[:1], source), number=1)
-        print(f"CatBoost {theirs:.0f} s: {ours / theirs:.2f}", flush=True)
+    return {"seconds": timeit.timeit(fits[method], number=1), "GB": peak_gigabytes()}
+
+
+def shapes() -> None:
+    """100 rows of 5,000 columns, and 2,000 rows of 200 classes."""
+    for kind in ("number", "classes"):
+        report({f"{kind}, {m}": apart(fit_shape, kind, m) for m in ("polytask", "CatBoost")})
 
 
 def peers() -> None:
@@ -182,10 +182,35 @@ def peers() -> None:
     report({method: apart(fit_one, method, [2000, 50]) for method in methods})
 
 
+def lmer_seconds(train: pd.DataFrame, *, slopes: bool) -> float:
+    """Of the fit alone, with a random slope on each column that varies within tasks, or none."""
+    from peers import _design, _features
+
+    x = pd.DataFrame(_design(train, train, _features(train))[0][:, 1:]).add_prefix("x")
+    varies = x.groupby(train["task"].to_numpy()).nunique().max() > 1
+    fixed, random = ("+".join(["1", *own]) for own in (x, x.columns[varies & slopes]))
+    fit = f"lmer(y ~ {fixed} + ({random} | task), d, control = lmerControl(check.nobs.vs.nRE = 'ignore'))"
+    script = f"library(lme4); d <- read.csv('stdin'); cat(system.time({fit})[3])"
+    table = x.assign(task=train["task"].to_numpy(), y=train["y"].to_numpy()).to_csv(index=False)
+    try:
+        command = ["Rscript", "-e", script]
+        done = subprocess.run(
+            command, input=table.encode(), capture_output=True, timeout=20, check=True
+        )
+    except subprocess.TimeoutExpired:
+        return np.inf
+    return float(done.stdout)
+
+
 def linear() -> None:
-    for data in [*select(["sleep", "computer", "school"]), [1000, 20]]:
-        print(data)
-        report({m: apart(fit_one, m, data) for m in ("polytask, linear", "statsmodels, slopes")})
+    """Beside lme4, which needs Rscript on the path. It is stopped after 20 seconds."""
+    model, seconds = MultiTaskRegressor("task", trunk="linear", random_state=0), {}
+    model.fit(SOURCES["chicks"].load(), "y")  # imports
+    for name in select(["development"]):
+        train = split(SOURCES[name], 0).train
+        ours = timeit.timeit(partial(model.fit, train, "y"), number=1)
+        seconds[name] = [ours, *(lmer_seconds(train, slopes=own) for own in (True, False))]
+    print(pd.DataFrame(seconds, ["polytask", "lmer, slopes", "lmer, intercepts"]).T.round(2))
 
 
 def step() -> None:

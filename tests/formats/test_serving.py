@@ -5,10 +5,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 TESTS = Path(__file__).parents[1]
 ROOT = TESTS.parent
 
 
+@pytest.mark.installs
 def test_the_guides_server_serves_every_built_in_model_without_torch(tmp_path):
     guide = (ROOT / "docs/guide.md").read_text(encoding="utf-8")
     [recipe] = re.findall(r"```sh\n(python -m venv server.*?)```", guide, re.DOTALL)

@@ -109,7 +109,7 @@ def test_a_held_out_task_is_held_out_in_every_shard(monkeypatch):
 
     def recording(self, rows, folds, rng):
         if folds is not None:
-            marks, unseen = rows.inputs[rows.input, 1].numpy().round(5), folds.task_fold == 0
+            marks, unseen = rows.inputs[rows.input, 1].round(5), folds.task_fold == 0
             (judged.update(marks[unseen]), trained.update(marks[~unseen]))
         return cut(self, rows, folds, rng)
 

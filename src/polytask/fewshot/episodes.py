@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import optimize, special
 from sklearn.metrics import roc_curve
-from sklearn.metrics.pairwise import euclidean_distances
 
 from polytask import checks
 from polytask.errors import PolytaskError
 from polytask.fewshot.metric import JUNK
 from polytask.model.arrays import Index
+from polytask.model.trunks.basis import squared_distances
 from polytask.tables.columns import Floats
 
 _QUERIES = 15  # for each class of an episode, at most
@@ -29,7 +29,7 @@ class Episode(NamedTuple):
     def distances(self, points: Floats, query: Index | None = None) -> Floats:
         """Squared, from each query to each centroid."""
         queries = points[self.query if query is None else query]
-        return euclidean_distances(queries, points[self.support].mean(1), squared=True)
+        return np.asarray(squared_distances(queries, points[self.support].mean(1)).clip(0))
 
 
 def members(labels: Index, more_than: int) -> list[Index]:
@@ -115,12 +115,15 @@ def tune(points: Floats, trials: list[Episode], junk: Index) -> Tuning:
     own = [d[np.arange(len(d)), episode.answer] for d, episode in zip(halved, trials, strict=True)]
     unit = max(float(np.mean([d.mean() for d in halved])), 1e-12)
 
+    # All episodes in one table, in which those with fewer ways are padded with far classes.
+    gaps = np.full((sum(map(len, own)), max(d.shape[1] for d in halved)), -np.inf)
+    blocks = np.split(gaps, np.cumsum([len(d) for d in halved[:-1]]))
+    for block, d, o in zip(blocks, halved, own, strict=True):
+        block[:, : d.shape[1]] = (o[:, None] - d) / unit
+    shares = np.concatenate([np.full(len(o), 1 / len(o) / len(own)) for o in own])
+
     def loss(log_softness: float) -> float:
-        softness = unit * np.exp(log_softness)
-        each = zip(halved, own, strict=True)
-        return float(
-            np.mean([special.logsumexp((o[:, None] - d) / softness, 1).mean() for d, o in each])
-        )
+        return float(shares @ special.logsumexp(gaps / np.exp(log_softness), 1))
 
     best = optimize.minimize_scalar(loss, bounds=(-4, 3), method="bounded")
     # A row of no class is junk or, failing that, one whose own class is taken away.

@@ -123,7 +123,7 @@ def add_product(x: Array, a: Array, b: Array) -> Array:
 
 
 def squared_norm(x: Array) -> Array:
-    return np.vecdot(x, x) if is_numpy(x) else x.norm(dim=-1).square_()
+    return np.einsum("...i,...i", x, x) if is_numpy(x) else x.norm(dim=-1).square_()
 
 
 def diagonal(matrices: Array) -> Array:
@@ -202,6 +202,15 @@ def softplus(x: Array) -> Array:
     if not is_numpy(x):
         return namespace(x).nn.functional.softplus(x)
     return np.maximum(x, 0) + np.log1p(np.exp(-abs(x)))  # several times faster than `logaddexp`
+
+
+def softmax(x: Array, axis: int) -> Array:
+    if not is_numpy(x):
+        return x.softmax(axis)
+    result = x - x.max(axis, keepdims=True)
+    np.exp(result, out=result)
+    result /= result.sum(axis, keepdims=True)
+    return result
 
 
 def log_softmax(x: Array, axis: int) -> Array:

@@ -61,7 +61,7 @@ LINE_GAIN = 4  # times those, where the basis is small and so is cheap
 # again in the metric learnt so far, so the early, cheap rounds decide what the last one needs.
 ROUNDS = ((12, 32, 16), (12, 48, 32), (8, 192, 72))
 LINEAR_ROUNDS = ((80, 0, 0),)  # steps are cheap without landmarks, so it can converge
-SETTLED_GAIN, SETTLED_LINES = 5e-4, 0.01  # in nats for each row, and in all: a round ends there
+SETTLED_GAIN, SETTLED_LINES = 5e-4, 0.03  # in nats for each row, and in all: a round ends there
 PILOT_ROUNDS, RIVAL_LINEAR_ROUNDS = ((12, 32, 12),), ((25, 0, 0),)
 SETTLING_SWEEPS, RESETTLING_SWEEPS = (
     7,

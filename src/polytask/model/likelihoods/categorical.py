@@ -45,11 +45,13 @@ class Categorical(base.Choice):
         return self.classes
 
     def expected_log_density(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
-        return rows.weight * rows.y * self._log_chances(belief, _DRAWS).mean(-1)
+        logs = arrays.log_softmax(self._scores(belief, _DRAWS), -3)
+        return rows.weight * rows.y * _over_draws(_by_output(logs))
 
     def sites(self, rows: Rows, belief: Belief, noise: PerRow) -> Sites:
-        chance = arrays.namespace(rows.y).exp(self._log_chances(belief, _DRAWS))
-        slope, curvature = rows.y - chance.mean(-1), (chance - chance**2).mean(-1)
+        chance = self._drawn(belief, _DRAWS)
+        average = _over_draws(chance)
+        slope, curvature = rows.y - average, average - arrays.squared_norm(chance) / _DRAWS
         return base.newton_sites(rows, belief, slope, curvature)
 
     def loss(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
@@ -72,29 +74,36 @@ class Categorical(base.Choice):
         )
 
     def chance_limits(self, forecast: Forecast, level: float) -> Floats:
-        draws = (
-            np.exp(self._log_chances(part, _FINE_DRAWS)) for part in in_chunks(forecast.belief)
-        )
+        draws = (self._drawn(part, _FINE_DRAWS) for part in in_chunks(forecast.belief))
         limits = [np.quantile(part, base.tails_of(level), axis=-1) for part in draws]
         return np.moveaxis(np.concatenate(limits, -1), 0, 2)
 
     def likeliest(self, scores: Floats, scale: Scale) -> Floats:
         return (scores + _centres(scale)).argmax(1).astype(float)
 
-    def _log_chances(
-        self, belief: Belief, count: int
-    ) -> Annotated[Array, "... outputs rows draws"]:
+    def _scores(self, belief: Belief, count: int) -> Annotated[Array, "... classes rows draws"]:
         mean, deviation = (
             part.reshape(*part.shape[:-2], -1, self.classes, part.shape[-1], 1)
             for part in (belief.mean, belief.deviation)
         )
         draws = arrays.floats_like(mean, normal_draws(self.classes, count))[:, None]
-        each = arrays.log_softmax(arrays.add_product(mean, deviation, draws), -3)
-        return each.reshape(*each.shape[:-4], -1, *each.shape[-2:])
+        return arrays.add_product(mean, deviation, draws)
+
+    def _drawn(self, belief: Belief, count: int) -> Annotated[Array, "... outputs rows draws"]:
+        return _by_output(arrays.softmax(self._scores(belief, count), -3))
 
     def _chances(self, belief: Belief, count: int) -> PerRow:
-        average = arrays.namespace(belief.mean).exp(self._log_chances(belief, count)).mean(-1)
+        average = _over_draws(self._drawn(belief, count))
         return average * (1 - self.classes * MIN_PROBABILITY) + MIN_PROBABILITY
+
+
+def _by_output(each: Array) -> Array:
+    return each.reshape(*each.shape[:-4], -1, *each.shape[-2:])
+
+
+def _over_draws(each: Array) -> PerRow:
+    """The mean, as a product, which is several times quicker along a short axis."""
+    return each @ arrays.floats_like(each, np.full(each.shape[-1], 1 / each.shape[-1]))
 
 
 def _centres(scale: Scale) -> Annotated[Floats, "classes 1"]:
