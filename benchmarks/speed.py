@@ -189,7 +189,8 @@ def lmer_seconds(train: pd.DataFrame, *, slopes: bool) -> float:
     x = pd.DataFrame(_design(train, train, _features(train))[0][:, 1:]).add_prefix("x")
     varies = x.groupby(train["task"].to_numpy()).nunique().max() > 1
     fixed, random = ("+".join(["1", *own]) for own in (x, x.columns[varies & slopes]))
-    fit = f"lmer(y ~ {fixed} + ({random} | task), d, control = lmerControl(check.nobs.vs.nRE = 'ignore'))"
+    control = "lmerControl(check.nobs.vs.nRE = 'ignore')"
+    fit = f"lmer(y ~ {fixed} + ({random} | task), d, control = {control})"
     script = f"library(lme4); d <- read.csv('stdin'); cat(system.time({fit})[3])"
     table = x.assign(task=train["task"].to_numpy(), y=train["y"].to_numpy()).to_csv(index=False)
     try:

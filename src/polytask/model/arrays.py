@@ -173,7 +173,7 @@ def _invert_lower(factor: Floats) -> Floats:
         inverse[..., rest, top] = -second @ factor[..., rest, top] @ first
         return inverse
     if factor.size < _MANY_MATRICES * side**2 // 2:
-        return np.linalg.inv(factor.mT).mT  # upper triangles need no pivoting
+        return np.asarray(np.linalg.inv(factor.mT).mT)  # upper triangles need no pivoting
     diagonal(inverse)[:] = reciprocal = 1 / diagonal(factor)
     factor = factor * -reciprocal[..., None]
     for i in range(1, side):

@@ -52,7 +52,8 @@ def suggest(fitted: Fitted, table: Table, n: int, goal: str, rng: np.random.Gene
 def _most_telling(scores: Drawn, noise: Annotated[Floats, "outputs rows"], n: int) -> Index:
     """Each pick removes the most variance from the scores of all the rows."""
     flat = (scores - scores.mean(0)).reshape(len(scores), -1) / len(scores) ** 0.5
-    flat = np.linalg.qr(flat, mode="r") if flat.shape[1] < len(flat) else flat  # the same products
+    if flat.shape[1] < len(flat):  # fewer rows, with the same products
+        flat = np.asarray(np.linalg.qr(flat, mode="r"))
     root = flat.T @ np.linalg.eigh(flat @ flat.T).eigenvectors[:, -max(_RANK, 4 * n) :]
     picks: list[int] = []
     n_rows = noise.shape[1]

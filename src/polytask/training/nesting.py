@@ -105,7 +105,8 @@ def level_gradients(
         sums = by_parent(levels[-1].message, parent)
     levels.append(eliminate(sums, _FLAT * identity[:, :1]))
     moments, squares = bordered(0 * sums[..., :-1, :-1], 1.0), []
-    for (_, root, pull, _), parent in zip(levels[::-1], [[0], *parents[::-1]], strict=True):
+    downwards = [np.zeros(1, np.intp), *parents[::-1]]
+    for (_, root, pull, _), parent in zip(levels[::-1], downwards, strict=True):
         moments, response, spread = moments[..., parent, :, :], root @ pull, root @ root.mT
         squares.append(np.vecdot(response @ moments, response) + diagonal(spread))
         change = identity_like(moments) - bordered(response)[..., :-1]

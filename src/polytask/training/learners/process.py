@@ -50,7 +50,7 @@ def _size(log_scale: Floats) -> Floats:
 
 def _stretch_gradient(a: Floats, b: Floats, by_square: Floats) -> Floats:
     """In the log of each coordinate's scale, from a gradient in the squared distances."""
-    across = np.vecdot(by_square @ b, a, axis=0)
+    across = np.einsum("ij,ij->j", by_square @ b, a)
     return np.asarray(2 * (by_square.sum(1) @ a**2 + by_square.sum(0) @ b**2 - 2 * across))
 
 
