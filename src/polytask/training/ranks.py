@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import datetime
 import os
 from collections.abc import Iterator, Sequence
@@ -41,6 +42,13 @@ def _cpu_group(world: object) -> dist.ProcessGroup | None:
     )
 
 
+def _leave() -> None:
+    """Gloo's threads can abort a process that exits with its group still open."""
+    _cpu_group.cache_clear()
+    if dist.is_initialized():
+        dist.destroy_process_group()
+
+
 @dataclass(frozen=True)
 class Ranks:
     rank: int = 0
@@ -55,6 +63,7 @@ class Ranks:
                 raise PolytaskError("A distributed fit must be started by torchrun.")
             with _talking():
                 dist.init_process_group("gloo", timeout=_TIMEOUT)
+            atexit.register(_leave)
         return cls(dist.get_rank(), size := dist.get_world_size(), 1 / size)
 
     def gather(self, value: T) -> list[T]:
