@@ -13,7 +13,7 @@ from polytask.model.beliefs import Scores, Sites
 from polytask.model.heads import linear as heads
 from polytask.model.likelihoods import Gaussian
 from polytask.training.devices import to_numpy, to_torch
-from polytask.training.evidence import evidence, learn_prior
+from polytask.training.evidence import evidence, learn_prior, standardising
 from polytask.training.learners.feed import evidence_gradient
 from samples import core_rows
 
@@ -99,6 +99,15 @@ def test_the_prior_is_learnt_from_how_tasks_vary():
     y = np.einsum("trw,tw->tr", features, true) + 0.1 * rng.normal(size=(4000, 5))
     learnt = learn_prior(sums_of([5] * 4000, features.reshape(-1, 2), y.ravel(), 0.01).numpy())
     assert_close(learnt[0, 0], root @ root.T, atol=0.15, rtol=0)
+
+
+def test_standardising_moves_the_heads_mean_and_spread_into_the_trunk():
+    rng = np.random.default_rng(0)
+    centre, root = np.array([1.5, -0.7]), np.array([[2.0, 0], [1, 0.3]])
+    features, true = rng.normal(size=(4000, 5, 2)), centre + rng.normal(size=(4000, 2)) @ root.T
+    y = np.einsum("trw,tw->tr", features, true) + 0.1 * rng.normal(size=(4000, 5))
+    change = standardising(sums_of([5] * 4000, features.reshape(-1, 2), y.ravel(), 0.01).numpy(), 3)
+    assert_close(change[0, 0], np.r_[[[1, 0, 0]], np.c_[centre, root]], atol=0.08, rtol=0)
 
 
 def test_one_huge_task_costs_the_tiny_ones_little_padding():

@@ -14,7 +14,7 @@ import numpy as np
 
 from polytask.model.arrays import Floats, diagonal, identity_like, inverse_cholesky
 from polytask.model.beliefs import Belief, Sites
-from polytask.model.heads.linear import Sums, inverse_factor
+from polytask.model.heads.linear import Sums, condition, inverse_factor
 from polytask.model.ragged import Blocks
 from polytask.model.rows import Rows
 
@@ -141,6 +141,28 @@ def evidence(rows: Rows, basis: Floats, features: Floats, sites: Sites) -> Evide
         blocks.to_inputs(pull, n_inputs)[..., :-1],
         -blocks.to_inputs(for_features, n_inputs),
     )
+
+
+def average_head(sums: Sums) -> Floats:
+    """The mean of a head that all tasks share, beneath their own: (…, width)."""
+    own = condition(sums)
+    told = (identity_like(own.root) - own.root @ own.root.mT).sum(-3)
+    return np.linalg.solve(identity_like(told) + told, own.mean.sum(-2)[..., None])[..., 0]
+
+
+def standardising(sums: Sums, prior_tasks: float) -> Annotated[Floats, "... 1+width 1+width"]:
+    """The change of a trunk's [mean, features] after which these tasks' heads look like N(0, I).
+
+    It is a step of parameter-expanded EM (Liu, Rubin and Wu, 1998).
+    """
+    centre = average_head(sums)
+    shift = np.zeros_like(sums[..., 0, :, :]) + identity_like(sums)
+    change = shift.copy()
+    shift[..., :-1, -1] = -centre
+    change[..., 1:, 0] = centre
+    centred = shift.mT[..., None, :, :] @ sums @ shift[..., None, :, :]
+    change[..., 1:, 1:] = np.linalg.cholesky(learn_prior(centred, prior_tasks))
+    return change
 
 
 def learn_prior(sums: Sums, prior_tasks: float = 25.0, sweeps: int = 6) -> Floats:

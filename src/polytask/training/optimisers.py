@@ -1,4 +1,4 @@
-"""PyTorch's update rules, in their functional form.
+"""PyTorch's AdamW, in its functional form.
 
 Its optimiser classes import the compiler when first built, which takes longer than a small fit.
 A step here also clears the gradients.

@@ -9,9 +9,7 @@ MEMBER_ROWS = 100_000  # for all members together: an ensemble gains little on a
 TRIAL_ROWS, TRIAL_TASKS = 16_000, 600  # judge every choice; more would change few of them
 
 # Blending
-MANY_OUTPUTS = (
-    12  # above which what is fitted output by output is left out: trees, and shared doubt
-)
+MANY_OUTPUTS = 12  # above which trees and shared doubt, which go output by output, are left out
 SHARE_STEPS = 10  # a family's weight is a multiple of one over this; the loss is flat near its best
 EVEN_PULL = 0.005  # towards equal weights, which few held-out rows cannot be trusted to leave
 SCALE_FREEDOM = 0.3  # of a parameter, for each of the kernel's scales, since priors hold them
@@ -33,10 +31,8 @@ ORIGINS, FURTHEST_TEST, BACKTEST_ROWS = 5, 24, 30_000  # of backtests; and the s
 ONE_ORIGIN = 1.5  # times the variance, where a short table allows only one backtest
 MOVING_SLOPES, SLOPE_VARIANCE = 8, 0.02  # on columns or features; and the first guess at a column's
 REGIMES = 16  # for each level; a series' record grows with them
-PROPOSALS, MUTATION = (
-    (96, 48, 48, 48),
-    0.25,
-)  # new regimes in each round; a change, over a gene's range
+PROPOSALS = (96, 48, 48, 48)  # new regimes in each round
+MUTATION = 0.25  # a change, over a gene's range
 LONE_GAIN = 4  # times both, for the one path that all tasks follow: it is cheap, and matters most
 STEEPNESS = 5.0  # added to the genes of slopes, in some proposals for steady series
 LONE_ENTRIES = 1200  # that gain times the state's square, at most
@@ -63,10 +59,7 @@ ROUNDS = ((12, 32, 16), (12, 48, 32), (8, 192, 72))
 LINEAR_ROUNDS = ((80, 0, 0),)  # steps are cheap without landmarks, so it can converge
 SETTLED_GAIN, SETTLED_LINES = 5e-4, 0.03  # in nats for each row, and in all: a round ends there
 PILOT_ROUNDS, RIVAL_LINEAR_ROUNDS = ((12, 32, 12),), ((25, 0, 0),)
-SETTLING_SWEEPS, RESETTLING_SWEEPS = (
-    7,
-    2,
-)  # of sites that depend on the belief, before the mean is solved
+SETTLING_SWEEPS, RESETTLING_SWEEPS = 7, 2  # of sites that depend on the belief, before the mean
 MAX_WIDTH = 64  # of the features; a head's record grows with its square
 LEAST_WIDTH, WIDTH_PER_ROW = 12, 1.5  # and for each row of an average task, at most
 FAINT = 0.01  # of the noise, over the root of the rows: a head gains under 0.01% by such a feature
@@ -84,6 +77,7 @@ AVERAGED_STEPS = 20  # stand in for cooling the learning rate, which needs the e
 STOPPING_GAIN, PATIENCE = 1e-3, 30  # in the log of the held-out loss, and in steps
 CURVE_GAIN = 0.01  # of the kernel over lines, in the log of the loss, for a network to be tried
 NEURAL_HANDICAP = 0.4  # a network that is worse by less may still add to a blend
+DESCENT_TASKS = 3.0  # for which the covariance of the heads that descent found still counts
 FEW_EVENTS = 30  # below this, some folds hold out none, so early stopping cannot be relied on
 FINAL_SHARE = 0.3  # of the steps at most are repeated on all rows, with nothing left to stop them
 
@@ -102,10 +96,8 @@ TREES = {
 BINS = 255
 TREE_ROWS = 60_000
 TREE_ROUNDS, TREE_STEPS = 14, 42  # trees between two solutions of the heads, and how many of those
-TREE_GAIN, TREE_TAIL = (
-    0.007,
-    1.7,
-)  # in three steps, below which the folds stop; and the steps then taken
+TREE_GAIN = 0.007  # in three steps, below which the folds stop
+TREE_TAIL = 1.7  # times the steps that they took, are then taken on all rows
 MORE_TREES = 1.2  # on all rows, than were best on a fold's
 TREE_WIDTH = 16  # of the features
 TREE_CHOICES = 2.0  # stopping on the held-out rows is worth about so many parameters

@@ -8,11 +8,15 @@ from functools import partial
 
 from torch import nn
 
+from polytask.model.arrays import Floats
+from polytask.model.beliefs import Noise, PerRow, Scores, TrunkOutputs
 from polytask.model.blend import Family
+from polytask.model.heads import linear as heads
 from polytask.training import tuning
 from polytask.training.devices import to_numpy
+from polytask.training.evidence import standardising
 from polytask.training.learners.base import Candidate, Job, Recorded
-from polytask.training.learners.trainable import Trainable, TrainableModule, TrainableNetwork
+from polytask.training.learners.trainable import Trainable, TrainableModule, TrainableNetwork, remix
 from polytask.training.learners.trainer import Trainer
 
 
@@ -40,7 +44,20 @@ def _learn(job: Job, network: Trainable) -> Candidate:
 
     def finish() -> Family:
         trainer.train_on_all_rows()
+        remix(network, _settling(job, *trainer.on_trial(), share=1.0))
         return to_numpy(Family(network.trunk, trainer.noise))
 
     outputs, noise = trainer.on_trial()
+    outputs = outputs @ _settling(job, outputs, noise, job.folds.training(job.trial.rows))
     return Candidate(Family(Recorded(outputs), noise), finish, job.relevance, score)
+
+
+def _settling(job: Job, outputs: TrunkOutputs, noise: Noise, share: PerRow | float) -> Floats:
+    """The heads' mean and covariance, as a change of the outputs.
+
+    Predictions hardly depend on them, so descent stops long before it has found them. Distances
+    and explanations are read straight from them.
+    """
+    rows = job.trial.rows
+    sums = heads.absorb(rows, Scores.of(outputs, rows), job.likelihood, noise, share, roughly=True)
+    return job.workload.ranks.first(standardising(sums, tuning.DESCENT_TASKS))

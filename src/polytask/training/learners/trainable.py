@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import copy
 import math
-from typing import Protocol
+from typing import Annotated, Protocol
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from polytask.model.arrays import Floats
 from polytask.model.beliefs import TrunkOutputs
 from polytask.model.trunks.base import Trunk
 from polytask.model.trunks.module import ModuleTrunk, run_copies
@@ -28,6 +29,9 @@ class Trainable(Protocol):
 
     def state(self) -> list[Tensor]:
         """The parameters, and running statistics that must be averaged with them."""
+
+    def last_weights(self) -> list[Tensor]:
+        """Those in which the outputs are linear: (members, outputs * (1 + width), …)."""
 
     def prepare(self, inputs: Tensor) -> Tensor:
         """The part that training does not change, in training's precision."""
@@ -58,6 +62,9 @@ class TrainableNetwork:
     def state(self) -> list[Tensor]:
         return self.parameters()
 
+    def last_weights(self) -> list[Tensor]:
+        return [self.trunk.readout.weight, self.trunk.readout.bias, self.trunk.skip]
+
     def prepare(self, inputs: Tensor) -> Tensor:
         return encode(inputs, self.trunk.ramps, self.trunk.gain).to(self.dtype)
 
@@ -81,11 +88,22 @@ class TrainableModule:
         buffers = (b for b in self.trunk.copies.buffers() if b.is_floating_point())
         return [*self.parameters(), *buffers]
 
+    def last_weights(self) -> list[Tensor]:
+        return [self.trunk.readout.weight, self.trunk.readout.bias]
+
     def prepare(self, inputs: Tensor) -> Tensor:
         return inputs
 
     def run(self, prepared: Tensor, *, training: bool = False) -> TrunkOutputs:
         return self.trunk.read_out(run_copies(self.trunk.copies.train(training), prepared))
+
+
+@torch.no_grad()
+def remix(network: Trainable, change: Annotated[Floats, "members outputs 1+width 1+width"]) -> None:
+    """Multiply the network's outputs by `change`, for good."""
+    for weight in network.last_weights():
+        by_output = weight.view(*change.shape[:3], -1)
+        by_output.copy_(weight.new_tensor(change).mT @ by_output)
 
 
 def _draw(job: Job, shape: tuple[int, int, int], deviation: float, bias: float) -> Layer:
