@@ -1,22 +1,56 @@
-"""Worker processes that end with their parent."""
+"""Worker processes that start early, and end with their parent."""
 
 from __future__ import annotations
 
+import gc
 import os
+import signal
+import sys
 import threading
 import time
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from importlib import import_module
 from typing import Any
 
-from joblib import Parallel
+from joblib import Parallel, delayed
 
 _SECONDS_BETWEEN = 0.5
+_SLOW_IMPORTS = ("torch", "sklearn.preprocessing", "lightgbm", "polars")
 
 
 def parallel(n_jobs: int | None, **options: Any) -> Parallel:
-    return Parallel(n_jobs, initializer=_follow, initargs=(os.getpid(),), **options)
+    return Parallel(n_jobs, initializer=_start, initargs=(os.getpid(),), **options)
 
 
-def _follow(parent: int) -> None:
+@contextmanager
+def starting(n_jobs: int) -> Iterator[None]:
+    """For a command. Importing takes seconds, so workers do it while the caller does the same."""
+    ready = parallel(n_jobs or 1, return_as="generator")([delayed(int)()])  # 0 is refused later
+    try:
+        _import_for_good()
+        yield
+        list(ready)
+    finally:
+        with warnings.catch_warnings(action="ignore"):  # of a job that was cancelled
+            ready.close()
+
+
+def _import_for_good() -> None:
+    """Out of the garbage collector's sight, which would else walk all of torch again and again."""
+    if not all(name in sys.modules for name in _SLOW_IMPORTS):
+        gc.disable()
+        try:
+            with suppress(ImportError):  # whoever needs the library will say so
+                for name in _SLOW_IMPORTS:
+                    import_module(name)
+            gc.freeze()
+        finally:
+            gc.enable()
+
+
+def _start(parent: int) -> None:
     """A killed parent cannot stop its workers, so each looks out for that itself."""
 
     def watch() -> None:
@@ -25,4 +59,6 @@ def _follow(parent: int) -> None:
         os._exit(1)
 
     if os.getppid() == parent:  # a worker on another machine has another parent
+        signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C for all
         threading.Thread(target=watch, daemon=True).start()
+    _import_for_good()

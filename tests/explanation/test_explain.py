@@ -66,7 +66,7 @@ def test_a_contrast_is_lme4s_for_all_tasks_and_for_each():
     assert found.estimate == pytest.approx(theirs["coefficients"]["Days"], abs=error / 4)
     assert found.upper - found.lower == pytest.approx(2 * Z * error, rel=0.2)
     assert "association" in repr(found)
-    slopes = table.groupby("Subject").apply(
+    slopes = table.groupby("Subject")[["Days", "Reaction"]].apply(
         lambda own: np.polyfit(own["Days"], own["Reaction"], 1)[0]
     )
     assert 0.97 < np.corrcoef(found.by_task["estimate"], slopes)[0, 1] < 1

@@ -105,6 +105,17 @@ def test_workers_end_with_their_parent(tmp_path):
     wait_until(lambda: all(map(is_gone, tmp_path.iterdir())))
 
 
+def test_workers_leave_ctrl_c_to_their_parent():
+    """Else each that is still importing prints a traceback."""
+    script = (
+        "import joblib, signal; from polytask.workers import parallel, starting\n"
+        "signal.signal(signal.SIGINT, signal.default_int_handler)\n"
+        "with starting(2): print(parallel(2)([joblib.delayed(signal.getsignal)(signal.SIGINT)]))"
+    )
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, check=True)
+    assert b"SIG_IGN" in done.stdout
+
+
 def test_evaluate_works_under_metadata_routing():
     table, model = base_table(n_tasks=4), MultiTaskRegressor("task", trunk="linear")
     expected = polytask.evaluate(model, table, "y").to_dict()["scores"]

@@ -46,10 +46,13 @@ def evaluate(
     """
     check_destination(report, file)
     counts = whole_numbers("--shots", shots)
-    from polytask.assess.evaluate import evaluate
-    from polytask.cli.problems import set_up
+    from polytask.workers import starting
 
-    estimator, table, y, weight = set_up(file, problem, reading)
+    with starting(jobs):
+        from polytask.assess.evaluate import evaluate
+        from polytask.cli.problems import set_up
+
+        estimator, table, y, weight = set_up(file, problem, reading)
     result = evaluate(
         estimator,
         table,
@@ -171,10 +174,13 @@ def plan(
         task_cost: The cost of one more task, apart from its rows.
         row_cost: The cost of one more row.
     """
-    from polytask.assess.plan import plan
-    from polytask.cli.problems import set_up
+    from polytask.workers import starting
 
-    estimator, table, y, weight = set_up(file, problem, reading)
+    with starting(jobs):
+        from polytask.assess.plan import plan
+        from polytask.cli.problems import set_up
+
+        estimator, table, y, weight = set_up(file, problem, reading)
     result = plan(
         estimator,
         table,

@@ -15,12 +15,15 @@ def demo(*, out: Path = Path("polytask-demo")) -> None:
         out: The folder for the plot, the report and a copy of the table.
     """
     make_folder(out)
-    from polytask.experiments.demo import CREDIT, SHOTS, evaluate_demo, gapminder, run_demo
-    from polytask.report.demo import plot_countries
-    from polytask.report.style import png
-    from polytask.tables.writing import write_table, write_whole
+    from polytask.workers import starting
 
-    result = run_demo(verbose=True)
+    with starting(-1):
+        from polytask.experiments.demo import CREDIT, SHOTS, evaluate_demo, gapminder, run_demo
+        from polytask.report.demo import plot_countries
+        from polytask.report.style import png
+        from polytask.tables.writing import write_table, write_whole
+
+        result = run_demo(verbose=True)
     held_out = result.rows["country"].n_unique()
     print(f"Learnt life expectancy from {result.n_trained} countries. {CREDIT}")
     print(f"Then gave each of {held_out} others {SHOTS} rows, and predicted the rest.\n")
