@@ -8,8 +8,9 @@ import polytask
 from polytask import MultiTaskClassifier, MultiTaskRegressor, PolytaskError, PolytaskWarning
 from polytask.tables import streams
 from polytask.tables.reading import read_table
-from polytask.training import checkpoints
+from polytask.training import checkpoints, tuning
 from polytask.training.learners.feed import Feed
+from polytask.training.optimisers import AdamW
 from samples import curve_tasks, first_rows, rmse, yes_no_tasks
 
 
@@ -152,3 +153,14 @@ def test_the_kind_of_target_and_excels_numbers_are_settled_by_the_whole_file(run
     )
     run("predict m rows.parquet -o out.xlsx")
     assert read_table("out.xlsx")["code"].to_list() == table["code"].to_list()
+
+
+@pytest.mark.parametrize(("large_rows", "last_share"), [(100, 0.5), (10_000, 1.0)])
+def test_only_a_large_table_cools_its_learning_rate(monkeypatch, large_rows, last_share):
+    rates, step = [], AdamW.step
+    monkeypatch.setattr(AdamW, "step", lambda self: (rates.append(self.rate), step(self)))
+    monkeypatch.setattr(tuning, "LARGE_ROWS", large_rows)
+    monkeypatch.setattr(tuning, "STEADY_STEPS", 5)
+    MultiTaskRegressor("task", trunk="neural", random_state=0).fit(curve_tasks(20, 10), "y")
+    shares = np.array(rates[::2]) / tuning.LEARNING_RATE  # the others are the noise's
+    assert shares[[0, 5, 20]] == pytest.approx([1, 1, last_share])

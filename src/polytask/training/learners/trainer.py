@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Annotated
@@ -19,6 +20,8 @@ from polytask.training.learners.base import Job, positive_noise
 from polytask.training.learners.feed import Feed
 from polytask.training.learners.trainable import Trainable
 from polytask.training.optimisers import AdamW
+
+_RATES = (tuning.LEARNING_RATE, tuning.NOISE_RATE)
 
 
 class Trainer:
@@ -120,7 +123,9 @@ class Trainer:
 
     def step(self) -> None:
         self.backward()
-        for optimiser in self._optimisers:
+        cooling = _cooling(self._steps) if self._n_rows >= tuning.LARGE_ROWS else 1.0
+        for optimiser, rate in zip(self._optimisers, _RATES, strict=True):
+            optimiser.rate = cooling * rate
             optimiser.step()
         self._steps += 1
         with torch.no_grad():
@@ -156,6 +161,11 @@ class Trainer:
         _copy(self._live, self._average)
         yield
         _copy(self._live, live)
+
+
+def _cooling(steps: int) -> float:
+    """In a long run at the full rate, the held-out loss jitters, and a lucky dip ends training."""
+    return math.sqrt(tuning.STEADY_STEPS / max(steps, tuning.STEADY_STEPS))
 
 
 def _sparse_outputs(job: Job) -> Annotated[Mask, "outputs 1 1"]:
