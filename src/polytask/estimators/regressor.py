@@ -53,7 +53,7 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
         "linear" (a mixed model), "kernel", "neural", "trees", "auto" (their best blend), or
         a module from (rows, encoded columns) to (rows, any width), of which copies are trained.
     device
-        Where the trunk is trained, such as "cuda". A fitted model runs on the CPU.
+        Where a neural trunk is trained, such as "cuda". All else runs on the CPU.
     random_state
         The same value gives the same model.
     verbose

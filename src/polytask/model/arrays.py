@@ -1,8 +1,8 @@
 """The few operations that NumPy and torch spell differently.
 
-The model's maths is written once, in what the two share: training runs it on tensors and serving
-on NumPy arrays. Each operation here takes its library's quickest kernel, because small fits and
-single rows are bound by the number of calls.
+The model's maths is written once, in what the two share: a network on a GPU trains on tensors,
+and all else runs on NumPy. Each operation here takes its library's quickest kernel, because small
+fits and single rows are bound by the number of calls.
 """
 
 from __future__ import annotations
