@@ -2,12 +2,15 @@
 
 Usage: omniglot.py [softmax] [exponential] [peer] [lake-softmax] [lake-exponential]
 The peer trains for as many processor seconds as `softmax` did, so that must come before it.
+
+Or: omniglot.py float32, which times `softmax` on all cores as if the processor had no bfloat16.
 """
 
 from __future__ import annotations
 
 import sys
 import time
+from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -72,6 +75,15 @@ def report_lake(model: polytask.FewShotClassifier) -> None:
     print(f"  Lake's {len(right)} runs: {np.mean(right):.2%}")
 
 
+def in_float32() -> None:
+    data, start = dict(np.load(DATA / "omniglot28.npz")), time.perf_counter()
+    rows = data["vinyals_split"] == "train"
+    with patch.object(metric_training, "has_native_bfloat16", return_value=False):
+        model = learner("softmax", data["images"][rows], data["character"][rows])
+        print(f"float32: trained for {(time.perf_counter() - start) / 60:.1f} minutes")
+        report_episodes(model.transform, data)
+
+
 def main(runs: list[str]) -> None:
     torch.set_num_threads(1)
     data, seconds = dict(np.load(DATA / "omniglot28.npz")), {}
@@ -91,4 +103,7 @@ def main(runs: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:] or list(RUNS))
+    if sys.argv[1:] == ["float32"]:
+        in_float32()
+    else:
+        main(sys.argv[1:] or list(RUNS))
