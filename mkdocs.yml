@@ -3,6 +3,7 @@ strict: true
 use_directory_urls: false
 exclude_docs: draw.py
 theme: {name: readthedocs, highlightjs: false}
+extra_css: [tables.css]
 validation: {anchors: warn, omitted_files: warn, unrecognized_links: warn}
 plugins:
   - search
@@ -28,17 +29,19 @@ nav:
       - examples/forecast.md
       - examples/next-experiment.md
       - examples/serving.md
-  - coming-from.md
-  - guide.md
-  - forecasting.md
-  - explaining.md
-  - assessment.md
-  - files.md
-  - scale.md
-  - distances.md
-  - bounds.md
-  - experiments.md
-  - method.md
-  - benchmarks.md
-  - reference.md
-  - architecture.md
+  - Using it:
+      - coming-from.md
+      - guide.md
+      - forecasting.md
+      - explaining.md
+      - assessment.md
+      - files.md
+      - scale.md
+      - distances.md
+      - reference.md
+  - How it works:
+      - method.md
+      - bounds.md
+      - experiments.md
+      - benchmarks.md
+      - architecture.md
