@@ -6,7 +6,7 @@ import pytest
 
 import polytask
 from polytask import MultiTaskRegressor, PolytaskError, PolytaskWarning
-from polytask.report.text import describe_certificate
+from polytask.report.text import describe_certificate, score_table
 from samples import base_model, base_table
 
 LINEAR = {"trunk": "linear", "random_state": 0}
@@ -110,3 +110,9 @@ def test_a_printed_bound_is_rounded_up(bound, clip, shown):
     found = polytask.certify(base_model(base_table(), **LINEAR), base_table(1), "y", scope="known")
     text = describe_certificate(found.to_dict() | {"bound": bound, "clip": clip})
     assert f"at most {shown}." in " ".join(text.split())
+
+
+def test_a_gain_that_rounds_to_nothing_has_no_sign():
+    row = {"shots": None, "gain": -0.001, "gain_lower": -0.02, "gain_upper": 0.05}
+    summary = {"few_shots": None, "scores": [row | {"method": name} for name in "ab"]}
+    assert score_table(summary, gains=True)[1] == ["b", "0% (-2% to 5%)"]

@@ -186,7 +186,8 @@ def score_table(summary: Summary, *, gains: bool = False) -> list[list[str]]:
 
     def cell(row: Summary) -> str:
         value, *limits = (
-            "?" if row[k] is None else f"{row[k]:.0%}" for k in ("gain", "gain_lower", "gain_upper")
+            "?" if row[k] is None else f"{row[k]:z.0%}"
+            for k in ("gain", "gain_lower", "gain_upper")
         )
         return f"{value} ({' to '.join(limits)})" if gains else number(row["error"])
 
