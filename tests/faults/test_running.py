@@ -177,3 +177,10 @@ def test_a_checkpoint_keeps_the_cards_random_state(monkeypatch):
     monkeypatch.setattr(torch.cuda, "set_rng_state", lambda *state: restored.append(state))
     devices.restore_random_states(card, devices.random_states(card))
     assert restored == [(torch.tensor([1]), card)]
+
+
+def test_a_command_escapes_what_its_output_cannot_encode(tmp_path):
+    base_table(n_tasks=4).rename(columns={"y": "größe"}).to_csv(tmp_path / "t.csv", index=False)
+    command = "-m polytask fit t.csv --task task --target größe --trunk linear -o m"
+    options = {"cwd": tmp_path, "env": os.environ | {"PYTHONIOENCODING": "ascii"}}
+    assert rb"gr\xf6\xdfe" in subprocess.check_output([sys.executable, *command.split()], **options)

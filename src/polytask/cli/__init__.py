@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import io
 import os
 import sys
 import warnings
@@ -62,6 +63,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
             said.add(str(message))
             note(f"note: {message}")
 
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack a letter of a task's id
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings(), needing_torch("This command"):
             warnings.simplefilter("always", PolytaskWarning)
