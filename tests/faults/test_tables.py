@@ -246,3 +246,12 @@ def test_an_escape_code_is_shown_as_text(run):
     out, _ = run(f"fit t.csv {FIT}")
     assert "x\\x1b[2J" in out
     assert "\x1b" not in out
+
+
+@pytest.mark.parametrize("slip", ["LEEDS", "Leeds.", "\uff2ceeds"])
+def test_an_id_that_may_be_a_slip_is_noted_and_kept_apart(slip):
+    table = base_table(n_tasks=4).replace({"task": {"t0": "Leeds", "t1": slip}})
+    with pytest.warns(PolytaskWarning, match="differ only in letter case") as caught:
+        model = polytask.MultiTaskRegressor("task", trunk="linear").fit(table, "y")
+    assert repr(slip) in str(caught[0].message)
+    assert len(model.tasks_) == 4

@@ -1,7 +1,8 @@
-"""Name the option that suits a target or its weights, when the user has chosen none."""
+"""Name what a user may have overlooked: an option that suits the table, or a slip in an id."""
 
 from __future__ import annotations
 
+import unicodedata
 from collections.abc import Mapping
 
 import numpy as np
@@ -10,15 +11,24 @@ from polytask.encoding.roles import Roles
 from polytask.encoding.schema import Labelled, Schema
 from polytask.errors import warn
 from polytask.model.arrays import Floats
+from polytask.tables.ids import read_ids
 from polytask.tables.table import fold_name
 
 _MIN_ROWS = 50  # to judge a shape by
 _MAX_GRADES = 7
+_CODE_LETTERS = 2  # up to which case often has a meaning, as in the genotypes AA and Aa
 _PILE = 0.1  # of the rows, at one end
 
 
 def hint(roles: Roles, schema: Schema, data: Labelled) -> None:
-    """At most one note for the targets, and one for the weights."""
+    """At most one note for the targets, one for the weights, and one for each column of tasks."""
+    for name in schema.task:
+        if pair := _respelt(read_ids(data.table, [name])[0]):
+            warn(
+                f"Column {name!r} has ids that differ only in letter case, width or a full stop, "
+                f"such as {pair[0]!r} and {pair[1]!r}. They count as different tasks. If they are "
+                "one, spell them alike."
+            )
     chosen = roles.likelihood
     if not isinstance(chosen, Mapping):
         chosen = dict.fromkeys(schema.targets.names, chosen)
@@ -42,6 +52,15 @@ def hint(roles: Roles, schema: Schema, data: Labelled) -> None:
             "The weights are whole numbers, and are read as relative precisions. If they count "
             "rows, use weighting='frequency' (--weighting frequency); if not, rescale them."
         )
+
+
+def _respelt(ids: list[str]) -> tuple[str, str] | None:
+    seen: dict[str, str] = {}
+    for own in ids:
+        earlier = seen.setdefault(unicodedata.normalize("NFKC", own).casefold().rstrip("."), own)
+        if earlier != own and len(own) > _CODE_LETTERS:
+            return earlier, own
+    return None
 
 
 def _look_of(values: Floats) -> str | None:
