@@ -51,7 +51,9 @@ def default_models():
         yield name, model
         later = model.adapt(rows("added", 1)[:3], target).calibrate(rows("held", 12), target)
         if name != "dated":
-            later = later.calibrate(rows("t", 5), target, scope="known")
+            later = later.calibrate(
+                rows("t", 5).dropna().eval("x = x + 0.01"), target, scope="known"
+            )
         yield f"{name}_calibrated", later
 
 
@@ -100,9 +102,36 @@ def other_models():
     yield "own_images", FewShotClassifier(**modules("own_images"), **quick).fit(IMAGES, labels)
 
 
+def models_of_one_kind():
+    """Each likelihood, each kind of id and each kind of moving head, on its own."""
+    plain, linear = ("task", "x"), {"trunk": "linear"}
+    for likelihood in {**LIKELIHOODS, **KINDS}.values():
+        hours = ["hours"] * (likelihood in ("poisson", "binomial", "tweedie"))
+        exposure, name = "hours" if hours else None, f"only_{likelihood}"
+        model = MultiTaskRegressor("task", likelihood=likelihood, exposure=exposure, **linear)
+        yield name, fit(name, model, *plain, *hours)
+    censored = MultiTaskRegressor("task", likelihood="lognormal", censored="status", **linear)
+    yield "censored", fit("censored", censored, *plain, "status")
+    grades = MultiTaskClassifier("task", ordinal=["c", "b", "a"], **linear)
+    yield "grades_unsorted", fit("grades", grades, *plain)
+    yield "trees", fit("", MultiTaskRegressor("task", trunk="trees"), *plain, n_tasks=30)
+    nested = MultiTaskRegressor(["region", "task"], **linear)
+    yield "nested_linear", fit("", nested, "region", *plain, n_tasks=12)
+    crossed = MultiTaskRegressor("task", crossed=["rater", "colour"], **linear)
+    yield "crossed", fit("", crossed, *plain, "rater", "colour", n_tasks=12)
+    counts = MultiTaskRegressor("task", crossed="rater", likelihood="poisson", **linear)
+    yield "crossed_counts", fit("crossed_counts", counts, *plain, "rater", "product", n_tasks=24)
+    dated = {"order_by": "day", **linear}
+    counts = MultiTaskRegressor("task", likelihood="negative_binomial", **dated)
+    yield "moving_counts", fit("moving_counts", counts, *plain, "day")
+    sizes = MultiTaskRegressor(["region", "task"], likelihood="lognormal", **dated)
+    yield "moving_sizes", fit("moving_sizes", sizes, "region", *plain, "day", n_tasks=8)
+    yield "moving_yes_no", fit("moving_yes_no", MultiTaskClassifier("task", **dated), *plain, "day")
+
+
 def main(folder, names):
     (folder / "pinned").mkdir(parents=True, exist_ok=True)
-    for name, model in (*default_models(), *other_models()):
+    for name, model in (*default_models(), *other_models(), *models_of_one_kind()):
         if names and name not in names:
             continue
         saved, pinned = folder / f"{name}.safetensors", folder / "pinned" / f"{name}.json"

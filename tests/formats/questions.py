@@ -29,7 +29,12 @@ _TARGETS = {
     "counts": "count",
     "two_classes": "passed",
     "classes": "label",
-}
+    "moving_counts": "count",
+    "moving_sizes": "size",
+    "moving_yes_no": "passed",
+    "crossed_counts": "count",
+    "censored": "size",
+} | {f"only_{likelihood}": target for target, likelihood in (LIKELIHOODS | KINDS).items()}
 
 
 def rows(prefix, count):
@@ -56,6 +61,9 @@ def rows(prefix, count):
         spent=np.maximum(y, 0),
         share=(y + 0.5).clip(0, 1),
         late=i % 13 == 0,
+        status=np.array(["right", "left", *["none"] * 11])[i % 13],
+        rater=[f"r{own}" for own in 7 * i % 23],
+        product=[f"p{own}" for own in 11 * i % 71],
     )
 
 
