@@ -36,6 +36,7 @@ class Target:
     clip: float = 0.0  # of the errors that a certificate counts, in the target's units
     shape: tuple[float, ...] = ()  # of the likelihood
     status: str | None = None  # the column that says which values are censored
+    is_event: bool = False  # whether that column says instead that the event was seen
 
     @cached_property
     def outcome(self) -> Outcome:
@@ -208,7 +209,7 @@ class Targets:
         )
         return replace(self, columns=tuple(columns))
 
-    def censored(self, statuses: Mapping[str, str]) -> Targets:
+    def censored(self, statuses: Mapping[str, str], *, are_events: bool = False) -> Targets:
         """`statuses` names the status column of each censored target."""
         columns = list(self.columns)
         for i, target in enumerate(columns):
@@ -218,7 +219,8 @@ class Targets:
                         "Censoring needs the gaussian or the lognormal likelihood, but the target "
                         f"{target.name!r} has {target.likelihood}."
                     )
-                columns[i] = replace(target, likelihood=name, status=statuses[target.name])
+                status = statuses[target.name]
+                columns[i] = replace(target, likelihood=name, status=status, is_event=are_events)
         return replace(self, columns=tuple(columns))
 
     @property
@@ -227,8 +229,11 @@ class Targets:
 
     def read_sides(self, table: Table) -> Annotated[Floats, "targets rows"]:
         """Where each true value lies: 1 above the recorded one, −1 below, and 0 at it."""
-        sides = {name: read_status(table, name) for name in self.statuses}
-        return np.array([sides.get(t.status or "", np.zeros(table.n_rows)) for t in self.columns])
+        sides = np.zeros((len(self.columns), table.n_rows))
+        for own, target in zip(sides, self.columns, strict=True):
+            if target.status:
+                own[:] = read_status(table, target.status, is_event=target.is_event)
+        return sides
 
     def given(
         self, exposure: Floats, sides: Floats | None
