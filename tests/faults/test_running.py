@@ -82,7 +82,7 @@ def test_a_later_write_clears_what_a_dead_one_left_and_not_a_live_one(tmp_path):
     with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, **pipes) as writer:
         writer.stdout.readline()
         write_whole(tmp_path / "b", b"")
-        assert len(list(tmp_path.iterdir())) == 2
+        assert [draft.read_bytes() for draft in tmp_path.glob(".*.tmp")] == [b"half"]
         writer.kill()
     write_whole(tmp_path / "b", b"")
     assert list(tmp_path.iterdir()) == [tmp_path / "b"]

@@ -1,31 +1,26 @@
 """Replace a file in one step, and leave nothing behind even after a kill.
 
-A process holds a lock on each of its temporary files, so one that can be locked belongs to nobody.
-Locks are POSIX's; elsewhere, nothing is locked or cleared.
+Each temporary file has a lock beside it, so one whose lock is free belongs to nobody.
 """
 
 from __future__ import annotations
 
 import errno
+import hashlib
 import os
 import shutil
-import sys
 import tempfile
-import time
 import uuid
 import weakref
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO
 
 from polytask.errors import PolytaskError
+from polytask.tables.locks import NO_LOCKS, locked
 
-if HAS_LOCKS := sys.platform != "win32":
-    import fcntl
-
-_PATTERN = ".polytask-*.tmp"
-_NEWBORN_SECONDS = 60  # for which an empty one may not have been locked yet
+_PREFIX, _DRAFT, _LOCK = ".polytask-", ".tmp", ".lock"
 
 
 class CannotWriteError(PolytaskError, OSError):
@@ -64,39 +59,32 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-            if not HAS_LOCKS:  # there, an open file cannot be moved
-                file.close()
+            file.close()  # Windows cannot move an open file
             Path(file.name).replace(target)
 
 
 @contextmanager
 def updating(path: Path) -> Iterator[None]:
     """Wait for any other process that is between reading this file and replacing it."""
-    while HAS_LOCKS and path.is_file():
-        with writing(path), path.open("rb") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            if os.path.samestat(os.fstat(file.fileno()), path.stat()):  # or it has been replaced
-                descriptor = os.dup(file.fileno())
-                break
-    else:
+    check_writable(path)
+    with ExitStack() as stack:
+        with writing(path):
+            if not _is_special(path):
+                target = _target(path)
+                # Of one length for any name, and the same where letter case does not matter.
+                key = hashlib.sha256(os.fsencode(target.name.casefold())).hexdigest()[:32]
+                stack.enter_context(locked(target.with_name(_PREFIX + key + _LOCK)))
         yield
-        return
-    try:
-        yield
-    finally:
-        os.close(descriptor)
 
 
 class Scratch:
     """A temporary folder, for as long as anything refers to this."""
 
     def __init__(self) -> None:
-        self.path = _new_name(Path(tempfile.gettempdir()))
+        stack = ExitStack()
+        self.remove = weakref.finalize(self, stack.close)
+        self.path = stack.enter_context(_temporary(Path(tempfile.gettempdir())))
         self.path.mkdir(0o700)
-        self.remove = weakref.finalize(self, shutil.rmtree, self.path, ignore_errors=True)
-        if HAS_LOCKS:
-            fcntl.flock(descriptor := os.open(self.path, os.O_RDONLY), fcntl.LOCK_EX)
-            weakref.finalize(self, os.close, descriptor)
 
 
 def _is_special(path: str | os.PathLike[str]) -> bool:
@@ -114,30 +102,36 @@ def _target(path: str | os.PathLike[str]) -> Path:
 
 @contextmanager
 def _draft(target: Path) -> Iterator[IO[bytes]]:
-    draft = _new_name(target.parent)
-    try:
-        with draft.open("xb") as file:
-            if HAS_LOCKS:
-                with suppress(OSError):  # some network drives have no locks
-                    fcntl.flock(file, fcntl.LOCK_EX)
-            yield file
-    finally:
-        draft.unlink(missing_ok=True)
+    with _temporary(target.parent) as draft, draft.open("xb") as file:
+        yield file
 
 
-def _new_name(folder: Path) -> Path:
-    for orphan in folder.glob(_PATTERN) if HAS_LOCKS else ():
-        with suppress(OSError):  # it is in use, or somebody else's
-            _remove_if_abandoned(orphan)
-    return folder / _PATTERN.replace("*", uuid.uuid4().hex)
+@contextmanager
+def _temporary(folder: Path) -> Iterator[Path]:
+    """A new name, under which nothing is left afterwards."""
+    path = folder / (_PREFIX + uuid.uuid4().hex + _DRAFT)
+    path.touch()  # filelock would create a missing folder, and wait for ever on one like /proc
+    path.unlink(missing_ok=True)
+    _clear_abandoned(folder)
+    with ExitStack() as stack:
+        try:
+            stack.enter_context(locked(path.with_suffix(_LOCK)))
+        except OSError as error:
+            if error.errno not in NO_LOCKS:  # without locks, nobody can clear it away either
+                raise
+        stack.callback(_remove, path)
+        yield path
 
 
-def _remove_if_abandoned(path: Path) -> None:
-    descriptor = os.open(path, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    try:
-        is_empty = not (any(path.iterdir()) if path.is_dir() else path.stat().st_size)
-        if not is_empty or time.time() - path.stat().st_mtime > _NEWBORN_SECONDS:
-            fcntl.flock(descriptor, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            shutil.rmtree(path) if path.is_dir() else path.unlink()
-    finally:
-        os.close(descriptor)
+def _clear_abandoned(folder: Path) -> None:
+    found = (path for path in folder.glob(f"{_PREFIX}*") if path.suffix in (_DRAFT, _LOCK))
+    for lock in {path.with_suffix(_LOCK) for path in found}:
+        with suppress(OSError), locked(lock, wait=False):  # or it is in use, or somebody else's
+            _remove(lock.with_suffix(_DRAFT))
+
+
+def _remove(path: Path) -> None:
+    if path.is_dir():
+        shutil.rmtree(path, ignore_errors=True)
+    else:
+        path.unlink(missing_ok=True)
