@@ -14,6 +14,7 @@ from torch import nn
 
 import polytask
 from polytask import ModelFileError, MultiTaskRegressor
+from polytask.tables import limits
 from samples import curve_tasks, first_rows, rmse
 
 
@@ -117,3 +118,17 @@ def test_a_users_own_trunk_is_trained_saved_and_filled_in(curves, tmp_path):
         polytask.load(tmp_path / "m")
     with pytest.raises(ModelFileError, match="does not match"):
         polytask.load(tmp_path / "m", trunk=module(hidden=3))
+
+
+def test_a_header_past_the_limit_is_refused_at_save(model, tmp_path, monkeypatch):
+    model.save(tmp_path / "m")
+    size = int.from_bytes((tmp_path / "m").read_bytes()[:8], "little")
+    monkeypatch.setattr(limits, "MODEL_HEADER_BYTES", size)
+    model.save(tmp_path / "m")
+    assert polytask.load(tmp_path / "m").tasks_ == model.tasks_
+    (tmp_path / "m").write_bytes(b"old")
+    for limit in (size - 1, 100):
+        monkeypatch.setattr(limits, "MODEL_HEADER_BYTES", limit)
+        with pytest.raises(polytask.PolytaskError, match=r"Cannot save .* header"):
+            model.save(tmp_path / "m")
+        assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"m": b"old"}

@@ -46,7 +46,20 @@ def save(path: FilePath, saved: Saved, codec: Codec | None = None) -> None:
     }
     header = {"format_version": FORMAT_VERSION, "checksum": _checksum(content, codec.arrays)}
     metadata = {"polytask": json.dumps(header | content)}
-    write_whole(path, safetensors.numpy.save(codec.arrays, metadata))
+    _check_header(path, len(json.dumps(metadata)))  # safetensors fails on a far larger one
+    whole = safetensors.numpy.save(codec.arrays, metadata)
+    _check_header(path, int.from_bytes(whole[:8], "little"))
+    write_whole(path, whole)
+
+
+def _check_header(path: FilePath, size: int) -> None:
+    """`load` would refuse the file."""
+    limits.refuse_beyond(
+        limits.MODEL_HEADER_BYTES,
+        size,
+        f"Cannot save {path}. Bytes in its header",
+        "Shorten the names of columns, levels, classes or ids, or use fewer of them.",
+    )
 
 
 def _plain(name: str, value: Any) -> Any:
