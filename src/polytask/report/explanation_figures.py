@@ -7,7 +7,7 @@ import polars as pl
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from polytask.report.style import BLUE, COLOURS, GREY, RED, panels
+from polytask.report.style import BLUE, COLOURS, GREY, RED, panels, shown
 
 _NAMED, _COLUMNS = 30, 8
 
@@ -16,14 +16,14 @@ def shares(variance: pl.DataFrame, importance: pl.DataFrame, scale: str) -> Figu
     figure, (left, right) = panels(1, 2, (3.8, 2.8))
     bars = left.barh(range(len(variance)), variance["share"], color=BLUE)
     left.bar_label(bars, [f"{share:.0%}" for share in variance["share"]], padding=3)
-    left.set_yticks(range(len(variance)), [name[:24] for name in variance["source"]])
+    left.set_yticks(range(len(variance)), [shown(name, 24) for name in variance["source"]])
     left.xaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     left.margins(x=0.15)
     left.set_xlabel("Share of the variation")
     top, place = importance[:_COLUMNS], np.arange(min(len(importance), _COLUMNS))
     right.barh(place - 0.2, top["shared"], 0.4, color=BLUE, label="in all tasks")
     right.barh(place + 0.2, top["varying"], 0.4, color=RED, label="in single tasks")
-    right.set_yticks(place, [name[:24] for name in top["column"]])
+    right.set_yticks(place, [shown(name, 24) for name in top["column"]])
     right.set_xlabel(f"Typical move of {scale[:30]}")
     right.set_visible(len(top) > 0)
     figure.legend(
@@ -43,7 +43,7 @@ def caterpillar(effects: pl.DataFrame, column: str, scale: str) -> Figure:
     panel.scatter(effects["effect"], place, 16 if is_named else 3, colours, zorder=3)
     panel.axvline(0, color="black", lw=0.8)
     if is_named:
-        panel.set_yticks(place, [name[:30] for name in effects["id"]], fontsize=9)
+        panel.set_yticks(place, [shown(name, 30) for name in effects["id"]], fontsize=9)
     panel.invert_yaxis()
     panel.set_xlabel(f"Effect on {scale[:40]}; blue intervals leave out the average")
     panel.set_ylabel(column[:40] + ("" if is_named else ", by rank"))
@@ -69,7 +69,7 @@ def curves(curve: pl.DataFrame, column: str, answer: str) -> Figure:
             panel.set_xlim(-0.5, len(part) - 0.3)
             panel.set_xticks(
                 range(len(part)),
-                [str(own)[:20] for own in part["value"]],
+                [shown(own, 20) for own in part["value"]],
                 rotation=30 * (len(part) > 6),
             )
     panel.set(xlabel=column[:60], ylabel=answer[:45])

@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter, PercentFormatter
 
-from polytask.report.style import BLUE, COLOURS, GREY, RED, panels
+from polytask.report.style import BLUE, COLOURS, GREY, RED, panels, shown
 from polytask.report.text import Summary, case_name, task_name
 
 _LABELLED_TASKS = 8
@@ -82,6 +82,8 @@ def shared_features(summary: Summary) -> Figure:
     for curve, left, right in zip(summary["curves"], axes[::2], axes[1::2], strict=True):
         x: Any = curve["x"]
         style = "o" if isinstance(x[0], str) else "-"
+        if style == "o":
+            x = list(map(shown, x))
         if curve["is_date"]:
             x = (np.array(x) * 86_400).astype("datetime64[s]")
         left.plot(x, curve["mean"], style, color="black")

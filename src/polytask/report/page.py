@@ -15,11 +15,16 @@ _TEMPLATES = Environment(
 )
 
 
+def _filled(template: str, summary: text.Summary, **names: object) -> str:
+    page = _TEMPLATES.get_template(template).render(summary, summary=summary, **names)
+    return text.printable(page)
+
+
 def render(summary: text.Summary) -> str:
     headline = text.headline(summary["advice"], summary)
-    return _TEMPLATES.get_template("page.html").render(
+    return _filled(
+        "page.html",
         summary,
-        summary=summary,
         headline=headline,
         explanation=summary["verdict"].removeprefix(headline),
         text=text,
@@ -33,9 +38,9 @@ def render_explanation(
     curved: Sequence[str],
     plot: Callable[[str | None], Figure],
 ) -> str:
-    return _TEMPLATES.get_template("explanation.html").render(
+    return _filled(
+        "explanation.html",
         summary,
-        summary=summary,
         contrasts=contrasts,
         curved=curved,
         words=explanation,

@@ -12,6 +12,8 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 from matplotlib.text import Text
 
+from polytask.report.text import printable
+
 # Okabe and Ito's colours, which readers with any common colour blindness can tell apart.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#000000")
 BLUE, RED, GREY = COLOURS[0], COLOURS[1], "#777777"
@@ -31,9 +33,18 @@ def panels(
     return figure, axes
 
 
+def shown(name: object, most: int | None = None) -> str:
+    """For a tick's label, which matplotlib writes anew each time that it draws."""
+    return printable(str(name)).replace("\t", "\\t")[:most]
+
+
 def literal(figure: Figure) -> Figure:
-    """Keep users' text as typed: between two dollar signs, matplotlib would read a formula."""
+    """Keep users' text as typed: between two dollar signs, matplotlib would read a formula.
+
+    Control characters are spelt out, since no font or SVG file can hold them.
+    """
     for text in figure.findobj(Text):
+        text.set_text(shown(text.get_text()))
         if "mathdefault" not in text.get_text():
             text.set_parse_math(False)
     return figure

@@ -36,13 +36,18 @@ _ADVICE = {
     "either": "More rows or more tasks would help, and these data cannot say which helps more.",
     "neither": "Twice the data would barely lower the error. Look for better features instead.",
 }
-_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
+_CONTROL = re.compile(
+    r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]"
+)
 _ACTIONS = {"nothing": "Nothing to do.", "adapt": "Adapt.", "refit": "Refit."}
 _OPTIONS = {"now": "now", "rows": "more rows", "tasks": "more tasks", "both": "twice both"}
 
 
 def printable(text: str) -> str:
-    """With control characters spelt out, so that a user's text cannot drive the terminal."""
+    """With control characters spelt out, so that a user's text cannot drive the terminal.
+
+    XML cannot hold them either.
+    """
     return _CONTROL.sub(lambda found: repr(found[0])[1:-1], text)
 
 
