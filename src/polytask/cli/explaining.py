@@ -87,6 +87,5 @@ def suggest(
     fitted = open_saved(model).fitted
     table = reading.read(file, fitted.schema.needed)
     rows = suggest(fitted, fitted.read(table), n, goal, generator(seed))
-    emit(
-        [beside(table.take(rows), {"row": [table.row_number(row) for row in rows]}, output)], output
-    )
+    results = {"row": [table.row_number(row) for row in rows]}
+    emit([beside(table.take(rows), results, output, fitted.schema)], output)

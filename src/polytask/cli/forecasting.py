@@ -62,7 +62,7 @@ def forecast(
     found = (
         totals(fitted, table, total_by, level, output)
         if total_by
-        else beside(table, columns, output)
+        else beside(table, columns, output, fitted.schema)
     )
     if plot:
         _draw(fitted, table, known, total_by, level, plot)

@@ -125,6 +125,7 @@ def predict(
     """
     check_destination(output, model, file)
     from polytask.arguments import check_level
+    from polytask.tables.writing import check_sheet_rows, ending_of
 
     check_level(level, "--level")
     fitted = open_saved(model).fitted
@@ -134,6 +135,9 @@ def predict(
         return
     stream, n_rows, unseen = reading.stream(file), 0, 0
     said: set[str] = set()
+    if stream and ending_of(output) == ".xlsx":  # all its rows settle a column's type
+        check_sheet_rows(stream.n_rows)
+        stream = None
 
     def answered(table: Any) -> Any:
         nonlocal n_rows, unseen
@@ -142,7 +146,8 @@ def predict(
             said.add(cause)
             warn(predictive.notices[cause])
         n_rows, unseen = n_rows + table.n_rows, unseen + predictive.n_unseen
-        return beside(table, prediction_columns(fitted.schema.targets, predictive, level), output)
+        results = prediction_columns(fitted.schema.targets, predictive, level)
+        return beside(table, results, output, fitted.schema)
 
     chunks = stream.chunks() if stream else [reading.read(file, fitted.schema.needed)]
     emit(map(answered, chunks), output)
@@ -186,7 +191,7 @@ def totals(
     for i, (target, mean) in enumerate(zip(targets.names, joint.predictive.mean(), strict=True)):
         own = {"total": np.bincount(group, mean), "lower": lower[:, i], "upper": upper[:, i]}
         results |= {f"{target}_{name}" if targets.wide else name: v for name, v in own.items()}
-    return beside(keys.take(np.sort(first)), results, output)
+    return beside(keys.take(np.sort(first)), results, output, fitted.schema)
 
 
 def prediction_columns(targets: Targets, predictive: Predictive, level: float) -> dict[str, Any]:
@@ -271,4 +276,4 @@ def quantize(
         "row": [table.row_number(row) for row in quantizer.code_rows_],
         "stands_for_rows": np.bincount(quantizer.predict(table), minlength=codes),
     }
-    emit([beside(quantizer.codebook_, results, output)], output)
+    emit([beside(quantizer.codebook_, results, output, fitted_of(fitted).schema)], output)

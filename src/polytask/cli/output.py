@@ -15,11 +15,11 @@ from polytask.report.text import printable
 if TYPE_CHECKING:
     import polars as pl
 
+    from polytask.encoding.schema import Schema
+    from polytask.tables.echo import Use
     from polytask.tables.table import Table
 
 _DIGITS = 9  # in text; the rest is rounding noise
-# Without a leading zero, which an id needs, and within the 15 digits that Excel keeps whole.
-_PLAIN_NUMBER = r"^-?(?:0|[1-9]\d{0,14})(?:\.\d+)?(?:e[+-]\d\d)?$"
 
 
 def note(message: str) -> None:
@@ -54,15 +54,17 @@ def make_folder(path: Path) -> None:
         raise PolytaskError(f"Cannot create the folder {path}: {error.strerror}.") from None
 
 
-def beside(table: Table, results: Mapping[str, Any], path: Path | None) -> pl.DataFrame:
+def beside(
+    table: Table, results: Mapping[str, Any], path: Path | None, schema: Schema | None = None
+) -> pl.DataFrame:
     """The table's own columns, then the results, under names that the table does not use."""
     import polars as pl
 
     from polytask.errors import warn
     from polytask.tables.table import fold_name
+    from polytask.tables.writing import ending_of
 
-    columns = {name: table[name] for name in table.names}
-    ending = "" if path is None else path.suffix.lower()
+    columns = _echoed(table, schema, ending := ending_of(path))
     taken = set(map(fold_name, columns))
     for wanted, values in results.items():
         name, column = wanted, pl.Series(values)
@@ -76,32 +78,56 @@ def beside(table: Table, results: Mapping[str, Any], path: Path | None) -> pl.Da
     return pl.DataFrame(columns)
 
 
-def _typed_if_lossless(column: pl.Series) -> pl.Series:
-    """A spreadsheet should be able to add up or sort a column that came from a CSV file."""
-    import polars as pl
+def _echoed(table: Table, schema: Schema | None, ending: str) -> dict[str, pl.Series]:
+    from polytask.tables import echo
 
-    if column.dtype != pl.String or column.is_null().all():
-        return column
-    if column.str.contains(_PLAIN_NUMBER).all():
-        return column.cast(pl.Float64)
-    for shape, layout, dtype in (
-        ("", "%F", pl.Date),
-        (r"[ T]\d\d:\d\d:\d\d", "%F %T", pl.Datetime),
-    ):
-        if column.str.contains(rf"^\d{{4}}-\d\d-\d\d{shape}$").all():
-            dates = column.str.replace("T", " ").str.strptime(dtype, layout, strict=False)
-            return dates if dates.null_count() == column.null_count() else column
-    return column
+    if ending not in (".xlsx", ".parquet"):
+        return {name: table[name] for name in table.names}
+    typed = echo.for_excel if ending == ".xlsx" else echo.for_parquet
+    if schema is None:
+        return typed(table, {})
+    return typed(table.with_habits(schema.habits), _uses(schema, table))
+
+
+def _uses(schema: Schema, table: Table) -> dict[str, Use]:
+    """What the model takes each column for, under the table's own names."""
+    from polytask.tables.columns import DateColumn, NumberColumn
+    from polytask.tables.table import fold_name
+
+    kinds: dict[type, Use] = {NumberColumn: "number", DateColumn: "date"}
+    uses = {own.name: kinds.get(type(own), "name") for own in schema.encoder.columns}
+    uses |= {own.name: "name" if own.classes else "number" for own in schema.targets.columns}
+    if schema.exposure:
+        uses[schema.exposure] = "number"
+    if schema.clock:
+        uses[schema.clock.name] = "date" if schema.clock.contents == "date" else "number"
+    for name in (*schema.task, *schema.ids):
+        uses[name] = "name"
+    if not schema.named and len(schema.names) == len(table.names):
+        return {b: uses[a] for a, b in zip(schema.names, table.names, strict=True) if a in uses}
+    uses = {fold_name(name): use for name, use in uses.items()} | uses
+    return {n: use for n in table.names if (use := uses.get(n) or uses.get(fold_name(n)))}
 
 
 def emit(parts: Iterable[pl.DataFrame], path: Path | None) -> None:
-    from polytask.tables.writing import for_one_sheet, write_csv, write_table
+    from polytask.tables.writing import write_csv, write_table
 
-    if path and path.suffix.lower() == ".xlsx":
-        sheet = for_one_sheet(parts)
-        parts = [sheet.with_columns(map(_typed_if_lossless, sheet))]
     if path is None:
-        write_csv(parts, sys.stdout.buffer)
+        write_csv(map(_for_terminal, parts) if sys.stdout.isatty() else parts, sys.stdout.buffer)
     else:
         write_table(parts, path)
         note(f"Wrote {path}.")
+
+
+def _for_terminal(frame: pl.DataFrame) -> pl.DataFrame:
+    """A pipe gets the exact text, but a terminal would obey its escape codes."""
+    import polars as pl
+
+    from polytask.tables.table import as_text
+
+    def shown(column: pl.Series) -> pl.Series:
+        if column.dtype.is_numeric():
+            return column
+        return pl.Series([cell and printable(cell) for cell in as_text(column)], dtype=pl.String)
+
+    return pl.DataFrame({printable(column.name): shown(column) for column in frame})

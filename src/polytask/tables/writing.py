@@ -10,6 +10,7 @@ import os
 import shutil
 from collections.abc import Iterable
 from contextlib import ExitStack
+from decimal import Decimal
 from pathlib import Path
 from typing import IO, Any
 
@@ -52,29 +53,37 @@ def to_csv(frame: pl.DataFrame, separator: str = ",", *, header: bool = True) ->
     return frame.write_csv(separator=separator, quote_style=style, include_header=header).encode()
 
 
+def ending_of(path: Path | None) -> str:
+    """That which chooses the format, under any gzip."""
+    return "" if path is None else Path(path.name.lower().removesuffix(".gz")).suffix
+
+
 def write_table(frames: pl.DataFrame | Iterable[pl.DataFrame], path: Path) -> None:
     """A table or its parts. The name's ending chooses Parquet, Excel, TSV or CSV, and gzip."""
     parts = [frames] if isinstance(frames, pl.DataFrame) else frames
-    name = path.name.lower().removesuffix(".gz")
+    ending = ending_of(path)
     with replacing(path) as plain, ExitStack() as stack:
         file: Any = plain
         if path.suffix.lower() == ".gz":
             file = stack.enter_context(gzip.GzipFile("", "wb", fileobj=plain, mtime=0))
-        if name.endswith(".parquet"):
+        if ending == ".parquet":
             _write_parquet(parts, file)
-        elif name.endswith(".xlsx"):
-            _write_excel(_escaped(for_one_sheet(parts), keep_dates=True), buffer := io.BytesIO())
+        elif ending == ".xlsx":
+            _write_excel(_escaped(_for_one_sheet(parts), keep_dates=True), buffer := io.BytesIO())
             file.write(buffer.getvalue())
         else:
-            write_csv(parts, file, "\t" if name.endswith(".tsv") else ",")
+            write_csv(parts, file, "\t" if ending == ".tsv" else ",")
 
 
-def for_one_sheet(parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
+def check_sheet_rows(count: int) -> None:
+    limits.refuse_beyond(_EXCEL_ROWS, count, "Rows for an Excel sheet", _NOT_EXCEL)
+
+
+def _for_one_sheet(parts: Iterable[pl.DataFrame]) -> pl.DataFrame:
     kept = []
     for part in parts:
         kept.append(part)
-        rows = sum(map(len, kept))
-        limits.refuse_beyond(_EXCEL_ROWS, rows, "Rows so far for an Excel sheet", _NOT_EXCEL)
+        check_sheet_rows(sum(map(len, kept)))
     return pl.concat(kept)
 
 
@@ -129,10 +138,15 @@ def _write_excel(frame: pl.DataFrame, buffer: io.BytesIO) -> None:
             sheet.set_column(place, place, 20)  # or Excel shows ####
         for number, row in enumerate([frame.columns, *frame.rows()]):
             for place, cell in enumerate(row):
-                if type(cell) in formats and cell.year > 1900:  # Excel has no earlier dates
+                if type(cell) in formats and _is_excel_date(cell):
                     sheet.write_datetime(number, place, cell, formats[type(cell)])
                 else:
                     _write_cell(sheet, number, place, cell)
+
+
+def _is_excel_date(cell: dt.date) -> bool:
+    """Excel has no earlier dates, and nothing finer than a millisecond."""
+    return cell.year > 1900 and getattr(cell, "microsecond", 0) % 1000 == 0
 
 
 def _write_cell(sheet: Any, row: int, column: int, cell: Any) -> None:
@@ -140,7 +154,8 @@ def _write_cell(sheet: Any, row: int, column: int, cell: Any) -> None:
     if cell is None or cell != cell:
         return
     most = math.inf if isinstance(cell, float) else 10**_EXCEL_DIGITS
-    if not isinstance(cell, str | dt.date) and abs(cell) < most:
+    is_long = isinstance(cell, Decimal) and Decimal(f"{cell:.{_EXCEL_DIGITS}g}") != cell
+    if not (is_long or isinstance(cell, str | dt.date)) and abs(cell) < most:
         sheet.write_number(row, column, cell)
     elif (text := str(cell)).startswith("<r>"):  # in one piece, it would pass for the file's XML
         sheet.write_rich_string(row, column, text[0], text[1], text[2:])
