@@ -22,12 +22,12 @@ from polytask.tables.columns import Floats, Scale
 from polytask.tables.ids import read_ids
 from polytask.tables.table import Table
 from polytask.training.learners import ALONE
+from polytask.training.learners.availability import can_grow_trees
 
 Answer = Callable[[Mask, Mask], Floats]
 
 POOLED, SEPARATE = "one pooled model", "one model per task"
 MIXED, BOOSTED = "linear mixed model", "boosted trees with the task id"
-BASELINES = (POOLED, SEPARATE, MIXED, BOOSTED)
 
 _MIN_ROWS_TO_BOOST = 10
 _BOOSTER = {
@@ -38,6 +38,10 @@ _BOOSTER = {
     "force_col_wise": True,
     "verbosity": -1,
 }
+
+
+def baseline_names() -> tuple[str, ...]:
+    return (POOLED, SEPARATE, MIXED, *[BOOSTED] * can_grow_trees())
 
 
 def adapted(problem: Problem, fitted: Fitted, support: Mask) -> Fitted:

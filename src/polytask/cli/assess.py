@@ -38,7 +38,7 @@ def evaluate(
     as_json: Json = False,
     reading: Reading = AS_FOUND,
 ) -> None:
-    """Find out whether sharing helps, beside four baselines, on known tasks and on new ones.
+    """Find out whether sharing helps, beside the baselines, on known tasks and on new ones.
 
     Args:
         report: Where to write the result as one HTML page.

@@ -16,6 +16,7 @@ from polytask.errors import PolytaskError
 from polytask.tables.table import listing
 from polytask.training.devices import check_device
 from polytask.training.learners import TRUNKS
+from polytask.training.learners.availability import need_trees
 
 
 @dataclass(frozen=True)
@@ -43,6 +44,8 @@ class Options:
         if not isinstance(self.trunk, nn.Module) and self.trunk not in TRUNKS:
             options = f"{listing(TRUNKS)} or a torch.nn.Module"
             raise PolytaskError(f"trunk must be one of {options}, not {self.trunk!r}.")
+        if self.trunk == "trees":
+            need_trees()
         check_device(self.device)
         if self.checkpoint is not None and not isinstance(self.random_state, int | np.integer):
             raise PolytaskError(

@@ -18,6 +18,7 @@ from polytask.model.trunks.kernel import KernelTrunk
 from polytask.model.trunks.trees import TreeTrunk
 from polytask.training import tuning
 from polytask.training.folds import Judge
+from polytask.training.learners.availability import can_grow_trees
 from polytask.training.learners.base import Candidate, Job, Recorded
 from polytask.training.learners.forest import Grower, Plot
 from polytask.training.learners.kernel import learn_lines
@@ -169,6 +170,8 @@ def learn_trees(job: Job) -> Candidate | None:
 def add_trees(job: Job) -> Candidate | None:
     """As a rival to the kernel trunk, which must have come first, where trees stand a chance."""
     if len(job.rows) < tuning.FEW_TREE_ROWS or len(job.rows.y) > tuning.MANY_OUTPUTS:
+        return None
+    if not all(job.workload.ranks.gather(can_grow_trees())):
         return None
     # Among few distinct inputs, what the kernel missed shows plainly in its residuals.
     kernel, are_few = job.rivals[0], len(job.rows.inputs) <= tuning.PROBED_INPUTS
