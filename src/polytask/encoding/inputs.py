@@ -7,9 +7,9 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
 
-from polytask.errors import PolytaskError, warn
+from polytask.encoding.alignment import refuse_misaligned
+from polytask.errors import PolytaskError
 from polytask.model.arrays import Index
 from polytask.tables import limits
 from polytask.tables.columns import Floats
@@ -21,10 +21,16 @@ def is_list_of_text(y: Any) -> bool:
     return isinstance(y, list | tuple) and bool(y) and all(isinstance(name, str) for name in y)
 
 
-def split_target(X: Any, y: Any, wanted: Sequence[str]) -> tuple[Table, Table, bool, Any]:
-    """The inputs, the targets, whether those have a columns axis, and `y` unless it was names."""
+def split_target(
+    X: Any, y: Any, wanted: Sequence[str], sample_weight: Any = None
+) -> tuple[Table, Table, bool, Any]:
+    """The inputs, the targets, whether those have a columns axis, and `y` unless it was names.
+
+    The weights are only checked against the order of the rows.
+    """
     if y is None:
         raise PolytaskError("This requires y to be passed, but the target y is None.")
+    refuse_misaligned(X, y, sample_weight)
     is_list = is_list_of_text(y)
     names = [y] if isinstance(y, str) else list(y) if is_list else []
     from_file = isinstance(X, str | os.PathLike) and len(set(names)) == len(names)
@@ -37,7 +43,6 @@ def split_target(X: Any, y: Any, wanted: Sequence[str]) -> tuple[Table, Table, b
     targets, wide = as_target_table(y)
     if targets.n_rows != table.n_rows:
         raise PolytaskError(f"X has {table.n_rows:,} rows, but y has {targets.n_rows:,}.")
-    _warn_if_misaligned(X, y)
     if table.named and targets.named:
         for name in set(targets.names) & set(table.names):
             if table[name].equals(targets[name]):
@@ -46,16 +51,6 @@ def split_target(X: Any, y: Any, wanted: Sequence[str]) -> tuple[Table, Table, b
                     "it from X, or pass its name as y."
                 )
     return table, targets, wide, y
-
-
-def _warn_if_misaligned(X: Any, y: Any) -> None:
-    if not all(is_pandas_dataframe(own) or is_pandas_series(own) for own in (X, y)):
-        return
-    if not X.index.equals(y.index) and X.index.isin(y.index).all():
-        warn(
-            "X and y have the same index in different orders, and are paired by position. If the "
-            "index should pair them, pass y.loc[X.index]."
-        )
 
 
 def copies_of(weight: Floats) -> Index:
