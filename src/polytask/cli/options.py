@@ -117,7 +117,9 @@ categorical."""
     exposure: str | None = None
     """The column to which expected counts or amounts are proportional, or the trials."""
     censored: str | None = None
-    """The column that says whether a value is censored: left, right or none; true means right."""
+    """The column that says whether a value is censored: left, right or none."""
+    event: str | None = None
+    """The column that holds 1 where the event was seen, and 0 where the time is censored."""
     ordinal: Words = ()
     """The target's grades, lowest first, such as poor,fair,good."""
     weight: Weight = None

@@ -37,7 +37,8 @@ class Setup(NamedTuple):
 def set_up(file: Path | Table, problem: Problem, reading: Reading) -> Setup:
     if problem.features and problem.drop:
         raise PolytaskError("Give --features or --drop, not both.")
-    roles = [name for name in (problem.order_by, problem.exposure, problem.censored) if name]
+    measures = list(filter(None, _measures(problem).values()))
+    roles = [*filter(None, [problem.order_by]), *measures]
     wanted = pieces([*problem.task, *problem.crossed, *problem.target, *roles])
     table = file if isinstance(file, Table) else reading.read(file, wanted)
     task, targets = columns(table, problem.task), columns(table, problem.target)
@@ -68,13 +69,20 @@ def set_up(file: Path | Table, problem: Problem, reading: Reading) -> Setup:
         "random_state": problem.seed,
         "verbose": True,
     }
-    if problem.ordinal and (problem.likelihood or problem.exposure or problem.censored):
-        raise PolytaskError("--ordinal goes with none of --likelihood, --exposure and --censored.")
+    if problem.ordinal and (problem.likelihood or measures):
+        raise PolytaskError(
+            "--ordinal goes with none of --likelihood, --exposure, --censored and --event."
+        )
     if problem.ordinal:
         estimator: MultiTaskModel = MultiTaskClassifier(ordinal=pieces(problem.ordinal), **options)
     else:
         estimator = _estimator(table, _likelihoods(table, targets, problem), problem, options)
     return Setup(estimator, table, targets[0] if len(targets) == 1 else targets, weight)
+
+
+def _measures(problem: Problem) -> dict[str, Any]:
+    """The options that say how the targets were measured."""
+    return {"exposure": problem.exposure, "censored": problem.censored, "event": problem.event}
 
 
 def own_tasks(rows: Table | Stream, task: Any, ranks: Ranks) -> Table | Stream:
@@ -117,7 +125,8 @@ def _likelihoods(table: Table, targets: list[str], problem: Problem) -> dict[str
     for name in targets:
         if chosen.setdefault(name, "auto") == "auto":
             guess = guess_likelihood(table, name, has_exposure=bool(problem.exposure))
-            is_plain = guess == "gaussian" or (problem.censored and guess != "lognormal")
+            is_censored = problem.censored or problem.event
+            is_plain = guess == "gaussian" or (is_censored and guess != "lognormal")
             # Left as "auto", a Gaussian target gets a note if another kind would suit it.
             chosen[name] = guess if not is_plain else "gaussian" if problem.exposure else "auto"
     return chosen
@@ -126,7 +135,7 @@ def _likelihoods(table: Table, targets: list[str], problem: Problem) -> dict[str
 def _estimator(
     table: Table, likelihoods: dict[str, str], problem: Problem, options: dict[str, Any]
 ) -> MultiTaskModel:
-    measures: dict[str, Any] = {"exposure": problem.exposure, "censored": problem.censored}
+    measures = _measures(problem)
     are_labels = set(likelihoods.values()) <= {"bernoulli", CATEGORICAL} and not any(
         measures.values()
     )
@@ -154,7 +163,8 @@ def describe(schema: Schema) -> list[tuple[str, str]]:
         lines.append((own.name, f"{role}, each with its own effect"))
     lines += [(target.name, _describe_target(target)) for target in schema.targets.columns]
     lines += [(schema.exposure, "exposure")] if schema.exposure else []
-    lines += [(name, "says which values are censored") for name in schema.targets.statuses]
+    says = {False: "says which values are censored", True: "says where the event was seen"}
+    lines += {t.status: says[t.is_event] for t in schema.targets.columns if t.status}.items()
     for column in schema.encoder.columns:
         if column.name in schema.ids:
             continue

@@ -8,6 +8,7 @@ from typing import Any
 
 from polytask import checks
 from polytask.arguments import ColumnRef, ColumnRefs, listed
+from polytask.encoding.censoring import refuse_if_it_could_be_an_event
 from polytask.encoding.crossed import FEW_LEVELS, CrossedColumn, many_levelled
 from polytask.encoding.inputs import read_weights, split_target
 from polytask.encoding.schema import Labelled, Schema
@@ -29,6 +30,7 @@ class Roles:
     distributed: bool = False  # ranks cannot share crossed ids
     trunk: object = "auto"
     censored: ColumnRef | Mapping[Any, ColumnRef] | None = None
+    event: ColumnRef | Mapping[Any, ColumnRef] | None = None
     ordinal: Any = None
     weighting: str = "precision"
 
@@ -40,7 +42,7 @@ class Roles:
 
     def read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Schema, Labelled]:
         """The usable rows, and a schema that has yet to be fitted to them."""
-        table, targets, wide, y = split_target(X, y, self.named)
+        table, targets, wide, y = split_target(X, y, self.named, sample_weight)
         weight, schema = (
             read_weights(sample_weight, table.n_rows),
             self.schema(table, targets, wide, y),
@@ -107,11 +109,23 @@ class Roles:
         return targets
 
     def _censored(self, targets: Targets, table: Table, target_table: Table) -> Targets:
-        """One column alone applies to every target that can be censored."""
-        if self.censored is None:
-            return targets
-        if isinstance(self.censored, Mapping):
-            pairs = self.censored.items()
-            return targets.censored({target_table.resolve(a): table.resolve(b) for a, b in pairs})
-        names = [t.name for t in targets.columns if t.likelihood in ("gaussian", "lognormal")]
-        return targets.censored(dict.fromkeys(names or targets.names, table.resolve(self.censored)))
+        def by_target(given: ColumnRef | Mapping[Any, ColumnRef] | None) -> dict[str, str]:
+            """One column alone applies to every target that can be censored."""
+            if given is None:
+                return {}
+            if isinstance(given, Mapping):
+                return {target_table.resolve(a): table.resolve(b) for a, b in given.items()}
+            names = [t.name for t in targets.columns if t.likelihood in ("gaussian", "lognormal")]
+            return dict.fromkeys(names or targets.names, table.resolve(given))
+
+        statuses, events = by_target(self.censored), by_target(self.event)
+        if clash := sorted(statuses.keys() & events.keys()):
+            raise PolytaskError(
+                f"The target {listing(clash)} has both censored= (--censored) and event= "
+                "(--event). Give one: event says where the event was seen, and censored on which "
+                "side the true value lies."
+            )
+        read = targets.censored(statuses).censored(events, are_events=True)
+        for name in dict.fromkeys(statuses.values()):
+            refuse_if_it_could_be_an_event(table, name)
+        return read

@@ -41,7 +41,11 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
         The column of X to which expected counts or amounts are proportional, or the trials.
     censored
         The column of X that says whether the true value is "left" of the target (below it), "right"
-        of it or "none"; true means right. Or a mapping from the columns of y to such columns.
+        of it or "none". Or a mapping from the columns of y to such columns. True means right,
+        unless the column is named like an event; that, and 0 and 1, are refused.
+    event
+        The column of X that says whether the event was seen, as a survival table has it: 1, true
+        or yes if it was, and 0, false or no if the time is right-censored. Or a mapping, as above.
     weighting
         "precision": a row of weight 2 has half the noise variance. "frequency": it is two rows.
     order_by
@@ -72,6 +76,7 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
         likelihood: str | Mapping[Any, str] = "auto",
         exposure: ColumnRef | None = None,
         censored: ColumnRef | Mapping[Any, ColumnRef] | None = None,
+        event: ColumnRef | Mapping[Any, ColumnRef] | None = None,
         weighting: str = "precision",
         order_by: ColumnRef | None = None,
         categorical: ColumnRefs = None,
@@ -87,6 +92,7 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
         self.likelihood = likelihood
         self.exposure = exposure
         self.censored = censored
+        self.event = event
         self.weighting = weighting
         self.order_by = order_by
         self.categorical = categorical
