@@ -42,8 +42,8 @@ def _import_for_good() -> None:
     if not all(name in sys.modules for name in _SLOW_IMPORTS):
         gc.disable()
         try:
-            with suppress(ImportError):  # whoever needs the library will say so
-                for name in _SLOW_IMPORTS:
+            for name in _SLOW_IMPORTS:
+                with suppress(ImportError, OSError):  # whoever needs the library will say so
                     import_module(name)
             gc.freeze()
         finally:

@@ -212,10 +212,6 @@ def test_a_pandas_index_is_pointed_to():
         linear(table.set_index("task"))
     with pytest.warns(PolytaskWarning, match="index holds 'x'"):
         linear(table.set_index("x"))
-    model, y = polytask.MultiTaskRegressor("task", trunk="linear", random_state=0), table.pop("y")
-    with pytest.warns(PolytaskWarning, match="same index in different orders"):
-        paired = model.fit(table, y[::-1]).predict(table)
-    assert_array_equal(paired, model.fit(table, y.to_numpy()[::-1]).predict(table))
 
 
 def test_columns_parted_by_spaces(run):

@@ -15,7 +15,7 @@ from polytask import checks
 from polytask.arguments import RandomState, generator
 from polytask.assess import shapes
 from polytask.assess.backtest import backtest, by_horizon
-from polytask.assess.baselines import BASELINES, SEPARATE, adapted, baseline
+from polytask.assess.baselines import SEPARATE, adapted, baseline, baseline_names
 from polytask.assess.certify import Certificate, certificate
 from polytask.assess.comparison import Estimate, advise, estimate, gain, made_worse, resampled_means
 from polytask.assess.evaluation import Evaluation
@@ -83,9 +83,10 @@ def evaluate(
     mean_losses = {name: _mean_loss(problem, runs, few) for name, runs in candidates.items()}
     chosen = min(mean_losses, key=mean_losses.__getitem__)
     problem = problems[chosen]
-    jobs = [partial(_run_baseline, name, problem, fold) for name in BASELINES for fold in folds]
+    names = baseline_names()
+    jobs = [partial(_run_baseline, name, problem, fold) for name in names for fold in folds]
     runs = {MODEL: candidates[chosen]}
-    runs |= _by_method(BASELINES, run_all(jobs, "Fitting the baselines", n_jobs, verbose))
+    runs |= _by_method(names, run_all(jobs, "Fitting the baselines", n_jobs, verbose))
 
     scores = [row for case in (None, *usable) for row in _scores(problem, runs, case, rng)]
     gains = {
@@ -94,7 +95,7 @@ def evaluate(
             for row in scores
             if row["method"] == name and row["shots"] in (None, few)
         ]
-        for name in BASELINES
+        for name in names
     }
     fitted = runs[MODEL][0].fitted
     assert fitted is not None

@@ -11,6 +11,7 @@ from polytask.assess.problem import Problem, run_all
 from polytask.encoding.cells import Mask
 from polytask.errors import PolytaskError
 from polytask.tables.columns import Floats
+from polytask.training.learners.availability import can_grow_trees
 
 _ROW_SHARES = (0.2, 0.35, 0.5, 0.67, 0.84)
 # The tasks are dealt into so many lots, so many times; each lot is fitted alone.
@@ -61,6 +62,8 @@ def measure(
             points.append((len(sizes) / lots, count.mean()))
     if len(counts) < 3 or len(set(owner)) < len(points):
         raise PolytaskError("The tasks have too few rows, or distinct times, to show a trend.")
+    if problem.options.trunk == "auto":
+        can_grow_trees()  # the refits are quiet, so it is said here
     found = np.ma.masked_invalid(run_all(jobs, "Refitting on subsets", n_jobs, verbose))
     losses = np.stack(
         [found[np.equal(owner, i)].mean(0).filled(np.nan) for i in range(len(points))]

@@ -9,6 +9,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
+from polytask.encoding.censoring import refuse_unknown_events
 from polytask.encoding.crossed import CrossedColumn
 from polytask.encoding.inputs import copies_of
 from polytask.encoding.targets import Targets
@@ -252,6 +253,9 @@ class Schema:
             refused, rule = target_column.outcome.misfit(own, exposure)
             if refused.any():
                 raise table.error(str(self.exposure), first(refused), f"{rule}. Correct the row.")
+        for target_column, own in zip(self.targets.columns, values, strict=True):
+            if data and target_column.is_event:
+                refuse_unknown_events(table, str(target_column.status), ~np.isnan(own))
         encoded = [*self.targets.encode(values, exposure)]
         sides = self.targets.read_sides(table) if data and self.targets.statuses else None
         if (given := self.targets.given(exposure, sides)) is not None:

@@ -97,7 +97,7 @@ class JointNetwork(HasFitted[JointFit], RegressorMixin, TransformerMixin, BaseEs
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Each task counts equally, and weights share that out among its rows."""
         wanted = [name for name in listed(self.task) if isinstance(name, str)]
-        table, column, _, _ = split_target(X, y, wanted)
+        table, column, _, _ = split_target(X, y, wanted, sample_weight)
         task = tuple(map(table.resolve, listed(self.task)))
         schema = Schema(table.names, table.named, task, _target(column), None)
         data = _labelled(schema, table, column, sample_weight)
@@ -121,7 +121,7 @@ class JointNetwork(HasFitted[JointFit], RegressorMixin, TransformerMixin, BaseEs
         """A new model with heads for these tasks, on the frozen trunk. This one is unchanged."""
         check_is_fitted(self)
         schema = self._fitted.schema
-        table, column, _, _ = split_target(X, y, schema.needed)
+        table, column, _, _ = split_target(X, y, schema.needed, sample_weight)
         data = _labelled(schema, schema.conform(table, _OWNER), column, sample_weight)
         known = set(read_ids(data.table, schema.task)[0]).intersection(self._fitted.ids)
         if known and not replace:
@@ -148,7 +148,7 @@ class JointNetwork(HasFitted[JointFit], RegressorMixin, TransformerMixin, BaseEs
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² over the rows that have a target."""
         check_is_fitted(self)
-        table, column, _, _ = split_target(X, y, self._fitted.schema.needed)
+        table, column, _, _ = split_target(X, y, self._fitted.schema.needed, sample_weight)
         values, weight = (
             read_numbers(column, column.names[0]),
             read_weights(sample_weight, table.n_rows),

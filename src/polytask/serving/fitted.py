@@ -86,7 +86,7 @@ class Fitted:
     def read_labelled(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Fitted, Labelled]:
         """Where each target is a task, a new target column gives a model with one more."""
         fitted, schema = self, self.schema
-        table, target_table, _, _ = split_target(X, y, schema.needed)
+        table, target_table, _, _ = split_target(X, y, schema.needed, sample_weight)
         table, target_table = self.read(table), target_table.with_habits(schema.habits)
         if schema.targets_are_tasks:
             targets = schema.targets.extended(target_table, schema.read_exposure(table))

@@ -60,7 +60,7 @@ def fit(X: Any, y: Any, sample_weight: Any, options: Options) -> Fitted:
     source: Stream | Raw | None = Stream.open(X)
     wide = not isinstance(y, str)
     if source is None:
-        table, targets, wide, y = split_target(X, y, roles.named)
+        table, targets, wide, y = split_target(X, y, roles.named, sample_weight)
         source = Raw(table, targets, read_weights(sample_weight, table.n_rows))
         if roles.weighting == "frequency" and source.weight is not None:
             copies = copies_of(source.weight)
