@@ -33,7 +33,7 @@ def test_numbers_are_standardised_and_gaps_are_marked():
         [0, 0.5, -0.25, 0.25],
     ]
     assert groups.tolist() == [0, 1, 2, 2]
-    assert [c.describe() for c in encoder.columns] == ["number, 50.0% empty", "category: 'a', 'b'"]
+    assert [c.describe() for c in encoder.columns] == ["number, 50.0% empty", "category: 'a', 'B'"]
 
 
 def test_the_encoding_is_frozen_at_fit():

@@ -3,13 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from polytask.model.arrays import Index
-from polytask.tables.encoder import contents_of, why_useless
+from polytask.tables.clues import Clues
+from polytask.tables.contents import contents_of
 from polytask.tables.ids import read_crossed, renumbered
-from polytask.tables.numbers import by_value, tidy, tidy_text
+from polytask.tables.numbers import tidy_text
+from polytask.tables.spellings import Spellings, key_of_level, spelt
 from polytask.tables.table import Table, distinct_text, refuse_long_cells
+from polytask.tables.useless import why_useless
 
 FEW_LEVELS = 20
 MANY_LEVELS = 64  # above it, indicators are slow to fit and most have few rows
@@ -19,13 +23,27 @@ MANY_LEVELS = 64  # above it, indicators are slow to fit and most have few rows
 class CrossedColumn:
     name: str
     is_category: bool = False  # whether it came as a feature, and so is matched as levels are
+    cased: tuple[str, ...] = ()  # a category's keys of which each spelling is a level
+
+    def fit(self, table: Table, clues: Clues) -> CrossedColumn:
+        if not self.is_category:
+            return self
+        cased = clues.cased(Spellings.of(table[self.name]), self.name)
+        return replace(self, cased=tuple(sorted(cased)))
+
+    @cached_property
+    def _cased(self) -> frozenset[str]:
+        return frozenset(self.cased)
+
+    def _level(self, cell: str) -> str:
+        return spelt(cell) if (key := key_of_level(cell)) in self._cased else key
 
     def read(self, table: Table) -> tuple[list[str], Index]:
         """The sorted ids, with "" for a gap, and each row's position among them."""
         if not self.is_category:
             return read_crossed(table, self.name)
         cells, codes = distinct_text(table[self.name])
-        return renumbered([by_value(tidy(cell)) for cell in cells], codes)
+        return renumbered(list(map(self._level, cells)), codes)
 
 
 def many_levelled(

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import numpy as np
+import polars as pl
 
 from polytask.encoding.labels import find_classes
 from polytask.encoding.targets import CATEGORICAL
 from polytask.tables.columns import skew
-from polytask.tables.encoder import contents_of
+from polytask.tables.contents import contents_of
 from polytask.tables.numbers import read_numbers
 from polytask.tables.table import Table
 
@@ -16,7 +17,7 @@ _MIN_ROWS = 30  # to judge a skew by
 
 def guess_likelihood(table: Table, name: str, *, has_exposure: bool) -> str:
     """Gaussian, unless the values speak clearly for another kind."""
-    if contents_of(table[name]) == "text":
+    if contents_of(table[name]) in ("text", "hours") and table[name].dtype != pl.Duration:
         return "bernoulli" if len(find_classes(table.select([name]))) == 2 else CATEGORICAL
     values = read_numbers(table, name, "; if the target is a class, say --likelihood categorical")
     values = values[~np.isnan(values)]

@@ -12,14 +12,16 @@ import numpy as np
 from polytask.encoding.censoring import refuse_unknown_events
 from polytask.encoding.crossed import CrossedColumn
 from polytask.encoding.inputs import copies_of
-from polytask.encoding.targets import Targets
+from polytask.encoding.targets import CATEGORICAL, Targets
 from polytask.errors import PolytaskError, warn
 from polytask.model.arrays import Index, Mask
 from polytask.model.rows import Rows
 from polytask.tables import limits
+from polytask.tables.clues import Clues
 from polytask.tables.columns import DateColumn, Floats, Scale
+from polytask.tables.contents import Contents, contents_of
 from polytask.tables.dates import read_moments, zone_of
-from polytask.tables.encoder import Contents, Encoder, Features, contents_of, read_times
+from polytask.tables.encoder import Encoder, Features, read_times
 from polytask.tables.ids import groups_of, key_of, read_ids
 from polytask.tables.numbers import read_numbers
 from polytask.tables.table import Habits, Table, as_text, first, listing
@@ -166,12 +168,18 @@ class Schema:
         features = table.without([n for n in (*self.ids, *self.measures) if n not in outer])
         task = read_ids(table, self.task)[1]
         may_log = all(outcome.is_exponential for outcome in self.targets.outcomes)
+        exposure, first_target = self.read_exposure(table), self.targets.columns[0]
+        clues = Clues(
+            features, task, data.values / exposure, first_target.likelihood == CATEGORICAL
+        )
+        named, keep = {*outer, *categorical}, [*outer, *filter(None, [order_by])]
         encoder = Encoder.fit(
-            features, task, uses, categorical={*outer, *categorical}, keep=outer, may_log=may_log
+            features, task, uses, categorical=named, keep=keep, may_log=may_log, clues=clues
         )
         return replace(
             self,
-            targets=self.targets.centred(data.values, self.read_exposure(table), pool=stacked),
+            targets=self.targets.centred(data.values, exposure, pool=stacked),
+            crossed=tuple(column.fit(table, clues) for column in self.crossed),
             clock=Clock.fit(table, order_by) if order_by else None,
             encoder=encoder,
             habits=encoder.habits(table),

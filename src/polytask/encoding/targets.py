@@ -18,7 +18,7 @@ from polytask.model.likelihoods import OUTCOMES
 from polytask.model.likelihoods.base import Choice, Likelihood, Outcome, Quantity
 from polytask.model.likelihoods.mixed import Mixed
 from polytask.tables.columns import Scale
-from polytask.tables.encoder import contents_of
+from polytask.tables.contents import contents_of
 from polytask.tables.numbers import read_numbers
 from polytask.tables.table import Table, first, fold_name, listing
 
@@ -79,8 +79,18 @@ class Targets:
     are_classes: bool = False  # whether a classifier has them
 
     @classmethod
-    def of_classes(cls, table: Table, wide: bool, original: Any, grades: Any = None) -> Targets:
-        classes = find_classes(table, original) if grades is None else as_grades(grades)
+    def of_classes(
+        cls,
+        table: Table,
+        wide: bool,
+        original: Any,
+        grades: Any = None,
+        features: Table | None = None,
+    ) -> Targets:
+        if grades is None:
+            classes = find_classes(table, original, features=features)
+        else:
+            classes = as_grades(grades)
         need_two(classes, f"The target {listing(table.names)}")
         likelihood = "bernoulli" if len(classes) == 2 else CATEGORICAL
         likelihood = likelihood if grades is None else "ordinal"
@@ -114,9 +124,14 @@ class Targets:
 
     @property
     def classes(self) -> NDArray[Any]:
-        """Those that a classifier's targets share."""
+        """Those that a classifier's targets share, in the model's order: grades go upwards."""
         classes = self.columns[0].classes
         return np.array(classes, dtype=object if isinstance(classes[0], str) else None)
+
+    @cached_property
+    def sorting(self) -> Index:
+        """The positions that put `classes` in scikit-learn's order."""
+        return np.argsort(self.classes, kind="stable")
 
     @property
     def names(self) -> list[str]:

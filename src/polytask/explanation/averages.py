@@ -26,7 +26,6 @@ from polytask.serving.sampling import Joint
 from polytask.tables.columns import CategoryColumn, DateColumn
 from polytask.tables.dates import read_days
 from polytask.tables.ids import id_of, key_of, read_ids
-from polytask.tables.numbers import read_numbers, tidy_text
 from polytask.tables.table import Table, listing
 
 _CONTRAST_ROWS, _CURVE_ROWS, _POINTS = 5000, 200, 25
@@ -162,7 +161,7 @@ def _grid(subject: Subject, column: int) -> pl.Series:
         raise PolytaskError(f"Column {own.name!r} has no value that the model knows.")
     if isinstance(own, CategoryColumn):
         _, first, counts = np.unique(
-            tidy_text(cells).gather(known).to_list(), return_index=True, return_counts=True
+            own.read(subject.table)[known], return_index=True, return_counts=True
         )
         return cells.gather(known[first[np.sort(np.argsort(-counts, kind="stable")[:_POINTS])]])
     first = np.unique(features.inputs[known, features.starts[column]], return_index=True)[1]
@@ -176,7 +175,7 @@ def _grid(subject: Subject, column: int) -> pl.Series:
     ).spelt_like(subject.table)
     if isinstance(own, DateColumn):
         return pl.Series((read_days(table, own.name) * 86_400_000).round().astype("datetime64[ms]"))
-    return pl.Series(read_numbers(table, own.name))
+    return pl.Series(own.read(table))
 
 
 def curve(subject: Subject, name: str, tasks: Sequence[Any] | None, level: float) -> pl.DataFrame:

@@ -41,8 +41,10 @@ class Subject:
                 "long table, or fewer targets."
             )
         classes = targets.columns[0].classes if targets.are_classes else ()
-        names = [fold_name(cell_text(own) or "") for own in (*targets.names, *classes)]
-        wanted = names[0] if target is None else fold_name(cell_text(target) or "")
+        names = [cell_text(own) or "" for own in (*targets.names, *classes)]
+        wanted = names[0] if target is None else cell_text(target) or ""
+        if wanted not in names:
+            names, wanted = list(map(fold_name, names)), fold_name(wanted)
         if wanted not in names:
             raise PolytaskError(
                 f"target must be one of {listing([*targets.names, *classes])}, not {target!r}."

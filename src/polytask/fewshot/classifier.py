@@ -97,13 +97,15 @@ class FewShotClassifier(HasFitted[Centroids], ClassifierMixin, TransformerMixin,
         """`X` is a table, such as a pretrained model's embeddings, or an array of images."""
         recipe, device = self._recipe(), check_device(self.device)
         X, column, found = _split(X, y, [])
+        labels = self._numbered(column, found)
         features: TableFeatures | ImageFeatures
         if isinstance(X, Table):
-            features = TableFeatures.fit(X, [X.resolve(c) for c in listed(self.categorical)])
+            features = TableFeatures.fit(
+                X, [X.resolve(c) for c in listed(self.categorical)], labels
+            )
         else:
             features = ImageFeatures.fit(X)
         inputs, rng = features(X), generator(self.random_state)
-        labels = self._numbered(column, found)
         need_two(np.unique(labels[labels != JUNK]).tolist(), "y")
         if recipe.augment == "turns" and (inputs.dim() < 4 or inputs.shape[2] != inputs.shape[3]):
             raise PolytaskError('augment="turns" needs square images.')
@@ -124,8 +126,12 @@ class FewShotClassifier(HasFitted[Centroids], ClassifierMixin, TransformerMixin,
     def adapt(self, X: Any, y: Any, replace: bool = False) -> Self:
         """A new model that also knows these classes or, with `replace`, knows only them."""
         embedding = self._embedding()
-        X, column, found = _split(X, y, getattr(embedding.features, "needed", []))
-        inputs, earlier = embedding.features(X, _OWNER), None if replace else self._fitted
+        earlier, needed = (
+            None if replace else self._fitted,
+            getattr(embedding.features, "needed", []),
+        )
+        X, column, found = _split(X, y, needed, earlier.classes if earlier else ())
+        inputs = embedding.features(X, _OWNER)
         return with_fitted(self, self._centroids(embedding, inputs, column, found, earlier))
 
     @cpu_by_default()
@@ -253,7 +259,9 @@ class FewShotClassifier(HasFitted[Centroids], ClassifierMixin, TransformerMixin,
         )
 
 
-def _split(X: Any, y: Any, wanted: Sequence[str]) -> tuple[Any, Table, tuple[Label, ...]]:
+def _split(
+    X: Any, y: Any, wanted: Sequence[str], known: Sequence[Label] = ()
+) -> tuple[Any, Table, tuple[Label, ...]]:
     """The inputs, the column of labels, and the classes in it."""
     if not are_images(X):
         X, column, _, y = split_target(X, y, wanted)
@@ -261,7 +269,12 @@ def _split(X: Any, y: Any, wanted: Sequence[str]) -> tuple[Any, Table, tuple[Lab
         raise PolytaskError(f"X has {len(X):,} images, but y has {column.n_rows:,} labels.")
     if len(column.names) != 1:
         raise PolytaskError(f"y must be one column of labels, not {len(column.names)}.")
-    return X, column, find_classes(column, y, most=limits.FEW_SHOT_CLASSES)
+    features = X if isinstance(X, Table) else None
+    return (
+        X,
+        column,
+        find_classes(column, y, limits.FEW_SHOT_CLASSES, features=features, known=known),
+    )
 
 
 def _positions(column: Table, classes: Sequence[Label]) -> Index:

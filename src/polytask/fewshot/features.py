@@ -12,6 +12,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from polytask.errors import PolytaskError, warn
+from polytask.model.arrays import Index
+from polytask.tables.clues import Clues
 from polytask.tables.encoder import Encoder
 from polytask.tables.frames import as_table
 from polytask.tables.table import Table
@@ -32,9 +34,16 @@ class TableFeatures:
     encoder: Encoder
 
     @classmethod
-    def fit(cls, table: Table, categorical: Collection[str] = ()) -> TableFeatures:
-        rows = np.arange(table.n_rows)
-        encoder = Encoder.fit(table, np.zeros_like(rows), rows, categorical=categorical)
+    def fit(
+        cls, table: Table, categorical: Collection[str] = (), labels: Index | None = None
+    ) -> TableFeatures:
+        rows, task = np.arange(table.n_rows), np.zeros(table.n_rows, np.intp)
+        clues = (
+            None
+            if labels is None
+            else Clues(table, task, labels[None].astype(float), are_classes=True)
+        )
+        encoder = Encoder.fit(table, task, rows, categorical=categorical, clues=clues)
         return cls(table.names, table.named, encoder)
 
     @property

@@ -267,9 +267,6 @@ def _labelled(schema: Schema, table: Table, column: Table, sample_weight: Any) -
 
 def _keeping_bits(column: Column, table: Table) -> Column:
     """Inputs of 0 and ±1 are not standardised, so that weights mean what they do in the thesis."""
-    if (
-        isinstance(column, NumberColumn)
-        and np.isin(read_numbers(table, column.name), (-1, 0, 1)).all()
-    ):
+    if isinstance(column, NumberColumn) and np.isin(column.read(table), (-1, 0, 1)).all():
         return dataclasses.replace(column, scale=Scale(0.0, 1.0))
     return column

@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
+import difflib
 import math
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Annotated, NamedTuple
 
 import numpy as np
-import polars as pl
 from numpy.typing import NDArray
 
 from polytask.errors import warn
 from polytask.tables.dates import Moments, in_zone, read_moments
-from polytask.tables.numbers import WHOLE_NUMBER, by_value, read_numbers, tidy
+from polytask.tables.hours import read_hours
+from polytask.tables.numbers import by_value, read_numbers, tidy
+from polytask.tables.spellings import Spellings, repeated, spelt
 from polytask.tables.table import Table, distinct_text, listing
 
 Floats = NDArray[np.float64]
@@ -21,6 +24,7 @@ Floats = NDArray[np.float64]
 _REACH = 100.0  # standard deviations: a wild value must not wreck a task's sums
 _MAX_LEVELS = 256
 _LOGGED_RANGE = 10.0  # from the least value to the largest, below which a logarithm changes little
+_CLOSE = 0.75  # difflib's ratio, from which a level is suggested
 _YEAR = 365.2425
 
 
@@ -80,6 +84,7 @@ class NumberColumn:
     scale: Scale
     gap_share: float
     is_logged: bool = False
+    in_hours: bool = False  # for times of day and durations
 
     @classmethod
     def fit(cls, name: str, values: Floats, *, may_log: bool = False) -> NumberColumn:
@@ -94,13 +99,17 @@ class NumberColumn:
     def widths(self) -> list[int]:
         return [1] * (1 + bool(self.gap_share))
 
+    def read(self, table: Table) -> Floats:
+        return (read_hours if self.in_hours else read_numbers)(table, self.name)
+
     def encode(self, table: Table) -> Coded:
-        values = read_numbers(table, self.name)
+        values = self.read(table)
         values = np.log(np.maximum(values, 1e-300)) if self.is_logged else values
         return _standard(values, self.scale, self.gap_share)
 
     def describe(self) -> str:
-        return f"number{', by its logarithm' * self.is_logged}{_gap_note(self.gap_share)}"
+        kind = "hours" if self.in_hours else "number"
+        return f"{kind}{', by its logarithm' * self.is_logged}{_gap_note(self.gap_share)}"
 
 
 @dataclass(frozen=True)
@@ -167,7 +176,10 @@ class DateColumn:
 
 @dataclass(frozen=True)
 class CategoryColumn:
-    """Centred indicators of the commoner levels. Any other level gets the average, all zeros."""
+    """Centred indicators of the commoner levels. Any other level gets the average, all zeros.
+
+    Letter case matters only between levels that differ in nothing else.
+    """
 
     name: str
     levels: tuple[str, ...]  # "" stands for a gap
@@ -175,13 +187,13 @@ class CategoryColumn:
     n_rare: int
 
     @classmethod
-    def fit(cls, name: str, text: pl.Series) -> CategoryColumn:
-        text = text.str.replace(WHOLE_NUMBER, "$1")
-        counts = text.fill_null("").alias("level").value_counts(normalize=True, name="share")
-        common = (
-            counts.sort("share", "level", descending=[True, False]).head(_MAX_LEVELS).sort("level")
-        )
-        return cls(name, tuple(common["level"]), tuple(common["share"]), len(counts) - len(common))
+    def fit(cls, name: str, spellings: Spellings, cased: Collection[str] = ()) -> CategoryColumn:
+        """`cased` lists the keys of which each spelling is a level."""
+        found = spellings.levels(cased)
+        common = sorted(sorted(range(len(found)), key=lambda i: -found[i][1])[:_MAX_LEVELS])
+        levels = tuple(spellings.texts[found[i][0]] for i in common)
+        shares = tuple(found[i][1] / len(spellings.of_row) for i in common)
+        return cls(name, levels, shares, len(found) - len(common))
 
     @property
     def widths(self) -> list[int]:
@@ -192,15 +204,37 @@ class CategoryColumn:
         return self.shares[0] if self.levels[0] == "" else 0.0
 
     @cached_property
+    def _cased(self) -> set[str]:
+        return repeated(map(tidy, self.levels))
+
+    def _key(self, cell: str) -> str:
+        return spelt(cell) if (key := tidy(cell)) in self._cased else key
+
+    @cached_property
     def _position(self) -> dict[str, int]:
-        exact = {level: i for i, level in enumerate(self.levels)}
+        exact = {self._key(level): i for i, level in enumerate(self.levels)}
         return {by_value(level): i for level, i in exact.items()} | exact
 
-    def encode(self, table: Table) -> Coded:
+    def read(self, table: Table) -> NDArray[np.intp]:
+        """Each row's position in `levels`, or -1."""
         cells, codes = distinct_text(table[self.name])
         position = self._position
-        found = [position.get(c, position.get(by_value(c), -1)) for c in map(tidy, cells)]
-        level = np.array(found, np.intp)[codes]
+        found = [position.get(c, position.get(by_value(c), -1)) for c in map(self._key, cells)]
+        return np.array(found, np.intp)[codes]
+
+    def nearest(self, cell: str) -> str | None:
+        """The level that an unknown cell is most likely a slip for, if any is close."""
+        key, best = tidy(cell), (0.0, 0.0, 0.0, "")
+        for level in self.levels:
+            folded = difflib.SequenceMatcher(None, key, tidy(level))
+            if folded.quick_ratio() >= _CLOSE and folded.ratio() >= _CLOSE:
+                # Of equally close levels, one with the very same letters wins.
+                exact = difflib.SequenceMatcher(None, cell, level).ratio()
+                best = max(best, (folded.ratio(), folded.quick_ratio(), exact, level))
+        return best[-1] or None
+
+    def encode(self, table: Table) -> Coded:
+        level = self.read(table)
         block = (level[:, None] == np.arange(len(self.levels))) - np.array(self.shares)
         block[level < 0] = 0.0
         return Coded([block], level < (self.levels[0] == ""))
