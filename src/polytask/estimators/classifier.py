@@ -60,8 +60,20 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskModel):  # type: ignore[misc
 
     @property
     def classes_(self) -> NDArray[Any]:
-        """The labels, in the order of the probabilities."""
-        return fitted_of(self).schema.targets.classes
+        """The labels, sorted. Every axis of classes is in this order."""
+        return self._sorted(fitted_of(self).schema.targets.classes)
+
+    @property
+    def grades_(self) -> NDArray[Any]:
+        """The labels of an ordinal target, from lowest to highest."""
+        targets = fitted_of(self).schema.targets
+        if targets.columns[0].likelihood != "ordinal":
+            raise AttributeError("Only a model that was fitted with `ordinal` has grades.")
+        return targets.classes
+
+    def _sorted(self, answer: NDArray[Any], axis: int = -1) -> NDArray[Any]:
+        """The model itself keeps grades in their own order."""
+        return answer.take(fitted_of(self).schema.targets.sorting, axis)
 
     def predict(self, X: Any) -> NDArray[Any]:
         """The likeliest class: (rows,) or (rows, targets)."""
@@ -69,21 +81,31 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskModel):  # type: ignore[misc
 
     def predict_proba(self, X: Any) -> Floats:
         """Probabilities averaged over the head's uncertainty, with `classes_` on the last axis."""
-        return fitted_of(self).answer(X, Predictive.chances)
+        return self._sorted(fitted_of(self).answer(X, Predictive.chances))
 
     def predict_interval(self, X: Any, level: float = 0.9, of: Of = "target") -> Floats:
         """How far each probability could move as its task gains rows: (…, classes, 2).
 
         `of="mean"` adds the doubt about what all tasks share.
         """
-        if (band := self._band(X, level := check_level(level), of)) is not None:
-            return band
-        return fitted_of(self).answer(X, lambda predictive: predictive.chance_interval(level))
+        if (band := self._band(X, level := check_level(level), of)) is None:
+            band = fitted_of(self).answer(X, lambda predictive: predictive.chance_interval(level))
+        return self._sorted(band, -2)
 
     def predict_set(self, X: Any, level: float = 0.9) -> NDArray[np.bool_]:
         """Which of `classes_` to keep, so that a share `level` of the sets holds the true one."""
         level = check_level(level)
-        return fitted_of(self).answer(X, lambda predictive: predictive.class_set(level))
+        return self._sorted(fitted_of(self).answer(X, lambda own: own.class_set(level)))
+
+    def sample(
+        self, X: Any, n_draws: int = 1000, of: Of = "target", random_state: RandomState = 0
+    ) -> NDArray[Any]:
+        """Joint draws of the whole table's labels: (draws, rows), or (draws, rows, targets).
+
+        `of="mean"` draws probabilities, with `classes_` on a last axis.
+        """
+        draws = super().sample(X, n_draws, of, random_state)
+        return self._sorted(draws) if of == "mean" else draws
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of labels that are predicted rightly, gaps aside."""
