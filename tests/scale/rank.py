@@ -36,12 +36,23 @@ def refusal(rows):
         return str(error)
 
 
+def rare_level():
+    """The effect of a level that only one task of rank 0 has."""
+    is_rare = (OWN["task"] == "t7") & (OWN.index % 2 == 0)
+    rows = OWN.assign(kind=is_rare.map({True: "rare", False: "usual"}), y=OWN["y"] + 5 * is_rare)
+    model = MultiTaskRegressor("task", trunk="linear", distributed=True, random_state=0)
+    model.fit(rows, "y")
+    rare, usual = (model.predict(TEST.assign(kind=own)).mean() for own in ("rare", "usual"))
+    return rare - usual
+
+
 if __name__ == "__main__":
     Trainer.backward = recording
     found = {"alone": fit(TRAIN), "together": fit(OWN, distributed=True)}
     found["overlap"] = refusal(pd.concat([OWN, TRAIN[:1]]))
     streams.SHARD_ROWS = 400
     found["sharded"] = fit(OWN, distributed=True)
+    found["rare level"] = rare_level()
     Path(f"{RANK}.json").write_text(json.dumps(found))
     if RANK == 1:
         Trainer.backward = lambda _: os.kill(os.getpid(), signal.SIGKILL)

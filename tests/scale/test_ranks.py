@@ -19,7 +19,8 @@ def loopback():
     with socket.create_server(("127.0.0.1", 0)) as server:
         place = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": str(server.getsockname()[1])}
     card = {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"}
-    return os.environ | place | card | {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(HERE.parent)}
+    path = os.pathsep.join([str(Path(polytask.__file__).parents[1]), str(HERE.parent)])
+    return os.environ | place | card | {"OMP_NUM_THREADS": "1", "PYTHONPATH": path}
 
 
 @pytest.fixture(scope="module")
@@ -53,6 +54,10 @@ def test_every_rank_gets_the_heads_of_every_shard(ranks):
     assert ranks[0]["sharded"] == ranks[1]["sharded"]
     assert ranks[0]["sharded"]["tasks"] == ranks[0]["alone"]["tasks"]
     assert ranks[0]["sharded"]["error"] < 1.2 * ranks[0]["alone"]["error"]
+
+
+def test_every_rank_learns_a_level_of_one_task(ranks):
+    assert ranks[0]["rare level"] == ranks[1]["rare level"] == pytest.approx(5, abs=1)
 
 
 def test_a_task_on_two_ranks_is_refused_by_both(ranks):

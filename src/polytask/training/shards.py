@@ -15,17 +15,20 @@ import polars as pl
 from numpy.typing import NDArray
 
 from polytask.arguments import ColumnRef
+from polytask.encoding.crossed import CrossedColumn
 from polytask.encoding.inputs import is_list_of_text, read_weights
+from polytask.encoding.roles import Roles
 from polytask.encoding.schema import Encoded, Labelled, Schema
 from polytask.errors import PolytaskError, warn
 from polytask.model.arrays import Index
 from polytask.model.rows import Rows
-from polytask.tables import limits, streams
+from polytask.tables import streams
 from polytask.tables.columns import Floats
 from polytask.tables.ids import key_of, read_ids
 from polytask.tables.numbers import tidy_text
 from polytask.tables.streams import Stream
 from polytask.tables.table import Table, listing
+from polytask.training.census import Census
 from polytask.training.ranks import Ranks
 from polytask.training.workload import Workload
 
@@ -63,16 +66,24 @@ class Raw(NamedTuple):
 
 @dataclass(frozen=True)
 class Shards:
-    """This rank's rows. The first shard's, from every rank, make up `in_hand`."""
+    """This rank's rows. Each rank's first shard, and rows with what it lacks, are `in_hand`."""
 
     loaders: Sequence[Callable[[], Raw]]
     in_hand: Raw
-    labels: Table  # target cells among which every class occurs
-    originals: NDArray[np.object_] | None  # those cells as the user gave them, if not by name
+    originals: NDArray[np.object_] | None  # its targets as the user gave them, if not by name
     ids: frozenset[str]  # this rank's
     n_rows: int  # on all ranks
     n_tasks: int
     ranks: Ranks
+    recurring: tuple[str, ...]  # categories of so many levels that in hand they look like ids
+
+    def schema(self, roles: Roles, wide: bool) -> Schema:
+        table, targets, _ = self.in_hand
+        schema = roles.schema(table, targets, wide, self.originals)
+        taken = {*schema.ids, *schema.measures}
+        names = () if roles.distributed else (name for name in self.recurring if name not in taken)
+        found = (CrossedColumn(name, is_category=True) for name in names)
+        return replace(schema, crossed=(*schema.crossed, *found))
 
     def each(self, schema: Schema) -> Iterator[Labelled]:
         return (load().usable().labelled(schema) for load in self.loaders)
@@ -108,7 +119,10 @@ def open_shards(
         shard = streams.dealer(np.bincount(own), -(-len(own) // size) or 1, rng)(own)
         parts = np.split(np.argsort(shard, kind="stable"), np.bincount(shard).cumsum()[:-1])
         loaders: list[Callable[[], Raw]] = [partial(kept.take, rows) for rows in parts]
-        yield _survey(loaders, names, source.table.n_rows - len(own), y, ranks)
+        cells = None if y is None or isinstance(y, Table) else np.asarray(y, dtype=object)
+        if cells is not None and (numbers := source.targets.row_numbers) is not None:
+            cells = cells[np.searchsorted(numbers, np.arange(numbers[-1] + 1))]  # rows were copied
+        yield _survey(loaders, names, source.table.n_rows - len(own), cells, ranks)
         return
     named = [y] if isinstance(y, str) else y if is_list_of_text(y) else None
     if named is None or len(named) > len(source.sample.names):
@@ -127,13 +141,17 @@ def open_shards(
 
 
 def _survey(
-    loaders: Sequence[Callable[[], Raw]], task: list[str], left_out: int, y: Any, ranks: Ranks
+    loaders: Sequence[Callable[[], Raw]],
+    task: list[str],
+    left_out: int,
+    y: NDArray[np.object_] | None,
+    ranks: Ranks,
 ) -> Shards:
-    """Find this rank's tasks and classes, and a sample in which every target occurs."""
+    """Find this rank's tasks, and a sample in which every target, class and level occurs."""
     ids: set[str] = set()
     sample: list[Raw] = []
     has_values: Any = np.False_  # for each target
-    n_rows, useful, labels = 0, [], []
+    n_rows, useful, census = 0, [], None
     for load in loaders:
         raw = (whole := load()).usable()
         n_rows += raw.table.n_rows
@@ -141,13 +159,17 @@ def _survey(
         if not raw.table.n_rows:
             continue
         useful.append(load)
-        ids.update(read_ids(raw.table, task)[0])
-        labels.append(_joined([raw.targets.take(_first_of_each_value(raw.targets))]))
+        names, own_task = read_ids(raw.table, task)
+        ids.update(names)
         filled = raw.filled()
         wanted = filled & ~np.reshape(has_values, (-1, 1))
-        if sample:
+        if census is None:
+            census, rows = Census(raw.table, raw.targets, own_task, task), np.arange(len(own_task))
+        else:
             wanted &= wanted.cumsum(1) <= _RARE_ROWS
-        if (rows := np.flatnonzero(wanted.any(0))).size:
+            telling = census.wanted(raw.table, raw.targets, own_task)
+            rows = np.union1d(np.flatnonzero(wanted.any(0)), telling)
+        if rows.size:
             sample.append(_stacked([raw.take(rows)]))
         has_values = has_values | filled.any(1)
     if not all(ranks.gather(n_rows > 0)):
@@ -155,11 +177,11 @@ def _survey(
         raise PolytaskError(f"The target is empty or has a weight of zero in every row{where}.")
     if left_out:
         warn(f"Left out {left_out:,} row(s) with an empty target or a weight of zero.")
-    found, originals = _joined(labels), None
-    if y is not None and not isinstance(y, Table):
-        originals = np.asarray(y, dtype=object)[found.row_numbers].reshape(found.n_rows, -1)
+    assert census is not None
+    in_hand = _stacked(sample)
+    originals = None if y is None else y[in_hand.targets.row_numbers]
     own = Shards(
-        useful, _stacked(sample), found, originals, frozenset(ids), n_rows, len(ids), ranks
+        useful, in_hand, originals, frozenset(ids), n_rows, len(ids), ranks, census.recurring
     )
     return _with_other_ranks(own) if ranks.size > 1 else own
 
@@ -177,18 +199,11 @@ def _with_other_ranks(own: Shards) -> Shards:
     return replace(
         own,
         in_hand=_stacked([rank.in_hand for rank in each_rank]),
-        labels=_joined([rank.labels for rank in each_rank]),
         originals=np.concatenate(originals) if len(originals) == len(each_rank) else None,
         n_rows=n_rows,
         n_tasks=len(counts),
         ranks=replace(own.ranks, share=own.n_rows / n_rows),
     )
-
-
-def _first_of_each_value(targets: Table) -> Index:
-    """For each column, up to one more than there may be classes, and a gap."""
-    firsts = [targets[name].arg_unique().head(limits.CLASSES + 2) for name in targets.names]
-    return np.unique(pl.concat(firsts).to_numpy()).astype(np.intp)
 
 
 def _stacked(parts: Sequence[Raw]) -> Raw:
