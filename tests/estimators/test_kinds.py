@@ -141,8 +141,8 @@ def test_sets_of_grades_are_runs_in_the_users_order(tmp_path):
         table, "y"
     ).save(tmp_path / "m")
     model = polytask.load(tmp_path / "m")
-    assert model.classes_.tolist() == grades.tolist()
-    sets = model.predict_set(rows)
+    assert model.grades_.tolist() == grades.tolist()
+    sets = model.predict_set(rows)[:, np.searchsorted(model.classes_, grades)]
     assert (np.abs(np.diff(sets, prepend=0, append=0)).sum(1) == 2).all()
     assert 0.87 < sets[rows["y"].to_numpy()[:, None] == grades].mean() < 0.98
 

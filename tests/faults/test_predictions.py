@@ -201,7 +201,7 @@ def test_a_gap_that_means_does_not_apply_costs_nothing():
 def test_a_misspelt_level_is_named_with_its_likely_spelling():
     table = base_table().assign(side=["North", "South"] * 150)
     model = base_model(table.assign(y=table["y"] + 3 * (table["side"] == "North")))
-    with warns(r"'Nrth' in column 'side' \(is 'Nrth' 'north'\?\)"):
+    with warns(r"'Nrth' in column 'side' \(is 'Nrth' 'North'\?\)"):
         unknown = widths(model, at(5.0).assign(side="Nrth"))
     assert 3 < unknown < 7 > 5 * widths(model, at(5.0).assign(side=" NORTH"))
 

@@ -93,11 +93,15 @@ def answers(name, model):
 
 def _said(model, asked):
     methods = ("predict", "predict_proba", "predict_set", "predict_interval")
-    return {
-        method: getattr(model, method)(asked).tolist()
+    found = {
+        method: getattr(model, method)(asked)
         for method in (*methods, "transform", "task_rows")
         if hasattr(model, method)
     }
+    if hasattr(model, "grades_"):  # pinned in the grades' order, whereas `classes_` is sorted
+        order = np.searchsorted(model.classes_, model.grades_)
+        found |= {method: found[method][:, order] for method in methods[1:]}
+    return {method: answer.tolist() for method, answer in found.items()}
 
 
 def assert_same(found, pinned, tolerance=1e-5):

@@ -45,6 +45,11 @@ def test_the_answers_that_came_with_the_first_release_hold(name):
     assert_allclose(found, FIRST_ANSWERS[name], rtol=1e-3, atol=1e-4)
 
 
+def test_an_older_file_sorts_its_grades_too():
+    model = polytask.load(HERE / "version_2/grades_unsorted.safetensors")
+    assert (model.classes_.tolist(), model.grades_.tolist()) == (["a", "b", "c"], ["c", "b", "a"])
+
+
 def test_todays_format_has_a_file_for_every_kind_of_record():
     saved = b"".join(map(Path.read_bytes, HERE.glob(f"version_{FORMAT_VERSION}/*.safetensors")))
     tags = model_records() | joint.RECORDS | fewshot.RECORDS | fewshot.NETWORKS

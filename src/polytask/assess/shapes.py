@@ -11,7 +11,6 @@ from polytask.serving.fitted import Fitted
 from polytask.tables.columns import CategoryColumn, Column, DateColumn
 from polytask.tables.dates import read_days
 from polytask.tables.ids import key_of
-from polytask.tables.numbers import read_numbers, tidy_text
 from polytask.tables.table import Table
 
 _POINTS, _LEVELS, _BACKGROUND = 25, 8, 12
@@ -54,11 +53,12 @@ def _curve(fitted: Fitted, table: Table, column: Column) -> dict[str, Any] | Non
 def _sweep(table: Table, column: Column) -> tuple[Index, list[Any]]:
     """Rows whose cells span the column, and those cells' values."""
     if isinstance(column, CategoryColumn):
-        text = tidy_text(table[column.name]).fill_null("(empty)").to_numpy()
+        names = [*(level or "(empty)" for level in column.levels), "(other)"]
+        text = np.array(names, dtype=object)[column.read(table)]
         levels, rows, counts = np.unique(text, return_index=True, return_counts=True)
         common = np.sort(np.argsort(-counts)[:_LEVELS])
         return rows[common], levels[common].tolist()
-    values = (read_days if isinstance(column, DateColumn) else read_numbers)(table, column.name)
+    values = read_days(table, column.name) if isinstance(column, DateColumn) else column.read(table)
     order = np.argsort(values)[: (~np.isnan(values)).sum()]
     if len(order):
         order = order[

@@ -65,7 +65,7 @@ class Roles:
             raise PolytaskError(
                 "Crossed ids tie all tasks together, so ranks cannot share them out."
             )
-        read = self._censored(self._targets(targets, wide, y), table, targets)
+        read = self._censored(self._targets(targets, wide, y, table.without(task)), table, targets)
         if clash := {*read.statuses} & {*task, *crossed, order_by, exposure}:
             raise PolytaskError(f"The status column {listing(clash)} cannot have another role too.")
         weighting = checks.one_of("weighting", self.weighting, ("precision", "frequency"))
@@ -92,9 +92,9 @@ class Roles:
         few = [c.name for c in schema.crossed if len(c.read(table)[0]) <= FEW_LEVELS]
         return schema.fit(data, order_by, categorical, few if self.trunk != "linear" else ())
 
-    def _targets(self, table: Table, wide: bool, y: Any) -> Targets:
+    def _targets(self, table: Table, wide: bool, y: Any, features: Table) -> Targets:
         if self.are_classes:
-            return Targets.of_classes(table, wide, y, self.ordinal)
+            return Targets.of_classes(table, wide, y, self.ordinal, features)
         default = "gaussian" if self.exposure is None else "negative_binomial"
         targets = Targets.of_numbers(table, wide, self.likelihood, default)
         if self.exposure is not None and not any(t.outcome.takes_exposure for t in targets.columns):

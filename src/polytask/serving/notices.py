@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 from collections.abc import Iterator
 
 import numpy as np
@@ -77,8 +76,8 @@ def is_closed(schema: Schema, column: CategoryColumn) -> bool:
 
 def describe_levels(column: CategoryColumn, cells: list[str]) -> str:
     for cell in cells[:_COMPARED_LEVELS]:
-        if close := difflib.get_close_matches(tidy(cell), column.levels, n=1, cutoff=0.75):
-            hint = f" (is {cell[:60]!r} {close[0]!r}?)"
+        if close := column.nearest(cell):
+            hint = f" (is {cell[:60]!r} {close!r}?)"
             break
     else:
         hint = ""

@@ -72,7 +72,7 @@ def fit(X: Any, y: Any, sample_weight: Any, options: Options) -> Fitted:
         raise PolytaskError("Frequency weights need X in memory. Read it into a dataframe first.")
     rng = generator(options.random_state)
     with open_shards(source, y, sample_weight, listed(roles.task), ranks, rng) as shards:
-        schema = roles.schema(shards.in_hand.table, shards.labels, wide, shards.originals)
+        schema = shards.schema(roles, wide)
         return fit_rows(schema, shards.in_hand.labelled(schema), options, shards)
 
 
