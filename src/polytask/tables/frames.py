@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import zoneinfo
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -21,6 +21,7 @@ from polytask.tables.table import Table, cell_text, series_of
 
 Columns = tuple[Sequence[Any], int, Callable[[int], pl.Series]]  # labels, rows, and a getter
 
+_WAYS_TO_ROWS = ("fetchall", "cursor", "execute", "connect", "compile", "read")
 _SMALL_FRAME = 4000  # cells
 _EXACT_IN = {"float64": "fO", "int64": "iO"}  # the kinds of array that hold them unchanged
 _NULLABLE = {"b": pl.Boolean, "i": pl.Int64, "u": pl.UInt64, "f": pl.Float64}
@@ -62,10 +63,23 @@ def _columns_of(data: Any, source: str) -> Columns:
     if isinstance(frame, nw.DataFrame):
         names = frame.columns
         return names, len(frame), lambda i: _from_narwhals(frame.get_column(names[i]))
+    _refuse_unread(data, source)
     from sklearn.utils import check_array  # slow to import, and the commands never get here
 
     array = check_array(_keeping_gaps(data), dtype=None, ensure_all_finite=False, input_name=source)
     return range(array.shape[1]), len(array), lambda i: _from_numpy(array[:, i])
+
+
+def _refuse_unread(data: Any, source: str) -> None:
+    """Cursors, connections, queries, open files and generators lead to rows, but hold none."""
+    if any(hasattr(data, name) for name in ("__len__", "__array__", "shape")):
+        return
+    if isinstance(data, Iterable) or any(hasattr(data, name) for name in _WAYS_TO_ROWS):
+        raise PolytaskError(
+            f"{source} is of the type {type(data).__name__}, which is not a table. Read it into a "
+            "dataframe first: a query with pandas.read_sql or polars.read_database, an open file "
+            "with read_csv, or rows with pandas.DataFrame(rows, columns=names)."
+        )
 
 
 def _mapping_columns(data: Any, source: str) -> Columns:
@@ -131,8 +145,14 @@ def as_target_table(y: Any) -> tuple[Table, bool]:
     series = nw.from_native(y, allow_series=True, pass_through=True)
     if isinstance(series, nw.Series):
         return _single(series.name, series.to_polars()), False
-    if isinstance(series, nw.DataFrame | nw.LazyFrame):
+    if isinstance(series, nw.LazyFrame):
+        raise PolytaskError(
+            "y is a lazy frame, whose rows have no set order, so they cannot be paired with those "
+            "of X. Join it to X, and pass the name of the target's column as y."
+        )
+    if isinstance(series, nw.DataFrame):
         return as_table(y, "y"), True
+    _refuse_unread(y, "y")
     values = np.asarray(_keeping_gaps(y))
     if values.ndim == 1:
         return _single(None, _from_numpy(values)), False
@@ -185,6 +205,7 @@ def in_memory(data: Any) -> Any:
         return frame.collect().to_native()
     if isinstance(data, list | tuple):
         return np.asarray(_keeping_gaps(data))
+    _refuse_unread(data, "X")
     return as_table(data) if isinstance(data, str | os.PathLike) else data
 
 
