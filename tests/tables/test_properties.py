@@ -68,7 +68,8 @@ def test_how_a_file_is_saved_does_not_matter(
     raw = (title + text.getvalue()).encode(encoding)
     (folder / "saved").write_bytes(gzip.compress(raw) if packed else raw)
 
-    table = read_table(folder / "saved", ["store", "sales"])
+    is_unclear = encoding == "cp1252" and "ã" in text.getvalue()  # it is ă in Windows-1250
+    table = read_table(folder / "saved", ["store", "sales"], encoding=encoding * is_unclear)
     assert ids_of(table) == [store for store, _, _ in rows]
     sales = [np.nan if cents is None else cents / 100 for _, cents, _ in rows]
     assert_array_equal(read_numbers(table, "sales"), sales)

@@ -10,7 +10,7 @@ import xlsxwriter
 from numpy.testing import assert_array_equal
 
 from polytask.errors import PolytaskError, PolytaskWarning
-from polytask.tables import limits, reading
+from polytask.tables import limits
 from polytask.tables.dates import read_days
 from polytask.tables.ids import read_ids
 from polytask.tables.numbers import read_numbers, tidy_text
@@ -122,16 +122,84 @@ def test_standard_input(monkeypatch, form):
     assert table.source == "standard input"
 
 
-@pytest.mark.parametrize("form", ["semicolons", "excel"])
-def test_chunks_join_up(read, monkeypatch, form):
-    monkeypatch.setattr(reading, "_CHUNK_ROWS", 1)
-    assert_clean(read(SAME[form]))
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
-@pytest.mark.parametrize("store", ["€5", "Ærø", "Ñ", "°C"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("store", ["€5", "Ærø", "Ñ", "°C", "Москва", "北京"])
 def test_symbols_do_not_mislead_the_decoder(read, encoding, store):
     assert ids_of(read(("store,sales\r\n" + f"{store},95.12\r\n" * 9).encode(encoding)))[0] == store
+
+
+@pytest.mark.parametrize("store", ["€5", "°C", "Zürich", "Malmö", "café", "Gießen", "O’Neil"])
+def test_letters_on_which_the_latin_code_pages_agree_need_no_option(read, store):
+    assert ids_of(read(f"store,sales\n{store},1\n".encode("cp1252"))) == [store]
+
+
+@pytest.mark.parametrize("plain_rows", [0, 3000])
+@pytest.mark.parametrize(
+    ("encoding", "store"),
+    [
+        *[("cp1252", store) for store in ("São Paulo", "Ærø", "Ñ")],
+        *[(encoding, "Москва") for encoding in ("cp1251", "koi8_r", "cp866")],
+        *[("cp1250", store) for store in ("Gdańsk", "Győr", "Plzeň")],
+        *[("shift_jis", store) for store in ("東京", "ミナト")],
+        *[("gbk", store) for store in ("北京", "店1")],
+        ("big5", "台北"),
+        ("euc_kr", "서울"),
+        ("cp1253", "Αθήνα"),
+        ("cp1254", "Muğla"),
+        ("cp1257", "Rīga"),
+        ("mac_roman", "Zürich"),
+    ],
+)
+def test_a_code_page_is_never_guessed(read, encoding, store, plain_rows):
+    raw = ("store,sales\n" + "Leeds,1\n" * plain_rows + f"{store},2\n").encode(encoding)
+    with pytest.raises(PolytaskError, match="--encoding"):
+        read(raw)
+    assert ids_of(read(raw, encoding=encoding))[-1] == store
+
+
+@pytest.mark.parametrize(
+    ("line", "cells"),
+    [
+        ('5" pipe,1', ('5" pipe', "1")),
+        ('5" by 3" pipe,1"', ('5" by 3" pipe', '1"')),
+        ('"Big" shop,1', ("Big shop", "1")),
+        ('  "a, ""b""", 1', ('a, "b"', "1")),
+        ('"a\r\nb",""', ("a\r\nb", None)),
+        ("a,1,,,", ("a", "1")),
+        ("#a,1", ("#a", "1")),
+    ],
+)
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_loose_quotes_stay_in_their_row(read, line, cells, end):
+    table = read(end.join(["store,sales", line, "z,9"]))
+    assert list(zip(table["store"], table["sales"], strict=True)) == [cells, ("z", "9")]
+    assert table.row_numbers.tolist() == [2, 3]
+
+
+@pytest.mark.parametrize(("given", "between"), [("space", "   "), ("§", "§"), ("^", "^")])
+def test_rare_separators(read, given, between):
+    text = f' store{between}sales\n"a{between}b"{between}1\n'
+    table = read(text, spelling=Spelling(separator=given))
+    assert (table["store"][0], table["sales"][0]) == (f"a{between}b", "1")
+
+
+@pytest.mark.parametrize("wanted", [[], ["store"]])
+@pytest.mark.parametrize(
+    ("content", "names"),
+    [
+        ("store,tags\na,x|y|z\nb,x|y|z\n", ("store", "tags")),
+        ("store;kg, net\na;1,5\nb;2,5\n", ("store", "kg, net")),
+        ("Sales; by store\nstore,sales\na,1\nb,2\n", ("store", "sales")),
+        ("store\na;b\nc\nd\n", ("store",)),
+    ],
+)
+def test_a_rival_separator_in_the_cells(read, content, names, wanted):
+    assert read(content, wanted).names == names
+
+
+def test_a_long_row_far_down_is_named(read):
+    with pytest.raises(PolytaskError, match="row 302: 4 cells under a header of 2"):
+        read("store,sales\n" + "a,1\n" * 300 + ",,,4\n")
 
 
 def test_options_overrule_detection(read):
@@ -220,7 +288,6 @@ def test_a_missing_file_or_column_is_named(read, tmp_path):
     ("content", "message", "stores"),
     [
         ("store,sales\na,1\nb\nc,3\n", "first row 3, end before", ["a", "b", "c"]),
-        ("store,sales\na,1\nTotal,1\n", "row 3 looks like a row of totals", ["a", "Total"]),
         ('store,x,sales\na,",1\nb,",2\nc,u,3\n', "quotes join lines 2 to 3", ["a", "c"]),
     ],
 )

@@ -149,10 +149,9 @@ def decimal_of(table: Table) -> Literal[".", ","] | None:
 def _marks_in_use(table: Table) -> set[str]:
     """The decimal marks that some column of numbers proves."""
     marks = set()
-    for name in table.names:
-        column = table[name]
+    for column in map(table.fetch, range(len(table.names))):
         if column.dtype == pl.String and column.head(2000).str.contains(r"\d[.,]|[.,]\d").any():
-            text = _bare(tidy_text(table[name].head(2000))).drop_nulls()
+            text = _bare(tidy_text(column.head(2000))).drop_nulls()
             fits = [mark for mark in ".," if not _with_decimal(text, mark).has_nulls()]
             marks |= set(fits) if len(fits) == 1 else set()
     return marks

@@ -9,7 +9,7 @@ import numbers
 import unicodedata
 import uuid
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from operator import getitem
@@ -41,6 +41,9 @@ class Habits:
 
     decimal: Literal[".", ","] | None = None
     orders: tuple[tuple[str, Literal["dmy", "mdy"]], ...] = ()  # of each column of dates
+    # For each, the first of the hundred years that two digits stand for. None is for a table that
+    # no model has read, whose own years decide.
+    first_years: tuple[tuple[str, int], ...] | None = ()
 
 
 @dataclass(frozen=True)
@@ -54,8 +57,9 @@ class Table:
     source: str = "X"
     row_numbers: NDArray[np.intp] | None = None  # as a spreadsheet shows them
     spelling: Spelling = field(default_factory=Spelling)
-    habits: Habits = Habits()
+    habits: Habits = Habits(first_years=None)
     index: tuple[str, ...] = ()  # the names of a pandas index, which is not among the columns
+    flaws: Mapping[str, str] = field(default_factory=dict)  # why a column cannot be used
 
     def __post_init__(self) -> None:
         limits.refuse_beyond(
@@ -76,7 +80,7 @@ class Table:
             for c in map(self.fetch, range(len(self.names)))
         ]
         rest = (self.named, self.source, self.row_numbers, self.spelling, self.habits)
-        return Table, (self.names, self.n_rows, partial(getitem, columns), *rest)
+        return Table, (self.names, self.n_rows, partial(getitem, columns), *rest, (), self.flaws)
 
     @cached_property
     def _exact(self) -> dict[str, int]:
@@ -121,7 +125,10 @@ class Table:
         return replace(self, **changes).spelt_like(self)
 
     def __getitem__(self, name: str) -> pl.Series:
-        return self.fetch(self.position(name))
+        at = self.position(name)
+        if flaw := self.flaws.get(self.names[at]):
+            raise PolytaskError(f"{self.source}, column {self.names[at]!r}, {flaw}")
+        return self.fetch(at)
 
     def position(self, name: str) -> int:
         """Spaces and letter case do not matter, unless they tell two columns apart."""

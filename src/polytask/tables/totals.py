@@ -1,0 +1,133 @@
+"""Rows that only add up other rows: a last row of totals, and subtotals.
+
+A word or a gap that sets rows apart makes them suspects, and arithmetic decides.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from functools import cache
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from polytask.errors import PolytaskError, warn
+from polytask.tables.numbers import read_numbers
+from polytask.tables.table import Table, as_text
+
+Floats, Mask = NDArray[np.float64], NDArray[np.bool_]
+
+_WORDS = (
+    r"(?i)\b(?:(?:sub|sous|grand|delsumma|zwischen|gesamt|eind)?(?:tota+l(?:s|e|es|t)?|sum|summ[ae]"
+    r"|suma|soma)|gesamt|insgesamt|(?:gesamt)?ergebnis|razem|celkem|összesen|yhteensä|toplam"
+    r"|итого?|всего|σύνολο)\b|[合总總小][计計]|汇总|합계|소계"
+)
+_LEVELS = 3  # of totals that may follow each other
+_EDGE_COLUMNS = 20  # on each side; a wide table is not searched between them
+_COINCIDENCE = 1e-3  # the chance of one, below which a sum needs no word to back it
+_FEWEST_PARTS = 4  # for that, since doses of 1, 2 and 3 add up too
+
+
+def without_totals(table: Table, targets: Sequence[Floats] = ()) -> NDArray[np.intp]:
+    """The positions of the other rows, with a note. `targets` are further columns of numbers."""
+    kept = np.arange(table.n_rows)
+    edges = dict.fromkeys(table.names[:_EDGE_COLUMNS] + table.names[-_EDGE_COLUMNS:])
+    cells: dict[str, pl.Series] = {}
+    for name in edges if table.n_rows > 2 else ():
+        with suppress(PolytaskError):  # a column that is never used may not fail
+            cells[name] = table[name]
+
+    @cache
+    def numbers() -> list[Floats]:
+        found = list(targets[:_EDGE_COLUMNS])
+        for name, column in cells.items():
+            if column.dtype.is_numeric() or (
+                column.dtype == pl.String and not column.head(9).str.contains(r"\pL{4}|\d-\d").all()
+            ):
+                with suppress(PolytaskError):
+                    found.append(read_numbers(table, name))
+        return found
+
+    for step in (1, -1):  # totals below their rows, and above them
+        while len(kept) > 2:
+            rows = kept[::step]
+            for marked, is_named in _suspects(list(cells.values()), rows):
+                if _are_sums([values[rows] for values in numbers()], marked, is_named):
+                    kept = rows[~marked][::step]
+                    break
+            else:
+                break
+    if len(kept) < table.n_rows:
+        gone = np.setdiff1d(np.arange(table.n_rows), kept)
+        warn(
+            f"{table.source}: left out {len(gone):,} row(s) of totals, first row "
+            f"{table.row_number(gone[0])}, since each is the sum of other rows."
+        )
+    return kept
+
+
+def _suspects(columns: list[pl.Series], rows: NDArray[np.intp]) -> Iterator[tuple[Mask, bool]]:
+    """Rows that share a gap or a word with one of the last, and whether it is a word for totals."""
+    for column in columns:
+        last = [column[int(row)] for row in rows[-_LEVELS:]]
+        found = []
+        if any(cell is None or (isinstance(cell, float) and math.isnan(cell)) for cell in last):
+            gaps = column.fill_nan(None) if column.dtype.is_float() else column
+            found.append((gaps.is_null(), False))
+        if text := " ".join(cell[:100] for cell in last if isinstance(cell, str)):
+            if re.search(_WORDS, text):
+                found.append((as_text(column).str.contains(_WORDS), True))
+            for word in dict.fromkeys(re.findall(r"\b[^\W\d]\w*", text)):
+                has_word = as_text(column).str.contains(rf"\b{word}\b")
+                found.append((has_word, bool(re.search(_WORDS, word))))
+        for mask, is_named in found:
+            marked = mask.fill_null(False).to_numpy()[rows]
+            at = np.flatnonzero(marked)
+            if len(at) and at[0] and (at[_LEVELS:] - at[:-_LEVELS] > _LEVELS).all():
+                yield marked, is_named
+
+
+def _are_sums(columns: list[Floats], marked: Mask, is_named: bool) -> bool:
+    filled = [values for values in columns if not np.isnan(values[marked]).all()]
+    with np.errstate(all="ignore"):
+        chances = [own for values in filled if (own := _chance(values, marked, is_named)) < 1]
+    tries = math.comb(len(filled), len(chances))
+    return bool(chances) and (is_named or math.prod(chances) * tries < _COINCIDENCE)
+
+
+def _chance(values: Floats, marked: Mask, is_named: bool) -> float:
+    """Roughly, that every marked cell equals the sum above it by luck. 1 if one does not."""
+    values = np.nan_to_num(values)
+    parts, starts, chances = np.where(marked, 0.0, values), [0], set()
+    running = np.append(0.0, parts.cumsum())
+    for row in np.flatnonzero(marked):
+        total, start = values[row], starts[-1]
+        if start == row:  # it follows another total, so it spans several groups
+            start = starts[np.abs(running[row] - running[starts] - total).argmin()]
+        starts.append(int(row) + 1)
+        own = parts[start:row][parts[start:row] != 0]
+        largest = np.abs(own).max(initial=0)
+        error, size = abs(own.sum() - total), max(abs(total), largest)
+        if not error <= size / 100:
+            return 1.0
+        # A sheet adds up exact values, and shows each one rounded.
+        step = _step(own)
+        if error > _step(np.array([total])) / 2 + step * len(own) ** 0.5 + size * 1e-6:
+            return 1.0
+        if total and len(own) >= (2 if is_named else _FEWEST_PARTS):
+            unit = step * np.gcd.reduce(np.round(own / step).astype(np.int64))
+            # A set, since a design that repeats in every group is one coincidence.
+            chances.add(float(f"{(unit + 2 * error) / size * (largest / size) ** 2:.6g}"))
+    return math.prod(min(chance, 1.0) for chance in chances)
+
+
+def _step(values: Floats) -> float:
+    """What the last digit that any of them has is worth."""
+    for digits in range(9):
+        if np.allclose(values.round(digits), values, rtol=1e-13, atol=0):
+            return 10.0**-digits
+    return 1e-9 * max(1.0, float(np.abs(values).max()))
