@@ -11,6 +11,7 @@ import polars as pl
 from dateutil import parser
 from numpy.typing import NDArray
 
+from polytask.tables import centuries
 from polytask.tables.numbers import tidy, tidy_text
 from polytask.tables.table import Table, distinct_text, first
 
@@ -30,6 +31,10 @@ _PERIOD = rf"^{_YEAR}[ /:-]?(q[1-4]|h[12]|[mw]\d\d?)$"
 _PERIOD_FIRST = rf"^(q[1-4]|h[12])[ /-]?{_YEAR}$"
 _SHORT_MONTH = rf"^({_MONTH})[ '-]+(\d\d)$"  # Excel's Jan-24
 _SPAN = r"^(\d{4}-\d\d-\d\d)/\d{4}-\d\d-\d\d$"  # a week, from pandas
+_SHORT_YEAR = (
+    rf"^(?:\d{{1,2}}[./-] ?\d{{1,2}}[./-] ?|{_WEEKDAY}\d{{1,2}}{_ORDINAL}[ /-]?{_MONTH},?[ /-]?"
+    rf"|{_WEEKDAY}{_MONTH}[ /-]\d{{1,2}}{_ORDINAL}(?:, ?|[ /-]))(\d\d)(?:$|[ ,t])"
+)
 _DATE = "|".join(
     (
         *(_YEAR_LAST, _PERIOD, _PERIOD_FIRST, _SHORT_MONTH, _SPAN),
@@ -62,18 +67,19 @@ class Moments(NamedTuple):
         return self.local - np.where(np.isnan(self.offset), 0, self.offset)
 
 
-class _FixedCenturies(parser.parserinfo):
-    """As POSIX has it, whatever today's date: 69 is 1969, and 68 is 2068."""
+class _Century(parser.parserinfo):
+    """Two digits stand for one of the hundred years from `start`, whatever today's date."""
+
+    def __init__(self, start: int) -> None:
+        super().__init__()
+        self.start = start
 
     def convertyear(self, year: int, century_specified: bool = False) -> int:
-        return year if century_specified or year >= 100 else year + (1900 if year >= 69 else 2000)
+        return year if century_specified or year >= 100 else self.start + (year - self.start) % 100
 
 
 class _NamedZoneError(Exception):
     pass
-
-
-_CALENDAR = _FixedCenturies()
 
 
 def is_date(text: pl.Series) -> pl.Series:
@@ -120,10 +126,12 @@ def read_moments(table: Table, name: str, hint: str = "") -> Moments:
         day_first = _day_comes_first(table, name, distinct.gather(codes))
         shaped = (is_date(distinct) | distinct.str.contains(r"^\d{8}$")).to_numpy()
         year_last = distinct.str.contains(_YEAR_LAST).to_numpy()
+        century = _Century(_first_year(table, name))
         for i in rest:
             problem = f"is not a date. Write it as 2025-04-03 or leave it empty{hint}"
             try:
-                found[i] = _general(text[i], day_first and year_last[i]) if shaped[i] else None
+                if shaped[i]:
+                    found[i] = _general(text[i], day_first and year_last[i], century)
             except _NamedZoneError as zone:
                 problem = f"has the zone {zone}, whose meaning is unsure. Write its offset, "
                 problem += "such as +02:00"
@@ -149,7 +157,7 @@ def _iso(cell: str) -> dt.datetime | None:
         return None
 
 
-def _general(cell: str, day_first: bool) -> dt.datetime | None:
+def _general(cell: str, day_first: bool, century: _Century) -> dt.datetime | None:
     cell = re.sub(_SPAN, r"\1", re.sub(_PERIOD_FIRST, r"\2\1", cell))
     cell = re.sub(_SHORT_MONTH, r"1 \1 \2", cell)
     # The parser would read GMT+2 as POSIX does, two hours behind.
@@ -162,7 +170,7 @@ def _general(cell: str, day_first: bool) -> dt.datetime | None:
             return dt.datetime(year, 1 + (number - 1) * _MONTHS_IN[unit], 1)
         start = dt.datetime(2000, 1, 1)
         moment = parser.parse(
-            cell.upper(), _CALENDAR, default=start, dayfirst=day_first, tzinfos=_offset
+            cell.upper(), century, default=start, dayfirst=day_first, tzinfos=_offset
         )
         moment.utcoffset()  # which refuses one of a day or more
     except (ValueError, OverflowError):
@@ -176,6 +184,42 @@ def _offset(zone: str | None, offset: int | None) -> int | None:
     if zone not in _ZONE_HOURS:
         raise _NamedZoneError(zone)
     return 3600 * _ZONE_HOURS[zone]
+
+
+def _first_year(table: Table, name: str) -> int:
+    if table.habits.first_years is None:
+        return table.of_whole(_first_short_year, name) or centuries.POSIX
+    return dict(table.habits.first_years).get(name, centuries.POSIX)
+
+
+def _first_short_year(table: Table, name: str) -> int | None:
+    """None if no year has two digits."""
+    if holds_dates(table[name]):
+        return None
+    text = tidy_text(table[name])
+    years = text.str.extract(_SHORT_YEAR).fill_null(text.str.extract(_SHORT_MONTH, 2))
+    if not (distinct := years.cast(pl.Int64, strict=False).drop_nulls().unique().to_list()):
+        return None
+    if (span := centuries.span_of(distinct)) is None:
+        row = first(years.is_not_null())
+        raise table.error(
+            name,
+            row,
+            f"{text[row]!r} could be in either century, since the column's years go nearly all "
+            "round from 00 to 99. Write them with four digits.",
+        )
+    return centuries.first_year(*span)
+
+
+def first_year_of(table: Table, name: str) -> int:
+    """Of the hundred that two digits stand for in this column, now and in later tables."""
+    if found := table.of_whole(_first_short_year, name):
+        return found
+    days = read_days(table, name)
+    years = 1970 + days[~np.isnan(days)] // 365.2425
+    return (
+        centuries.first_year(int(years.min()), int(years.max())) if len(years) else centuries.POSIX
+    )
 
 
 def _proofs(text: pl.Series) -> dict[Order, pl.Series]:
