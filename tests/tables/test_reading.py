@@ -88,6 +88,7 @@ SAME = {
     "empty rows": CLEAN.replace("\n", "\n\n,,,\n  \n"),
     "title": "Sales, by store\nExported,today\n\n" + CLEAN,
     "title over semicolons": "Sales, by store\n\n" + SEMICOLONS,
+    "code fence": f"```csv\n{CLEAN}```\n",
     "sep line": "sep=;\n" + SEMICOLONS,
     "names": CLEAN.replace("store,kind,day,sales", " Store ,KIND,Day ,SALES"),
     "spaces": CLEAN.replace(",", " , "),

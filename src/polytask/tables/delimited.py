@@ -42,6 +42,8 @@ def separator_of(text: str, given: str | None, wanted: Sequence[str], source: st
 
 
 def read_delimited(text: str, separator: str, wanted: Sequence[str], source: str) -> Table:
+    if text.startswith("```"):  # copied from a page with its code fence
+        text = re.sub(r"\A```\w*|```\s*\Z", "", text)
     text = _standard(text + "\n", separator, source)
     # Polars pads a short row and does not say which is long, so the rows are measured apart.
     records = pl.Series([text]).str.extract_all(r'(?:[^"\n]|"[^"]*")*\n').explode()

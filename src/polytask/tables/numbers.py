@@ -15,6 +15,8 @@ GAPS = ("", "na", "n/a", "nan", "null", "#n/a", "<na>")
 WHOLE_NUMBER = r"^(-?(?:0|[1-9]\d*))[.,]0{1,2}$"  # three zeros could mark thousands
 _TRUTH = {"true": "1", "false": "0"}
 _OTHER = {".": ",", ",": "."}
+_PLAIN_SIGNS = {chr(ord(sign) + 0xFEE0): sign for sign in "0123456789.,+-%"}  # from full width
+_PLAIN_SIGNS["\u2212"] = "-"
 _NOT_GROUPS = r"\.\d{0,2}$|\.\d{4}|\d{4}\.|^[+-]?0?\."  # a point that cannot mark thousands
 
 
@@ -35,8 +37,9 @@ def tidy_text(column: pl.Series) -> pl.Series:
 
 
 def _bare(text: pl.Series) -> pl.Series:
-    """Without currency signs or spaces between thousands, and with a plain minus."""
-    text = text.str.replace_all(r" ?\p{Sc} ?", "").str.replace("\u2212", "-", literal=True)
+    """Without currency signs or spaces between thousands, and with plain digits and signs."""
+    text = text.str.replace_all(r" ?\p{Sc} ?", "").str.replace_many(_PLAIN_SIGNS)
+    text = text.str.replace(r"^([\d.,' ]*\d)-$", "-$1")  # as ledgers print it
     text = text.str.replace(r"^\((.*)\)$", "-$1")
     spaced = text.str.contains(r"^[+-]?\d{1,3}([ '\x{2019}]\d{3})+([.,]\d*)?$").fill_null(False)
     return text.str.replace_all(r"[ '\x{2019}]", "").zip_with(spaced, text)
