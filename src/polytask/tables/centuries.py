@@ -8,7 +8,7 @@ POSIX = 1969  # the first year for a model that has no other on record
 
 _PRESENT = range(20, 46)  # where a table's years are likeliest to end
 _CLEAR_GAP, _WIDE_GAP = 10, 25  # years without a date, near the present and elsewhere
-_MOST_YEARS = 60  # a longer gap leaves a run so short that it is surely whole
+_NOW, _FUTURE_COST = 2026, 3  # fixed, so that a table is read alike in any year
 _EARLIEST_MIDDLE = 1940
 _OLDEST_BIRTHS = 1930
 
@@ -16,21 +16,21 @@ _OLDEST_BIRTHS = 1930
 def span_of(years: Collection[int]) -> tuple[int, int] | None:
     """The first and the last year in full, or None if no gap shows where they start."""
     ring = sorted(years)
-    gaps = [
-        ((start - end - 1) % 100 + 1, start)
-        for end, start in zip(ring, [*ring[1:], ring[0]], strict=True)
-    ]
-
-    def present_in(length: int, start: int) -> int:
-        return sum((start - year) % 100 <= length for year in _PRESENT)
-
-    near = [gap for gap in gaps if gap[0] >= _CLEAR_GAP and present_in(*gap)]
-    if not (found := near or [gap for gap in gaps if gap[0] >= _WIDE_GAP]):
-        return None
-    length, start = max(found, key=lambda gap: (gap[0] > _MOST_YEARS, present_in(*gap), gap))
-    half = (100 - length) // 2
-    start = _EARLIEST_MIDDLE + (start + half - _EARLIEST_MIDDLE) % 100 - half
-    return start, start + 100 - length
+    near, wide = [], []
+    for end, start in zip(ring, [*ring[1:], ring[0]], strict=True):
+        length = (end - start) % 100
+        earliest = _EARLIEST_MIDDLE + (start + length // 2 - _EARLIEST_MIDDLE) % 100 - length // 2
+        gap = 100 - length
+        if gap >= _CLEAR_GAP and any((start - year) % 100 <= gap for year in _PRESENT):
+            near.append((earliest, earliest + length))
+        elif gap >= _WIDE_GAP:
+            wide.append((earliest, earliest + length))
+    # The shortest run is the likeliest, unless it reaches far into the future.
+    return min(
+        near or wide,
+        key=lambda run: run[1] - run[0] + _FUTURE_COST * max(run[1] - _NOW, 0),
+        default=None,
+    )
 
 
 def first_year(earliest: int, latest: int) -> int:
