@@ -78,7 +78,7 @@ def _of_xlsx(xml: bytes, is_stale: bool) -> Marks:
         elif element.tag.endswith("}row"):
             row, column, space = int(element.get("r", row + 2)) - 1, -1, element.tag[:-3]
             for cell in element:
-                column = place_of(cell.get("r"))[1] if cell.get("r") else column + 1
+                column = place_of(name)[1] if (name := cell.get("r")) else column + 1
                 kind, value = cell.get("t"), cell.findtext(f"{space}v")
                 if kind == "e":
                     marks.errors[row, column] = value or NO_VALUE
@@ -93,12 +93,14 @@ def _of_xlsx(xml: bytes, is_stale: bool) -> Marks:
 
 
 def _of_xls(raw: bytes, position: int) -> Marks:
-    import xlrd
+    import xlrd  # only this old format needs it
 
-    book = xlrd.open_workbook(file_contents=raw, on_demand=True, logfile=io.StringIO())
+    book = xlrd.open_workbook(
+        file_contents=raw, on_demand=True, logfile=io.StringIO(), ignore_workbook_corruption=True
+    )
     sheet = book.sheet_by_index(position)
     errors = {
-        (row, column): _ERRORS.get(sheet.cell_value(row, column), NO_VALUE)
+        (row, column): _ERRORS.get(int(sheet.cell_value(row, column)), NO_VALUE)
         for row in range(sheet.nrows)
         for column, kind in enumerate(sheet.row_types(row))
         if kind == xlrd.XL_CELL_ERROR

@@ -17,12 +17,13 @@ from numpy.typing import NDArray
 
 from polytask.errors import PolytaskError, warn
 from polytask.tables.numbers import read_numbers
-from polytask.tables.table import Table, as_text
+from polytask.tables.table import Table, distinct_text
 
-Floats, Mask = NDArray[np.float64], NDArray[np.bool_]
+Floats = NDArray[np.float64]
+Mask = NDArray[np.bool_]
 
 _WORDS = (
-    r"(?i)\b(?:(?:sub|sous|grand|delsumma|zwischen|gesamt|eind)?(?:tota+l(?:s|e|es|t)?|sum|summ[ae]"
+    r"(?i)\b(?:(?:sub|sous|grand|zwischen|gesamt|eind)?(?:tota+l(?:s|e|es|t)?|sum|summ[ae]"
     r"|suma|soma)|gesamt|insgesamt|(?:gesamt)?ergebnis|razem|celkem|összesen|yhteensä|toplam"
     r"|итого?|всего|σύνολο)\b|[合总總小][计計]|汇总|합계|소계"
 )
@@ -45,9 +46,7 @@ def without_totals(table: Table, targets: Sequence[Floats] = ()) -> NDArray[np.i
     def numbers() -> list[Floats]:
         found = list(targets[:_EDGE_COLUMNS])
         for name, column in cells.items():
-            if column.dtype.is_numeric() or (
-                column.dtype == pl.String and not column.head(9).str.contains(r"\pL{4}|\d-\d").all()
-            ):
+            if _may_hold_numbers(column):
                 with suppress(PolytaskError):
                     found.append(read_numbers(table, name))
         return found
@@ -70,6 +69,14 @@ def without_totals(table: Table, targets: Sequence[Floats] = ()) -> NDArray[np.i
     return kept
 
 
+def _may_hold_numbers(column: pl.Series) -> bool:
+    """Spares the slow reading of ids and dates as numbers."""
+    if column.dtype != pl.String:
+        return column.dtype.is_numeric()
+    cells = column.drop_nulls().head(100).to_list()
+    return any(re.fullmatch(r"[\W\deE]+", own) and not re.search(r"\d[-/]\d", own) for own in cells)
+
+
 def _suspects(columns: list[pl.Series], rows: NDArray[np.intp]) -> Iterator[tuple[Mask, bool]]:
     """Rows that share a gap or a word with one of the last, and whether it is a word for totals."""
     for column in columns:
@@ -77,18 +84,19 @@ def _suspects(columns: list[pl.Series], rows: NDArray[np.intp]) -> Iterator[tupl
         found = []
         if any(cell is None or (isinstance(cell, float) and math.isnan(cell)) for cell in last):
             gaps = column.fill_nan(None) if column.dtype.is_float() else column
-            found.append((gaps.is_null(), False))
-        if text := " ".join(cell[:100] for cell in last if isinstance(cell, str)):
+            found.append((gaps.is_null().to_numpy(), False))
+        text = " ".join(cell[:40] for cell in last if isinstance(cell, str))
+        if words := dict.fromkeys(re.findall(r"(?<![\w.])[^\W\d]\w*", text)):
+            cells, codes = distinct_text(column)
             if re.search(_WORDS, text):
-                found.append((as_text(column).str.contains(_WORDS), True))
-            for word in dict.fromkeys(re.findall(r"\b[^\W\d]\w*", text)):
-                has_word = as_text(column).str.contains(rf"\b{word}\b")
-                found.append((has_word, bool(re.search(_WORDS, word))))
+                found.append((np.array([bool(re.search(_WORDS, c)) for c in cells])[codes], True))
+            for word in words:
+                has_word = np.array([word in c and word in re.findall(r"\w+", c) for c in cells])
+                found.append((has_word[codes], bool(re.search(_WORDS, word))))
         for mask, is_named in found:
-            marked = mask.fill_null(False).to_numpy()[rows]
-            at = np.flatnonzero(marked)
+            at = np.flatnonzero(mask[rows])
             if len(at) and at[0] and (at[_LEVELS:] - at[:-_LEVELS] > _LEVELS).all():
-                yield marked, is_named
+                yield mask[rows], is_named
 
 
 def _are_sums(columns: list[Floats], marked: Mask, is_named: bool) -> bool:
