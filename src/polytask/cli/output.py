@@ -6,6 +6,7 @@ import json
 import os
 import sys
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -64,7 +65,7 @@ def beside(
     from polytask.tables.table import fold_name
     from polytask.tables.writing import ending_of
 
-    columns = _echoed(table, schema, ending := ending_of(path))
+    columns = _echoed(replace(table, flaws={}), schema, ending := ending_of(path))  # errors too
     taken = set(map(fold_name, columns))
     for wanted, values in results.items():
         name, column = wanted, pl.Series(values)

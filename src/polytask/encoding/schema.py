@@ -25,6 +25,7 @@ from polytask.tables.encoder import Encoder, Features, read_times
 from polytask.tables.ids import groups_of, key_of, read_ids
 from polytask.tables.numbers import read_numbers
 from polytask.tables.table import Habits, Table, as_text, first, listing
+from polytask.tables.totals import without_totals
 
 _MAX_OUTPUTS = limits.CLASSES
 
@@ -209,7 +210,10 @@ class Schema:
         return data._replace(weight=None).take(copies_of(data.weight))
 
     def usable(self, data: Labelled) -> Labelled:
-        """Leave out the rows that have no target or no weight, and say so."""
+        """Leave out the rows that have no target or no weight, or are totals, and say so."""
+        if not data.table.is_from_file:  # the reader has left out a file's
+            rows = without_totals(data.table, list(data.values))
+            data = data if len(rows) == data.table.n_rows else data.take(rows)
         empty = np.asarray(np.isnan(data.values).all(0))
         gone = empty if data.weight is None else empty | (data.weight == 0)
         if gone.all():

@@ -16,7 +16,7 @@ from polytask.model.arrays import Index
 from polytask.tables.clues import Clues
 from polytask.tables.encoder import Encoder
 from polytask.tables.frames import as_table
-from polytask.tables.table import Table
+from polytask.tables.table import Habits, Table
 
 _MAX_CHANNELS = 4
 
@@ -32,6 +32,7 @@ class TableFeatures:
     names: tuple[str, ...]
     named: bool
     encoder: Encoder
+    habits: Habits = Habits()  # noqa: RUF009 (it is frozen)
 
     @classmethod
     def fit(
@@ -44,7 +45,7 @@ class TableFeatures:
             else Clues(table, task, labels[None].astype(float), are_classes=True)
         )
         encoder = Encoder.fit(table, task, rows, categorical=categorical, clues=clues)
-        return cls(table.names, table.named, encoder)
+        return cls(table.names, table.named, encoder, encoder.habits(table))
 
     @property
     def needed(self) -> list[str]:
@@ -53,7 +54,7 @@ class TableFeatures:
     def __call__(self, data: Any, owner: str = "the model") -> Tensor:
         if are_images(data):
             raise PolytaskError(f"X holds images, but {owner} was fitted on a table.")
-        table = as_table(data, wanted=self.needed)
+        table = as_table(data, wanted=self.needed).with_habits(self.habits)
         if not (self.named and table.named):
             if len(table.names) != len(self.names):
                 raise PolytaskError(

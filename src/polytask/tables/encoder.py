@@ -15,7 +15,7 @@ from polytask.tables import limits
 from polytask.tables.clues import Clues
 from polytask.tables.columns import CategoryColumn, Column, DateColumn, Floats, NumberColumn
 from polytask.tables.contents import HINT, Contents, contents_of
-from polytask.tables.dates import Moments, order_of, read_days, read_moments, zone_of
+from polytask.tables.dates import Moments, first_year_of, order_of, read_days, read_moments, zone_of
 from polytask.tables.hours import read_hours
 from polytask.tables.numbers import decimal_of, read_numbers
 from polytask.tables.spellings import Spellings
@@ -78,9 +78,10 @@ class Encoder:
         return cls(tuple(columns), tuple(left_out))
 
     def habits(self, table: Table) -> Habits:
-        dated = (column.name for column in self.columns if isinstance(column, DateColumn))
+        dated = [column.name for column in self.columns if isinstance(column, DateColumn)]
         orders = tuple((name, order) for name in dated if (order := order_of(table, name)))
-        return Habits(decimal_of(table), orders)
+        years = tuple((name, first_year_of(table, name)) for name in dated)
+        return Habits(decimal_of(table), orders, years)
 
     @cached_property
     def _widths(self) -> list[list[int]]:
