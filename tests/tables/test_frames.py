@@ -77,7 +77,8 @@ def test_every_library_encodes_alike(form):
 )
 def test_numbers_of_every_dtype(values):
     table = column_of(values)
-    assert contents_of(table["y"]) == "number"
+    is_duration = table["y"].dtype == pl.Duration
+    assert contents_of(table["y"]) == ("hours" if is_duration else "number")
     assert_array_equal(read_numbers(table, "y"), [1, np.nan, 3])
 
 

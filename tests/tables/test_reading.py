@@ -129,8 +129,14 @@ def test_symbols_do_not_mislead_the_decoder(read, encoding, store):
     assert ids_of(read(("store,sales\r\n" + f"{store},95.12\r\n" * 9).encode(encoding)))[0] == store
 
 
-@pytest.mark.parametrize("store", ["€5", "°C", "Zürich", "Malmö", "café", "Gießen", "O’Neil"])
-def test_letters_on_which_the_latin_code_pages_agree_need_no_option(read, store):
+@pytest.mark.parametrize(
+    "store",
+    [
+        *["€5", "£5", "°C", "5 m³", "Zürich", "Malmö", "café", "Größe", "O’Neil", "«Été»", "Ñ"],
+        *["São João", "Conceição", "Ærø", "Jyväskylä", "Ñuñoa", "¿Qué?", "Å", "à côté", "1º"],
+    ],
+)
+def test_western_windows_text_needs_no_option(read, store):
     assert ids_of(read(f"store,sales\n{store},1\n".encode("cp1252"))) == [store]
 
 
@@ -138,20 +144,18 @@ def test_letters_on_which_the_latin_code_pages_agree_need_no_option(read, store)
 @pytest.mark.parametrize(
     ("encoding", "store"),
     [
-        *[("cp1252", store) for store in ("São Paulo", "Ærø", "Ñ")],
         *[(encoding, "Москва") for encoding in ("cp1251", "koi8_r", "cp866")],
-        *[("cp1250", store) for store in ("Gdańsk", "Győr", "Plzeň")],
+        *[("cp1250", store) for store in ("Łódź", "Wrocław")],
         *[("shift_jis", store) for store in ("東京", "ミナト")],
         *[("gbk", store) for store in ("北京", "店1")],
         ("big5", "台北"),
         ("euc_kr", "서울"),
         ("cp1253", "Αθήνα"),
         ("cp1254", "Muğla"),
-        ("cp1257", "Rīga"),
         ("mac_roman", "Zürich"),
     ],
 )
-def test_a_code_page_is_never_guessed(read, encoding, store, plain_rows):
+def test_another_code_page_is_never_guessed(read, encoding, store, plain_rows):
     raw = ("store,sales\n" + "Leeds,1\n" * plain_rows + f"{store},2\n").encode(encoding)
     with pytest.raises(PolytaskError, match="--encoding"):
         read(raw)

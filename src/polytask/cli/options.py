@@ -64,7 +64,7 @@ def weights_in(table: Table, name: str | None) -> Floats | None:
 @dataclass(frozen=True, kw_only=True)
 class Reading:
     encoding: str | None = None
-    """The text's encoding, such as cp1252, if it is not UTF-8 or UTF-16."""
+    """The text's encoding, such as cp1251, if it is not UTF-8, UTF-16 or Windows-1252."""
     separator: str | None = None
     """The character between cells, or 'tab' or 'space'."""
     decimal: Literal[".", ","] | None = None

@@ -125,7 +125,9 @@ def _decimal_mark(table: Table, name: str, readings: dict[str, pl.Series]) -> st
     if not (differ := (point != comma).fill_null(False)).any():
         return "."
     marks, cell = table.of_whole(_marks_in_use), as_text(table[name])[first(differ)]
-    usual = None if marks else table.habits.decimal
+    # Between semicolons, another column's points may be those of ids such as 1.10.
+    may_be_ids = table.spelling.separator == ";" and marks == {"."}
+    usual = table.habits.decimal if may_be_ids or not marks else None
     # Commas between cells speak against a decimal comma, whatever the model remembers.
     if usual == "." or (usual and ("," in cell or table.spelling.separator not in (",", None))):
         return usual

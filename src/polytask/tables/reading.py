@@ -6,6 +6,7 @@ import gzip
 import io
 import math
 import os
+import re
 import sys
 import zlib
 from collections.abc import Sequence
@@ -28,7 +29,12 @@ __all__ = ["matching", "read_table"]
 
 _MAX_DEFLATION = 1032  # the most that a byte of gzip can unpack to
 _EXCEL = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")
-_LATIN = {"cp1250", "cp1252", "cp1254", "cp1257"}  # Windows' code pages
+# Windows-1252 gives any bytes a reading. In Western text, accents and signs come in ones or twos
+# beside plain characters, and only accented letters stand inside a word.
+_NOT_WESTERN = re.compile(
+    r"[^\0-\x7f\xa0]{3}|(?<![A-Za-z])[¡-ÿ][À-ÿ](?![A-Za-z])|[A-Za-z][¹³¼¾¿£¥ŸðÐ][A-Za-z]|[ƒ‰˜¦¨¬¯¸]"
+    r"|(?<![A-Za-z])[À-ÿ][¡-¿]|[£¥¤][À-ÿa-z]"
+)
 
 
 def read_table(
@@ -111,21 +117,19 @@ def _decode(raw: bytes, encoding: str | None, source: str) -> str:
                 f"Cannot read {source} with --encoding {encoding}: {error}."
             ) from None
     # Validity alone decides. Judged by how natural the text looks, a table's few accents and
-    # symbols mislead: "São" passes for Chinese. So a code page is never guessed, and its text is
-    # read only where the Latin ones agree on it.
+    # symbols mislead: "€5" in UTF-8 passes for Windows-1252, and "São" for Chinese.
     best = charset_normalizer.from_bytes(
         raw,
-        cp_isolation=["utf_8", "utf_16", *sorted(_LATIN)],
+        cp_isolation=["utf_8", "utf_16", "cp1252"],
         steps=1,
         chunk_size=1,
         threshold=math.inf,
         preemptive_behaviour=False,
     ).best()
-    if best is None or _LATIN & {*best.could_be_from_charset} not in (set(), _LATIN):
+    if best is None or (best.encoding == "cp1252" and _NOT_WESTERN.search(str(best))):
         raise PolytaskError(
-            f"{source} is not Excel, Parquet or UTF-8, and its bytes could spell several texts. "
-            "Save it as UTF-8, or name its encoding with --encoding: cp1252 for Western Europe "
-            "and the Americas, or another such as cp1250, cp1251, gbk or shift_jis."
+            f"{source} is not Excel, Parquet, or text in UTF-8, UTF-16 or Western Windows-1252. "
+            "Save it as UTF-8, or name its encoding with --encoding, such as cp1251 or gbk."
         )
     return str(best)
 

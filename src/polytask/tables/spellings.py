@@ -22,6 +22,12 @@ def key_of_level(cell: str) -> str:
     return by_value(tidy(cell))
 
 
+def loose_key(cell: str) -> str:
+    """The same, whatever the letters' width or a last full stop."""
+    key = tidy(cell if cell.isascii() else unicodedata.normalize("NFKC", cell))
+    return by_value(key.removesuffix(".") or key)
+
+
 def spelt(cell: str) -> str:
     """With single spaces and one way to write each accent, but in its own letter case."""
     if not cell.isascii():
