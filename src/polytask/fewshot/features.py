@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from polytask.errors import PolytaskError, warn
+from polytask.errors import PolytaskError
 from polytask.model.arrays import Index
 from polytask.tables.clues import Clues
 from polytask.tables.encoder import Encoder
@@ -85,8 +85,12 @@ class ImageFeatures:
                 f"The images' channels, height and width are {images.shape[1:]}, but {owner} was "
                 f"fitted on {self.shape}. Resize them."
             )
-        if (spread := images.std()) and not 0.02 < spread / self.spread < 50:
-            warn("The pixels' range is far from that at fit, as if 0–1 and 0–255 were mixed up.")
+        ratio = images.std() / self.spread
+        if ratio > 50 or (0 < ratio < 1 / 50 and images.max() <= 1 < self.centre):
+            raise PolytaskError(
+                "The pixels' range is far from that at fit, as if 0–1 and 0–255 were mixed up. "
+                "Scale them as the fit's images were."
+            )
         return torch.from_numpy((images - self.centre) / self.spread)
 
 
