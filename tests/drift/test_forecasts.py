@@ -1,3 +1,4 @@
+from dataclasses import replace
 from itertools import cycle
 from pathlib import Path
 
@@ -9,6 +10,8 @@ from numpy.testing import assert_allclose
 import polytask
 from polytask import MultiTaskRegressor, PolytaskError
 from polytask.model.likelihoods import OUTCOMES
+from polytask.persistence.estimator import fitted_of, with_fitted
+from polytask.serving.ledger import Ledger
 from polytask.training.learners import TRUNKS
 from samples import FURTHER_KINDS, base_model, coverage, rmse, stores
 
@@ -68,6 +71,7 @@ def test_adapting_month_by_month_tracks_the_series_in_a_record_of_one_size(shops
 
 def test_a_late_row_counts_for_less_the_later_it_is(shops):
     model, past, later = shops
+    model = with_fitted(model, replace(fitted_of(model), ledger=Ledger()))  # so times may recur
     own, asked, moves = past[past["task"] == "t1"], later[later["task"] == "t1"][:1], []
     for back in (1, 6, 36):
         row = own[-back:][:1]
@@ -107,7 +111,7 @@ def test_unrelated_series_are_forecast_nearly_as_well_as_can_be():
 
 
 def test_a_store_follows_its_region():
-    table = stores(24, 50)
+    table = stores(25, 50).assign(region=[f"r{i // 250}" for i in range(1250)])
     table["y"] += np.where((table["region"] == "r0") & (table["date"] > "2018-08"), 1.0, 0)
     past, later = split(table[["region", *PLAIN]], 1)
     model = fit(past[(past["task"] != "t0") | (past["date"] < "2018-08")], task=["region", "task"])

@@ -48,7 +48,7 @@ def test_a_new_process_predicts_and_adapts_identically(model, curves, tmp_path):
 
 @pytest.mark.filterwarnings("ignore:The new rows of")
 def test_a_file_holds_sums_and_not_rows(model, path):
-    model.adapt(curve_tasks(40, 2500), "y").save(path.with_name("large"))
+    model.adapt(curve_tasks(40, 2500), "y", replace=True).save(path.with_name("large"))
     assert path.with_name("large").stat().st_size == pytest.approx(path.stat().st_size, abs=64)
 
 

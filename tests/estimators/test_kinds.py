@@ -50,8 +50,8 @@ def test_cbpp_has_glmers_chances_from_trials_and_from_frequencies():
     )
     assert np.abs(weighed.predict_proba(table)[:, 1] - theirs).mean() < 0.05
     assert_allclose(
-        weighed.adapt(both, "ill", counts).predict_proba(table),
-        expanded.adapt(rows, "ill").predict_proba(table),
+        weighed.adapt(both, "ill", counts, replace=True).predict_proba(table),
+        expanded.adapt(rows, "ill", replace=True).predict_proba(table),
         atol=1e-9,
     )
 
@@ -256,5 +256,6 @@ def test_the_command_takes_weights_and_notes_that_they_look_like_counts(run):
     fit = "fit t.csv --task task --target y --trunk linear --weight n -o m"
     assert "--weighting frequency" in run(fit)[1]
     assert "note:" not in run(f"{fit} --weighting frequency")[1]
+    base_table(1).assign(n=table["n"]).to_csv("t.csv", index=False)
     run("adapt m t.csv --weight n -o m")
     assert polytask.load("m").task_rows(table[:1]) == 2 * table["n"][:10].sum()

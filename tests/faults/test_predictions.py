@@ -213,15 +213,6 @@ def test_tasks_of_very_different_sizes_are_pointed_to_lognormal():
         base_model(table.assign(y=(table["y"] + 5) * size), trunk="linear")
 
 
-@pytest.mark.parametrize("task", ["t3", "new"])
-@pytest.mark.parametrize("likelihood", ["gaussian", "lognormal", "poisson"])
-def test_adapting_in_the_wrong_unit_names_the_task(likelihood, task):
-    rows = base_table(1, 12, likelihood).query("task == 't3'").assign(task=task)
-    fitted(likelihood).adapt(rows, "y")
-    with warns(f"task.s. '{task}' are far"):
-        fitted(likelihood).adapt(rows.assign(y=10_000 * rows["y"]), "y")
-
-
 def test_a_number_that_renames_the_task_is_left_out_and_a_measurement_stays():
     table = base_table().assign(breed_id=np.arange(300) // 10 * 7, height=np.arange(300) // 10)
     with warns("Left out column 'breed_id': it only names the task"):

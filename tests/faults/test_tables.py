@@ -126,13 +126,12 @@ def test_a_model_remembers_its_date_order_and_decimal_mark(run):
 
 
 @pytest.mark.parametrize(("at_fit", "later"), [("3", "3.0"), ("3.0", "3")])
-def test_a_level_matches_by_value_and_an_id_shows_both_spellings(at_fit, later):
+def test_a_level_and_an_id_match_by_value(at_fit, later):
     table = base_table().assign(task=np.repeat([at_fit, "x"], 150), code=[at_fit, "b"] * 150)
     model = linear(table)
     assert_array_equal(*(model.predict(table[:1].assign(code=own)) for own in (at_fit, later)))
-    for use in (model.predict, lambda rows: model.adapt(rows, "y")):
-        with pytest.warns(PolytaskWarning, match=f"'{later}' is new.*has '{at_fit}'"):
-            use(table[:1].assign(task=later))
+    assert model.predict(table[:1].assign(task=later)) == model.predict(table[:1])
+    assert model.adapt(table[:1].assign(task=later, x=5.5), "y").tasks_ == model.tasks_
 
 
 @pytest.mark.parametrize("streamed", [False, True])

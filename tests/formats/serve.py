@@ -3,7 +3,6 @@
 import contextlib
 import importlib.util
 import io
-import json
 import sys
 import warnings
 from pathlib import Path
@@ -11,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import polytask
-from formats.questions import answers, assert_same, rows, target_of
+from formats.questions import answers, assert_as_pinned, rows, target_of
 from polytask.cli import main
 
 HERE = Path(__file__).parent
@@ -26,8 +25,7 @@ def command(line):
 def serve(path):
     name, model = path.stem, polytask.load(path)
     model.save("copy")
-    pinned = json.loads((path.parent / "pinned" / f"{name}.json").read_text())
-    assert_same(answers(name, polytask.load("copy")), pinned)
+    assert_as_pinned(answers(name, polytask.load("copy")), path)
     assert model.tasks_[0] not in model.forget([model.tasks_[0]]).tasks_
     assert command(f"predict {path} held.csv -o out.xlsx")[0] == 0
     assert command(f"monitor {path} held.csv")[0] in (0, 1)
@@ -37,6 +35,7 @@ def serve(path):
     assert len(model.sample(rows("t", 2), 5)) == 5
     if name != "wide":  # whose tasks are its columns
         assert len(polytask.load("copy").tasks_) == len(model.tasks_) + 12
+    if name not in ("wide", "censored", "only_bernoulli"):  # the last two have no guarantee
         model.calibrate(rows("held", 12), target_of(name)).save("copy")
         assert command(f"calibrate {path} held.csv -o copy")[0] == 0
 

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import polytask
 from formats.make import modules
-from formats.questions import IMAGES, answers, assert_same, rows, target_of
+from formats.questions import IMAGES, answers, assert_as_pinned, rows, target_of
 from polytask.fewshot import saving as fewshot
 from polytask.joint import saving as joint
 from polytask.persistence.migrations import FORMAT_VERSION
@@ -21,14 +21,12 @@ FIRST_ANSWERS = json.loads((HERE / "version_1/answers.json").read_text())
 
 @pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_a_file_of_every_format_gives_its_answers_and_so_does_its_copy(path, tmp_path):
-    pinned = json.loads((path.parent / "pinned" / f"{path.stem}.json").read_text())
     model = polytask.load(path, **modules(path.stem))
     model.save(tmp_path / "copy")
     copy = polytask.load(tmp_path / "copy", **modules(path.stem))
     found = answers(path.stem, model)
     assert answers(path.stem, copy) == found
-    # Processors round bfloat16 differently.
-    assert_same(found, pinned, tolerance=0.05 if "bfloat16" in path.stem else 1e-5)
+    assert_as_pinned(found, path)
 
 
 @pytest.mark.parametrize("name", FIRST_ANSWERS)

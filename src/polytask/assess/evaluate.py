@@ -243,7 +243,7 @@ def _tasks(problem: Problem, runs: dict[str, list[_Run]]) -> list[dict[str, Any]
     ]
     columns = (
         map(key_of, cells.ids),
-        cells.sizes,
+        np.bincount(cells.task[cells.counted]),
         *errors,
         gain(*errors),
         made_worse(cells, ours - alone),

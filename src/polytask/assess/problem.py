@@ -18,7 +18,7 @@ from sklearn.base import clone
 from polytask import checks, workers
 from polytask.assess.scores import Score, score_for
 from polytask.encoding.cells import Cells, Mask
-from polytask.encoding.copies import without_copies
+from polytask.encoding.copies import without_spare
 from polytask.encoding.hints import hint
 from polytask.encoding.schema import Labelled, Schema
 from polytask.errors import PolytaskError, PolytaskWarning
@@ -55,9 +55,9 @@ class Problem:
         screen(schema, data)  # so that notes about rows and columns come once, and now
         hint(options.roles, schema, data)
         encoding = options.roles.fit(schema, data)
-        data, clock = without_copies(encoding, data), encoding.clock
+        (data, original), clock = without_spare(encoding, data), encoding.clock
         time = clock.read(data.table) if clock else None
-        cells = Cells.of(schema, data, time)
+        cells = Cells.of(schema, data, time, original)
         if len(cells.ids) < 2:
             raise PolytaskError("There is only one task. Name the column of tasks, with task=.")
         if (cells.sizes >= 2).sum() < 2:

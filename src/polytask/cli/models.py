@@ -224,11 +224,12 @@ def adapt(
     """Teach a model more rows, of new tasks or known ones, with no refit.
 
     Args:
-        replace: First discard what the file's tasks had. Use it on a cumulative export.
+        replace: First discard what the file's tasks had, as when their rows were wrong.
     """
     check_destination(output, file)
     from polytask.encoding.cells import Cells
     from polytask.persistence.files import save
+    from polytask.serving.adapting import adapt
     from polytask.tables.drafts import updating
 
     with updating(output):
@@ -236,13 +237,14 @@ def adapt(
         table, y = labelled(saved.fitted.schema, file, reading)
         fitted, data = saved.fitted.read_labelled(table, y, weights_in(table, weight))
         data = fitted.schema.usable(data)
-        adapted = fitted.adapt(data, discard=replace, warns=True)
+        adapted, n_skipped = adapt(fitted, data, discard=replace)
         save(output, saved._replace(fitted=adapted.compacted()))
     tasks = set(Cells.of(fitted.schema, data, None).ids)
     known = len(tasks.intersection(fitted.store.ids))
-    effect = "replace what they had" if replace else "add to what they had (--replace discards it)"
+    effect = "replace what they had" if replace else "add to what they had"
     print(f"Adapted on {data.table.n_rows:,} rows of {len(tasks) - known:,} new task(s)", end="")
-    print(f" and {known:,} known one(s), whose rows {effect}." if known else ".")
+    print(f" and {known:,} known one(s), whose rows {effect}." if known else ".", end="")
+    print(f" The model had {n_skipped:,} already." if n_skipped else "")
     note(f"Saved the model to {output}.")
 
 

@@ -26,9 +26,12 @@ class Cells:
     task: Index
     counted: Mask  # one cell for each of a task's rows
     time: Floats | None  # (rows,)
+    original: Index | None = None  # the row that each cell copies, or its own
 
     @classmethod
-    def of(cls, schema: Schema, data: Labelled, time: Floats | None) -> Cells:
+    def of(
+        cls, schema: Schema, data: Labelled, time: Floats | None, original: Index | None = None
+    ) -> Cells:
         counted = ~np.isnan(data.values)
         if schema.targets_are_tasks:
             present = np.asarray(counted.any(1))
@@ -37,7 +40,7 @@ class Cells:
         else:
             ids, task = read_ids(data.table, schema.task)
             counted = counted & (counted.cumsum(0) == 1)
-        return cls(data, ids, np.broadcast_to(task, counted.shape), counted, time)
+        return cls(data, ids, np.broadcast_to(task, counted.shape), counted, time, original)
 
     @cached_property
     def observed(self) -> Mask:
@@ -45,17 +48,25 @@ class Cells:
 
     @cached_property
     def sizes(self) -> Index:
-        """(tasks,)."""
-        return np.bincount(self.task[self.counted], minlength=len(self.ids))
+        """(tasks,). A row and its copies count as one, since a split never parts them."""
+        return np.bincount(self.task[self._distinct], minlength=len(self.ids))
+
+    @cached_property
+    def _distinct(self) -> Mask:
+        if self.original is None:
+            return self.counted
+        return self.counted & (self.original == np.arange(self.counted.shape[1]))
 
     def ranks(self, rng: np.random.Generator) -> Index:
         """Number each task's rows from 0: by time if there is one, and otherwise at random."""
-        key: NDArray[np.generic] = rng.random(self.counted.sum())
+        counted = self._distinct
+        key: NDArray[np.generic] = rng.random(counted.sum())
         if self.time is not None:
-            key = np.lexsort((key, self.time[np.nonzero(self.counted)[1]])).argsort()
-        rank = np.zeros(self.counted.shape, dtype=np.intp)
-        rank[self.counted] = rank_within(self.task[self.counted], key)
-        return np.where(self.counted, rank, rank.max(0))
+            key = np.lexsort((key, self.time[np.nonzero(counted)[1]])).argsort()
+        rank = np.zeros(counted.shape, dtype=np.intp)
+        rank[counted] = rank_within(self.task[counted], key)
+        rank = np.where(counted, rank, rank.max(0))
+        return rank if self.original is None else np.take_along_axis(rank, self.original, 1)
 
     def after(self, rank: Index, count: Index) -> Mask:
         """The cells beyond each task's first `count` rows. Rows at one time stay on one side."""

@@ -16,11 +16,12 @@ from polytask.errors import PolytaskError, needing_torch
 from polytask.model.arrays import Floats, Index
 from polytask.persistence import files
 from polytask.persistence.estimator import HasFitted, fitted_of, with_fitted
+from polytask.serving.adapting import adapt
 from polytask.serving.fitted import Fitted
 from polytask.serving.future import future
 from polytask.serving.sampling import KINDS_OF_DRAW, Joint, Of
 from polytask.serving.suggesting import suggest
-from polytask.tables.ids import id_of, key_of
+from polytask.tables.ids import as_known, id_of, key_of
 from polytask.tables.table import listing
 
 if TYPE_CHECKING:
@@ -51,27 +52,26 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
     def adapt(self, X: Any, y: Any, sample_weight: Any = None, replace: bool = False) -> Self:
         """A new model whose heads have also learnt from these rows. This one is unchanged.
 
-        The tasks may be new or known. `replace=True` first discards what they had.
+        The tasks may be new or known. Rows that the model has already are skipped, and rows that
+        seem to be in another unit are refused. `replace=True` first discards what the tasks had.
         """
         fitted = fitted_of(self)
         if isinstance(X, Sized) and not isinstance(X, str) and not len(X):
             return with_fitted(self, fitted)
         fitted, data = fitted.read_labelled(X, y, sample_weight)
-        return with_fitted(
-            self, fitted.adapt(fitted.schema.usable(data), discard=replace, warns=True)
-        )
+        return with_fitted(self, adapt(fitted, fitted.schema.usable(data), discard=replace).fitted)
 
     def forget(self, tasks: Any) -> Self:
-        """A new model without these tasks' ids and heads. The trunk keeps what they taught it.
+        """A new model without these tasks' ids and heads, nor the crossed ids that only they had.
 
-        A task with a key of several columns is named by a tuple.
+        The trunk keeps what they taught it. A key of several columns is given as a tuple.
         """
         fitted = fitted_of(self)
         is_key = isinstance(tasks, tuple) and len(fitted.schema.task) > 1
         is_key = is_key and not any(isinstance(part, tuple) for part in tasks)
         if is_key or isinstance(tasks, str) or not isinstance(tasks, Iterable):
             tasks = [tasks]
-        ids = set(map(id_of, tasks))
+        ids = {as_known(id_of(task), fitted.has_task_or_group) for task in tasks}
         if unknown := ids.difference(fitted.store.ids):
             names = listing(map(key_of, sorted(unknown)))
             raise PolytaskError(f"The model has no task {names}. `tasks_` lists those it has.")

@@ -22,6 +22,13 @@ def rank_within(group: Index, key: NDArray[np.generic]) -> Index:
     return rank
 
 
+def distinct_rank_within(group: Index, key: Index) -> Index:
+    """The same, but equal keys of a group share a number."""
+    pair = group * (key.max() + 1) + key
+    _, first, same = np.unique(pair, return_index=True, return_inverse=True)
+    return rank_within(group[first], key[first])[same]
+
+
 def _cheapest_length(sizes: Index) -> int:
     if sizes.min() == (largest := int(sizes.max())) <= _LENGTHS[-1]:
         return largest

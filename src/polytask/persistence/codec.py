@@ -9,7 +9,7 @@ from __future__ import annotations
 import copy
 import dataclasses
 import json
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -27,6 +27,7 @@ class Codec:
     def __init__(self, records: Mapping[str, type], modules: Mapping[str, Any] = {}) -> None:
         self._records, self._tags = records, {cls: tag for tag, cls in records.items()}
         self._modules = modules
+        self.builders: Mapping[str, Callable[..., Any]] = {}  # for an older file's records
         self.arrays: dict[str, NDArray[Any]] = {}
 
     def encode(self, node: Any) -> Any:
@@ -42,6 +43,8 @@ class Codec:
             return {"texts": self.encode(np.frombuffer(json.dumps(node).encode(), np.uint8))}
         if isinstance(node, tuple):
             return [self.encode(item) for item in node]
+        if isinstance(node, frozenset):
+            return {"set": self.encode(tuple(sorted(node)))}
         if isinstance(node, list):
             return {"list": self.encode(tuple(node))}
         if isinstance(node, np.generic):
@@ -77,13 +80,16 @@ class Codec:
                 return tuple(json.loads(self.arrays[content["tensor"]].tobytes()))
             case "list":
                 return list(self.decode(content))
+            case "set":
+                return frozenset(self.decode(content))
             case "modules":
                 from torch import nn
 
                 return nn.ModuleList(self.decode(content)).eval()
             case "trunk":
                 return self.filled("trunk", self.decode(content)).requires_grad_(False)
-        return self._records[tag](**{name: self.decode(v) for name, v in dict(content).items()})
+        build = self.builders.get(tag) or self._records[tag]
+        return build(**{name: self.decode(v) for name, v in dict(content).items()})
 
     def filled(self, role: str, weights: Mapping[str, Any]) -> Any:
         """A copy of the user's module, with the saved weights."""

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from polytask.errors import ModelFileError
 from polytask.model.arrays import is_module
 from polytask.persistence.codec import Codec
-from polytask.persistence.migrations import FORMAT_VERSION, migrate
+from polytask.persistence.migrations import FORMAT_VERSION, builders, migrate
 from polytask.persistence.records import model_records
 from polytask.tables import limits
 from polytask.tables.writing import write_whole
@@ -79,6 +79,7 @@ class Archive:
 
     path: FilePath
     estimator: str
+    _version: int
     _params: Any
     _fitted: Any
     _arrays: dict[str, NDArray[Any]]
@@ -93,12 +94,12 @@ class Archive:
                 raise ValueError("wrong checksum")
             fitted = migrate(content["fitted"], version, estimator)
             arrays = {name: _array(**tensor) for name, tensor in tensors.items()}
-            return cls(path, str(estimator), content["params"], fitted, arrays)
+            return cls(path, str(estimator), version, content["params"], fitted, arrays)
 
     def decode(self, codec: Codec | None = None, trunk: Any = None, head: Any = None) -> Saved:
         """`trunk` and `head` take the place of a user's own modules among the parameters."""
         codec = codec or Codec(model_records(), {"trunk": trunk})
-        codec.arrays = self._arrays
+        codec.arrays, codec.builders = self._arrays, builders(self._version, self.estimator)
         with _opening(self.path):
             params = codec.decode(self._params)
             for part, given in (("trunk", trunk), ("head", head)):

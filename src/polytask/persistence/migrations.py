@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from polytask.persistence import version_2
+
 Fields = dict[str, Any]
 Step = Callable[[str, Fields, str], tuple[str, Fields]]  # a tag, its fields, the estimator's name
 
@@ -35,7 +37,12 @@ def _to_version_2(tag: str, fields: Fields, estimator: str) -> tuple[str, Fields
 
 
 _STEPS: tuple[Step, ...] = (_to_version_2,)
-FORMAT_VERSION = len(_STEPS) + 1
+FORMAT_VERSION = 3
+
+
+def builders(version: int, estimator: str) -> dict[str, Callable[..., Any]]:
+    """By tag: what makes today's record from an older one's fields, where those need its arrays."""
+    return {"Fitted": version_2.fitted} if version < 3 and "MultiTask" in estimator else {}
 
 
 def migrate(fitted: Any, version: int, estimator: str) -> Any:

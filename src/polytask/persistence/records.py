@@ -13,7 +13,7 @@ from polytask.model.drift import calendar, drift, kalman, level, motion
 from polytask.model.heads import crossed, independent, nested, store
 from polytask.model.likelihoods import OUTCOMES, categorical, mixed, tweedie
 from polytask.model.trunks import basis, kernel, module, neural, trees
-from polytask.serving import domain, fitted, profile
+from polytask.serving import domain, fitted, ledger, profile
 from polytask.tables import columns, encoder, table
 
 ENCODING: dict[str, type] = {
@@ -48,6 +48,7 @@ _MODEL: dict[str, type] = {
     "IndependentHeads": independent.IndependentHeads,
     "KernelTrunk": kernel.KernelTrunk,
     "Layer": neural.Layer,
+    "Ledger": ledger.Ledger,
     "Level": level.Level,
     "Mixed": mixed.Mixed,
     "ModuleTrunk": module.ModuleTrunk,

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 
@@ -15,7 +15,13 @@ from polytask.tables.ids import groups_of
 
 
 def with_outer(
-    blend: Blend, groups: HeadStore, ids: Sequence[str], memory: Memory, *, apart: bool = False
+    blend: Blend,
+    groups: HeadStore,
+    ids: Sequence[str],
+    memory: Memory,
+    isolated: Collection[str],
+    *,
+    apart: bool = False,
 ) -> Memory:
     """`apart` says that these tasks have told their groups nothing, nor will tell each other."""
     heads, layout = blend.heads, blend.layout
@@ -25,12 +31,14 @@ def with_outer(
     parents: list[Index] = [parent for _, parent in levels]
     records = (groups.recall(names, heads.empty(layout)) for names, _ in levels)
     by_family = list(zip(*(heads.unpack(own, layout).state[:-1] for own in records), strict=True))
-    if not apart:
-        by_family = [
-            tuple(heads.others(memory.state[family], family, parents, totals))
-            for family, totals in enumerate(by_family)
-        ]
-    return memory._replace(outer=tuple(map(Outer, parents, zip(*by_family, strict=True))))
+    belongs = np.array([own not in isolated for own in ids]) if isolated else None
+    tells = np.full(len(ids), not apart) & (True if belongs is None else belongs)
+    by_family = [
+        tuple(heads.others(memory.state[family] * tells[:, None, None], family, parents, totals))
+        for family, totals in enumerate(by_family)
+    ]
+    first, *rest = map(Outer, parents, zip(*by_family, strict=True))
+    return memory._replace(outer=(first._replace(belongs=belongs), *rest))
 
 
 def told(blend: Blend, groups: HeadStore, ids: Sequence[str], memory: Memory) -> HeadStore:
@@ -44,7 +52,9 @@ def told(blend: Blend, groups: HeadStore, ids: Sequence[str], memory: Memory) ->
     return groups
 
 
-def rebuilt(blend: Blend, store: HeadStore, chunk_tasks: int = 512) -> HeadStore:
+def rebuilt(
+    blend: Blend, store: HeadStore, isolated: Collection[str] = (), chunk_tasks: int = 512
+) -> HeadStore:
     """The groups' records, from nothing but those of the tasks."""
     groups, heads, layout = HeadStore(), blend.heads, blend.layout
     ids = store.ids if isinstance(heads, NestedHeads) else []
@@ -54,6 +64,6 @@ def rebuilt(blend: Blend, store: HeadStore, chunk_tasks: int = 512) -> HeadStore
             heads.unpack(own.recall(some, heads.empty(layout)), layout)
             for own in (HeadStore(), store)
         )
-        outer = with_outer(blend, groups, some, before).outer
+        outer = with_outer(blend, groups, some, before, isolated).outer
         groups = told(blend, groups, some, after._replace(outer=outer))
     return groups.compacted()

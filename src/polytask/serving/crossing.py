@@ -8,6 +8,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
+from polytask.encoding import hashes
 from polytask.encoding.schema import Encoded
 from polytask.model import arrays
 from polytask.model.arrays import Floats, Index, Mask
@@ -154,7 +155,8 @@ def settled(
             break
     new = np.stack([mean, old.evidence + evidence, old.n_rows + rows.observed @ design])
     parts = np.split(new, np.cumsum(list(map(len, encoded.crossed)))[:-1], -1)
+    owner = hashes.of_ids(encoded.ids)[rows.task]
     return tuple(
-        crossing.keeping(ids, Effects(*part))
-        for (crossing, ids), part in zip(pairs, parts, strict=True)
+        crossing.owned_by(ids, code, owner).keeping(ids, Effects(*part))
+        for (crossing, ids), code, part in zip(pairs, rows.crossed, parts, strict=True)
     )

@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from polytask.encoding import hashes
 from polytask.encoding.inputs import read_weights, split_target
 from polytask.encoding.schema import Encoded, Labelled, Schema
 from polytask.errors import warn, warn_if_mostly_unseen
@@ -27,14 +28,15 @@ from polytask.model.spread import Spread, drift_terms
 from polytask.serving import ancestry, crossing
 from polytask.serving.crossing import remembering
 from polytask.serving.domain import Domain, Excess
-from polytask.serving.notices import implausible_tasks, novelties, respelt_ids
+from polytask.serving.known_ids import with_known_ids
+from polytask.serving.ledger import Ledger
+from polytask.serving.notices import novelties
 from polytask.serving.profile import Profile
-from polytask.serving.sketches import sketched
 from polytask.tables import streams
 from polytask.tables.frames import as_table, row_chunks
-from polytask.tables.ids import key_of, outermost
+from polytask.tables.ids import outermost
 from polytask.tables.streams import Stream
-from polytask.tables.table import Table, listing
+from polytask.tables.table import Table
 
 CHUNK_ROWS, _CHUNK_TASKS = 4096, 512
 _USUAL_LOG_VARIANCE, _UNRECORDED_LOG_VARIANCE = 0.5, 3.0  # the second for a version 1 file
@@ -54,7 +56,8 @@ class Fitted:
     # A version 1 file has none of these.
     domain: Domain | None = None
     profiles: tuple[Profile, ...] = ()  # of the encoder's columns
-    sketches: HeadStore | None = None  # None too where equal rows could be a coincidence
+    ledger: Ledger = field(default_factory=Ledger)
+    isolated: frozenset[str] = frozenset()  # tasks that surprised it, and so teach no other
     groups: HeadStore = field(default_factory=HeadStore)  # around the tasks, at every level
     crossings: tuple[Crossing, ...] = ()  # for the schema's crossed columns
     shared: SharedDoubt | None = None  # None too with very many outputs
@@ -76,7 +79,14 @@ class Fitted:
 
     def read(self, X: Any, *, features_only: bool = False) -> Table:
         table = as_table(X, wanted=self.schema.needed)
-        return self.schema.conform(table, self.estimator, features_only=features_only)
+        table = self.schema.conform(table, self.estimator, features_only=features_only)
+        if features_only:
+            return table
+        crossed = [own.store for own in self.crossings]
+        return with_known_ids(self.schema, table, self.has_task_or_group, crossed)
+
+    def has_task_or_group(self, key: str) -> bool:
+        return key in self.store or key in self.groups
 
     def read_chunks(self, X: Any, *, features_only: bool = False) -> Iterator[Table]:
         if stream := Stream.open(X):
@@ -95,24 +105,36 @@ class Fitted:
         data = Labelled(table, fitted.schema.targets.read(target_table), weight)
         return fitted, schema.weighed(data)
 
-    def adapt(self, data: Labelled, *, discard: bool, warns: bool = False) -> Fitted:
-        """With `discard`, the rows replace what their tasks had."""
-        encoded = self.schema.encode(data.table, data)
-        if warns:
-            self._warn_if_surprised(data, encoded)
+    @property
+    def ties_tasks(self) -> bool:
+        """Whether one task's rows can move another's answers."""
+        return bool(self.schema.is_nested or self.crossings or self.drift)
+
+    def adapt(self, data: Labelled, *, discard: bool) -> Fitted:
+        """On rows that need no checks. With `discard`, they replace what their tasks had."""
+        return self.learn(self.schema.encode(data.table, data), discard=discard)
+
+    def learn(self, encoded: Encoded, *, discard: bool, alone: bool = False) -> Fitted:
+        """Tasks that learn `alone` leave their groups, crossed ids and common path as they are."""
         kept = self._calibrations_despite(encoded.ids, encoded.crossed)
         if len(kept) < len(self.calibrations):
             warn(
                 "Adapting changes the known tasks, and so voids their calibration. Calibrate again."
             )
-        return replace(
-            self.absorb(self.levelled(encoded), discard=discard),
-            sketches=self.sketches and sketched(self.sketches, encoded.rows, encoded.ids),
-            calibrations=kept,
-        )
+        fitted = replace(self, apart="tasks") if alone else self
+        fitted = fitted.absorb(self.levelled(encoded), discard=discard)
+        return replace(fitted, calibrations=kept, apart=self.apart)
 
-    def _emptied(self, encoded: Encoded) -> Fitted:
-        """Unlike `forget`, this copies no other task's record."""
+    def isolating(self, ids: Collection[str], rejoining: Collection[str]) -> Fitted:
+        """Tasks may rejoin only as their rows are replaced."""
+        if returning := self.isolated.intersection(rejoining):
+            store, isolated = self.store.without(returning), self.isolated - returning
+            groups = ancestry.rebuilt(self.blend, store, isolated)
+            return replace(self, store=store, groups=groups, isolated=isolated.union(ids))
+        return replace(self, isolated=self.isolated.union(ids)) if ids else self
+
+    def emptied(self, encoded: Encoded) -> Fitted:
+        """With none of these tasks' rows. Unlike `forget`, this copies no other task's record."""
         fitted, ids = self, encoded.ids
         if self.crossings and not self.apart:
             is_known = np.array([task in self.store for task in ids])
@@ -122,13 +144,13 @@ class Fitted:
         for some in _in_chunks(ids):
             blank = self._unpacked(HeadStore(), some)
             fitted = fitted._keeping(some, blank._replace(outer=fitted.recall(some).outer))
-        return fitted
+        return replace(fitted, drift=self.drift and self.drift.without(set(ids)))
 
     def absorb(
         self, encoded: Encoded, guess: Floats | None = None, *, discard: bool = False
     ) -> Fitted:
         """`guess` is where the search for the crossed ids' effects starts."""
-        fitted = self._emptied(encoded) if discard else self
+        fitted = self.emptied(encoded) if discard else self
         fitted = replace(fitted, blend=remembering(self.blend)) if self.crossings else fitted
 
         def chunks(encoded: Encoded) -> crossing.Chunks:
@@ -169,7 +191,7 @@ class Fitted:
         """An unknown task has an empty memory, which gives it its group's head or the prior."""
         memory = self._unpacked(self.store, ids)
         return ancestry.with_outer(
-            self.blend, self.groups, ids, memory, apart=self.apart == "tasks"
+            self.blend, self.groups, ids, memory, self.isolated, apart=self.apart == "tasks"
         )
 
     def _unpacked(self, store: HeadStore, ids: Sequence[str]) -> Memory:
@@ -177,35 +199,51 @@ class Fitted:
         return heads.unpack(store.recall(ids, heads.empty(layout)), layout)
 
     def forget(self, ids: Collection[str]) -> Fitted:
-        store = self.store.without(ids)
+        """Crossed ids that no other task had go too."""
+        store, isolated = self.store.without(ids), self.isolated.difference(ids)
+        crossings = tuple(own.without_tasks(hashes.of_ids([*ids])) for own in self.crossings)
         return replace(
-            self,
+            self._with_crossings(crossings),
             store=store,
-            groups=ancestry.rebuilt(self.blend, store),
+            groups=ancestry.rebuilt(self.blend, store, isolated),
             drift=self.drift and self.drift.only(store.ids),
-            sketches=self.sketches and self.sketches.without(ids),
+            ledger=self.ledger.without(ids),
+            isolated=isolated,
             trained=tuple(task for task in self.trained if task not in ids),
             calibrations=self._calibrations_despite(ids),
         )
 
+    def of_no_task(self) -> Fitted:
+        """To which every task is new. It takes no time, but hides no id: see `without_ids`."""
+        drift = self.drift and self.drift.with_stores(lambda _, i, own: own if i else HeadStore())
+        return replace(self, store=HeadStore(), drift=drift, ledger=Ledger())
+
     def without_ids(self) -> Fitted:
         """A category with a head for each level keeps them, as any other keeps its levels."""
+        fitted = self.forget(set(self.store.ids))
         crossings = tuple(
-            own if column.is_category else replace(own, store=HeadStore())
-            for column, own in zip(self.schema.crossed, self.crossings, strict=True)
+            replace(own, owners=HeadStore()) if column.is_category else own.cleared()
+            for column, own in zip(self.schema.crossed, fitted.crossings, strict=True)
         )
-        return replace(self.forget(set(self.store.ids)), crossings=crossings)
+        return fitted._with_crossings(crossings)
+
+    def _with_crossings(self, crossings: tuple[Crossing, ...]) -> Fitted:
+        """An id that goes may be a level of a feature too."""
+        encoder = self.schema.encoder
+        for column, old, new in zip(self.schema.crossed, self.crossings, crossings, strict=True):
+            encoder = encoder.without_levels(column.name, old.store.ids, but=new.store.ids)
+        return replace(self, schema=replace(self.schema, encoder=encoder), crossings=crossings)
 
     def uncalibrated(self) -> Fitted:
         return replace(self, calibrations=())
 
     def compacted(self) -> Fitted:
-        sketches = self.sketches and self.sketches.compacted()
-        crossings = tuple(replace(own, store=own.store.compacted()) for own in self.crossings)
+        crossings = tuple(own.compacted() for own in self.crossings)
+        ledger = self.ledger.compacted()
         store, groups = self.store.compacted(), self.groups.compacted()
         drift = self.drift and self.drift.with_stores(lambda *own: own[-1].compacted())
         return replace(
-            self, store=store, groups=groups, crossings=crossings, sketches=sketches, drift=drift
+            self, store=store, groups=groups, crossings=crossings, ledger=ledger, drift=drift
         )
 
     def predict(self, table: Table) -> Predictive:
@@ -224,8 +262,6 @@ class Fitted:
         if any(outcome.is_exponential for outcome in targets.outcomes):
             unusual = np.maximum(var - self._usual_variance, 0)
             var, doubt = var - unusual, doubt + unusual
-        if not count.all() and (notice := respelt_ids(self.store, encoded.ids)):
-            notices["ids"] = notice
         which = np.full(count.shape, -1)
         if self.calibrations:
             task = encoded.rows.task.reshape(-1, table.n_rows)
@@ -295,7 +331,7 @@ class Fitted:
         answers = np.ascontiguousarray(np.concatenate(parts))
         for notice in notices.values() if warns else ():
             warn(notice)
-        if warns and self.store.segments and "ids" not in notices:
+        if warns and self.store.segments:
             warn_if_mostly_unseen(n_unseen / len(answers))
         return answers
 
@@ -333,24 +369,6 @@ class Fitted:
             return encoded
         inputs = self.known.levelled(self.blend, encoded.features, excess, max(units))
         return encoded._replace(rows=replace(encoded.rows, inputs=inputs))
-
-    def _warn_if_surprised(self, data: Labelled, encoded: Encoded) -> None:
-        """A new task whose values are of an ordinary size cannot surprise, which saves time."""
-        rows, is_known = encoded.rows, np.array([task in self.store for task in encoded.ids])
-        if not is_known.all() and (notice := respelt_ids(self.store, encoded.ids)):
-            warn(notice)
-        ordinary = 4 * np.where(self.blend.likelihood.continuous(rows), 1, np.exp(rows.offset) + 1)
-        if self.schema.targets.are_classes or not (
-            is_known.any() or (abs(rows.y) > ordinary).any()
-        ):
-            return
-        predictive = self.predict(data.table)
-        if tasks := implausible_tasks(self.schema, data, predictive):
-            warn(
-                f"The new rows of the task(s) {listing(map(key_of, tasks))} are far from anything "
-                "the model expected, and will move their predictions a long way. Check the "
-                "target's unit; if a task has really changed, use replace=True (--replace)."
-            )
 
     def _calibrations_despite(
         self, changed: Collection[str], crossed: Sequence[object] = ()

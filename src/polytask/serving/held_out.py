@@ -11,14 +11,13 @@ import numpy as np
 
 from polytask import checks
 from polytask.encoding.cells import Cells, Mask
-from polytask.encoding.copies import without_copies
+from polytask.encoding.copies import independent_rows
 from polytask.encoding.schema import Labelled
 from polytask.errors import PolytaskError, warn
 from polytask.model.arrays import Index
-from polytask.model.heads.store import HeadStore
 from polytask.model.predictive import Predictive
 from polytask.serving.fitted import Fitted
-from polytask.serving.sketches import recognised
+from polytask.serving.replays import Replays
 from polytask.tables.columns import Floats
 from polytask.tables.ids import key_of, outermost, widest_units
 from polytask.tables.table import listing
@@ -26,7 +25,6 @@ from polytask.tables.table import listing
 Measure = Callable[[Predictive, Floats], Floats]
 
 _COMPARED_TASKS = 20
-_LEAKED_SHARE = 0.05  # below it, equal rows may be a coincidence, and get only a warning
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class HeldOut:
     def of(cls, fitted: Fitted, data: Labelled, scope: str) -> HeldOut:
         """`scope` is "known" for rows of the model's tasks; any other is about new tasks."""
         schema, data = fitted.schema, fitted.schema.usable(data)
-        data = without_copies(schema, data)
+        data = independent_rows(schema, data)
         if schema.clock and scope != "new":
             raise PolytaskError(
                 "This model forecasts, so a task's rows are not independent draws. Only whole "
@@ -71,10 +69,7 @@ class HeldOut:
         if fitted.schema.is_nested:
             fitted = fitted.forget({task for task in fitted.store.ids if name(task) in units})
         apart: Literal["groups", "tasks"] = "groups" if self.of_new_groups else "tasks"
-        drift = fitted.drift and fitted.drift.with_stores(
-            lambda _, i, own: own if i else HeadStore()
-        )
-        return replace(fitted, store=HeadStore(), sketches=None, drift=drift, apart=apart)
+        return replace(fitted.of_no_task(), apart=apart)
 
     @property
     def conditions(self) -> str:
@@ -127,19 +122,12 @@ class HeldOut:
                 f"The model has no head for {listing(map(key_of, unknown))}. Leave such tasks "
                 "out, or use the scope 'new'."
             )
-        if self.fitted.sketches:
-            encoded = self.fitted.schema.encode(cells.data.table, cells.data)
-            known, knowable = recognised(self.fitted.sketches, encoded.rows, encoded.ids)
-            if known and known >= _LEAKED_SHARE * knowable:
-                raise PolytaskError(
-                    f"About {known / knowable:.0%} of these are rows that the model learnt from. "
-                    "Give only held-out ones."
-                )
-            if known:
-                warn(
-                    f"{known:,} or more of these rows equal ones that the model learnt from. "
-                    "If they are the same rows, nothing is guaranteed."
-                )
+        encoded = self.fitted.schema.encode(cells.data.table, cells.data)
+        if share := Replays(self.fitted, cells.data, encoded).share_seen():
+            raise PolytaskError(
+                f"About {share:.0%} of these are rows that the model learnt from. "
+                "Give only held-out ones."
+            )
         some = cells.ids[:_COMPARED_TASKS]
         rows = cells.data.only(cells.observed & (cells.task < len(some)))
         again = self.fitted.adapt(rows, discard=True).recall(some).state[0]

@@ -6,19 +6,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from polytask.encoding.cells import Cells
-from polytask.encoding.schema import Encoded, Labelled, Schema
-from polytask.model.heads.store import HeadStore
-from polytask.model.predictive import Predictive
+from polytask.encoding.schema import Encoded, Schema
 from polytask.serving.domain import Domain, Excess
 from polytask.tables.columns import CategoryColumn
-from polytask.tables.ids import key_of, other_spellings
 from polytask.tables.numbers import tidy
 from polytask.tables.table import Table, cell_text, listing
 
 _FORECAST_WARNING = 1.0  # of the past's length, from which a forecast is too far ahead
 _COMPARED_LEVELS = 5
-_FAR_SCORE, _WILD_SCORE = 3.7, 5.0  # normal deviates: for most of three or more rows, and of fewer
 
 
 def novelties(
@@ -82,27 +77,3 @@ def describe_levels(column: CategoryColumn, cells: list[str]) -> str:
     else:
         hint = ""
     return f"{listing(cells, most=3)} in column {column.name!r}{hint}"
-
-
-def respelt_ids(store: HeadStore, ids: list[str]) -> str:
-    """A message if an unseen id is a known one but for a decimal point, and otherwise ""."""
-    for task in ids:
-        for twin in () if task in store else sorted(other_spellings(task)):
-            if twin in store:
-                return (
-                    f"The task {key_of(task)!r} is new to the model, which has {key_of(twin)!r}. "
-                    "If they are one, spell the ids as they were at fit."
-                )
-    return ""
-
-
-def implausible_tasks(schema: Schema, data: Labelled, predictive: Predictive) -> list[str]:
-    """Those with a target most of whose values lie far out in their distributions."""
-    cells, sides = Cells.of(schema, data, None), schema.targets.read_sides(data.table)
-    scores = predictive.normal_scores(data.values, np.random.default_rng(0), sides)
-    found: set[int] = set()
-    for task, own in zip(cells.task, np.abs(scores), strict=True):
-        count = np.bincount(task, ~np.isnan(own))
-        far, wild = (np.bincount(task, own > limit) for limit in (_FAR_SCORE, _WILD_SCORE))
-        found.update(np.flatnonzero(((far > count / 2) & (count >= 3)) | (wild > count / 2)))
-    return [cells.ids[task] for task in sorted(found)]

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import difflib
 import math
-from collections.abc import Collection
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, NamedTuple
 
@@ -15,8 +15,8 @@ from numpy.typing import NDArray
 from polytask.errors import warn
 from polytask.tables.dates import Moments, in_zone, read_moments
 from polytask.tables.hours import read_hours
-from polytask.tables.numbers import by_value, read_numbers, tidy
-from polytask.tables.spellings import Spellings, repeated, spelt
+from polytask.tables.numbers import read_numbers, tidy
+from polytask.tables.spellings import Spellings, key_of_level, loose_key, repeated, spelt
 from polytask.tables.table import Table, distinct_text, listing
 
 Floats = NDArray[np.float64]
@@ -178,7 +178,7 @@ class DateColumn:
 class CategoryColumn:
     """Centred indicators of the commoner levels. Any other level gets the average, all zeros.
 
-    Letter case matters only between levels that differ in nothing else.
+    Letter case, width and a last full stop matter only between levels that differ in nothing else.
     """
 
     name: str
@@ -204,23 +204,30 @@ class CategoryColumn:
         return self.shares[0] if self.levels[0] == "" else 0.0
 
     @cached_property
-    def _cased(self) -> set[str]:
-        return repeated(map(tidy, self.levels))
-
-    def _key(self, cell: str) -> str:
-        return spelt(cell) if (key := tidy(cell)) in self._cased else key
-
-    @cached_property
-    def _position(self) -> dict[str, int]:
-        exact = {self._key(level): i for i, level in enumerate(self.levels)}
-        return {by_value(level): i for level, i in exact.items()} | exact
+    def _positions(self) -> list[tuple[Callable[[str], str], dict[str, int]]]:
+        """By ever looser keys, each for the levels that it tells from all others."""
+        found: list[tuple[Callable[[str], str], dict[str, int]]] = []
+        for key in (tidy, spelt, key_of_level, loose_key):
+            shared = repeated(keys := list(map(key, self.levels)))
+            found.append((key, {own: i for i, own in enumerate(keys) if own not in shared}))
+        return found
 
     def read(self, table: Table) -> NDArray[np.intp]:
         """Each row's position in `levels`, or -1."""
         cells, codes = distinct_text(table[self.name])
-        position = self._position
-        found = [position.get(c, position.get(by_value(c), -1)) for c in map(self._key, cells)]
-        return np.array(found, np.intp)[codes]
+        return np.array(self._find(cells), np.intp)[codes]
+
+    def _find(self, cells: Iterable[str]) -> list[int]:
+        return [
+            next((at[own] for key, at in self._positions if (own := key(cell)) in at), -1)
+            for cell in cells
+        ]
+
+    def without(self, cells: Iterable[str], but: Iterable[str]) -> CategoryColumn:
+        """Their levels keep their places, which the trunk reads, under names that nothing has."""
+        gone = {*self._find(cells)} - {*self._find(but)}
+        levels = (f"\0{i}" if i in gone and own else own for i, own in enumerate(self.levels))
+        return replace(self, levels=tuple(levels))
 
     def nearest(self, cell: str) -> str | None:
         """The level that an unknown cell is most likely a slip for, if any is close."""

@@ -18,7 +18,7 @@ from polytask.tables.contents import HINT, Contents, contents_of
 from polytask.tables.dates import Moments, first_year_of, order_of, read_days, read_moments, zone_of
 from polytask.tables.hours import read_hours
 from polytask.tables.numbers import decimal_of, read_numbers
-from polytask.tables.spellings import Spellings
+from polytask.tables.spellings import Spellings, loose_key
 from polytask.tables.table import Habits, Table, refuse_long_cells
 from polytask.tables.useless import why_useless
 
@@ -108,6 +108,13 @@ class Encoder:
         is_marked = self.columns[column].gap_share and len(self._widths[column]) > 1
         return np.delete(own, 1) if is_marked else own
 
+    def without_levels(self, name: str, cells: Collection[str], but: Collection[str]) -> Encoder:
+        columns = (
+            own.without(cells, but) if own.name == name and isinstance(own, CategoryColumn) else own
+            for own in self.columns
+        )
+        return replace(self, columns=tuple(columns))
+
     def encode(self, table: Table) -> Features:
         coded = [column.encode(table) for column in self.columns]
         blocks = [block for own in coded for block in own.blocks] or [np.zeros((table.n_rows, 1))]
@@ -139,7 +146,7 @@ def _fit_column(
         moments = Moments(*(part[uses] for part in read_moments(table, name, HINT)))
         return DateColumn.fit(name, moments, zone_of(table[name]))
     refuse_long_cells(table, name, "the category")
-    spellings = Spellings.of(table[name])
+    spellings = Spellings.of(table[name], loose_key)
     what, count = f"Categories in column {name!r} of {table.source}", len(spellings.rivals)
     limits.refuse_beyond(limits.CATEGORIES, count, what, "Drop it, or make it the task.")
     cased = clues.cased(spellings, name) if clues else ()

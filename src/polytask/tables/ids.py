@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -14,15 +14,18 @@ from polytask.tables.numbers import by_value
 from polytask.tables.table import Table, cell_text, distinct_text, first, refuse_long_cells
 
 _JOINT = "\x1f"  # between the parts of a key of several columns
+_SPELLINGS = 16  # of the start of a key, that are tried
 
 
-def read_ids(table: Table, columns: Sequence[str]) -> tuple[list[str], NDArray[np.intp]]:
+def read_ids(
+    table: Table, columns: Sequence[str], *, may_be_empty: bool = False
+) -> tuple[list[str], NDArray[np.intp]]:
     """The distinct ids, sorted, and each row's position among them. No columns means one task."""
     if not columns:
         return [""], np.zeros(table.n_rows, dtype=np.intp)
-    spelt, codes = _read_part(table, columns[0])
+    spelt, codes = _read_part(table, columns[0], may_be_empty=may_be_empty)
     for name in columns[1:]:
-        part, part_codes = _read_part(table, name)
+        part, part_codes = _read_part(table, name, may_be_empty=may_be_empty)
         pairs, codes = np.unique(codes * len(part) + part_codes, return_inverse=True)
         spelt = [spelt[i // len(part)] + _JOINT + part[i % len(part)] for i in pairs.tolist()]
     return renumbered(spelt, codes)
@@ -69,13 +72,24 @@ def key_of(task_id: str) -> str | tuple[str, ...]:
     return tuple(task_id.split(_JOINT)) if _JOINT in task_id else task_id
 
 
-def other_spellings(task_id: str) -> set[str]:
-    """With one part's whole number written with a decimal point, or without."""
-    parts, found = task_id.split(_JOINT), set()
-    for i, part in enumerate(parts):
-        other = f"{part}.0" if part.removeprefix("-").isdigit() else by_value(part)
-        found.add(_JOINT.join([*parts[:i], other, *parts[i + 1 :]]))
-    return found - {task_id}
+def parts_of(task_id: str) -> list[str]:
+    return task_id.split(_JOINT)
+
+
+def as_known(task_id: str, is_known: Callable[[str], bool]) -> str:
+    """With each whole number spelt as in a known task or group: with a decimal point or without."""
+    if is_known(task_id):
+        return task_id
+    starts, best = [""], task_id
+    for i, part in enumerate(parts := parts_of(task_id)):
+        whole = by_value(part)
+        is_whole = whole.removeprefix("-").isdigit()
+        spellings = [part, whole, f"{whole}.0", f"{whole},0"] if is_whole else [part]
+        starts = [start + own for start in starts[:_SPELLINGS] for own in dict.fromkeys(spellings)]
+        if known := next(filter(is_known, starts), None):
+            starts, best = [known], _JOINT.join([known, *parts[i + 1 :]])
+        starts = [start + _JOINT for start in starts]
+    return best
 
 
 def groups_of(
@@ -116,8 +130,7 @@ def outermost(task_id: str) -> str:
 
 def read_crossed(table: Table, name: str) -> tuple[list[str], NDArray[np.intp]]:
     """Like `read_ids`, for one column in which an id may be empty."""
-    spelt, codes = _read_part(table, name, may_be_empty=True)
-    return renumbered(spelt, codes)
+    return read_ids(table, [name], may_be_empty=True)
 
 
 def renumbered(spelt: list[str], codes: NDArray[np.intp]) -> tuple[list[str], NDArray[np.intp]]:

@@ -16,26 +16,25 @@ from polytask.arguments import ColumnRef, generator, listed
 from polytask.errors import PolytaskError
 from polytask.tables.frames import as_table, as_target_table
 from polytask.tables.ids import read_ids, widest_units
+from polytask.tables.repeats import find_copies
 from polytask.tables.table import Table, as_text
 
 Index = NDArray[np.intp]
 
 
-def _originals(table: Table, y: Any) -> Index:
-    """The first row that each row equals. Discrete rows tie honestly, and stay apart."""
-    parts = [table] if y is None or isinstance(y, str) else [table, as_target_table(y)[0]]
-    columns = [
-        as_text(c) if c.dtype == pl.Object else c
-        for t in parts
-        for c in map(t.fetch, range(len(t.names)))
-        if len(c) == table.n_rows
-    ]
-    frame = pl.DataFrame({str(i): column for i, column in enumerate(columns)})
-    _, first, same = np.unique(frame.hash_rows().to_numpy(), return_index=True, return_inverse=True)
-    are_telling = len(first) >= 20 and any(
-        c.dtype.is_float() and c.n_unique() > 0.9 * len(first) for c in columns
-    )
-    return first[same] if are_telling else np.arange(table.n_rows)
+def _keys(table: Table) -> NDArray[np.uint64]:
+    cells = map(table.fetch, range(len(table.names)))
+    columns = (as_text(own) if own.dtype == pl.Object else own for own in cells)
+    return pl.DataFrame({str(i): own for i, own in enumerate(columns)}).hash_rows().to_numpy()
+
+
+def _originals(table: Table, y: Any, task: Index) -> Index:
+    """Where the target is not given, any column of the table may be it."""
+    if isinstance(y, str) and y in table.names:
+        return find_copies(task, _keys(table.without([y])), _keys(table.select([y]))).original
+    if y is not None and (targets := as_target_table(y)[0]).n_rows == table.n_rows:
+        return find_copies(task, _keys(table), _keys(targets)).original
+    return find_copies(task, np.zeros_like(task), _keys(table)).original
 
 
 class _TaskSplit(BaseCrossValidator):  # type: ignore[misc]
@@ -57,8 +56,8 @@ class _TaskSplit(BaseCrossValidator):  # type: ignore[misc]
             raise PolytaskError(f"n_splits must be a whole number from 2, not {self.n_splits!r}.")
         table = as_table(X, wanted=[name for name in listed(self.task) if isinstance(name, str)])
         ids, task = read_ids(table, [table.resolve(column) for column in listed(self.task)])
+        distinct, copied = np.unique(_originals(table, y, task), return_inverse=True)
         task = self._units(ids)[task]
-        distinct, copied = np.unique(_originals(table, y), return_inverse=True)
         fold = self._folds(task[distinct], generator(self.random_state))[copied]
         if len(np.unique(fold)) < self.n_splits:
             raise PolytaskError(

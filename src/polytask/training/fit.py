@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
 from typing import Any
@@ -11,19 +11,20 @@ from typing import Any
 import numpy as np
 
 from polytask.arguments import generator, listed
-from polytask.encoding.copies import MANY, Copies, describe, find_copies
+from polytask.encoding.copies import describe, spare_rows
 from polytask.encoding.hints import hint
 from polytask.encoding.inputs import copies_of, read_weights, split_target
 from polytask.encoding.schema import Encoded, Labelled, Schema, in_canonical_order
 from polytask.errors import PolytaskError, warn
-from polytask.model.arrays import Index
+from polytask.model.arrays import Index, Mask
 from polytask.model.blend import Blend
 from polytask.model.heads.store import HeadStore
 from polytask.report.progress import progress_bar
 from polytask.serving.ancestry import rebuilt
+from polytask.serving.coincidence import unrepeated_columns
 from polytask.serving.crossing import shifted
 from polytask.serving.fitted import Fitted
-from polytask.serving.sketches import sketched
+from polytask.serving.ledger import Batch, Ledger
 from polytask.tables import streams
 from polytask.tables.streams import Stream
 from polytask.tables.table import Table
@@ -94,7 +95,7 @@ def _fit_rows(schema: Schema, data: Labelled, options: Options, shards: Shards |
     ranks = shards.ranks if shards else Ranks()
     rng = ranks.first(generator(options.random_state))
     device = own_device(options.device, distributed=options.distributed)
-    schema, in_hand, copies = _prepare(schema, data, options, ranks, rng)
+    schema, in_hand, is_spare = _prepare(schema, data, options, ranks, rng)
     crossed = pilot(in_hand, schema.targets.likelihood, rng) if schema.crossed else None
     unshifted, in_hand = in_hand, shifted(in_hand, crossed.from_others.mean) if crossed else in_hand
     workload, parts = Workload(len(in_hand.rows), in_hand.rows.n_tasks), iter([data])
@@ -102,12 +103,18 @@ def _fit_rows(schema: Schema, data: Labelled, options: Options, shards: Shards |
         workload, parts = shards.workload(schema, in_hand), shards.each(schema)
         if crossed:  # the effects in further shards are not known yet
             workload = replace(workload, n_rows=len(in_hand.rows), shards=())
-    everything = (schema.encode(part.table, part) for part in parts)
-    if not shards:  # so that the order of the rows moves no bit of their sums
-        everything = (in_canonical_order(part) for part in everything)
-    if copies.is_copy.mean() >= MANY:
-        warn(describe(copies.is_copy))
-        everything = (part.take(~find_copies(part.rows).is_copy) for part in everything)
+    if is_spare.any():
+        warn(describe(is_spare))
+
+    def everything() -> Iterator[tuple[Batch, Encoded]]:
+        for part in parts:
+            batch = Batch.of(encoded := schema.encode(part.table, part))
+            if not shards:  # so that the order of the rows moves no bit of their sums
+                encoded = in_canonical_order(encoded)
+            if is_spare.any():
+                encoded = encoded.take(~spare_rows(schema, part, encoded.rows))
+            yield batch, encoded
+
     checkpoint = None
     if options.checkpoint is not None:
         checkpoint = CheckpointFile(options, in_hand.rows, workload)
@@ -132,7 +139,7 @@ def _fit_rows(schema: Schema, data: Labelled, options: Options, shards: Shards |
                 )
             )
         progress("Fitting the heads", 0.0)
-        fitted = _with_heads(fitted, everything, ranks, crossed, sketch=copies.are_telling)
+        fitted = _with_heads(fitted, everything(), ranks, crossed)
         shared = shared_doubt(replace(fitted, drift=None), unshifted, rng)
         fitted = replace(fitted, shared=ranks.first(shared))
     if checkpoint:
@@ -154,23 +161,21 @@ def _quick_learner(schema: Schema, options: Options) -> Learner:
 
 def _prepare(
     schema: Schema, data: Labelled, options: Options, ranks: Ranks, rng: np.random.Generator
-) -> tuple[Schema, Encoded, Copies]:
-    """Fit the encoding, and give the rows for the trunk: none wild, and none twice."""
+) -> tuple[Schema, Encoded, Mask]:
+    """Fit the encoding, and give the rows for the trunk: none wild, and none of the spare ones."""
     data = screen(schema, data)
     hint(options.roles, schema, data)
     schema = options.roles.fit(schema, data)
     encoded = in_canonical_order(schema.encode(data.table, data))
-    copies = Copies(False, np.arange(len(encoded.rows)))
-    if not schema.weights_are_counts:
-        copies = find_copies(encoded.rows)
-    encoded = encoded.take(~copies.is_copy)
+    is_spare = spare_rows(schema, data, encoded.rows)
+    encoded = encoded.take(~is_spare)
     quick = _quick_learner(schema, options)
     schema = ranks.first(with_shapes(schema, encoded, quick, rng))
     if (weighed := weigh_gaps(schema, encoded, quick, rng)) is not schema:
         schema = ranks.first(weighed)
         weight = schema.with_gaps(encoded.rows.weight, encoded.features.unknown[encoded.row])
         encoded = encoded._replace(rows=replace(encoded.rows, weight=weight))
-    return schema, encoded, copies
+    return schema, encoded, is_spare
 
 
 def _record(
@@ -195,31 +200,27 @@ def _record(
         trained=(),
         domain=domain,
         profiles=profiles,
+        ledger=Ledger(unrepeated=unrepeated_columns(schema, in_hand)),
     )
 
 
 def _with_heads(
-    fitted: Fitted,
-    everything: Iterable[Encoded],
-    ranks: Ranks,
-    crossed: Pilot | None,
-    *,
-    sketch: bool,
+    fitted: Fitted, everything: Iterable[tuple[Batch, Encoded]], ranks: Ranks, crossed: Pilot | None
 ) -> Fitted:
     """For the tasks that trained the trunk. Each rank brings its own, and gets them all."""
-    sketches, horizon, limits = HeadStore(), -math.inf, [fitted.known.limits]
-    for i, encoded in enumerate(everything):
+    ledger, horizon, limits = fitted.ledger, -math.inf, [fitted.known.limits]
+    for i, (batch, encoded) in enumerate(everything):
         guess = crossed.effects if crossed and not i and encoded.crossed == crossed.ids else None
         fitted, horizon = (
             fitted.absorb(encoded, guess),
             max(horizon, float(encoded.rows.time.max())),
         )
-        sketches = sketched(sketches, encoded.rows, encoded.ids) if sketch else sketches
+        ledger = ledger.recording(batch)
         limits.append(limits_of(fitted.schema, encoded.features))
     *segments, horizons, limits_by_rank = zip(
-        *ranks.gather((fitted.store.segments, sketches.segments, horizon, limits)), strict=True
+        *ranks.gather((fitted.store.segments, ledger.store.segments, horizon, limits)), strict=True
     )
-    store, sketches = (HeadStore(sum(each, ())).compacted() for each in segments)
+    store, entries = (HeadStore(sum(each, ())).compacted() for each in segments)
     low, high = np.concatenate(limits_by_rank).swapaxes(0, 1)
     drifts = ranks.gather(fitted.drift)[::-1]  # where several have a group's path, the first's wins
 
@@ -232,7 +233,7 @@ def _with_heads(
         drift=fitted.drift and fitted.drift.with_stores(joined),
         store=store,
         groups=rebuilt(fitted.blend, store) if ranks.size > 1 else fitted.groups.compacted(),
-        sketches=sketches if sketch else None,
+        ledger=replace(ledger, store=entries),
         horizon=max(horizons),
         n_trained=len(store.ids),
         trained=tuple(store.ids),

@@ -8,11 +8,12 @@ from typing import Annotated
 
 import numpy as np
 
+from polytask.encoding.copies import copies_among
 from polytask.model.arrays import Floats, Index
 from polytask.model.beliefs import Noise, Scores, TrunkOutputs, noise_of
 from polytask.model.heads import linear as heads
 from polytask.model.likelihoods.base import Likelihood
-from polytask.model.ragged import rank_within
+from polytask.model.ragged import distinct_rank_within
 from polytask.model.rows import Rows
 from polytask.training import tuning
 
@@ -65,7 +66,7 @@ class Judge:
 class Folds:
     task_fold: Annotated[Index, "rows"]  # the fold that holds out the row's whole task, or -1
     row_fold: Annotated[Index, "rows"]  # the fold that holds out the row, if there is such a fold
-    shuffle: Annotated[Index, "rows"]  # orders a held-out task's rows
+    shuffle: Annotated[Index, "rows"]  # orders a held-out task's rows; copies have one place
     count: int = 1  # of the folds that get a member
 
     @classmethod
@@ -76,8 +77,8 @@ class Folds:
         task_fold = rng.permutation(int(unit.max()) + 1)[unit] % tuning.N_FOLDS
         if rows.n_tasks < tuning.N_FOLDS:
             task_fold = np.full(len(rows), -1)
-        shuffle = rng.permutation(len(rows))
-        rank = rank_within(rows.task, shuffle)
+        shuffle = rng.permutation(len(rows))[copies_among(rows).original]
+        rank = distinct_rank_within(rows.task, shuffle)
         row_fold = (rank + rows.task) % tuning.ROW_FOLDS
         if len(rows.inputs) >= tuning.MANY_INPUTS:
             # Tasks that share an input would give away each other's targets at it.
@@ -119,7 +120,8 @@ class Folds:
 
     def trial(self, rows: Rows) -> Trial:
         known, unseen = self._held(rows)
-        rank = rank_within(rows.task, self.shuffle[rows.origin])
-        first = rank < np.minimum(tuning.SHOTS, rows.sizes - 1)[rows.task]
+        rank, last = distinct_rank_within(rows.task, self.shuffle[rows.origin]), 0 * rows.sizes
+        np.maximum.at(last, rows.task, rank)
+        first = rank < np.minimum(tuning.SHOTS, last)[rows.task]
         new = unseen * ~first
         return Trial(rows, shown=1 - known - new, known=known, new=new, unseen=unseen)

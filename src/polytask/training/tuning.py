@@ -42,7 +42,6 @@ MEMORY_SHARE, MEMORY_ROWS = 0.4, (50, 400)  # of the rows, over which a series' 
 SEARCHED_ENTRIES = 2_400_000  # rows times the state's square, on which regimes are tried
 SEARCHED_LENGTH, FEWEST_SERIES = (120, 1100), 12
 PRIOR_SERIES = 8.0  # for which smooth, independent seasons count
-FEWEST_MEMBERS = 4  # at one step, for a group to have a path
 DRIFT_ENTRIES = 32_000_000  # for all series of a level; with very many, each keeps less
 TASK_KNOTS, GROUP_KNOTS = 128, 4096
 

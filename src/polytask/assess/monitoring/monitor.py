@@ -87,10 +87,7 @@ def _notes(fitted: Fitted, predictive: Predictive) -> Iterator[Finding]:
     if predictive.n_unseen:
         share = predictive.n_unseen / predictive.task_rows.shape[1]
         message = f"{share:.1%} of the rows belong to tasks that the model has no rows of."
-        respelt = predictive.notices.get("ids")
-        yield Finding(
-            "new tasks", None, f"{message} {respelt}" if respelt else message, bool(respelt)
-        )
+        yield Finding("new tasks", None, message, needs_attention=False)
     if fitted.domain is None:
         yield Finding("file", None, _OLD_FILE, needs_attention=False)
 

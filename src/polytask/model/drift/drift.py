@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from polytask.model.arrays import Floats, Index
+from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.beliefs import Belief, Forecast, noise_of
 from polytask.model.blend import Blend
 from polytask.model.drift import ladder as ladders
@@ -173,6 +173,16 @@ class Drift:
             errors += own**0.5 * rng.standard_normal(errors.shape) if own.any() else 0
             found.append(errors / np.sqrt(expected.belief.var[:, None] + own + 1e-300))
         return np.array(found)
+
+    def has_rows_at(self, ids: Sequence[str], rows: Rows, time: Floats, n_rows: PerCell) -> Mask:
+        """Whether each row's series has all of its targets at that time already."""
+        each = zip(self.ladders, n_rows, strict=True)
+        found = [ladder[0].has_row(ids, rows.task, time, own) for ladder, own in each]
+        return np.asarray(np.all(np.array(found) | (rows.observed == 0), 0))
+
+    def without(self, tasks: Collection[str]) -> Drift:
+        """Their groups' paths stay."""
+        return self.with_stores(lambda _, level, own: own if level else own.without(tasks))
 
     def with_stores(self, change: Callable[[int, int, HeadStore], HeadStore]) -> Drift:
         """`change` is given each store with its output, and its level from the tasks outwards."""

@@ -12,7 +12,7 @@ from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
 
-from polytask.model.arrays import Floats, Index
+from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.beliefs import Belief
 from polytask.model.drift.calendar import Calendar
 from polytask.model.drift.kalman import Smoothed, Track
@@ -22,6 +22,7 @@ from polytask.tables.ids import ancestors
 
 Ladder: TypeAlias = tuple[Level, ...]  # from the tasks outwards
 
+FEWEST_MEMBERS = 4  # of a group at one step: the path of fewer would give their values away
 _BACKFITS = 12
 
 
@@ -46,6 +47,15 @@ class Series:
         loading = loading_of(self.calendar.regressors(time), self.calendar.spread(time))
         track = Track(cells // len(steps), time, loading, zero, zero + 1, zero)
         return Series(names, track, self.calendar), cell
+
+    def take(self, rows: Mask) -> Series:
+        used, series = np.unique(self.track.series[rows], return_inverse=True)
+        track = self.track.take(rows)._replace(series=series)
+        return Series([self.ids[i] for i in used], track, self.calendar)
+
+    def members(self, cell: Index) -> Annotated[Index, "cells"]:
+        """How many series have rows in each."""
+        return np.bincount(np.unique(cell * len(self.ids) + self.track.series) // len(self.ids))
 
     def following(self, path: Belief | None) -> Track:
         if path is None:
@@ -123,17 +133,18 @@ def measured(series: Series, depth: int, found: Expected | None = None) -> tuple
     return replace(groups, track=rows), cell
 
 
-def told(ladder: Ladder, series: Series) -> Ladder:
+def told(ladder: Ladder, series: Series, fewest: int = FEWEST_MEMBERS) -> Ladder:
     """With the groups' paths carried on. Steps that a path already has stay as they are."""
     if len(ladder) == 1:
         return ladder
-    groups, _ = series.cells(ladder[1].depth)
+    groups, cell = series.cells(ladder[1].depth)
     is_ahead = expect(ladder[1:], groups, noisy=True).own.ahead > 0.5
+    is_ahead &= series.members(cell) >= fewest
     if not is_ahead.any():
         return ladder
     groups, _ = measured(series, ladder[1].depth, expect(ladder, series, noisy=False))
-    groups = replace(groups, track=groups.track.take(is_ahead))
-    return (ladder[0], *absorbed(told(ladder[1:], groups), groups, noisy=True)[0])
+    groups = groups.take(is_ahead)
+    return (ladder[0], *absorbed(told(ladder[1:], groups, 1), groups, noisy=True)[0])
 
 
 def absorbed(ladder: Ladder, series: Series, *, noisy: bool) -> tuple[Ladder, Smoothed]:

@@ -125,6 +125,9 @@ class Level:
             store = store.keeping(names, self._packed(state, knots))
         return replace(self, store=store), Smoothed(Belief(*found[0]), Belief(*found[1]))
 
+    def has_row(self, ids: Sequence[str], series: Index, time: Floats, n_rows: Floats) -> Mask:
+        return past.has_row(self.recall(ids)[1], series, time, n_rows, _SAME_TIME)
+
     def _each(
         self, ids: Sequence[str], track: Track
     ) -> Iterator[tuple[Index, Track, State, past.Knots, Floats, Mask]]:

@@ -6,7 +6,7 @@ from typing import Annotated, TypeAlias
 
 import numpy as np
 
-from polytask.model.arrays import Floats, Index
+from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.ragged import rank_within
 
 # Time, value and variance. Times rise, and are infinite where a knot is not in use.
@@ -54,3 +54,13 @@ def interpolated(knots: Knots, series: Index, time: Floats) -> tuple[Floats, Flo
     share = ((time - before[0]) / np.where(width > 0, width, np.inf)).clip(0, 1)
     at, value, variance = before + share * (after - before)
     return value, variance, np.abs(time - at) + share * (1 - share) * width
+
+
+def has_row(knots: Knots, series: Index, time: Floats, n_rows: Floats, tolerance: float) -> Mask:
+    """Whether a series with one row at each time had one at these. In a thinned past, all do."""
+    times, n_used = knots[0], np.isfinite(knots[0]).sum(1)[series]
+    exact_from = times[series, np.maximum(n_used - times.shape[1] // 2, 0)]
+    found = (n_rows > n_used) & (times[series, 0] <= time) & (time < exact_from)
+    if (at := n_used > 0).any():
+        found[at] |= interpolated(knots, series[at], time[at])[2] < tolerance
+    return found

@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple, Protocol
 
 import numpy as np
 
-from polytask.model.arrays import Array, Floats, Index, namespace
+from polytask.model.arrays import Array, Floats, Index, Mask, namespace
 from polytask.model.beliefs import Forecast, Noise, Scores
 from polytask.model.heads.linear import Posterior
 from polytask.model.likelihoods.base import Likelihood
@@ -34,6 +34,7 @@ class Outer(NamedTuple):
 
     parent: Annotated[Index, "children"]  # the group of each one at the level below; it rises
     sums: tuple[Array, ...]  # for each family: what all other tasks say of each group
+    belongs: Annotated[Mask, "children"] | None = None  # whether each one is part of its group
 
 
 class Memory(NamedTuple):
@@ -46,7 +47,7 @@ class Memory(NamedTuple):
 
     def of_families(self, kept: Sequence[bool]) -> Memory:
         state = (*compress(self.state, kept), *self.state[len(kept) :])
-        outer = tuple(Outer(own.parent, tuple(compress(own.sums, kept))) for own in self.outer)
+        outer = tuple(own._replace(sums=tuple(compress(own.sums, kept))) for own in self.outer)
         return self._replace(state=state, outer=outer)
 
 

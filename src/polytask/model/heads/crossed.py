@@ -12,11 +12,17 @@ from dataclasses import dataclass, field, replace
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from polytask.model.arrays import Floats, Index
 from polytask.model.heads.store import HeadStore
+from polytask.model.ragged import rank_within
+
+Hashes = NDArray[np.uint64]
 
 _MAX_STEPS = 300
+_MOST_OWNERS = 3  # an id that more tasks had is no task's own, and has none recorded
+_MANY = 1  # stands for them
 
 
 class Effects(NamedTuple):
@@ -32,6 +38,8 @@ class Crossing:
     variance: Annotated[Floats, "outputs"]  # of the prior
     overlap: float  # the chance that two rows of one task have the same id
     store: HeadStore = field(default_factory=HeadStore)
+    # Hashes of the tasks that had each id, so that it can go with them. 0 is a free place.
+    owners: HeadStore = field(default_factory=HeadStore)
 
     def recall(self, ids: Sequence[str]) -> Effects:
         records = self.store.recall(ids, np.zeros(3 * len(self.variance)))
@@ -41,6 +49,35 @@ class Crossing:
         skip = int(ids[0] == "")
         records = np.concatenate(effects).T[skip:].copy()
         return replace(self, store=self.store.keeping(ids[skip:], records)) if ids[skip:] else self
+
+    def owned_by(self, ids: Sequence[str], code: Index, task: Hashes) -> Crossing:
+        """With these rows' tasks among their ids' owners. Call it before the ids are learnt."""
+        blank = np.zeros(_MOST_OWNERS + 1, dtype=np.uint64)
+        old = self.owners.recall(ids, blank)
+        old[(self.recall(ids).n_rows.sum(0) > 0) & ~old.any(1)] = _MANY
+        held = np.column_stack([np.nonzero(old)[0].astype(np.uint64), old[old > 0]])
+        added = np.column_stack([code.astype(np.uint64), task])
+        pairs = np.unique(np.vstack([held, added]), axis=0)
+        row, new = pairs[:, 0].astype(np.intp), np.zeros_like(old)
+        rank = rank_within(row, row)
+        new[row[rank < len(blank)], rank[rank < len(blank)]] = pairs[rank < len(blank), 1]
+        new[new[:, -1].astype(bool) | (new == _MANY).any(1)] = 0
+        return replace(self, owners=self.owners.keeping(ids, new))
+
+    def without_tasks(self, tasks: Hashes) -> Crossing:
+        """Without the ids that only these tasks had."""
+        ids = self.owners.ids
+        old = self.owners.recall(ids, np.zeros(_MOST_OWNERS + 1, dtype=np.uint64))
+        new = old * ~np.isin(old, tasks)
+        gone = {ids[i] for i in np.flatnonzero(old.any(1) & ~new.any(1))}
+        owners = HeadStore().keeping(ids, new).without(gone)
+        return replace(self, store=self.store.without(gone), owners=owners)
+
+    def cleared(self) -> Crossing:
+        return Crossing(self.variance, self.overlap)
+
+    def compacted(self) -> Crossing:
+        return replace(self, store=self.store.compacted(), owners=self.owners.compacted())
 
     def precision(self, effects: Effects) -> Annotated[Floats, "outputs ids"]:
         return 1 / self.variance[:, None] + effects.evidence

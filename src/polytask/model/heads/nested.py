@@ -39,6 +39,10 @@ def eliminate(sums: Sums, step: Step) -> Eliminated:
     return Eliminated(sums - pull.mT @ pull, step @ inverse.mT, pull, half_log_det.sum(-1))
 
 
+def _of_members(values: Array, level: Outer) -> Array:
+    return values if level.belongs is None else values * level.belongs[:, None, None]
+
+
 def by_parent(messages: Sums, parent: Index) -> Sums:
     return arrays.sum_runs(messages, arrays.index_like(messages, parent), int(parent[-1]) + 1, -3)
 
@@ -54,7 +58,8 @@ class NestedHeads(IndependentHeads):
         """What all tasks say of the groups at each level, these tasks included."""
         found = []
         for step, level in zip(self.steps[family], outer, strict=False):
-            sums = level.sums[family] + by_parent(eliminate(sums, step).message, level.parent)
+            messages = _of_members(eliminate(sums, step).message, level)
+            sums = level.sums[family] + by_parent(messages, level.parent)
             found.append(sums)
         return found
 
@@ -71,9 +76,12 @@ class NestedHeads(IndependentHeads):
     def eliminated(self, sums: Sums, family: int, outer: Sequence[Outer]) -> list[Eliminated]:
         """Every level, from the tasks outwards."""
         first, *steps = self.steps[family]
+        if outer and outer[0].belongs is not None:  # a task on its own has the whole prior
+            first = np.where(outer[0].belongs[:, None, None], first, arrays.identity_like(first))
         levels = [eliminate(sums, first)]
         for step, level in zip(steps, outer, strict=True):
-            sums = level.sums[family] + by_parent(levels[-1].message, level.parent)
+            messages = _of_members(levels[-1].message, level)
+            sums = level.sums[family] + by_parent(messages, level.parent)
             levels.append(eliminate(sums, step))
         return levels
 
@@ -86,7 +94,7 @@ class NestedHeads(IndependentHeads):
         head = xp.concat([top.root @ top.pull[..., -1:], top.root], -1)
         yield head, 0 * head
         for own, level in zip(inner[::-1], outer[::-1], strict=True):
-            parent = arrays.take(head, arrays.index_like(head, level.parent), -3)
+            parent = _of_members(head.take(level.parent, -3), level)
             head = parent - own.root @ (own.pull[..., :-1] @ parent)
             head[..., :1] += own.root @ own.pull[..., -1:]
             head = xp.concat([head, own.root], -1)

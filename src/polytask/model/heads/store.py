@@ -5,17 +5,19 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Annotated
+from typing import Annotated, TypeAlias
 
 import numpy as np
 
-from polytask.model.arrays import Floats
+from polytask.model.arrays import Array
+
+Records: TypeAlias = Annotated[Array, "tasks entries"]
 
 
 @dataclass(frozen=True)
 class Segment:
     ids: tuple[str, ...]
-    records: Annotated[Floats, "tasks entries"]
+    records: Records
 
     @cached_property
     def position(self) -> dict[str, int]:
@@ -48,16 +50,14 @@ class HeadStore:
     def __contains__(self, task: str) -> bool:
         return any(task in segment.position for segment in self.segments)
 
-    def recall(
-        self, ids: Sequence[str], default: Annotated[Floats, "entries"]
-    ) -> Annotated[Floats, "tasks entries"]:
+    def recall(self, ids: Sequence[str], default: Annotated[Array, "entries"]) -> Records:
         records = default[None].repeat(len(ids), 0)
         for segment in self.segments:
             found = np.array([segment.position.get(task, -1) for task in ids], dtype=np.intp)
             records[found >= 0] = segment.records[found[found >= 0]]
         return records
 
-    def keeping(self, ids: Sequence[str], records: Annotated[Floats, "tasks entries"]) -> HeadStore:
+    def keeping(self, ids: Sequence[str], records: Records) -> HeadStore:
         segments = [*self.segments, Segment(tuple(ids), records)]
         while len(segments) > 1 and len(segments[-2].ids) < 2 * len(segments[-1].ids):
             segments[-2:] = [segments[-2].under(segments[-1])]

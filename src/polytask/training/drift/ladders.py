@@ -17,8 +17,8 @@ def parent_depth(series: Series, depth: int) -> int | None:
     """The nearest level around these series at which enough of them meet at each step."""
     for outer in reversed(range(depth)):
         _, cell = series.cells(outer)
-        members = np.unique(cell * len(series.ids) + series.track.series) // len(series.ids)
-        if np.median(np.bincount(members)[members]) >= tuning.FEWEST_MEMBERS:
+        members = series.members(cell)
+        if np.median(members.repeat(members)) >= ladders.FEWEST_MEMBERS:
             return outer
     return None
 
@@ -40,7 +40,9 @@ def learn_ladder(
     """
     parents: Ladder = ()
     if shares and (outer := parent_depth(series, depth)) is not None:
-        groups, _ = ladders.measured(series, outer)
+        groups, cell = ladders.measured(series, outer)
+        if are_tasks:
+            groups = groups.take(series.members(cell) >= ladders.FEWEST_MEMBERS)
         parents = learn_ladder(
             groups, outer, np.zeros((2, 0)), False, len(groups.ids), rng, are_tasks=False
         )

@@ -1,0 +1,111 @@
+"""Adapt on a user's batch, which may come twice, repeat earlier rows, or be in another unit."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from polytask.encoding.copies import without_rows
+from polytask.encoding.schema import Encoded, Labelled
+from polytask.errors import PolytaskError, warn
+from polytask.serving.fitted import Fitted
+from polytask.serving.replays import Replays
+from polytask.serving.surprises import Surprises
+from polytask.tables.ids import key_of
+from polytask.tables.table import listing
+
+
+class Adapted(NamedTuple):
+    fitted: Fitted
+    n_skipped: int  # rows that the model had already
+
+
+def adapt(fitted: Fitted, data: Labelled, *, discard: bool) -> Adapted:
+    """With `discard`, the rows replace what their tasks had."""
+    replays = Replays(fitted, data, fitted.schema.encode(data.table, data))
+    if discard:
+        return Adapted(fitted if replays.is_last_batch else _replaced(replays), 0)
+    seen, encoded = replays.find(), replays.encoded
+    if seen.share:
+        raise PolytaskError(
+            f"About {min(seen.share, 1):.0%} of these are rows that the model has learnt from, but "
+            "it cannot tell which, and would count them twice. Nothing was learnt. Give only the "
+            "new rows, or all the rows of these tasks."
+        )
+    task, had = encoded.rows.task, replays.entries.n_rows
+    # Where all of a task's earlier rows are among the new ones, it may as well start afresh.
+    is_skipped, restarts = seen.rows, seen.is_unsorted
+    if n_skipped := int(is_skipped.sum() + had[restarts].sum()):
+        warn(_describe_skipped(n_skipped, len(task), is_series=bool(fitted.drift)))
+    if is_skipped.all():
+        return Adapted(fitted, n_skipped)
+
+    new = replays
+    if is_skipped.any():
+        rest = without_rows(fitted.schema, data, encoded, is_skipped)
+        new = Replays(fitted, rest, fitted.schema.encode(rest.table, rest))
+    surprises = _surprises(new)
+    surprises.refuse_other_units()
+    replaced = {encoded.ids[i] for i in np.flatnonzero(restarts)}
+    learnt = _learnt(fitted, new.data, new.encoded, surprises, replaced)
+    ledger = fitted.ledger.recording(replays.batch, ~is_skipped, seen.is_whole)
+    return Adapted(replace(learnt, ledger=ledger), n_skipped)
+
+
+def _replaced(replays: Replays) -> Fitted:
+    fitted, data, encoded = replays.fitted, replays.data, replays.encoded
+    surprises = Surprises()
+    if fitted.ties_tasks:
+        # Rows that mend a task surprise only its own head, and a large task only the prior.
+        as_new = _surprises(Replays(fitted.emptied(encoded), data, encoded))
+        tasks = as_new.tasks and as_new.tasks & (_surprises(replays).tasks | fitted.isolated)
+        surprises = Surprises(tasks, as_new.off_scale & tasks)
+    learnt = _learnt(fitted, data, encoded, surprises, set(encoded.ids))
+    ledger = fitted.ledger.blanked(encoded.ids).recording(replays.batch)
+    return replace(learnt, ledger=ledger)
+
+
+def _surprises(replays: Replays) -> Surprises:
+    """New tasks whose values are of an ordinary size cannot surprise, which saves a prediction."""
+    fitted, rows = replays.fitted, replays.encoded.rows
+    ordinary = 4 * np.where(fitted.blend.likelihood.continuous(rows), 1, np.exp(rows.offset) + 1)
+    is_any_known = any(task in fitted.store for task in replays.encoded.ids)
+    if not (is_any_known or fitted.ties_tasks or (abs(rows.y) > ordinary).any()):
+        return Surprises()
+    return Surprises.of(fitted, replays.data, replays.predictive)
+
+
+def _learnt(
+    fitted: Fitted, data: Labelled, encoded: Encoded, surprises: Surprises, replaced: set[str]
+) -> Fitted:
+    """A surprising task learns alone, after the others."""
+    if news := sorted(surprises.tasks - replaced):
+        warn(
+            f"The new rows of the task(s) {listing(map(key_of, news))} are far from anything the "
+            "model expected, and will move their predictions a long way. If a task has changed "
+            "for good, give its recent rows with replace=True (--replace)."
+        )
+    alone = surprises.tasks if fitted.ties_tasks else frozenset()
+    if fitted.drift and 2 * len(alone) > len(encoded.ids) > 1:  # a shock that all series share
+        alone = surprises.off_scale
+    fitted = fitted.isolating(alone, rejoining=replaced - alone)
+    if not fitted.drift:  # a series is weighed by its own noise, once it has followed a change
+        alone = fitted.isolated
+    way = np.array([2 * (own in alone) + (own in replaced) for own in encoded.ids])
+    for own in np.unique(way).tolist():
+        part = encoded
+        if (is_other := way[encoded.rows.task] != own).any():
+            rows = without_rows(fitted.schema, data, encoded, is_other)
+            part = fitted.schema.encode(rows.table, rows)
+        fitted = fitted.learn(part, discard=own % 2 == 1, alone=own >= 2)
+    return fitted
+
+
+def _describe_skipped(n_skipped: int, n_rows: int, *, is_series: bool) -> str:
+    known_by = ", or whose times it has" * is_series
+    return (
+        f"Skipped {n_skipped:,} of {n_rows:,} row(s) that the model has already{known_by}. To "
+        "correct earlier rows, give all of their task's rows with replace=True (--replace)."
+    )
