@@ -28,7 +28,7 @@ from polytask.training import tuning
 from polytask.training.learners.base import Job
 from polytask.training.learners.trainable import TrainableNetwork
 from polytask.training.learners.trainer import Trainer
-from polytask.training.workload import Workload
+from polytask.training.scale.workload import Workload
 from sets import SEEDS, SOURCES, Source, select, split
 from synthetic import curved_tasks
 

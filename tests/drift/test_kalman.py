@@ -6,9 +6,9 @@ from numpy.testing import assert_allclose
 from scipy import integrate, linalg, stats
 from statsmodels.tsa.statespace.mlemodel import MLEModel
 
-from polytask.model.drift import kalman, past
-from polytask.model.drift.kalman import Habit, State, Track
-from polytask.model.drift.motion import Regimes, loading_of
+from polytask.model.terms.dynamic import kalman, past
+from polytask.model.terms.dynamic.kalman import Habit, State, Track
+from polytask.model.terms.dynamic.motion import Regimes, loading_of
 
 NOISE, RATES, MOVES = 0.3, (0.2, 0.7), np.array([0.1, 0.05, 0, 0.4, 0.02])
 START, MEAN = np.diag([4, 0.05, 0.01, 0.4, 1]), np.array([1, 0, 0.1, 0, 0.5])

@@ -17,13 +17,13 @@ from polytask import (
     PolytaskError,
     PolytaskWarning,
 )
+from polytask.encoding.features.clues import Clues
+from polytask.encoding.features.columns import CategoryColumn
+from polytask.encoding.features.spellings import Spellings
 from polytask.encoding.labels import find_classes
-from polytask.tables.clues import Clues
-from polytask.tables.columns import CategoryColumn
 from polytask.tables.contents import contents_of
 from polytask.tables.frames import as_table
 from polytask.tables.hours import read_hours
-from polytask.tables.spellings import Spellings
 from samples import rmse
 
 QUICK = {"trunk": "linear", "random_state": 0}

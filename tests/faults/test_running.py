@@ -19,7 +19,7 @@ import polytask
 from polytask import CanonicalDistance, FewShotClassifier, JointNetwork, MultiTaskRegressor
 from polytask.assess.problem import Problem
 from polytask.tables.writing import write_whole
-from polytask.training import devices, ranks
+from polytask.training.scale import devices, ranks
 from samples import base_model, base_table
 
 POLYTASK = [sys.executable, "-m", "polytask"]

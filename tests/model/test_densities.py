@@ -12,7 +12,7 @@ from polytask.model.beliefs import Belief, Forecast
 from polytask.model.likelihoods import Beta, Binomial, Censored, Ordinal, Tweedie
 from polytask.model.likelihoods.base import Interval
 from polytask.model.likelihoods.tweedie import AmountScale
-from polytask.training.devices import to_numpy
+from polytask.training.scale.devices import to_numpy
 from samples import core_rows
 
 NOISE, SCALE, CUTS = 0.2, AmountScale(0, 1, 1, 1), np.array([-np.inf, -1, 0, 0.4, np.inf])

@@ -12,9 +12,9 @@ from torch.testing import assert_close
 from polytask.model.beliefs import Scores, Sites
 from polytask.model.heads import linear as heads
 from polytask.model.likelihoods import Gaussian
-from polytask.training.devices import to_numpy, to_torch
-from polytask.training.evidence import evidence, learn_prior, standardising
+from polytask.training.learners.evidence import evidence, learn_prior, standardising
 from polytask.training.learners.feed import evidence_gradient
+from polytask.training.scale.devices import to_numpy, to_torch
 from samples import core_rows
 
 SIZES = [[6], [2, 1, 2, 2, 2], [4, 4, 4], [1, 2, 3, 90], [1] * 30 + [70]]

@@ -12,11 +12,11 @@ from polytask.model.beliefs import Scores
 from polytask.model.heads import linear
 from polytask.model.heads.base import Outer
 from polytask.model.likelihoods import Gaussian
-from polytask.training.devices import to_numpy
 from polytask.training.learners.design import fit_design
+from polytask.training.learners.levels import level_gradients
+from polytask.training.learners.rprop import Rprop
 from polytask.training.learners.scales import Scales
-from polytask.training.nesting import level_gradients
-from polytask.training.rprop import Rprop
+from polytask.training.scale.devices import to_numpy
 from samples import core_rows
 
 

@@ -13,9 +13,9 @@ from polytask import MultiTaskRegressor
 from polytask.model import arrays
 from polytask.model.likelihoods import OUTCOMES, LogNormal
 from polytask.persistence.estimator import fitted_of
-from polytask.training.devices import rows_on, to_numpy
 from polytask.training.learners import LEARNERS, TRUNKS
-from polytask.training.selection import best_weights
+from polytask.training.scale.devices import rows_on, to_numpy
+from polytask.training.selection.blending import best_weights
 from samples import (
     FURTHER_KINDS,
     base_model,

@@ -8,8 +8,8 @@ import pytest
 from polytask import MultiTaskClassifier, MultiTaskRegressor
 from polytask.persistence.estimator import fitted_of
 from polytask.tables import streams
-from polytask.training.ranks import Ranks
-from polytask.training.shards import open_shards
+from polytask.training.scale.ranks import Ranks
+from polytask.training.scale.shards import open_shards
 from samples import rmse
 
 TASK = np.arange(400).repeat(10)

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from polytask import MultiTaskClassifier, MultiTaskRegressor
 from polytask.training.learners import feed
-from polytask.training.threads import side_by_side
+from polytask.training.scale.threads import side_by_side
 from samples import curve_tasks, yes_no_tasks
 
 

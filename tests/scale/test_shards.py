@@ -8,9 +8,10 @@ import polytask
 from polytask import MultiTaskClassifier, MultiTaskRegressor, PolytaskError, PolytaskWarning
 from polytask.tables import streams
 from polytask.tables.reading import read_table
-from polytask.training import checkpoints, tuning
+from polytask.training import tuning
 from polytask.training.learners.feed import Feed
-from polytask.training.optimisers import AdamW
+from polytask.training.learners.optimisers import AdamW
+from polytask.training.scale import checkpoints
 from samples import curve_tasks, first_rows, rmse, yes_no_tasks
 
 

@@ -8,9 +8,9 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from polytask.encoding.features.encoder import contents_of
 from polytask.errors import PolytaskError
 from polytask.tables.dates import read_days
-from polytask.tables.encoder import contents_of
 from polytask.tables.frames import as_table
 from polytask.tables.ids import id_of, key_of, read_ids
 from polytask.tables.numbers import read_numbers

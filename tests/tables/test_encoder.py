@@ -6,10 +6,10 @@ import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from polytask.encoding.features.encoder import Encoder, read_times
 from polytask.errors import PolytaskError, PolytaskWarning
+from polytask.model.scale import Scale
 from polytask.tables import limits
-from polytask.tables.columns import Scale
-from polytask.tables.encoder import Encoder, read_times
 from polytask.tables.frames import as_table
 
 

@@ -8,9 +8,9 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+from polytask.encoding.features.encoder import Encoder, contents_of
 from polytask.errors import PolytaskError
 from polytask.tables.dates import read_days
-from polytask.tables.encoder import Encoder, contents_of
 from polytask.tables.frames import as_table, as_target_table
 from polytask.tables.ids import read_ids
 from polytask.tables.numbers import read_numbers, tidy_text

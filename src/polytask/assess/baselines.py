@@ -15,10 +15,10 @@ from polytask.assess.scores import normal_answers, normal_values
 from polytask.encoding.cells import Mask
 from polytask.encoding.schema import Encoded, Labelled, Schema
 from polytask.encoding.targets import Target
-from polytask.model.arrays import Index
+from polytask.model.arrays import Floats, Index
 from polytask.model.likelihoods.censored import imputed
+from polytask.model.scale import Scale
 from polytask.serving.fitted import Fitted
-from polytask.tables.columns import Floats, Scale
 from polytask.tables.ids import read_ids
 from polytask.tables.table import Table
 from polytask.training.learners import ALONE

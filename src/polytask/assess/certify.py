@@ -13,12 +13,12 @@ from polytask.arguments import RandomState, generator
 from polytask.assess.head_bounds import head_bound
 from polytask.errors import PolytaskError
 from polytask.estimators.base import MultiTaskModel
+from polytask.model.arrays import Floats
 from polytask.model.predictive import Predictive
 from polytask.persistence.estimator import fitted_of
 from polytask.report.records import Record, plain
 from polytask.report.text import describe_certificate
 from polytask.serving.held_out import HeldOut
-from polytask.tables.columns import Floats
 from polytask.tables.ids import key_of
 
 _SPLITS, _SPLIT_CELLS = 10, 200_000

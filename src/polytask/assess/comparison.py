@@ -10,7 +10,7 @@ from scipy import special, stats
 
 from polytask.assess.baselines import MIXED, POOLED, SEPARATE
 from polytask.encoding.cells import Cells
-from polytask.tables.columns import Floats
+from polytask.model.arrays import Floats
 
 _RESAMPLES = 1000
 _WORTHWHILE = 0.02  # a smaller gain is not worth a more complex model

@@ -23,11 +23,11 @@ from polytask.assess.folds import MIN_TASKS, Case, Fold, draw_folds, has_new_tas
 from polytask.assess.problem import Problem, quietly, run_all
 from polytask.encoding.cells import Mask
 from polytask.errors import PolytaskError
+from polytask.model.arrays import Floats
 from polytask.model.predictive import Predictive
 from polytask.persistence.estimator import with_fitted
 from polytask.serving.fitted import Fitted
 from polytask.serving.held_out import HeldOut
-from polytask.tables.columns import Floats
 from polytask.tables.ids import key_of
 
 MODEL = "polytask"

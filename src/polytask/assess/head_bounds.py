@@ -8,9 +8,9 @@ import numpy as np
 
 from polytask import bounds
 from polytask.errors import PolytaskError
+from polytask.model.arrays import Floats
 from polytask.serving.crossing import belief_of
 from polytask.serving.held_out import HeldOut
-from polytask.tables.columns import Floats
 
 _LINEAR_IN_THE_HEAD = ("gaussian", "student_t", "bernoulli")
 _SHARPNESS = np.geomspace(1e-2, 1e4, 31)  # the bound holds for all posteriors at once

@@ -19,9 +19,9 @@ from polytask.assess.problem import Problem
 from polytask.assess.refits import Measured, measure
 from polytask.assess.surface import Surface
 from polytask.errors import PolytaskError
+from polytask.model.arrays import Floats
 from polytask.report.records import Record, plain
 from polytask.report.text import describe_plan
-from polytask.tables.columns import Floats
 
 _REACH = 30  # times today's tasks and rows, beyond which the surface is not consulted
 _STEPS = 70

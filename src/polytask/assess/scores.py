@@ -14,7 +14,7 @@ from polytask.errors import PolytaskError
 from polytask.model.arrays import Floats
 from polytask.model.likelihoods import censored, tweedie
 from polytask.model.predictive import Predictive, chance_of
-from polytask.tables.columns import Scale
+from polytask.model.scale import Scale
 
 _POWER = 1.5  # of the Tweedie deviance, the same for every method
 

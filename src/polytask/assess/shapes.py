@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from polytask.encoding.features.columns import CategoryColumn, Column, DateColumn
 from polytask.model.arrays import Index
 from polytask.serving.fitted import Fitted
-from polytask.tables.columns import CategoryColumn, Column, DateColumn
 from polytask.tables.dates import read_days
 from polytask.tables.ids import key_of
 from polytask.tables.table import Table

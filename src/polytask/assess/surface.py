@@ -15,7 +15,7 @@ from numpy.typing import ArrayLike
 from scipy.optimize import nnls
 
 from polytask.assess.refits import Measured
-from polytask.tables.columns import Floats
+from polytask.model.arrays import Floats
 
 _DRAWS = 300
 _SHIFTS = 40

@@ -89,7 +89,7 @@ def fit(
     check_destination(output, file)
     from polytask.cli.problems import describe, own_tasks, set_up
     from polytask.persistence.estimator import fitted_of
-    from polytask.training.ranks import Ranks
+    from polytask.training.scale.ranks import Ranks
 
     ranks, stream = Ranks.join() if distributed else Ranks(), reading.stream(file)
     if problem.weight and (stream or distributed):

@@ -92,7 +92,7 @@ def _echoed(table: Table, schema: Schema | None, ending: str) -> dict[str, pl.Se
 
 def _uses(schema: Schema, table: Table) -> dict[str, Use]:
     """What the model takes each column for, under the table's own names."""
-    from polytask.tables.columns import DateColumn, NumberColumn
+    from polytask.encoding.features.columns import DateColumn, NumberColumn
     from polytask.tables.table import fold_name
 
     kinds: dict[type, Use] = {NumberColumn: "number", DateColumn: "date"}

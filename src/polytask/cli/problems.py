@@ -24,7 +24,7 @@ from polytask.tables.ids import read_ids
 from polytask.tables.reading import matching
 from polytask.tables.streams import Stream
 from polytask.tables.table import Table, listing
-from polytask.training.ranks import Ranks
+from polytask.training.scale.ranks import Ranks
 
 
 class Setup(NamedTuple):

@@ -19,10 +19,9 @@ from polytask.distances import coordinates as maps
 from polytask.errors import PolytaskError
 from polytask.fewshot.features import TableFeatures
 from polytask.fewshot.training import embed, match_distances
-from polytask.model.arrays import Index
-from polytask.tables.columns import Floats
+from polytask.model.arrays import Floats, Index
 from polytask.tables.frames import as_table, row_chunks
-from polytask.training.devices import cpu_by_default, private_torch_state
+from polytask.training.scale.devices import cpu_by_default, private_torch_state
 
 Discrepancy = Literal["squared", "absolute", "zero_one"]
 

@@ -19,9 +19,9 @@ from polytask.fewshot.classifier import FewShotClassifier
 from polytask.fewshot.features import TableFeatures
 from polytask.joint.fitted import JointFit
 from polytask.joint.network import JointNetwork
+from polytask.model.arrays import Floats
 from polytask.persistence.estimator import fitted_of
 from polytask.serving.fitted import Fitted
-from polytask.tables.columns import Floats
 from polytask.tables.frames import as_table
 
 _MAX_HEADS = 2000  # where every head is a coordinate

@@ -16,8 +16,7 @@ from polytask.arguments import RandomState, generator
 from polytask.distances.canonical import CanonicalDistance
 from polytask.distances.coordinates import Scaled
 from polytask.errors import PolytaskError
-from polytask.model.arrays import Index
-from polytask.tables.columns import Floats
+from polytask.model.arrays import Floats, Index
 from polytask.tables.frames import count_rows, in_memory, take_rows
 
 Between = Callable[[Floats, Floats], Floats]

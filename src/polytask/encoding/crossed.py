@@ -6,14 +6,14 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from polytask.encoding.features.clues import Clues
+from polytask.encoding.features.spellings import Spellings, key_of_level, spelt
+from polytask.encoding.features.useless import why_useless
 from polytask.model.arrays import Index
-from polytask.tables.clues import Clues
 from polytask.tables.contents import contents_of
 from polytask.tables.ids import read_crossed, renumbered
 from polytask.tables.numbers import tidy_text
-from polytask.tables.spellings import Spellings, key_of_level, spelt
 from polytask.tables.table import Table, distinct_text, refuse_long_cells
-from polytask.tables.useless import why_useless
 
 FEW_LEVELS = 20
 MANY_LEVELS = 64  # above it, indicators are slow to fit and most have few rows

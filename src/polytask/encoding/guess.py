@@ -5,9 +5,9 @@ from __future__ import annotations
 import numpy as np
 import polars as pl
 
+from polytask.encoding.features.columns import skew
 from polytask.encoding.labels import find_classes
 from polytask.encoding.targets import CATEGORICAL
-from polytask.tables.columns import skew
 from polytask.tables.contents import contents_of
 from polytask.tables.numbers import read_numbers
 from polytask.tables.table import Table

@@ -10,9 +10,8 @@ import numpy as np
 
 from polytask.encoding.alignment import refuse_misaligned
 from polytask.errors import PolytaskError
-from polytask.model.arrays import Index
+from polytask.model.arrays import Floats, Index
 from polytask.tables import limits
-from polytask.tables.columns import Floats
 from polytask.tables.frames import as_table, as_target_table
 from polytask.tables.table import Table, first, fold_name
 

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 import polars as pl
 
+from polytask.encoding.features.clues import covariates
+from polytask.encoding.features.evidence import p_values
+from polytask.encoding.features.spellings import Spellings, repeated, spelt
 from polytask.errors import PolytaskError
+from polytask.model.arrays import Floats
 from polytask.tables import limits
-from polytask.tables.clues import covariates
-from polytask.tables.columns import Floats
-from polytask.tables.evidence import p_values
 from polytask.tables.numbers import tidy
-from polytask.tables.spellings import Spellings, repeated, spelt
 from polytask.tables.table import (
     Table,
     as_text,

@@ -11,17 +11,18 @@ import numpy as np
 
 from polytask.encoding.censoring import refuse_unknown_events
 from polytask.encoding.crossed import CrossedColumn
+from polytask.encoding.features.clues import Clues
+from polytask.encoding.features.columns import DateColumn
+from polytask.encoding.features.encoder import Encoder, Features, read_times
 from polytask.encoding.inputs import copies_of
 from polytask.encoding.targets import CATEGORICAL, Targets
 from polytask.errors import PolytaskError, warn
-from polytask.model.arrays import Index, Mask
+from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.rows import Rows
+from polytask.model.scale import Scale
 from polytask.tables import limits
-from polytask.tables.clues import Clues
-from polytask.tables.columns import DateColumn, Floats, Scale
 from polytask.tables.contents import Contents, contents_of
 from polytask.tables.dates import read_moments, zone_of
-from polytask.tables.encoder import Encoder, Features, read_times
 from polytask.tables.ids import groups_of, key_of, read_ids
 from polytask.tables.numbers import read_numbers
 from polytask.tables.table import Habits, Table, as_text, first, listing

@@ -17,7 +17,7 @@ from polytask.model.arrays import Floats, Index
 from polytask.model.likelihoods import OUTCOMES
 from polytask.model.likelihoods.base import Choice, Likelihood, Outcome, Quantity
 from polytask.model.likelihoods.mixed import Mixed
-from polytask.tables.columns import Scale
+from polytask.model.scale import Scale
 from polytask.tables.contents import contents_of
 from polytask.tables.numbers import read_numbers
 from polytask.tables.table import Table, first, fold_name, listing

@@ -11,8 +11,8 @@ import polars as pl
 
 from polytask.environments import BinaryNetworks, Sample
 from polytask.experiments.lab import Claim, Lab, Row, grid, mean
+from polytask.model.arrays import Floats
 from polytask.report.sweeps import curves
-from polytask.tables.columns import Floats
 
 _ROWS, _TASKS, _NEW_TASKS = (2, 6, 10, 14, 18, 22), range(1, 10), 10
 _ORDINARY, _EXACT, _LEARNT = "ordinary learning", "the exact trunk", "learnt"

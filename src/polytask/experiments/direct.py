@@ -14,8 +14,8 @@ from polytask.environments import Translations
 from polytask.experiments.lab import Claim, Lab, Row, grid, mean
 from polytask.fewshot import metric
 from polytask.joint.restarts import Budget, by_the_thesis
+from polytask.model.arrays import Floats
 from polytask.report.sweeps import curves
-from polytask.tables.columns import Floats
 
 _TEMPERATURES, _CHOSEN = (1.0, 0.1, 0.01, 0.001), 0.01
 _OBJECTS = {10: 4, 30: 10}

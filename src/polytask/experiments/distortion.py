@@ -9,8 +9,8 @@ from polytask.distances.canonical import CanonicalDistance
 from polytask.distances.quantizer import Quantizer
 from polytask.environments import Powers
 from polytask.experiments.lab import Claim, Lab
+from polytask.model.arrays import Floats
 from polytask.report.sweeps import staircase, surfaces
-from polytask.tables.columns import Floats
 
 _PRINTED = (0.142, 0.377, 0.545, 0.690, 0.821, 0.942)
 

@@ -12,9 +12,9 @@ from torch.nn.functional import normalize, softplus
 
 from polytask import bounds
 from polytask.experiments.lab import Claim, Lab, Row, grid
+from polytask.model.arrays import Floats
 from polytask.report.sweeps import curves
-from polytask.tables.columns import Floats
-from polytask.training.optimisers import AdamW, warm_then_cool
+from polytask.training.learners.optimisers import AdamW, warm_then_cool
 
 _NORM, _HALF_PLANES, _HIDDEN = 1.0, 12, 4
 _LAYERS = [bounds.Layer(_NORM, activation="tanh")] * 2

@@ -15,6 +15,7 @@ import numpy as np
 import polars as pl
 from scipy import special
 
+from polytask.encoding.features.columns import CategoryColumn, DateColumn
 from polytask.errors import PolytaskError, warn
 from polytask.explanation.subject import Subject
 from polytask.model.arrays import Floats
@@ -23,7 +24,6 @@ from polytask.report.explanation import describe_contrast
 from polytask.report.records import Record, plain
 from polytask.report.text import task_name
 from polytask.serving.sampling import Joint
-from polytask.tables.columns import CategoryColumn, DateColumn
 from polytask.tables.dates import read_days
 from polytask.tables.ids import id_of, key_of, read_ids
 from polytask.tables.table import Table, listing

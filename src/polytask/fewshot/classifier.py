@@ -26,15 +26,14 @@ from polytask.fewshot.features import ImageFeatures, TableFeatures, are_images
 from polytask.fewshot.metric import JUNK, LOSSES
 from polytask.fewshot.saving import FewShotCodec
 from polytask.fewshot.training import BATCH_ROWS, Recipe, embed
-from polytask.model.arrays import Index
+from polytask.model.arrays import Floats, Index
 from polytask.persistence.estimator import HasFitted, fitted_of, with_fitted
 from polytask.persistence.files import Saved, save
 from polytask.report.progress import progress_bar
 from polytask.tables import limits
-from polytask.tables.columns import Floats
 from polytask.tables.frames import as_target_table
 from polytask.tables.table import Table, first
-from polytask.training.devices import check_device, cpu_by_default, private_torch_state
+from polytask.training.scale.devices import check_device, cpu_by_default, private_torch_state
 
 _OWNER = "FewShotClassifier"
 

@@ -18,9 +18,8 @@ from polytask.fewshot.episodes import Tuning, members, tune, tuning_episodes
 from polytask.fewshot.features import ImageFeatures, TableFeatures
 from polytask.fewshot.metric import JUNK, ON_SPHERE
 from polytask.fewshot.training import MetricTrainer, Recipe, class_batches, embed
-from polytask.model.arrays import Index
+from polytask.model.arrays import Floats, Index
 from polytask.model.ragged import rank_within
-from polytask.tables.columns import Floats
 
 _VALIDATED = 0.4  # the share of the steps for which some rows and classes are held out
 _INPUT_SHARES = (0.0, 0.25, 0.5, 0.75, 0.9)

@@ -13,9 +13,8 @@ from sklearn.metrics import roc_curve
 from polytask import checks
 from polytask.errors import PolytaskError
 from polytask.fewshot.metric import JUNK
-from polytask.model.arrays import Index
+from polytask.model.arrays import Floats, Index
 from polytask.model.trunks.basis import squared_distances
-from polytask.tables.columns import Floats
 
 _QUERIES = 15  # for each class of an episode, at most
 _TUNING_EPISODES, _TUNING_WAYS = 30, 20

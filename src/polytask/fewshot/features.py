@@ -11,10 +11,10 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from polytask.encoding.features.clues import Clues
+from polytask.encoding.features.encoder import Encoder
 from polytask.errors import PolytaskError
 from polytask.model.arrays import Index
-from polytask.tables.clues import Clues
-from polytask.tables.encoder import Encoder
 from polytask.tables.frames import as_table
 from polytask.tables.table import Habits, Table
 

@@ -15,8 +15,8 @@ from torch.nn.functional import normalize
 from polytask.fewshot import augment, metric
 from polytask.fewshot.embedders import Embedder, ImageEmbedder, TableEmbedder
 from polytask.model.arrays import Index
-from polytask.training.devices import has_native_bfloat16
-from polytask.training.optimisers import AdamW, warm_then_cool
+from polytask.training.learners.optimisers import AdamW, warm_then_cool
+from polytask.training.scale.devices import has_native_bfloat16
 
 BATCH_ROWS = 256
 _RATE, _DECAY = 0.004, 0.05

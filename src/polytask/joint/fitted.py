@@ -16,8 +16,7 @@ from polytask.errors import PolytaskError
 from polytask.joint.objectives import HeadGroup, HeadsAlone, TrunkAndHeads
 from polytask.joint.restarts import Solution
 from polytask.joint.stacks import Stack
-from polytask.model.arrays import Index
-from polytask.tables.columns import Floats
+from polytask.model.arrays import Floats, Index
 from polytask.tables.frames import as_table
 from polytask.tables.ids import read_ids
 from polytask.tables.table import Table

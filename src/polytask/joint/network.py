@@ -18,6 +18,7 @@ from torch import nn
 
 from polytask import checks
 from polytask.arguments import ColumnRef, RandomState, generator, listed
+from polytask.encoding.features.columns import Column, NumberColumn
 from polytask.encoding.inputs import read_weights, split_target
 from polytask.encoding.schema import Labelled, Schema
 from polytask.encoding.targets import Target, Targets
@@ -26,14 +27,15 @@ from polytask.joint.fitted import JointFit
 from polytask.joint.restarts import METHODS, Budget, by_redrawing, by_the_thesis
 from polytask.joint.saving import JointCodec, head_roles
 from polytask.joint.stacks import ModuleStack, SigmoidStack, Stack
+from polytask.model.arrays import Floats
+from polytask.model.scale import Scale
 from polytask.persistence.estimator import HasFitted, fitted_of, with_fitted
 from polytask.persistence.files import Saved, save
 from polytask.report.progress import progress_bar
-from polytask.tables.columns import Column, Floats, NumberColumn, Scale
 from polytask.tables.ids import id_of, key_of, read_ids
 from polytask.tables.numbers import read_numbers
 from polytask.tables.table import Table, listing
-from polytask.training.devices import cpu_by_default, private_torch_state
+from polytask.training.scale.devices import cpu_by_default, private_torch_state
 
 Architecture = Sequence[int] | nn.Module
 

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from polytask.joint.conjugate import conjugate_gradients
-from polytask.training.optimisers import AdamW
+from polytask.training.learners.optimisers import AdamW
 
 METHODS = ("redraw", "thesis")
 

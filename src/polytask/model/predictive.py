@@ -13,8 +13,8 @@ from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.beliefs import Forecast
 from polytask.model.calibration import Calibration, conformal_reach
 from polytask.model.likelihoods.base import Choice, Interval, Outcome, Quantity, Tails
+from polytask.model.scale import Scale
 from polytask.model.spread import Spread
-from polytask.tables.columns import Scale
 
 PerCell: TypeAlias = Annotated[Floats, "targets rows"]
 Chances: TypeAlias = Annotated[Floats, "targets classes rows"]

@@ -8,13 +8,14 @@ from __future__ import annotations
 
 from polytask.encoding import crossed as crossed_columns
 from polytask.encoding import schema, targets
-from polytask.model import blend, calibration, shared, spread
-from polytask.model.drift import calendar, drift, kalman, level, motion
+from polytask.encoding.features import columns, encoder
+from polytask.model import blend, calibration, scale, shared, spread
 from polytask.model.heads import crossed, independent, nested, store
 from polytask.model.likelihoods import OUTCOMES, categorical, mixed, tweedie
+from polytask.model.terms.dynamic import calendar, drift, kalman, level, motion
 from polytask.model.trunks import basis, kernel, module, neural, trees
 from polytask.serving import domain, fitted, ledger, profile
-from polytask.tables import columns, encoder, table
+from polytask.tables import table
 
 ENCODING: dict[str, type] = {
     "AmountScale": tweedie.AmountScale,
@@ -26,7 +27,7 @@ ENCODING: dict[str, type] = {
     "Encoder": encoder.Encoder,
     "Habits": table.Habits,
     "NumberColumn": columns.NumberColumn,
-    "Scale": columns.Scale,
+    "Scale": scale.Scale,
     "Schema": schema.Schema,
     "Target": targets.Target,
     "Targets": targets.Targets,

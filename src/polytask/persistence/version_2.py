@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from polytask.encoding.features.columns import NumberColumn
 from polytask.model.heads.store import HeadStore
 from polytask.serving.fitted import Fitted
 from polytask.serving.ledger import ROW_BITS, Ledger
-from polytask.tables.columns import NumberColumn
 
 _KEPT_HASHES = 16  # the least of each task's rows
 _MOSTLY_DISTINCT = 0.8

@@ -10,10 +10,10 @@ from typing import Annotated
 
 import numpy as np
 
+from polytask.encoding.features.columns import DateColumn, NumberColumn
 from polytask.encoding.schema import Encoded, Labelled, Schema
 from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.predictive import Predictive
-from polytask.tables.columns import DateColumn, NumberColumn
 
 _DIGITS = 12  # that are looked at
 _ROWS = 5000  # that show whether a column repeats

@@ -7,13 +7,13 @@ from typing import Annotated, TypeAlias
 
 import numpy as np
 
+from polytask.encoding.features.columns import CategoryColumn
+from polytask.encoding.features.encoder import Features
 from polytask.encoding.schema import Schema
 from polytask.model.arrays import Floats, Mask
 from polytask.model.blend import Blend
 from polytask.model.trunks.basis import Ramps
 from polytask.model.trunks.kernel import KernelTrunk
-from polytask.tables.columns import CategoryColumn
-from polytask.tables.encoder import Features
 
 PerColumn: TypeAlias = Annotated[Floats, "columns"]
 Sides: TypeAlias = Annotated[Floats, "2 columns"]  # below and above, in standard deviations

@@ -18,13 +18,13 @@ from polytask.model.arrays import Floats
 from polytask.model.beliefs import Forecast
 from polytask.model.blend import Blend
 from polytask.model.calibration import Calibration, applicable
-from polytask.model.drift.drift import Drift, Timed
 from polytask.model.heads.base import Memory
 from polytask.model.heads.crossed import Crossing
 from polytask.model.heads.store import HeadStore
 from polytask.model.predictive import Link, Predictive
 from polytask.model.shared import SharedDoubt
 from polytask.model.spread import Spread, drift_terms
+from polytask.model.terms.dynamic.drift import Drift, Timed
 from polytask.serving import ancestry, crossing
 from polytask.serving.crossing import remembering
 from polytask.serving.domain import Domain, Excess

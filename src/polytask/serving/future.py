@@ -11,7 +11,7 @@ from polytask import checks
 from polytask.encoding.schema import Clock
 from polytask.errors import PolytaskError
 from polytask.model.arrays import Floats
-from polytask.model.drift.calendar import Calendar
+from polytask.model.terms.dynamic.calendar import Calendar
 from polytask.serving.fitted import Fitted
 from polytask.tables import limits
 from polytask.tables.frames import as_table

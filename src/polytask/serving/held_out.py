@@ -14,11 +14,10 @@ from polytask.encoding.cells import Cells, Mask
 from polytask.encoding.copies import independent_rows
 from polytask.encoding.schema import Labelled
 from polytask.errors import PolytaskError, warn
-from polytask.model.arrays import Index
+from polytask.model.arrays import Floats, Index
 from polytask.model.predictive import Predictive
 from polytask.serving.fitted import Fitted
 from polytask.serving.replays import Replays
-from polytask.tables.columns import Floats
 from polytask.tables.ids import key_of, outermost, widest_units
 from polytask.tables.table import listing
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from polytask.encoding.features.columns import CategoryColumn
 from polytask.encoding.schema import Encoded, Schema
 from polytask.serving.domain import Domain, Excess
-from polytask.tables.columns import CategoryColumn
 from polytask.tables.numbers import tidy
 from polytask.tables.table import Table, cell_text, listing
 

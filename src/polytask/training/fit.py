@@ -29,31 +29,31 @@ from polytask.tables import streams
 from polytask.tables.streams import Stream
 from polytask.tables.table import Table
 from polytask.training import tuning
-from polytask.training.checkpoints import CheckpointFile
-from polytask.training.clips import with_clips
-from polytask.training.crossing import Pilot, pilot
-from polytask.training.devices import (
-    cpu_by_default,
-    own_device,
-    private_torch_state,
-)
-from polytask.training.drift.learn import are_long, with_drift
-from polytask.training.gaps import gap_effect, gap_noise, weigh_gaps
-from polytask.training.learn import learn
 from polytask.training.learners import ALONE, learners_of
 from polytask.training.learners.base import Job, Learner
 from polytask.training.learners.kernel import learn_lines, learn_roughly
 from polytask.training.options import Options
-from polytask.training.pilots import with_shapes
-from polytask.training.ranks import Ranks
+from polytask.training.scale.checkpoints import CheckpointFile
+from polytask.training.scale.devices import (
+    cpu_by_default,
+    own_device,
+    private_torch_state,
+)
+from polytask.training.scale.ranks import Ranks
+from polytask.training.scale.shards import Raw, Shards, open_shards
+from polytask.training.scale.threads import one_thread_each
+from polytask.training.scale.workload import Workload
 from polytask.training.screening import screen
-from polytask.training.selection import Validation
-from polytask.training.shards import Raw, Shards, open_shards
-from polytask.training.shared import shared_doubt
-from polytask.training.spreads import fit_spreads
-from polytask.training.survey import leading_directions, limits_of, survey
-from polytask.training.threads import one_thread_each
-from polytask.training.workload import Workload
+from polytask.training.selection.blending import Validation
+from polytask.training.selection.calibration import fit_spreads
+from polytask.training.selection.clips import with_clips
+from polytask.training.selection.pilot import with_shapes
+from polytask.training.selection.race import learn
+from polytask.training.terms.crossed import Pilot, pilot
+from polytask.training.terms.dynamic.learn import are_long, with_drift
+from polytask.training.terms.extrapolation import leading_directions, limits_of, survey
+from polytask.training.terms.gaps import gap_effect, gap_noise, weigh_gaps
+from polytask.training.terms.shared import shared_doubt
 
 
 def fit(X: Any, y: Any, sample_weight: Any, options: Options) -> Fitted:

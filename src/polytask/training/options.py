@@ -14,9 +14,9 @@ from polytask.arguments import RandomState
 from polytask.encoding.roles import Roles
 from polytask.errors import PolytaskError
 from polytask.tables.table import listing
-from polytask.training.devices import check_device
 from polytask.training.learners import TRUNKS
 from polytask.training.learners.availability import need_trees
+from polytask.training.scale.devices import check_device
 
 
 @dataclass(frozen=True)

@@ -10,12 +10,12 @@ import numpy as np
 from scipy import special
 
 from polytask.assess.monitoring.report import Finding
+from polytask.encoding.features.columns import CategoryColumn
 from polytask.encoding.schema import Encoded
 from polytask.model.arrays import Floats, Mask
 from polytask.serving.fitted import Fitted
 from polytask.serving.notices import describe_levels, distinct_cells, is_closed
 from polytask.serving.profile import Profile, count_independent
-from polytask.tables.columns import CategoryColumn
 from polytask.tables.numbers import tidy_text
 from polytask.tables.table import Table, cell_text
 

@@ -17,7 +17,7 @@ from polytask.model import arrays
 from polytask.model.arrays import Array, Floats, Mask
 from polytask.model.beliefs import Belief, Forecast, Noise, PerRow, Sites
 from polytask.model.rows import Rows
-from polytask.tables.columns import Scale
+from polytask.model.scale import Scale
 
 Values: TypeAlias = Annotated[Floats, "rows"]
 Limits: TypeAlias = Annotated[Floats, "2 rows"]

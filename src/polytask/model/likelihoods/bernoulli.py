@@ -14,7 +14,7 @@ from polytask.model.likelihoods import base, quadrature
 from polytask.model.likelihoods.base import Draws, Interval, Limits, Tails, Values
 from polytask.model.likelihoods.quadrature import FINE_NODES, MIN_PROBABILITY, NODES
 from polytask.model.rows import Rows
-from polytask.tables.columns import Scale
+from polytask.model.scale import Scale
 
 
 def chance_of_one(belief: Belief, count: int = FINE_NODES) -> PerRow:

@@ -15,7 +15,7 @@ from polytask.model.likelihoods.binomial import chances_of, log_beta, matched_be
 from polytask.model.likelihoods.density import AtNodes, ByDensity, quantiles
 from polytask.model.likelihoods.quadrature import FINE_NODES, MIXED_NODES, NODES, at_nodes, in_two
 from polytask.model.rows import Rows
-from polytask.tables.columns import Scale
+from polytask.model.scale import Scale
 
 _NEVER = 20.0  # the cutpoint of an end that the fit did not see
 

@@ -23,7 +23,7 @@ from polytask.model.likelihoods.base import (
 from polytask.model.likelihoods.density import AtNodes, ByDensity, quantiles
 from polytask.model.likelihoods.quadrature import FINE_NODES, NODES, at_nodes
 from polytask.model.rows import Rows
-from polytask.tables.columns import Scale
+from polytask.model.scale import Scale
 
 _SUMMED = 256  # counts from either end, beyond which the distribution is as good as continuous
 _CHUNK_ROWS = 4096

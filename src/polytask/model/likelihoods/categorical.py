@@ -16,7 +16,7 @@ from polytask.model.likelihoods.base import Draws, Values
 from polytask.model.likelihoods.quadrature import MIN_PROBABILITY, in_chunks
 from polytask.model.likelihoods.sobol import normal_draws
 from polytask.model.rows import Rows
-from polytask.tables.columns import Scale
+from polytask.model.scale import Scale
 
 _DRAWS, _FINE_DRAWS = 16, 512  # of the scores, in training and in prediction
 

@@ -13,7 +13,7 @@ from polytask.model.arrays import Floats
 from polytask.model.beliefs import Belief, Forecast, PerRow, Sites
 from polytask.model.likelihoods.base import Draws, Interval, Limits, Quantity, Tails, Values
 from polytask.model.rows import Rows
-from polytask.tables.columns import Scale
+from polytask.model.scale import Scale
 
 
 @dataclass(frozen=True)

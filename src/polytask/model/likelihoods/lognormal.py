@@ -10,7 +10,7 @@ from polytask.model.arrays import Floats, Mask
 from polytask.model.beliefs import Forecast
 from polytask.model.likelihoods.base import MAX_LOG_DOUBT, Values, log_mean
 from polytask.model.likelihoods.gaussian import Gaussian
-from polytask.tables.columns import Scale
+from polytask.model.scale import Scale
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ from polytask.model.likelihoods.base import Choice, Draws, Values, tails_of
 from polytask.model.likelihoods.density import AtNodes, ByDensity
 from polytask.model.likelihoods.quadrature import MIN_PROBABILITY, in_chunks
 from polytask.model.rows import Rows
-from polytask.tables.columns import Scale
+from polytask.model.scale import Scale
 
 _FAR = 100.0  # stands for infinity, which has no gradient
 _LEAST_GAP = 1e-3

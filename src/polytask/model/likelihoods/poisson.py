@@ -23,7 +23,7 @@ from polytask.model.likelihoods.base import (
 )
 from polytask.model.likelihoods.quadrature import FINE_NODES, at_nodes
 from polytask.model.rows import Rows
-from polytask.tables.columns import Scale
+from polytask.model.scale import Scale
 
 _MAX_LOG_RATE = 40.0  # beyond any count that a float holds exactly
 _GAMMA_DOUBT = 3.0  # of the log rate: beyond it, the matching gamma distribution collapses onto 0

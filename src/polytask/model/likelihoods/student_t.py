@@ -14,7 +14,7 @@ from polytask.model.beliefs import Belief, PerRow, Sites
 from polytask.model.likelihoods.base import Draws, Values
 from polytask.model.likelihoods.gaussian import Gaussian
 from polytask.model.rows import Rows
-from polytask.tables.columns import Scale
+from polytask.model.scale import Scale
 
 _FREEDOM = 4.0  # heavy tails that still have a variance; saved sums depend on it
 _AS_NORMAL = special.ndtri(0.95) / special.stdtrit(_FREEDOM, 0.95)  # in its 90% range

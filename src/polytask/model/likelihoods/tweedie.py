@@ -19,7 +19,7 @@ from polytask.model.likelihoods.density import AtNodes, ByDensity, quantiles
 from polytask.model.likelihoods.poisson import expected_rate
 from polytask.model.likelihoods.quadrature import MIXED_NODES, at_nodes, in_two
 from polytask.model.rows import Rows
-from polytask.tables.columns import Scale
+from polytask.model.scale import Scale
 
 _UNIT = 10.0  # of the dispersion, since a fit starts from a noise that suits other likelihoods
 _TERMS = 24

@@ -15,8 +15,8 @@ from polytask.model.blend import Family
 from polytask.model.likelihoods.base import Likelihood
 from polytask.model.rows import Rows
 from polytask.training import tuning
-from polytask.training.folds import Folds, Trial
-from polytask.training.workload import Workload
+from polytask.training.learners.folds import Folds, Trial
+from polytask.training.scale.workload import Workload
 
 Progress = Callable[[str, float], None]
 

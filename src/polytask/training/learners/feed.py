@@ -15,9 +15,9 @@ from polytask.model.heads import linear as heads
 from polytask.model.likelihoods.base import Likelihood
 from polytask.model.rows import Rows
 from polytask.training import tuning
-from polytask.training.devices import rows_on, to_torch
-from polytask.training.folds import Folds
 from polytask.training.learners.base import Job, noise_gradient, positive_noise
+from polytask.training.learners.folds import Folds
+from polytask.training.scale.devices import rows_on, to_torch
 
 NUMPY_DEVICES = ("cpu",)  # where the heads are solved on NumPy, whose calls cost less
 _FIRST_SWEEPS = 3

@@ -9,8 +9,8 @@ import numpy as np
 from polytask.model.blend import Family
 from polytask.model.trunks.kernel import KernelTrunk
 from polytask.training import tuning
-from polytask.training.folds import Judge
 from polytask.training.learners.base import Candidate, Job
+from polytask.training.learners.folds import Judge
 from polytask.training.learners.kernel_fit import KernelFit
 from polytask.training.learners.lone import LoneFit
 from polytask.training.learners.scales import Rounds

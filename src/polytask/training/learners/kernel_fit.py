@@ -16,9 +16,14 @@ from polytask.model.heads import linear as heads
 from polytask.model.rows import Rows
 from polytask.model.trunks.kernel import KernelTrunk
 from polytask.training import tuning
-from polytask.training.evidence import SharedSums, eliminate_heads, learn_prior, solve_shared
 from polytask.training.learners.base import Job
 from polytask.training.learners.design import fit_design
+from polytask.training.learners.evidence import (
+    SharedSums,
+    eliminate_heads,
+    learn_prior,
+    solve_shared,
+)
 from polytask.training.learners.scales import Rounds, Scales
 
 _BATCH_ROWS = 6000

@@ -13,11 +13,11 @@ from polytask.model.beliefs import Noise, PerRow, Scores, TrunkOutputs
 from polytask.model.blend import Family
 from polytask.model.heads import linear as heads
 from polytask.training import tuning
-from polytask.training.devices import to_numpy
-from polytask.training.evidence import standardising
 from polytask.training.learners.base import Candidate, Job, Recorded
+from polytask.training.learners.evidence import standardising
 from polytask.training.learners.trainable import Trainable, TrainableModule, TrainableNetwork, remix
 from polytask.training.learners.trainer import Trainer
+from polytask.training.scale.devices import to_numpy
 
 
 def learn_network(job: Job) -> Candidate:

@@ -15,11 +15,11 @@ from polytask.model.likelihoods.base import Likelihood
 from polytask.model.rows import Rows
 from polytask.model.trunks.kernel import Design, KernelTrunk, Terms
 from polytask.training import tuning
-from polytask.training.evidence import evidence
 from polytask.training.learners.base import NUDGE, noise_gradient, positive_noise
 from polytask.training.learners.design import coordinate_columns
+from polytask.training.learners.evidence import evidence
 from polytask.training.learners.process import Process
-from polytask.training.rprop import Rprop
+from polytask.training.learners.rprop import Rprop
 
 Rounds = Sequence[tuple[int, int, int]]
 

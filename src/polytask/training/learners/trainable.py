@@ -16,9 +16,9 @@ from polytask.model.trunks.base import Trunk
 from polytask.model.trunks.module import ModuleTrunk, run_copies
 from polytask.model.trunks.neural import Layer, NeuralTrunk, encode
 from polytask.training import tuning
-from polytask.training.devices import has_native_bfloat16, to_torch
 from polytask.training.learners.base import Job
 from polytask.training.learners.design import fit_ramps
+from polytask.training.scale.devices import has_native_bfloat16, to_torch
 
 
 class Trainable(Protocol):

@@ -14,12 +14,12 @@ from torch import Tensor
 from polytask.model.arrays import Mask
 from polytask.model.beliefs import Noise, TrunkOutputs
 from polytask.training import tuning
-from polytask.training.devices import random_states, restore_random_states, to_numpy, to_torch
-from polytask.training.folds import Judge, Trial
 from polytask.training.learners.base import Job, positive_noise
 from polytask.training.learners.feed import Feed
+from polytask.training.learners.folds import Judge, Trial
+from polytask.training.learners.optimisers import AdamW
 from polytask.training.learners.trainable import Trainable
-from polytask.training.optimisers import AdamW
+from polytask.training.scale.devices import random_states, restore_random_states, to_numpy, to_torch
 
 _RATES = (tuning.LEARNING_RATE, tuning.NOISE_RATE)
 

@@ -17,12 +17,12 @@ from polytask.model.rows import Rows
 from polytask.model.trunks.kernel import KernelTrunk
 from polytask.model.trunks.trees import TreeTrunk
 from polytask.training import tuning
-from polytask.training.folds import Judge
 from polytask.training.learners.availability import can_grow_trees
 from polytask.training.learners.base import Candidate, Job, Recorded
+from polytask.training.learners.folds import Judge
 from polytask.training.learners.forest import Grower, Plot
 from polytask.training.learners.kernel import learn_lines
-from polytask.training.threads import side_by_side
+from polytask.training.scale.threads import side_by_side
 
 _FIRST_SWEEPS = 4
 

@@ -1,0 +1,1 @@
+"""How feature columns become numbers."""

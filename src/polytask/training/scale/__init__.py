@@ -1,0 +1,1 @@
+"""Large tables, long fits, several cores and several machines."""

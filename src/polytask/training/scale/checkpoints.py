@@ -1,0 +1,79 @@
+"""The file in which a long fit keeps its progress."""
+
+from __future__ import annotations
+
+import os
+import time
+import zlib
+from dataclasses import fields, replace
+from importlib.metadata import version
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import safetensors
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from polytask.errors import PolytaskError
+from polytask.model.rows import Rows
+from polytask.tables.writing import write_whole
+from polytask.training.scale.workload import Workload
+
+if TYPE_CHECKING:
+    from polytask.training.options import Options
+
+SECONDS_BETWEEN = 30.0
+
+
+class CheckpointFile:
+    """It serves only the fit that wrote it: one with the same options, rows and version."""
+
+    def __init__(self, options: Options, rows: Rows, workload: Workload) -> None:
+        ranks, trunk, path = workload.ranks, options.trunk, os.fspath(options.checkpoint or "")
+        options = replace(options, verbose=False, checkpoint=None)
+        self._path = Path(f"{path}.rank{ranks.rank}" if ranks.size > 1 else path).expanduser()
+        weights = trunk.state_dict().values() if isinstance(trunk, nn.Module) else ()
+        shards = chain([rows], (load()[0] for load in workload.shards))
+        columns = (getattr(shard, field.name) for shard in shards for field in fields(shard))
+        fingerprint = zlib.crc32(repr((version("polytask"), options, ranks)).encode())
+        for part in chain(
+            (w.cpu().double() for w in weights if not nn.parameter.is_lazy(w)), columns
+        ):
+            fingerprint = zlib.crc32(np.asarray(part).tobytes(), fingerprint)
+        self._fingerprint, self._last = torch.tensor(fingerprint), time.monotonic()
+        self._state = self._read()
+        if self._state is None:  # so that a bad path fails now, and not in the midst of the work
+            self.save({})
+
+    def load(self) -> dict[str, Tensor] | None:
+        return self._state or None
+
+    def is_due(self) -> bool:
+        return time.monotonic() - self._last >= SECONDS_BETWEEN
+
+    def save(self, state: dict[str, Tensor]) -> None:
+        tensors = {name: value.detach().cpu().contiguous().clone() for name, value in state.items()}
+        write_whole(self._path, safetensors.torch.save(tensors | {"fit": self._fingerprint}))
+        self._last = time.monotonic()
+
+    def remove(self) -> None:
+        self._path.unlink(missing_ok=True)
+
+    def _read(self) -> dict[str, Tensor] | None:
+        if not self._path.exists():
+            return None
+        try:
+            state = safetensors.torch.load(self._path.read_bytes())
+        except (OSError, safetensors.SafetensorError):
+            state = {}
+        if list(state) == ["fit"]:  # it holds no progress to lose
+            return None
+        if not torch.equal(state.pop("fit", -1 - self._fingerprint), self._fingerprint):
+            raise PolytaskError(
+                f"{self._path} is not a checkpoint of this fit, with these rows and options. "
+                "Delete it, or name another file."
+            )
+        return state

@@ -1,0 +1,36 @@
+"""What a large fit has beyond the rows in hand."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from polytask.model.arrays import Index
+from polytask.model.rows import Rows
+from polytask.training.scale.ranks import Ranks
+
+
+class Checkpoint(Protocol):
+    def load(self) -> dict[str, Tensor] | None: ...
+
+    def is_due(self) -> bool: ...
+
+    def save(self, state: dict[str, Tensor]) -> None: ...
+
+
+@dataclass(frozen=True)
+class Workload:
+    """Every rank has the same rows in hand, and trains on those of them that are its own."""
+
+    n_rows: int  # of all shards on all ranks
+    n_tasks: int
+    # This rank's further rows, and the number that each of their tasks has in hand, or -1.
+    shards: Sequence[Callable[[], tuple[Rows, Index]]] = ()
+    is_own: NDArray[np.bool_] | None = None  # for each task in hand
+    ranks: Ranks = field(default_factory=Ranks)
+    checkpoint: Checkpoint | None = None

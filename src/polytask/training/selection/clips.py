@@ -1,0 +1,42 @@
+"""The level at which a certificate clips errors. It is fixed at fit, from validation errors."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from polytask.encoding.schema import Encoded
+from polytask.encoding.targets import Target, Targets
+from polytask.model.arrays import Mask
+from polytask.model.beliefs import Forecast
+from polytask.model.likelihoods.base import Quantity
+from polytask.training import tuning
+from polytask.training.selection.blending import Validation
+
+
+def with_clips(targets: Targets, encoded: Encoded, validation: Validation) -> Targets:
+    rows, columns = validation.trial.rows, list(targets.columns)
+    owner = encoded.target[rows.origin] + np.arange(len(rows.y))[:, None]
+    for group in targets.alike():
+        clip = _clip(columns[group[0]], np.isin(owner, group) & (rows.observed > 0), validation)
+        for i in group:
+            columns[i] = replace(columns[i], clip=clip)
+    return replace(targets, columns=tuple(columns))
+
+
+def _clip(target: Target, cells: Mask, validation: Validation) -> float:
+    trial, outcome, typical = validation.trial, target.outcome, 0.0
+    if target.classes or not isinstance(outcome, Quantity):
+        return 1.0
+    # With few tasks or rows there may be no new task, and then no held-out row either.
+    for mask in (trial.new, trial.known, trial.shown):
+        if (held := cells & (mask > 0)).any():
+            if trial.rows.given is not None:
+                outcome = outcome.at(np.broadcast_to(trial.rows.given, held.shape)[held])
+            forecast = Forecast(*(part[held] for part in validation.forecast))
+            actual = outcome.decode(np.broadcast_to(trial.rows.y, held.shape)[held], target.scale)
+            errors = actual - outcome.expect(forecast, target.scale)
+            typical = abs(float(np.hypot.reduce(errors))) / len(errors) ** 0.5
+            break
+    return tuning.CLIP * (typical or target.scale.spread)

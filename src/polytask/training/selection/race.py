@@ -1,0 +1,59 @@
+"""From rows to a fitted blend: fit each family, then choose among them (Baxter 3.6)."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from polytask.model.blend import Blend
+from polytask.model.heads.independent import IndependentHeads
+from polytask.training import tuning
+from polytask.training.learners.base import Job, Learner
+from polytask.training.learners.levels import with_levels
+from polytask.training.scale.threads import side_by_side
+from polytask.training.selection.blending import Selection, Validation
+
+
+def learn(job: Job, learners: Sequence[Learner]) -> tuple[Blend, Validation]:
+    """Learners run in pairs, and each sees the candidates of the pairs before it."""
+    at_once = job.workload.ranks.size == 1  # ranks must talk in one order
+    for start in range(0, len(learners), 2):
+        own = replace(
+            job, rng=np.random.default_rng(job.rng.integers(2**62)), progress=lambda *_: None
+        )
+        pair = zip(learners[start : start + 2], (job, own), strict=False)
+        found = [
+            c
+            for c in side_by_side([partial(learner, its) for learner, its in pair], at_once=at_once)
+            if c
+        ]
+        job = replace(
+            job,
+            relevance=found[0].relevance if found else job.relevance,
+            rivals=(*job.rivals, *found),
+        )
+    candidates = job.rivals
+
+    job.progress("Blending", 0.0)
+    on_folds = Blend(tuple(c.on_folds for c in candidates), job.likelihood, IndependentHeads())
+    weights, heads, validation = Selection(
+        on_folds, job.trial, [c.freedom for c in candidates]
+    ).choose()
+    shares = job.workload.ranks.first(weights)
+    chosen = [
+        (own.finish, share) for own, share in zip(candidates, shares, strict=True) if share > 0
+    ]
+    families = side_by_side([finish for finish, _ in chosen], at_once=at_once)
+    final = tuple(
+        replace(own, weight=share) for own, (_, share) in zip(families, chosen, strict=True)
+    )
+    blend = Blend(final, job.likelihood, heads)
+    if job.rows.outer:
+        rows = job.rows.sample(
+            job.rng, max_rows=tuning.MEAN_ROWS // len(job.rows.y), max_tasks=tuning.MEAN_TASKS
+        )
+        blend = replace(blend, heads=with_levels(heads, blend.score(rows)))
+    return blend, validation

@@ -1,0 +1,1 @@
+"""How each term of the model is learnt."""

@@ -1,0 +1,170 @@
+"""Find the step, the seasons and the holidays of a table's times."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+from scipy import ndimage
+
+from polytask.model.arrays import Floats, Index
+from polytask.model.terms.dynamic.calendar import (
+    YEAR,
+    Calendar,
+    Season,
+    in_months,
+    occasions,
+    weekday,
+)
+from polytask.model.terms.dynamic.kalman import Track
+
+_REGULAR = 0.9  # of the gaps are whole steps, where times lie on a grid
+_PERIODS = (4, 7, 12, 24, 52)  # that a column of plain numbers is tried for
+_LONG = 60  # steps
+_PRIOR_CHANGES = 10.0  # for which equal spreads count
+_UNEVEN = 1.6  # the ratio of spreads from which waves give way to indicators
+_ECHO = 0.15  # the correlation of changes one period apart, from which there is a season
+_HOLIDAY, _ALONE = 3.0, 6.0  # deviations: on every occasion, and on the only one so far
+
+
+def find_calendar(moments: Floats, series: Index, y: Floats, *, are_dates: bool) -> Calendar:
+    distinct = np.unique(moments)
+    day = _day_of_month(distinct) if are_dates else None
+    places = moments if day is None else in_months(moments, day)
+    order = np.lexsort((places, series))
+    gaps = np.diff(places[order])[np.diff(series[order]) == 0]
+    step = _step(gaps[gaps > 0] if (gaps > 0).any() else np.diff(np.unique(places)))
+    calendar = Calendar(float(places.max()), step, day)
+    time = calendar.time(moments)
+    if not are_dates:
+        return replace(calendar, seasons=_echoing(time[order], series[order], y[order]))
+    span, open_days = np.ptp(time) + 1, np.unique(weekday(distinct))
+    if day is not None:
+        return replace(calendar, seasons=_seasons(span, (12 / step, 6, False)))
+    cycles = [
+        (1 / step, 8, False),
+        (7 / step, 3, False),
+        (YEAR / step, 10 if step > 3 else 6, False),
+    ]
+    if step < 0.5 and span * step >= 14 and open_days.max() >= 5:
+        cycles.append((1 / step, 4, True))
+    is_partial = step <= 1 and span * step >= 14 and len(open_days) < 7
+    weekdays = tuple(open_days.tolist()) if is_partial else ()
+    return replace(calendar, seasons=_seasons(span, *cycles), weekdays=weekdays)
+
+
+def _day_of_month(days: Floats) -> int | None:
+    """From 0, if all the dates are on one; the 31st stands for each month's last."""
+    dates = days.astype("M8[D]")
+    day = int((dates - dates.astype("M8[M]")).astype(int).max())
+    is_monthly = (np.abs((months := in_months(days, day)) - months.round()) < 1e-6).all()
+    if not is_monthly:
+        return None
+    return 30 if (in_months(days, 30) % 1 == 0).all() else day
+
+
+def _step(gaps: Floats) -> float:
+    """The commonest gap, if the others are multiples of it. Otherwise a typical one.
+
+    Rows that come in bursts must not make it tiny, so gaps count by their length.
+    """
+    if not len(gaps):
+        return 1.0
+    covered = np.sort(gaps).clip(None, np.quantile(gaps, 0.95))
+    typical = float(covered[np.searchsorted(covered.cumsum(), covered.sum() / 2)])
+    _, first, counts = np.unique((gaps / typical).round(4), return_index=True, return_counts=True)
+    commonest = gaps[first[counts.argmax()]]
+    for step in (commonest, gaps.min()):
+        step = float(np.mean(gaps[np.abs(gaps / step - 1) < 1e-3]))
+        is_whole = np.abs(gaps / step - (gaps / step).round()) < 0.02
+        if is_whole.mean() >= _REGULAR and step > covered.mean() / 8:
+            return step
+    return typical
+
+
+def _seasons(span: float, *cycles: tuple[float, int, bool]) -> tuple[Season, ...]:
+    """Those that the steps are fine enough to show, and that have come round once.
+
+    A long one must have come round twice, or it cannot be told from the level's own wandering.
+    """
+    return tuple(
+        Season(period, min(most, int(period / 2 + 1e-6)), weekends)
+        for period, most, weekends in cycles
+        if 2 - 1e-6 <= period < span / (1 + (period > _LONG))
+    )
+
+
+def _echoing(time: Floats, series: Index, y: Floats) -> tuple[Season, ...]:
+    """From rows in order. The shortest period whose echo is nearly the strongest."""
+    change = np.where((np.diff(time) == 1) & (np.diff(series) == 0), np.diff(y), 0)
+    sizes = np.bincount(series[1:], change != 0) + 1e-300
+    change -= (change != 0) * (np.bincount(series[1:], change) / sizes)[series[1:]]
+    change /= np.sqrt(np.bincount(series[1:], change**2) / sizes + 1e-300)[series[1:]]
+
+    def echo(lag: int) -> float:
+        pairs = (change[lag:] * change[:-lag])[series[1 + lag :] == series[1:-lag]]
+        return float(pairs.mean() - 3 / len(pairs) ** 0.5) if len(pairs) > lag else 0.0
+
+    echoes = [echo(p) - max(min(echo(p - 1), echo(p + 1)), 0) for p in _PERIODS]
+    if max(echoes) < _ECHO:
+        return ()
+    period = next(p for p, own in zip(_PERIODS, echoes, strict=True) if own > 0.8 * max(echoes))
+    return (Season(period, min(period // 2, 10)),)
+
+
+def with_spreads(calendar: Calendar, track: Track) -> Calendar:
+    """For a first season that has few enough phases, from the changes between its rounds."""
+    if (
+        not calendar.seasons
+        or (season := calendar.seasons[0]).period > 2 * season.harmonics + 1.001
+    ):
+        return calendar
+    count, phase = round(season.period), season.phase(track.time)
+    if abs(count - season.period) > 1e-3 or np.mean(track.time % 1 == 0) < _REGULAR:
+        return calendar
+    order = np.lexsort((track.time, phase, track.series))
+    series, phase = track.series[order], phase[order]
+    is_pair = (np.diff(series) == 0) & (np.diff(phase) == 0)
+    change, series, phase = (
+        np.abs(np.diff(track.y[order]))[is_pair],
+        series[1:][is_pair],
+        phase[1:][is_pair],
+    )
+    usual = np.bincount(series, change)[series] / np.bincount(series)[series] + 1e-300
+    held = _PRIOR_CHANGES * max(len(np.unique(series)), 1) ** 0.5  # series share their shocks
+    sizes = np.bincount(phase, np.minimum(change / usual, 4), count)
+    spreads = (sizes + held) / (np.bincount(phase, minlength=count) + held)
+    if spreads.max() < _UNEVEN * spreads.min():
+        return calendar
+    season = replace(season, spreads=tuple((spreads / spreads.mean()).tolist()))
+    return replace(calendar, seasons=(season, *calendar.seasons[1:]))
+
+
+def with_holidays(calendar: Calendar, common: Track) -> Calendar:
+    """The days on which all series together stand out from the same weekday around them."""
+    if calendar.day_of_month is not None or calendar.step > 1:
+        return calendar
+    days, day = np.unique(np.floor(calendar.moments(common.time) + 1e-6), return_inverse=True)
+    left, of_week = np.bincount(day, common.y) / np.bincount(day), weekday(days)
+    for own in np.unique(of_week):
+        left[of_week == own] -= ndimage.median_filter(left[of_week == own], 7, mode="mirror")
+    unit = np.quantile(np.abs(left), 0.75) / 1.15 + 1e-300
+    keys, holidays = occasions(days), []
+    options = [(rule, key) for rule, own in enumerate(keys) for key in np.unique(own[own >= 0])]
+    masks = np.array([keys[rule] == key for rule, key in options])
+    for _ in range(len(options) // 10):
+        effect = masks @ left / masks.sum(1)
+        # A holiday that falls on a weekend may change nothing.
+        agrees = (masks & (np.sign(effect)[:, None] * left > _HOLIDAY * unit)).sum(1)
+        gain = np.where(agrees > np.maximum(masks.sum(1) / 2, 1), effect**2 * masks.sum(1), 0)
+        if not gain.any():
+            break
+        best = int(gain.argmax())
+        holidays.append((options[best][0], int(options[best][1]), float(effect[best])))
+        left -= masks[best] * effect[best]
+    # Of a day that has come only once, it is unknown whether it keeps its date or its weekday.
+    for rule, key in (own for own, mask in zip(options, masks, strict=True) if mask.sum() == 1):
+        [own] = left[keys[rule] == key]
+        if rule < 2 and abs(own) > _ALONE * unit:
+            holidays.append((rule, int(key), float(own / 3)))
+    return replace(calendar, holidays=tuple(holidays))

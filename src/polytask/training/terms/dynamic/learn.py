@@ -1,0 +1,166 @@
+"""From a fitted blend to heads that move: choose how they read it, and tune them by backtests."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from polytask.encoding.schema import Encoded
+from polytask.model.arrays import Floats, Mask
+from polytask.model.beliefs import Belief, noise_of
+from polytask.model.blend import Blend
+from polytask.model.heads import linear
+from polytask.model.heads.store import HeadStore
+from polytask.model.rows import Rows
+from polytask.model.terms.dynamic.calendar import Calendar
+from polytask.model.terms.dynamic.drift import Drift, Reading, Timed
+from polytask.model.terms.dynamic.ladder import measured
+from polytask.serving.fitted import Fitted
+from polytask.training import tuning
+from polytask.training.learners.base import Learner
+from polytask.training.selection.pilot import quick_fit
+from polytask.training.terms.dynamic import backtests
+from polytask.training.terms.dynamic.calendars import find_calendar, with_holidays, with_spreads
+from polytask.training.terms.dynamic.ladders import learn_ladder
+from polytask.training.terms.extrapolation import leading_directions
+
+
+def are_long(rows: Rows) -> bool:
+    """Whether tasks are series, whose own past says more of their future than any shared curve."""
+    moments = np.unique(np.column_stack([rows.task, rows.time]), axis=0)
+    counts = np.bincount(moments[:, 0].astype(np.intp))
+    return bool(np.median(counts[rows.task]) >= tuning.LONG_SERIES)
+
+
+def with_drift(
+    fitted: Fitted,
+    in_hand: Encoded,
+    n_tasks: int,
+    pilot: Learner,
+    rng: np.random.Generator,
+    *,
+    shares: bool,
+) -> Fitted:
+    """A baseline that `shares` nothing has no common path."""
+    rows, clock = in_hand.rows, fitted.schema.clock
+    is_late = backtests.late_rows(rows)
+    if clock is None or not is_late.any() or len(rows.y) > tuning.MANY_OUTPUTS:
+        return fitted
+    is_continuous = fitted.blend.likelihood.continuous(rows)
+    values = is_continuous * rows.y + ~is_continuous * np.arcsinh(rows.y)
+    moments = clock.moments(rows.time)
+    calendar = find_calendar(moments, rows.task, values[0], are_dates=clock.contents == "date")
+    study = _Study(fitted, calendar, n_tasks, max(len(fitted.schema.task), 1), shares, rng)
+    if are_long(rows):
+        drift = study.learn(fitted.blend, in_hand, as_curves=False)
+        held = backtests.from_several_origins(drift, study.timed(drift, fitted.blend, in_hand), rng)
+    else:
+        early = in_hand.take(~is_late)
+        blend = quick_fit(fitted.schema, early, pilot, rng)[0]
+        still = replace(fitted, blend=blend, crossings=()).absorb(early).forecast(in_hand)[0]
+        tried = []
+        for as_curves in (True, False):
+            drift = study.learn(blend, early, as_curves=as_curves)
+            timed = study.timed(drift, blend, in_hand)
+            tried.append((*backtests.beside_still_heads(drift, timed, is_late, still), as_curves))
+        _, share, held, as_curves = min(tried, key=lambda own: own[0])
+        drift = replace(study.learn(fitted.blend, in_hand, as_curves=as_curves), share=share)
+    drift, spread = backtests.tuned(drift, held)
+    return replace(fitted, drift=drift, spreads=(spread,) * len(fitted.spreads))
+
+
+class _Study(NamedTuple):
+    fitted: Fitted
+    calendar: Calendar
+    n_tasks: int
+    depth: int  # of a task's key
+    shares: bool
+    rng: np.random.Generator
+
+    def timed(self, drift: Drift, blend: Blend, encoded: Encoded) -> Timed:
+        return replace(self.fitted, blend=blend, drift=drift).timed(encoded)
+
+    def _reading(self, blend: Blend, rows: Rows, *, as_curves: bool) -> tuple[Reading, Floats]:
+        """With the prior variance of each slope.
+
+        A curve's head keeps the trunk's features of time. A series' has slopes on its own columns.
+        """
+        directions = leading_directions(blend, rows, self.rng)[
+            ..., : tuning.MOVING_SLOPES * as_curves
+        ]
+        weights = np.pad(directions, ((0, 0), (1, 0), (1, 0)))
+        weights[:, 0, 0] = 1
+        if as_curves:
+            none = np.zeros(0, dtype=np.intp)
+            return Reading(none, none, weights), np.ones(directions.shape[-1])
+        encoder, known, x = self.fitted.schema.encoder, self.fitted.known, rows.inputs[rows.input]
+        widths = np.diff([*encoder.starts, encoder.width])[: len(encoder.columns)]
+        is_clock = self._is_clock
+        varies = (x != x[rows.some_row[rows.task]]).any(0)[: widths.sum()] & ~is_clock.repeat(
+            widths
+        )
+        effect = known.effect.sum(0).repeat(widths) * x.std(0)[: widths.sum()] * varies
+        columns = np.argsort(-effect, kind="stable")[: min(varies.sum(), tuning.MOVING_SLOPES)]
+        hidden = np.flatnonzero((is_clock | known.is_time).repeat(widths))
+        variance = np.full(len(columns), tuning.SLOPE_VARIANCE)
+        if len(columns):  # what moves the mean between series may do nothing within one
+            weights, variance = weights.repeat(2, -1), np.append(1.0, variance)
+        return Reading(hidden, columns, weights), variance
+
+    @property
+    def _is_clock(self) -> Mask:
+        schema = self.fitted.schema
+        assert schema.clock is not None
+        return np.array(
+            [own.name == schema.clock.name for own in schema.encoder.columns], dtype=bool
+        )
+
+    def learn(self, blend: Blend, encoded: Encoded, *, as_curves: bool) -> Drift:
+        """Its groups have their paths, and its tasks no rows."""
+        reading, variance = self._reading(blend, encoded.rows, as_curves=as_curves)
+        calendar = replace(self.calendar, seasons=()) if as_curves else self.calendar
+        noise = sum(family.weight * family.noise.mean(0)[None] for family in blend.families)
+        drift = Drift(calendar, reading, (), np.asarray(noise))
+        timed, prior = self.timed(drift, blend, encoded), np.stack([0 * variance, variance])
+        belief = linear.first_belief(timed.rows, timed.likelihood)
+        if not as_curves:
+            first = timed.observed(calendar, belief, drift.noise)[0]
+            calendar = with_holidays(
+                with_spreads(calendar, first.track), measured(first, 0)[0].track
+            )
+        n_series = self.n_tasks * len(timed.mean)
+        for is_last in (True,) if timed.likelihood.exact else (False, True):
+            ladders = (
+                learn_ladder(
+                    series, self.depth, prior, not as_curves, n_series, self.rng, shares=self.shares
+                )
+                for series in timed.observed(calendar, belief, drift.noise)
+            )
+            drift = replace(drift, calendar=calendar, ladders=tuple(ladders))
+            if not is_last:
+                drift, belief = _settled(drift, timed, belief)
+        return drift
+
+
+def _settled(drift: Drift, timed: Timed, belief: Belief) -> tuple[Drift, Belief]:
+    """Bring the sites, and the likelihood's noise, into agreement with scores that move."""
+    drift = drift.with_stores(lambda *_: HeadStore())
+    for _ in range(tuning.SETTLING_SWEEPS):
+        belief = linear.move_towards(belief, drift.swept(timed, belief)[1])
+        if timed.likelihood.has_noise:
+            drift = replace(drift, noise=_likeliest_noise(timed, belief, drift.noise))
+    return drift, belief
+
+
+def _likeliest_noise(
+    timed: Timed, belief: Belief, noise: Floats
+) -> Annotated[Floats, "1 outputs parts"]:
+    rows, options = timed.rows, noise * np.array([1, 0.3, 0.7, 1.3])[:, None, None, None]
+    density = [
+        timed.likelihood.expected_log_density(rows, belief, noise_of(rows, own)) for own in options
+    ]
+    in_part = rows.observed[..., None] * (rows.part[..., None] == np.arange(noise.shape[-1]))
+    best = (np.array(density)[..., None] * in_part).sum(-2).argmax(0)
+    return np.take_along_axis(options, best[None], 0)[0]
