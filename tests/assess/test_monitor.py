@@ -110,7 +110,7 @@ def test_a_version_1_file_is_checked_as_far_as_it_can_be(name, y):
     model, rows = polytask.load(FORMATS / f"version_1/{name}.safetensors"), pinned_rows("t", 8)
     health = polytask.monitor(model, rows, y)
     assert health.ok
-    assert "version 1" in repr(health)
+    assert "only roughly" in repr(health)
     assert ("range", "x") in alarms(polytask.monitor(model, rows.assign(x=100 * rows["x"])))
 
 

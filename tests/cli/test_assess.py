@@ -27,4 +27,4 @@ def test_certify_and_calibrate_match_python(run, model):
     found = json.loads(run("certify m held.parquet --shots 2 --json")[0])
     assert found == polytask.certify(model, held, "y", shots=2).to_dict()
     assert "3 row(s), at levels up to 0.95" in run("calibrate m held.parquet -o m2")[0]
-    assert polytask.load("m2")._fitted.calibrations[0].n_tasks == 19
+    assert polytask.load("m2")._fitted.calibrator.conformal[0].n_tasks == 19

@@ -9,9 +9,11 @@ from numpy.testing import assert_allclose
 
 import polytask
 from polytask import MultiTaskRegressor, PolytaskError
+from polytask.model.ledger import Ledger
 from polytask.model.likelihoods import OUTCOMES
+from polytask.model.store import merged
+from polytask.model.terms import Dynamic
 from polytask.persistence.estimator import fitted_of, with_fitted
-from polytask.serving.ledger import Ledger
 from polytask.training.learners import TRUNKS
 from samples import FURTHER_KINDS, base_model, coverage, rmse, stores
 
@@ -57,14 +59,20 @@ def test_the_past_is_smoothed(shops):
 
 def test_adapting_month_by_month_tracks_the_series_in_a_record_of_one_size(shops):
     model, _, later = shops
-    size, scores = model._fitted.drift.ladders[0][0].store.segments[0].records.shape, []
+    size, scores = (
+        model._fitted.terms_of(Dynamic)[0].hierarchies[0][0].store.segments[0].records.shape,
+        [],
+    )
     for _, month in later.groupby("date"):
         scores.append((rmse(model, month), coverage(model, month)))
         model = model.adapt(month, "y")
     error, covered = np.mean(scores, 0)
     assert 0.1 < error < 0.2
     assert 0.82 < covered < 0.97
-    assert model._fitted.compacted().drift.ladders[0][0].store.segments[0].records.shape == size
+    assert (
+        merged(model._fitted).terms_of(Dynamic)[0].hierarchies[0][0].store.segments[0].records.shape
+        == size
+    )
     ahead = model.future(3)
     assert_allclose(model.predict(ahead), shops[0].adapt(later, "y").predict(ahead), atol=0.1)
 
@@ -133,7 +141,10 @@ def test_a_holiday_and_the_week_are_found_in_daily_rows():
     past, later = split(table, 10)
     assert later["date"].min() < pd.Timestamp("2017-12-25")
     model = fit(past)
-    assert [round(own.period) for own in model._fitted.drift.calendar.seasons] == [7, 365]
+    assert [round(own.period) for own in model._fitted.terms_of(Dynamic)[0].calendar.seasons] == [
+        7,
+        365,
+    ]
     assert rmse(model, later[later["date"] == "2017-12-25"]) < 0.5
 
 
@@ -171,7 +182,7 @@ def test_the_future_goes_on_as_the_times_did(times):
 def test_a_model_without_times_has_no_future(model):
     with pytest.raises(PolytaskError, match="order_by"):
         model.future()
-    with pytest.raises(PolytaskError, match="version 1"):
+    with pytest.raises(PolytaskError, match="step between its times"):
         polytask.load(Path(__file__).parents[1] / "formats/version_1/dated.safetensors").future()
 
 

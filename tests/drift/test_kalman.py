@@ -7,7 +7,7 @@ from scipy import integrate, linalg, stats
 from statsmodels.tsa.statespace.mlemodel import MLEModel
 
 from polytask.model.terms.dynamic import kalman, past
-from polytask.model.terms.dynamic.kalman import Habit, State, Track
+from polytask.model.terms.dynamic.kalman import Robustness, State, Track
 from polytask.model.terms.dynamic.motion import Regimes, loading_of
 
 NOISE, RATES, MOVES = 0.3, (0.2, 0.7), np.array([0.1, 0.05, 0, 0.4, 0.02])
@@ -65,7 +65,7 @@ def test_the_likelihood_the_past_and_the_future_are_a_dense_gaussians():
     gain = np.linalg.solve(total, covariance[:10]).T
     expected, left = mean + gain @ (seen.y - mean[:10]), covariance - gain @ covariance[:10]
 
-    smoothed = kalman.smooth(REGIMES, state, seen, Habit()).score
+    smoothed = kalman.smooth(REGIMES, state, seen, Robustness()).score
     density = stats.multivariate_normal(mean[:10], total).logpdf(seen.y)
     assert state.log_fit.item() - 5 * np.log(2 * np.pi) == pytest.approx(density, abs=1e-7)
     assert_allclose(smoothed, [expected[:10], left.diagonal()[:10]], atol=1e-8)
@@ -84,7 +84,7 @@ def test_the_likelihood_and_the_state_are_statsmodels():
     theirs["obs_cov"] = noise_of(track)[None, None]
     theirs.ssm.initialize_known(MEAN, START)
     result = theirs.ssm.filter()
-    kalman.absorb(REGIMES, state, track, Habit())
+    kalman.absorb(REGIMES, state, track, Robustness())
     assert state.log_fit.item() - 20 * np.log(2 * np.pi) == pytest.approx(result.llf, abs=1e-7)
     assert_allclose(state.mean.ravel(), result.filtered_state[:, -1], atol=1e-8)
     assert_allclose(state.covariance[..., 0, 0], result.filtered_state_cov[..., -1], atol=1e-8)

@@ -55,7 +55,7 @@ def test_more_rows_never_widen_a_head(model, rows):
     from polytask.model.heads.linear import condition
 
     before, after = (
-        np.square(condition(m._fitted.recall(["t0", "new"]).state[0]).root).sum(-1)
+        np.square(condition(m._fitted.recall(["t0", "new"]).sums[0]).root).sum(-1)
         for m in (model, model.adapt(rows, "y"))
     )
     assert (after <= before + 1e-12).all()

@@ -194,7 +194,7 @@ def test_no_guarantee_is_given_where_censoring_hides_the_error():
         model.calibrate(rows, "y", scope="known")
     few = rows[(rows["status"] == "none") | (rows.index % 8 == 0)]
     share, calibrated = (few["status"] != "none").mean(), model.calibrate(few, "y", scope="known")
-    assert 0.8 < fitted_of(calibrated).calibrations[0].highest_level < 1 - share / 2
+    assert 0.8 < fitted_of(calibrated).calibrator.conformal[0].highest_level < 1 - share / 2
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,6 @@ from formats.questions import rows as pinned_rows
 from polytask import MultiTaskRegressor, PolytaskWarning, WithinTaskSplit
 from polytask.model.beliefs import Forecast
 from polytask.model.likelihoods import OUTCOMES, NegativeBinomial
-from polytask.model.likelihoods.base import Interval
 from polytask.persistence.estimator import fitted_of
 from samples import base_model, base_table, coverage, rmse
 
@@ -91,15 +90,15 @@ def test_far_answers_are_finite_centred_and_more_doubtful(likelihood, trunk, ran
     assert np.isfinite(wide).all()
     assert ((wide[..., :1] <= median) & (median <= wide[..., 1:])).all()
     assert ((wide[..., 0] <= point) & (point <= np.maximum(wide[..., 1], 0.1))).all()
-    doubt = fitted_of(model).predict(fitted_of(model).read(rows)).with_doubt.var
-    assert (doubt[..., -1] >= doubt[..., :-1].max(-1)).all()
+    var = fitted_of(model).predict(fitted_of(model).read(rows)).marginals[0].whole.var
+    assert (var[..., -1] >= var[..., :-1].max(-1)).all()
 
 
 @pytest.mark.parametrize(("mean", "var"), [(1.0, 0.3), (0.0, 3.5), (3.0, 4.0), (8.0, 9.0)])
 def test_a_doubtful_counts_interval_is_near_the_simulated_one(mean, var):
     rng, forecast = np.random.default_rng(0), Forecast(*np.array([[mean], [var], [0.2]]))
     rates = np.exp(rng.normal(mean, var**0.5, 400_000)) * rng.gamma(5, 0.2, 400_000)
-    found = NegativeBinomial().limits(forecast, None, Interval(0.9, None, np.zeros(1)))[:, 0]
+    found = NegativeBinomial().quantiles(np.array([0.05, 0.95]), forecast, None)[:, 0]
     assert found == pytest.approx(np.quantile(rng.poisson(rates), [0.05, 0.95]), rel=0.12, abs=1)
 
 
@@ -144,6 +143,9 @@ def test_the_largest_state_is_within_reach_of_the_others():
     with quiet():
         assert (model.predict(largest) / largest["y"]).between(1 / 3, 3).all()
         assert coverage(model, largest) == 1
+        lower, upper = model.predict_interval(largest).T
+    assert (upper < 10 * largest["y"]).all()
+    assert (lower > largest["y"] / 10).all()
 
 
 def test_later_weeks_get_wider_intervals_and_a_pointer_to_order_by():
@@ -151,7 +153,9 @@ def test_later_weeks_get_wider_intervals_and_a_pointer_to_order_by():
     pigs = pigs.rename(columns={"Weight": "y"})
     model = base_model(pigs[pigs["Time"] <= 9], task="Pig", trunk="auto")
     with warns("'Time'.*order_by"):
-        assert 0.85 < coverage(model, pigs[pigs["Time"] > 9]) < 1
+        lower, upper = model.predict_interval(later := pigs[pigs["Time"] > 9]).T
+    assert 0.85 < later["y"].between(lower, upper).mean() < 1
+    assert np.median(upper - lower) < 3.3 * later["y"].std()  # which would cover any pig
 
 
 @pytest.mark.parametrize("share", [1, 0.3])

@@ -12,9 +12,9 @@ from numpy.testing import assert_allclose
 import polytask
 from formats.questions import rows as pinned_rows
 from polytask import MultiTaskRegressor, PolytaskError, PolytaskWarning
-from polytask.encoding import hashes
+from polytask.model import hashes
+from polytask.model.ledger import Batch
 from polytask.persistence.estimator import fitted_of
-from polytask.serving.ledger import Batch
 from samples import base_model, base_table, schools, stores
 
 OLD = Path(__file__).parents[1] / "formats/version_2/only_gaussian.safetensors"

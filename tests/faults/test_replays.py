@@ -179,6 +179,46 @@ def test_the_command_run_twice_equals_the_command_run_once(run, tmp_path):
     table_of(1, 1, "gaussian")[:3].to_csv("night.csv", index=False)
     run("adapt m night.csv -o m")
     once = (tmp_path / "m").read_bytes()
-    assert "had 3 already" in run("adapt m night.csv -o m")[0]
+    assert "had all 3 rows already" in run("adapt m night.csv -o m")[0]
     assert (tmp_path / "m").read_bytes() == once
     assert polytask.load("m").task_rows("night.csv").tolist() == [11] * 3
+
+
+def patients(seed, rate=0.045):
+    rng, task = np.random.default_rng(seed), np.arange(200).repeat(4)
+    return pd.DataFrame({"task": task, "age": 40 + task % 30, "y": rng.random(len(task)) < rate})
+
+
+def test_a_retried_batch_of_rare_events_counts_once_and_fresh_ones_can_be_certified():
+    model, batch = base_model(patients(0), "bernoulli", trunk="linear"), patients(1)[::4]
+    with pytest.warns(PolytaskWarning, match="Skipped 200"):
+        assert set(model.adapt(batch, "y").adapt(batch, "y").task_rows(batch)) == {5}
+    with warnings.catch_warnings(action="ignore", category=PolytaskWarning):
+        assert polytask.certify(model, patients(2), "y", scope="known")
+
+
+def test_fresh_rows_are_learnt_where_a_fractional_target_repeats():
+    def doses(seed):
+        rng, task = np.random.default_rng(seed), np.arange(100).repeat(6)
+        return pd.DataFrame(
+            {"task": task, "x": task % 7, "y": task * 1.37 + rng.choice([0.123, 4.567], 600)}
+        )
+
+    with warnings.catch_warnings(action="ignore", category=PolytaskWarning):
+        model = base_model(doses(0), trunk="linear")
+        assert (
+            model.adapt(doses(1)[::6], "y").task_rows(doses(1)).tolist()
+            == (model.task_rows(doses(1)) + 1).tolist()
+        )
+
+
+def test_a_batch_that_holds_each_row_twice_counts_once():
+    model, batch = base_model(base_table(), trunk="linear"), base_table(1, 3)
+    with pytest.warns(PolytaskWarning, match="exact copies"):
+        assert set(model.adapt(pd.concat([batch, batch]), "y").task_rows(batch)) == {13}
+
+
+def test_a_late_row_fills_a_gap_long_ago():
+    table = stores(4, 300, step="D").drop(columns=["score", "region", "price"])
+    model = base_model(table.drop(index=20), order_by="date", trunk="linear")
+    assert model.adapt(table[20:21], "y").task_rows(table[:1]) == 300

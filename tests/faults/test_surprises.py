@@ -90,3 +90,27 @@ def test_a_surprising_series_leaves_the_common_path_and_a_common_shock_moves_it(
     with pytest.warns(PolytaskWarning, match="are far"):
         shocked = model.adapt(last[1:].eval("y = y + 8"), "y")
     assert shocked.predict(last[:1]) - model.predict(last[:1]) > 1
+
+
+@pytest.mark.parametrize("wrong", [[0], [0, 2]])
+def test_a_few_rows_in_the_wrong_unit_are_left_out(wrong):
+    rows = base_table(1).query("task == 't6'")[:5]
+    spoilt = rows.assign(y=rows["y"] * np.where(np.isin(range(5), wrong), 1000, 1))
+    with pytest.warns(PolytaskWarning, match="in row 0.*left out"):
+        adapted = fitted("gaussian").adapt(spoilt, "y")
+    clean = fitted("gaussian").adapt(rows.drop(rows.index[wrong]), "y")
+    assert_allclose(adapted.predict(rows), clean.predict(rows))
+
+
+def test_new_rows_in_the_wrong_unit_are_found_in_a_shuffled_export():
+    export = pd.concat([base_table(), base_table(1, 3).eval("y = 1000 * y")])
+    with (
+        pytest.raises(PolytaskError, match="another unit"),
+        pytest.warns(PolytaskWarning, match="Skipped"),
+    ):
+        fitted("gaussian").adapt(export.sample(frac=1, random_state=0), "y")
+
+
+def test_a_feature_in_the_wrong_unit_is_refused():
+    with pytest.raises(PolytaskError, match="'x'.*another unit"):
+        fitted("gaussian").adapt(base_table(1, 3).eval("x = 1000 * x"), "y")

@@ -6,6 +6,8 @@ import warnings
 import numpy as np
 import pandas as pd
 
+from polytask.persistence.migrations import FORMAT_VERSION
+
 IMAGES = np.sin(np.arange(12 * 16) ** 1.5).reshape(12, 4, 4)
 LIKELIHOODS = {
     "size": "lognormal",
@@ -109,12 +111,22 @@ def assert_as_pinned(found, path):
     """The tolerance is under 1e-4 of the least of the targets' deviations."""
     pinned = json.loads((path.parent / "pinned" / f"{path.stem}.json").read_text())
     tolerance = 0.05 if "bfloat16" in path.stem else 1e-5  # processors round it differently
-    if path.parent.name == "version_2" and path.stem.startswith(("forecast", "moving")):
-        # Those rows are at times that their series have, and that release counted them again.
-        pinned |= {key: found[key] for key in pinned if key.startswith("known tasks")}
+    is_old = path.parent.name != f"version_{FORMAT_VERSION}"
+    if is_old and path.stem.startswith(("forecast", "moving", "dated")):
+        # Version 1 let rows fade, and version 2 counted a row again at a time that its series had.
+        stages = ("known", "new") if path.parent.name == "version_1" else "known"
+        pinned |= {key: found[key] for key in pinned if key.startswith(stages)}
     assert found.keys() == pinned.keys()
     for question, answer in pinned.items():
-        if np.asarray(answer).dtype.kind == "f":
+        if is_old and question.endswith("interval"):
+            _assert_alike(np.array(found[question]), np.array(answer), tolerance)
+        elif np.asarray(answer).dtype.kind == "f":
             np.testing.assert_allclose(found[question], answer, 0, tolerance, err_msg=question)
         else:
             assert found[question] == answer, question
+
+
+def _assert_alike(limits, old, tolerance):
+    """Intervals now hold the shared mean's uncertainty, and a count's may move by one."""
+    are_whole = (old == old.round()).all(-1, keepdims=True)
+    assert (np.abs(limits - old) <= 0.12 * np.diff(old) + are_whole + tolerance).all()

@@ -10,7 +10,7 @@ from statsmodels.genmod.families import Tweedie as TheirTweedie
 
 from polytask.model.beliefs import Belief, Forecast
 from polytask.model.likelihoods import Beta, Binomial, Censored, Ordinal, Tweedie
-from polytask.model.likelihoods.base import Interval
+from polytask.model.likelihoods.base import tails_of
 from polytask.model.likelihoods.tweedie import AmountScale
 from polytask.training.scale.devices import to_numpy
 from samples import core_rows
@@ -104,10 +104,9 @@ def test_the_mean_and_quantiles_are_the_simulated_ones(ours, draw, step, mean, v
     assert ours.expect(forecast, SCALE) == pytest.approx(y.mean(), rel=0.015)
     assert ours.variance(forecast) == pytest.approx(y.var(), rel=0.05)
     for level in (0.5, 0.9):
-        interval = Interval(level, None, np.zeros(1))
-        limits = ours.limits(forecast, SCALE, interval)[:, 0]
-        assert_allclose(limits, np.quantile(y, interval.tails), rtol=0.08, atol=step)
-    below, at_most = ours.cumulative(middle := np.median(y)[None], forecast, SCALE, None)[:, 0]
+        limits = ours.quantiles(tails_of(level), forecast, SCALE)[:, 0]
+        assert_allclose(limits, np.quantile(y, tails_of(level)), rtol=0.08, atol=step)
+    below, at_most = ours.cdf(middle := np.median(y)[None], forecast, SCALE)[:, 0]
     assert (below, at_most) == pytest.approx([np.mean(y < middle), np.mean(y <= middle)], abs=0.035)
 
 

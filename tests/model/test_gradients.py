@@ -10,7 +10,7 @@ from scipy.stats import multivariate_normal
 
 from polytask.model.beliefs import Scores
 from polytask.model.heads import linear
-from polytask.model.heads.base import Outer
+from polytask.model.heads.memory import Outer
 from polytask.model.likelihoods import Gaussian
 from polytask.training.learners.design import fit_design
 from polytask.training.learners.levels import level_gradients

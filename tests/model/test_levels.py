@@ -68,7 +68,7 @@ def test_nested_heads_are_the_dense_posterior_after_a_fit_and_after_adapting(nes
         (pd.concat([schools(), later]), model.adapt(later[:40], "y").adapt(later[40:], "y")),
     ):
         fitted = fitted_of(own)
-        forecast = fitted.predict(fitted.read(asked)).forecast
+        forecast = fitted.predict(fitted.read(asked)).marginals[0].expected
         assert_allclose(
             [forecast.mean[0, 0], forecast.var[0, 0]], dense(fitted, seen, asked), atol=1e-7
         )
@@ -76,7 +76,7 @@ def test_nested_heads_are_the_dense_posterior_after_a_fit_and_after_adapting(nes
 
 def test_crossed_heads_have_the_dense_mean_and_nearly_its_variance(crossed):
     fitted, asked = fitted_of(with_one_noise(crossed)), schools(seed=2, regions=7, rater=1)[::9]
-    forecast = fitted.predict(fitted.read(asked)).forecast
+    forecast = fitted.predict(fitted.read(asked)).marginals[0].expected
     mean, var = dense(fitted, schools(rater=1), asked)
     assert_allclose(forecast.mean[0, 0], mean, atol=0.01)
     assert_allclose(forecast.var[0, 0] ** 0.5, var**0.5, rtol=0.15)
@@ -112,7 +112,9 @@ def test_siblings_teach_each_other_and_forgetting_undoes_it(nested):
     added = sorted(set(adapted.tasks_) - set(nested.tasks_))
     for same in (adapted.forget(added), adapted.forget(added[::2]).forget(added[1::2])):
         assert_allclose(same.predict_interval(new), nested.predict_interval(new), atol=1e-8)
-    assert fitted_of(adapted.forget(added)).groups.ids == fitted_of(nested).groups.ids
+    assert (
+        fitted_of(adapted.forget(added)).grouped.groups.ids == fitted_of(nested).grouped.groups.ids
+    )
 
 
 @pytest.mark.parametrize("name", ["nested", "crossed"])
@@ -189,7 +191,7 @@ def test_guarantees_say_what_they_are_conditional_on(crossed):
     assert of_groups.bound == pytest.approx(
         unit * polytask.bounds.kl_upper(mean=of_groups.observed / unit, n=12, delta=0.05).value
     )
-    assert fitted_of(crossed.calibrate(new, "y")).calibrations[0].n_tasks == 12
+    assert fitted_of(crossed.calibrate(new, "y")).calibrator.conformal[0].n_tasks == 12
 
     classes = schools(seed=1, rater=1).assign(task=lambda t: t["task"] + "'")
     assert "groups of 'region', 'school'" in polytask.certify(crossed, classes, "y").assumptions

@@ -8,7 +8,6 @@ from scipy import special, stats
 from polytask.model import likelihoods
 from polytask.model.beliefs import Forecast, Scores
 from polytask.model.heads import linear as heads
-from polytask.model.likelihoods.sobol import scrambled_sobol
 from samples import core_rows
 
 FEATURE = np.array([1.0, 0.6, -0.8, 0.3, 1.2, -0.4])
@@ -33,6 +32,12 @@ CASES = {
 }
 # How far the variational bound may lie below the evidence, and the errors in mean and deviation.
 SLACK = {"gaussian": (1e-6, 1e-6, 1e-6), "student": (0.2, 0.03, 0.08)}
+
+
+def categorical(classes):
+    return likelihoods.Categorical(
+        classes, likelihoods.Categorical(classes).first_shape([], classes)
+    )
 
 
 def solve(likelihood, y):
@@ -71,7 +76,7 @@ def test_softmax_against_quadrature():
     points = np.stack(np.meshgrid(*[np.arange(-4.5, 4.5, 0.2)] * 3), -1).reshape(-1, 3)
     log_chances = special.log_softmax(points[..., None] * FEATURE, axis=1)
     exact = integrate(points, (log_chances * y).sum((1, 2)), 0.2**3)
-    bound, mean, deviation = solve(likelihoods.Categorical(3), y)
+    bound, mean, deviation = solve(categorical(3), y)
     # The classes' heads are taken to be independent, which narrows each of them.
     assert exact[0] - 0.15 < bound < exact[0]
     assert mean == pytest.approx(exact[1], abs=0.02)
@@ -83,10 +88,4 @@ def test_probabilities_are_averaged_over_the_belief():
     belief = Forecast(np.ones((1, 1, 1)), np.full((1, 1, 1), 4.0), 0)
     assert likelihoods.Bernoulli().chances(belief)[0, 1, 0] == pytest.approx(exact, abs=1e-6)
     pair = Forecast(np.array([[[0.0], [1.0]]]), np.full((1, 2, 1), 2.0), 0)
-    assert likelihoods.Categorical(2).chances(pair)[0, 1, 0] == pytest.approx(exact, abs=2e-3)
-
-
-@pytest.mark.parametrize("classes", [3, 17, 200])
-def test_the_quasi_random_points_are_torchs(classes):
-    theirs = torch.quasirandom.SobolEngine(classes, scramble=True, seed=0).draw(256)
-    np.testing.assert_array_equal(scrambled_sobol(classes, 256), theirs.T)
+    assert categorical(2).chances(pair)[0, 1, 0] == pytest.approx(exact, abs=2e-3)

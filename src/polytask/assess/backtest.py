@@ -12,7 +12,8 @@ from polytask.assess.folds import Fold
 from polytask.assess.problem import Problem
 from polytask.encoding.cells import Mask
 from polytask.model.arrays import Floats
-from polytask.serving.fitted import Fitted
+from polytask.model.fitted import Fitted
+from polytask.model.terms import Dynamic
 
 ORIGINS, _LEVEL = 3, 0.9
 _FURTHEST, _HORIZONS = 48, 6  # steps, and the bands into which they are gathered
@@ -20,17 +21,17 @@ _FURTHEST, _HORIZONS = 48, 6  # steps, and the bands into which they are gathere
 
 def backtest(problem: Problem, fitted: Fitted, fold: Fold) -> pl.DataFrame | None:
     """One row for each forecast of a known task. At later origins the fold's model is adapted."""
-    cells, clock, drift = problem.cells, fitted.schema.clock, fitted.drift
-    if not (clock and drift) or problem.of_labels or problem.schema.targets.statuses:
+    cells, clock, moving = problem.cells, fitted.schema.clock, fitted.terms_of(Dynamic)
+    if not (clock and moving) or problem.of_labels or problem.schema.targets.statuses:
         return None
     table, late = cells.data.table, fold.cases[None][1]
-    time = drift.calendar.time(clock.moments(clock.read(table))) + np.zeros(late.shape)
+    time = moving[0].calendar.time(clock.moments(clock.read(table))) + np.zeros(late.shape)
     start = np.full(len(cells.ids), -np.inf)
     np.maximum.at(start, cells.task[fold.train], time[fold.train])
     since, exposure = time - start[cells.task], problem.schema.read_exposure(table)
     span = np.quantile(since[late], 0.95)
     stride = max(min(span // (ORIGINS + 1), _FURTHEST / 2), 1)
-    short = [own.period for own in drift.calendar.seasons if own.period <= np.ptp(time) / 2]
+    short = [own.period for own in moving[0].calendar.seasons if own.period <= np.ptp(time) / 2]
     period, found = round(min(short, default=1)), []
     for origin in np.arange(ORIGINS) * stride:
         shown = late & (since <= origin)

@@ -24,9 +24,9 @@ from polytask.assess.problem import Problem, quietly, run_all
 from polytask.encoding.cells import Mask
 from polytask.errors import PolytaskError
 from polytask.model.arrays import Floats
+from polytask.model.fitted import Fitted
 from polytask.model.predictive import Predictive
 from polytask.persistence.estimator import with_fitted
-from polytask.serving.fitted import Fitted
 from polytask.serving.held_out import HeldOut
 from polytask.tables.ids import key_of
 

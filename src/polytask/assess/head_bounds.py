@@ -9,7 +9,7 @@ import numpy as np
 from polytask import bounds
 from polytask.errors import PolytaskError
 from polytask.model.arrays import Floats
-from polytask.serving.crossing import belief_of
+from polytask.serving.answers import head_means
 from polytask.serving.held_out import HeldOut
 
 _LINEAR_IN_THE_HEAD = ("gaussian", "student_t", "bernoulli")
@@ -35,10 +35,10 @@ def head_bound(
     if method == "margin" and not target.classes:
         raise PolytaskError("The margin bound is for two classes. Use the method 'pac_bayes'.")
 
-    fitted = held.fresh.adapt(cells.data, discard=False)
-    head = fitted.head_means(cells.ids)[0, :, 0]
+    fitted = held.fresh.adapt(cells.data, discard=False, alone=True)
+    head = head_means(fitted, cells.ids)[0, :, 0]
     z = fitted.blend.represent(rows.inputs[rows.input])[0]
-    z[:, 0] += rows.offset[0] + belief_of(fitted.crossings, encoded).mean[0]
+    z[:, 0] += (rows.offset + fitted.offset(encoded))[0]
     y, clip = rows.y[0], clips[at] / target.scale.spread
 
     def losses(deviations: Floats) -> Floats:

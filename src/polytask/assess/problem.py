@@ -24,8 +24,8 @@ from polytask.encoding.schema import Labelled, Schema
 from polytask.errors import PolytaskError, PolytaskWarning
 from polytask.estimators.base import MultiTaskModel, options_of
 from polytask.model.arrays import Floats, Index
+from polytask.model.fitted import Fitted
 from polytask.report.progress import progress_bar
-from polytask.serving.fitted import Fitted
 from polytask.tables.ids import widest_units
 from polytask.training.fit import fit_rows
 from polytask.training.options import Options

@@ -75,11 +75,11 @@ def _tweedie_deviance(unit: Floats, mean: Floats, data: Labelled) -> Floats:
 
 def normal_answers(predictive: Predictive) -> Annotated[Floats, "targets 2 rows"]:
     """The mean and variance of each uncensored target, or of its logarithm."""
-    mean, var, noise = (part[:, 0] for part in predictive.with_doubt)
-    centre, spread = np.array(
-        [(link.scale.centre, link.scale.spread) for link in predictive.links]
-    ).T[..., None]
-    return np.stack([centre + spread * mean, spread**2 * (var + noise)], 1)
+    found = []
+    for each in predictive.marginals:
+        (mean, var, noise), scale = each.whole, each.scale
+        found.append([scale.centre + scale.spread * mean[0], scale.spread**2 * (var + noise)[0]])
+    return np.array(found)
 
 
 def normal_values(schema: Schema, values: Floats) -> Floats:

@@ -8,7 +8,8 @@ import numpy as np
 
 from polytask.encoding.features.columns import CategoryColumn, Column, DateColumn
 from polytask.model.arrays import Index
-from polytask.serving.fitted import Fitted
+from polytask.model.fitted import Fitted
+from polytask.serving.answers import head_means, project, represent
 from polytask.tables.dates import read_days
 from polytask.tables.ids import key_of
 from polytask.tables.table import Table
@@ -40,7 +41,7 @@ def _curve(fitted: Fitted, table: Table, column: Column) -> dict[str, Any] | Non
         table.take(positions.repeat(len(background))),
     )
     mixed = crossed.with_column(column.name, swept[column.name])
-    points = fitted.represent(mixed)[:, 0].reshape(len(x), len(background), -1).mean(1)
+    points = represent(fitted, mixed)[:, 0].reshape(len(x), len(background), -1).mean(1)
     return {
         "column": column.name,
         "is_date": isinstance(column, DateColumn),
@@ -77,7 +78,7 @@ def task_map(fitted: Fitted, table: Table, rng: np.random.Generator) -> list[dic
     sample = table.take(
         rng.permutation(table.n_rows)[: max(_MAPPED_ROWS // fitted.blend.layout.outputs, 10)]
     )
-    scores = fitted.project(sample, fitted.head_means(ids)).reshape(-1, len(ids)).T
+    scores = project(fitted, sample, head_means(fitted, ids)).reshape(-1, len(ids)).T
     left, sizes, _ = np.linalg.svd(scores - scores.mean(0), full_matrices=False)
     places = np.pad(left * sizes, ((0, 0), (0, 1)))[:, :2] / scores.shape[1] ** 0.5
     return [

@@ -13,7 +13,7 @@ from polytask.cli.output import beside, check_destination, emit, note
 from polytask.errors import PolytaskError, warn
 
 if TYPE_CHECKING:
-    from polytask.serving.fitted import Fitted
+    from polytask.model.fitted import Fitted
     from polytask.tables.table import Table
 
 _PICTURES = ("png", "svg", "pdf")
@@ -47,6 +47,7 @@ def forecast(
         raise PolytaskError(f"--plot takes a .png, .svg or .pdf file, not {plot.name}.")
     from polytask.arguments import check_level
     from polytask.serving.future import future, needed_ahead, with_known_columns
+    from polytask.serving.notices import novelties
 
     check_level(level, "--level")
     fitted = open_saved(model).fitted
@@ -56,7 +57,7 @@ def forecast(
     known = reading.read(file, needed_ahead(fitted) or rows.columns) if file else None
     table = with_known_columns(fitted, rows, known)
     predictive = fitted.predict(table)
-    for notice in predictive.notices.values():
+    for notice in novelties(predictive, table).values():
         warn(notice)
     columns = prediction_columns(fitted.schema.targets, predictive, level)
     found = (
@@ -100,11 +101,10 @@ def _draw(
     from polytask.report.fans import MOST_FANS, Fan, fan_chart
     from polytask.report.text import task_name
     from polytask.serving.future import timing
-    from polytask.serving.sampling import Joint
     from polytask.tables.ids import key_of, read_ids
     from polytask.tables.writing import write_whole
 
-    clock, joint = timing(fitted)[0], Joint.of(fitted, table, warns=False)
+    clock, predictive = timing(fitted)[0], fitted.predict(table)
     by = total_columns(table, total_by) if total_by else fitted.schema.task
     by = [name for name in by if name in fitted.schema.task]
 
@@ -115,16 +115,16 @@ def _draw(
         times, cell = np.unique(clock.moments(clock.read(own))[rows], return_inverse=True)
         return rows, (times * 86_400).round().astype("M8[s]") if clock.dates else times, cell
 
-    (names, panel), mean, fans = read_ids(table, by), joint.predictive.mean()[0], {}
-    n_past = max(_PAST * table.n_rows // joint.encoded.rows.n_tasks, 24)
+    (names, panel), mean, fans = read_ids(table, by), predictive.mean()[0], {}
+    n_past = max(_PAST * table.n_rows // predictive.query.rows.n_tasks, 24)
     past = _past(fitted, known, n_past)
     for name in (names[i] for i in np.argsort(-np.bincount(panel, mean))[:MOST_FANS]):
         rows, times, cell = cells(table, name)
-        own = Joint.of(fitted, table.take(rows), warns=False)
+        part = fitted.predict(table.take(rows))
         bands = {
-            each: own.totals(cell, each, np.random.default_rng(0))[..., 0]
+            each: part.totals(cell, each, np.random.default_rng(0))[..., 0]
             if len(rows) > len(times)
-            else own.predictive.interval(each)[0]
+            else part.interval(each)[0]
             for each in (_INNER, level)
         }
         earlier, values = times[:0], mean[:0]

@@ -28,9 +28,9 @@ from polytask.report.text import aligned
 if TYPE_CHECKING:
     from polytask.encoding.schema import Schema
     from polytask.encoding.targets import Targets
+    from polytask.model.fitted import Fitted
     from polytask.model.predictive import Predictive
     from polytask.persistence.files import Saved
-    from polytask.serving.fitted import Fitted
     from polytask.tables.table import Table
 
 _ESTIMATORS = ("MultiTaskRegressor", "MultiTaskClassifier")
@@ -125,6 +125,7 @@ def predict(
     """
     check_destination(output, model, file)
     from polytask.arguments import check_level
+    from polytask.serving.notices import novelties
     from polytask.tables.writing import check_sheet_rows, ending_of
 
     check_level(level, "--level")
@@ -141,10 +142,11 @@ def predict(
 
     def answered(table: Any) -> Any:
         nonlocal n_rows, unseen
-        predictive = fitted.predict(fitted.read(table))
-        for cause in predictive.notices.keys() - said:
-            said.add(cause)
-            warn(predictive.notices[cause])
+        predictive = fitted.predict(read := fitted.read(table))
+        for cause, notice in novelties(predictive, read).items():
+            if cause not in said:
+                said.add(cause)
+                warn(notice)
         n_rows, unseen = n_rows + table.n_rows, unseen + predictive.n_unseen
         results = prediction_columns(fitted.schema.targets, predictive, level)
         return beside(table, results, output, fitted.schema)
@@ -172,7 +174,7 @@ def totals(
     import numpy as np
     import polars as pl
 
-    from polytask.serving.sampling import Joint
+    from polytask.serving.answers import announced
     from polytask.tables.table import as_text
 
     targets = fitted.schema.targets
@@ -185,10 +187,10 @@ def totals(
         {name: as_text(keys[name]).str.strip_chars() for name in keys.names}
     ).hash_rows()
     _, first, group = np.unique(hashes.to_numpy(), return_index=True, return_inverse=True)
-    group, joint = first.argsort().argsort()[group], Joint.of(fitted, table)
-    lower, upper = joint.totals(group, level, np.random.default_rng(0))
+    group, predictive = first.argsort().argsort()[group], announced(fitted, table)
+    lower, upper = predictive.totals(group, level, np.random.default_rng(0))
     results: dict[str, Any] = {"rows": np.bincount(group)}
-    for i, (target, mean) in enumerate(zip(targets.names, joint.predictive.mean(), strict=True)):
+    for i, (target, mean) in enumerate(zip(targets.names, predictive.mean(), strict=True)):
         own = {"total": np.bincount(group, mean), "lower": lower[:, i], "upper": upper[:, i]}
         results |= {f"{target}_{name}" if targets.wide else name: v for name, v in own.items()}
     return beside(keys.take(np.sort(first)), results, output, fitted.schema)
@@ -238,13 +240,18 @@ def adapt(
         fitted, data = saved.fitted.read_labelled(table, y, weights_in(table, weight))
         data = fitted.schema.usable(data)
         adapted, n_skipped = adapt(fitted, data, discard=replace)
-        save(output, saved._replace(fitted=adapted.compacted()))
+        save(output, saved._replace(fitted=adapted))
     tasks = set(Cells.of(fitted.schema, data, None).ids)
     known = len(tasks.intersection(fitted.store.ids))
     effect = "replace what they had" if replace else "add to what they had"
-    print(f"Adapted on {data.table.n_rows:,} rows of {len(tasks) - known:,} new task(s)", end="")
-    print(f" and {known:,} known one(s), whose rows {effect}." if known else ".", end="")
-    print(f" The model had {n_skipped:,} already." if n_skipped else "")
+    if n_skipped >= data.table.n_rows:
+        print(f"Nothing to learn: the model had all {n_skipped:,} rows already.")
+    else:
+        print(
+            f"Adapted on {data.table.n_rows:,} rows of {len(tasks) - known:,} new task(s)", end=""
+        )
+        print(f" and {known:,} known one(s), whose rows {effect}." if known else ".", end="")
+        print(f" The model had {n_skipped:,} already." if n_skipped else "")
     note(f"Saved the model to {output}.")
 
 

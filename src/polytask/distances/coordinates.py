@@ -20,8 +20,9 @@ from polytask.fewshot.features import TableFeatures
 from polytask.joint.fitted import JointFit
 from polytask.joint.network import JointNetwork
 from polytask.model.arrays import Floats
+from polytask.model.fitted import Fitted
 from polytask.persistence.estimator import fitted_of
-from polytask.serving.fitted import Fitted
+from polytask.serving.answers import head_means, project, represent
 from polytask.tables.frames import as_table
 
 _MAX_HEADS = 2000  # where every head is a coordinate
@@ -128,7 +129,7 @@ class _Prior(Coordinates):
     centred: bool
 
     def __call__(self, X: Any) -> Floats:
-        points = self.fitted.represent(self.fitted.read(X, features_only=True))
+        points = represent(self.fitted, self.fitted.read(X, features_only=True))
         return points[..., int(self.centred) :].reshape(len(points), -1)
 
 
@@ -141,7 +142,7 @@ class _FittedHeads(Coordinates):
 
     def __call__(self, X: Any) -> Floats:
         fitted = self.fitted
-        scores = fitted.project(self.fitted.read(X, features_only=True), self.heads)
+        scores = project(fitted, self.fitted.read(X, features_only=True), self.heads)
         if self.discrepancy == "zero_one":
             scores = fitted.schema.targets.decide(scores)
         return self.gain * scores.reshape(len(scores), -1)
@@ -154,7 +155,7 @@ def _fitted_heads(fitted: Fitted, discrepancy: str, centred: bool) -> _FittedHea
     _check_zero_one(discrepancy, all(t.classes for t in fitted.schema.targets.columns), centred)
     if discrepancy != "squared":
         ids = ids[:: -(-len(ids) // _MAX_HEADS)]
-    heads = fitted.head_means(ids)
+    heads = head_means(fitted, ids)
     heads = heads - heads.mean(-1, keepdims=True) if centred else heads
     if discrepancy == "squared":  # only their second moments matter
         heads = np.linalg.qr(heads.mT).R.mT

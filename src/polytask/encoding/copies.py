@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+from typing import Annotated
+
 import numpy as np
 
-from polytask.encoding import hashes
-from polytask.encoding.schema import Encoded, Labelled, Schema
+from polytask.encoding.schema import Labelled, Schema
 from polytask.errors import warn
+from polytask.model import hashes
 from polytask.model.arrays import Index, Mask
+from polytask.model.encoded import Encoded
 from polytask.model.rows import Rows
 from polytask.tables.repeats import Copies, find_copies
 
@@ -23,9 +26,10 @@ def copies_among(rows: Rows) -> Copies:
 
 
 def spare_rows(schema: Schema, data: Labelled, rows: Rows) -> Mask:
-    """Those that carry nothing. A row whose targets are all whole numbers or classes never is."""
+    """Those that carry nothing. A row with a target of whole numbers or classes never is."""
     none = np.zeros(len(rows), dtype=bool)
-    if schema.weights_are_counts or not np.nan_to_num(data.values % 1).any():
+    is_measured = np.nan_to_num(data.values % 1).any(1) | np.isnan(data.values).all(1)
+    if schema.weights_are_counts or not is_measured.all():
         return none
     copies = copies_among(rows)
     return copies.is_spare if copies.proven_share >= _MANY else none
@@ -61,6 +65,20 @@ def without_rows(schema: Schema, data: Labelled, encoded: Encoded, gone: Mask) -
     targets = encoded.target[gone] if schema.targets_are_tasks else slice(None)
     kept[targets, encoded.row[gone]] = False
     return data.only(kept)
+
+
+def without_wild(
+    schema: Schema, data: Labelled, is_wild: Annotated[Mask, "targets rows"]
+) -> Labelled:
+    """With a note that names the first of them."""
+    target, row = np.argwhere(is_wild)[0]
+    more = f" (and {is_wild.sum() - 1:,} more like it)" if is_wild.sum() > 1 else ""
+    warn(
+        f"The target {schema.targets.names[target]!r} is {data.values[target, row]:g} in row "
+        f"{data.table.row_number(row)}{more}, far from all its other values, and was left out. "
+        "Correct it if it is a mistake."
+    )
+    return data.only(~np.isnan(data.values) & ~is_wild)
 
 
 def describe(is_copy: Mask) -> str:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -13,16 +13,18 @@ from polytask.encoding.censoring import refuse_unknown_events
 from polytask.encoding.crossed import CrossedColumn
 from polytask.encoding.features.clues import Clues
 from polytask.encoding.features.columns import DateColumn
-from polytask.encoding.features.encoder import Encoder, Features, read_times
-from polytask.encoding.inputs import copies_of
+from polytask.encoding.features.encoder import Encoder, read_times
+from polytask.encoding.inputs import copies_of, read_weights, split_target
 from polytask.encoding.targets import CATEGORICAL, Targets
 from polytask.errors import PolytaskError, warn
-from polytask.model.arrays import Floats, Index, Mask
+from polytask.model.arrays import Floats, Index
+from polytask.model.encoded import Encoded
 from polytask.model.rows import Rows
 from polytask.model.scale import Scale
 from polytask.tables import limits
 from polytask.tables.contents import Contents, contents_of
 from polytask.tables.dates import read_moments, zone_of
+from polytask.tables.frames import as_table
 from polytask.tables.ids import groups_of, key_of, read_ids
 from polytask.tables.numbers import read_numbers
 from polytask.tables.table import Habits, Table, as_text, first, listing
@@ -38,7 +40,7 @@ class Clock:
     name: str
     contents: Contents
     scale: Scale
-    dates: DateColumn | None = None  # tells the local time; a version 1 file goes by UTC
+    dates: DateColumn | None = None  # tells the local time, if the column holds dates
 
     @classmethod
     def fit(cls, table: Table, name: str) -> Clock:
@@ -72,32 +74,6 @@ class Labelled(NamedTuple):
         """With the other (target, row) cells empty, and without the rows that then hold none."""
         masked = self._replace(values=np.where(cells, self.values, np.nan))
         return masked.take(np.flatnonzero(cells.any(0)))
-
-
-class Encoded(NamedTuple):
-    """Rows for the model, and where they came from."""
-
-    rows: Rows
-    ids: list[str]  # of the tasks
-    row: Annotated[Index, "rows"]  # in the table
-    target: Annotated[Index, "rows"]  # which target, where each is a task; otherwise 0
-    features: Features  # of the table's rows
-    crossed: tuple[list[str], ...] = ()  # each crossed column's ids
-
-    def take(self, rows: Index | Mask) -> Encoded:
-        """Some of the rows, among which every task must have one."""
-        taken = self.rows.take(rows)
-        taken = replace(taken, origin=np.arange(len(taken)))
-        return self._replace(rows=taken, row=self.row[rows], target=self.target[rows])
-
-    def chunks(self, size: int) -> Iterator[tuple[Index | slice, Rows, list[str]]]:
-        """The positions, rows and task ids of about `size` rows at a time."""
-        if len(self.rows) <= size:
-            yield slice(None), self.rows, self.ids
-            return
-        for positions in self.rows.chunks(size):
-            first, last = self.rows.task[positions[[0, -1]]]
-            yield positions, self.rows.take(positions), self.ids[first : last + 1]
 
 
 @dataclass(frozen=True)
@@ -188,6 +164,33 @@ class Schema:
             unit_weight=1.0 if data.weight is None else float(np.sort(data.weight[uses]).mean()),
         )
 
+    @property
+    def estimator(self) -> str:
+        return "MultiTaskClassifier" if self.targets.are_classes else "MultiTaskRegressor"
+
+    @cached_property
+    def categories(self) -> set[str]:
+        """The crossed columns that came as features."""
+        return {column.name for column in self.crossed if column.is_category}
+
+    def read(self, X: Any, *, features_only: bool = False) -> Table:
+        return self.conform(
+            as_table(X, wanted=self.needed), self.estimator, features_only=features_only
+        )
+
+    def read_labelled(
+        self, X: Any, y: Any, sample_weight: Any, read: Callable[[Table], Table]
+    ) -> tuple[Schema, Labelled]:
+        """Where each target is a task, a new target column gives a schema with one more."""
+        schema, (table, targets, _, _) = self, split_target(X, y, self.needed, sample_weight)
+        table, targets = read(table), targets.with_habits(self.habits)
+        if self.targets_are_tasks:
+            schema = replace(
+                self, targets=self.targets.extended(targets, self.read_exposure(table))
+            )
+        weight = read_weights(sample_weight, table.n_rows)
+        return schema, self.weighed(Labelled(table, schema.targets.read(targets), weight))
+
     def conform(self, table: Table, owner: str, *, features_only: bool = False) -> Table:
         """Name the columns by position, unless both the model and the table have names."""
         table = table.with_habits(self.habits)
@@ -252,8 +255,13 @@ class Schema:
             raise table.error(self.exposure, first(refused), problem)
         return exposure
 
-    def with_gaps(self, weight: Floats, unknown: Annotated[Mask, "rows columns"]) -> Floats:
-        return weight / (1 + weight * (unknown @ self.gap_noise)) if self.gap_noise else weight
+    def with_gaps(self, encoded: Encoded) -> Encoded:
+        """With less weight on rows that have gaps, which are noisier."""
+        rows, unknown = encoded.rows, encoded.features.unknown
+        if not (self.gap_noise and unknown.any()):
+            return encoded
+        added = (unknown @ self.gap_noise)[encoded.row]
+        return encoded._replace(rows=replace(rows, weight=rows.weight / (1 + rows.weight * added)))
 
     def encode(self, table: Table, data: Labelled | None = None) -> Encoded:
         """The rows to learn from or, with no `data`, those to predict: one for each target."""
@@ -286,8 +294,6 @@ class Schema:
         weight = np.ones(table.n_rows)
         if data is not None and data.weight is not None:
             weight = data.weight / self.unit_weight
-        if data is not None and features.unknown.any():
-            weight = self.with_gaps(weight, features.unknown)
         crossed, group, outer = [column.read(table) for column in self.crossed], task, []
         for _, parent in groups_of(names) if self.is_nested else ():
             outer.append(group := parent[group])
@@ -307,7 +313,8 @@ class Schema:
             outer=tuple(outer),
             crossed=tuple(code[row] for _, code in crossed),
         )
-        return Encoded(rows, names, row, target, features, tuple(ids for ids, _ in crossed))
+        found = Encoded(rows, names, row, target, features, tuple(ids for ids, _ in crossed))
+        return found if data is None else self.with_gaps(found)
 
 
 def in_canonical_order(encoded: Encoded) -> Encoded:

@@ -153,6 +153,11 @@ class Targets:
         return Mixed(tuple(self.outcomes)) if len(self.outcomes) > 1 else self.outcomes[0]
 
     @property
+    def link_unit(self) -> float:
+        """That turns scores into log rates or logits; 0 if no target has such a link."""
+        return max(t.scale.spread * (t.outcome.max_unknown_var < np.inf) for t in self.columns)
+
+    @property
     def share_units(self) -> bool:
         """Whether a further column could be read like these, before any of its values is seen."""
         return len(self.alike()) == 1

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable, Sized
+from collections.abc import Callable, Iterable, Sized
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
@@ -11,15 +12,16 @@ from numpy.typing import NDArray
 from sklearn.base import BaseEstimator, TransformerMixin, is_classifier
 
 from polytask import checks
-from polytask.arguments import RandomState, generator
+from polytask.arguments import RandomState, check_level, generator
 from polytask.errors import PolytaskError, needing_torch
 from polytask.model.arrays import Floats, Index
+from polytask.model.fitted import Fitted
+from polytask.model.predictive import KINDS_OF_DRAW, Of, Predictive
 from polytask.persistence import files
 from polytask.persistence.estimator import HasFitted, fitted_of, with_fitted
 from polytask.serving.adapting import adapt
-from polytask.serving.fitted import Fitted
+from polytask.serving.answers import announced, answer, read_chunks, represent
 from polytask.serving.future import future
-from polytask.serving.sampling import KINDS_OF_DRAW, Joint, Of
 from polytask.serving.suggesting import suggest
 from polytask.tables.ids import as_known, id_of, key_of
 from polytask.tables.table import listing
@@ -112,7 +114,7 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
         """
         fitted, count = fitted_of(self), checks.count("n_draws", n_draws)
         checks.one_of("of", of, KINDS_OF_DRAW)
-        draws = Joint.of(fitted, fitted.read(X)).sample(count, of, generator(random_state))
+        draws = announced(fitted, X).sample(count, of, generator(random_state))
         draws, targets = (
             draws if fitted.schema.targets.wide else draws[:, :, 0],
             fitted.schema.targets,
@@ -142,13 +144,10 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
         """
         return future(fitted_of(self), steps)
 
-    def _band(self, X: Any, level: float, of: str) -> Floats | None:
-        """Around the mean, if that is what `of` asks for."""
-        if checks.one_of("of", of, KINDS_OF_DRAW) == "target":
-            return None
-        fitted = fitted_of(self)
-        band = np.concatenate([Joint.of(fitted, own).band(level) for own in fitted.read_chunks(X)])
-        return band if fitted.schema.targets.wide else band[:, 0]
+    def _limits(self, X: Any, level: float, of: str, of_target: Callable[..., Floats]) -> Floats:
+        is_band, level = checks.one_of("of", of, KINDS_OF_DRAW) == "mean", check_level(level)
+        question = partial(Predictive.band if is_band else of_target, level=level)
+        return answer(fitted_of(self), X, question, needs_spread=True)
 
     def transform(self, X: Any) -> Floats:
         """The representation: the shared mean, then the features along which tasks differ.
@@ -157,8 +156,8 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
         scores in a new task. `X` needs no task column.
         """
         fitted = fitted_of(self)
-        chunks = fitted.read_chunks(X, features_only=True)
-        coordinates = np.concatenate(list(map(fitted.represent, chunks)))
+        chunks = read_chunks(fitted, X, features_only=True)
+        coordinates = np.concatenate([represent(fitted, chunk) for chunk in chunks])
         return coordinates.reshape(len(coordinates), -1)
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
@@ -171,7 +170,7 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
 
     def task_rows(self, X: Any) -> NDArray[np.int64]:
         """For each row, how many labelled rows its task's head has learnt from; 0 if unseen."""
-        counts = fitted_of(self).answer(X, lambda predictive: predictive.task_rows, warns=False)
+        counts = answer(fitted_of(self), X, lambda predictive: predictive.task_rows, warns=False)
         return counts.astype(np.int64)
 
     def save(self, path: str | os.PathLike[str], heads: bool = True) -> None:
@@ -180,10 +179,8 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
         The sums of a very small task reveal its rows.
         """
         fitted = fitted_of(self)
-        fitted = fitted if heads else fitted.without_ids()
-        files.save(
-            path, files.Saved(fitted.estimator, self.get_params(deep=False), fitted.compacted())
-        )
+        fitted = fitted if heads else fitted.anonymous()
+        files.save(path, files.Saved(fitted.schema.estimator, self.get_params(deep=False), fitted))
 
     @property
     def tasks_(self) -> list[str | tuple[str, ...]]:

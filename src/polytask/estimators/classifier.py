@@ -13,9 +13,9 @@ from sklearn.base import ClassifierMixin
 from polytask.arguments import ColumnRef, ColumnRefs, RandomState, check_level
 from polytask.estimators.base import MultiTaskModel
 from polytask.model.arrays import Floats
-from polytask.model.predictive import Predictive
+from polytask.model.predictive import Of, Predictive
 from polytask.persistence.estimator import fitted_of
-from polytask.serving.sampling import Of
+from polytask.serving.answers import answer
 
 if TYPE_CHECKING:
     import torch
@@ -81,21 +81,19 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskModel):  # type: ignore[misc
 
     def predict_proba(self, X: Any) -> Floats:
         """Probabilities averaged over the head's uncertainty, with `classes_` on the last axis."""
-        return self._sorted(fitted_of(self).answer(X, Predictive.chances))
+        return self._sorted(answer(fitted_of(self), X, Predictive.chances))
 
     def predict_interval(self, X: Any, level: float = 0.9, of: Of = "target") -> Floats:
         """How far each probability could move as its task gains rows: (…, classes, 2).
 
-        `of="mean"` adds the doubt about what all tasks share.
+        `of="mean"` adds the uncertainty of what all tasks share.
         """
-        if (band := self._band(X, level := check_level(level), of)) is None:
-            band = fitted_of(self).answer(X, lambda predictive: predictive.chance_interval(level))
-        return self._sorted(band, -2)
+        return self._sorted(self._limits(X, level, of, Predictive.chance_interval), -2)
 
     def predict_set(self, X: Any, level: float = 0.9) -> NDArray[np.bool_]:
         """Which of `classes_` to keep, so that a share `level` of the sets holds the true one."""
         level = check_level(level)
-        return self._sorted(fitted_of(self).answer(X, lambda own: own.class_set(level)))
+        return self._sorted(answer(fitted_of(self), X, lambda own: own.class_set(level)))
 
     def sample(
         self, X: Any, n_draws: int = 1000, of: Of = "target", random_state: RandomState = 0
@@ -110,6 +108,6 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskModel):  # type: ignore[misc
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """The share of labels that are predicted rightly, gaps aside."""
         fitted, data = fitted_of(self).read_labelled(X, y, sample_weight)
-        likeliest = fitted.answer(data.table, Predictive.chances).argmax(-1)
+        likeliest = answer(fitted, data.table, Predictive.chances).argmax(-1)
         weight = ~np.isnan(data.values) * (1.0 if data.weight is None else data.weight)
         return float(np.average(data.values == likeliest.T, weights=weight))

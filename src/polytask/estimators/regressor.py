@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from sklearn.base import RegressorMixin
 
-from polytask.arguments import ColumnRef, ColumnRefs, RandomState, check_level
+from polytask.arguments import ColumnRef, ColumnRefs, RandomState
 from polytask.estimators.base import MultiTaskModel
 from polytask.model.arrays import Floats
-from polytask.model.predictive import Predictive
+from polytask.model.predictive import Of, Predictive
 from polytask.persistence.estimator import fitted_of
-from polytask.serving.sampling import Of
+from polytask.serving.answers import answer
 
 if TYPE_CHECKING:
     import torch
@@ -105,23 +105,21 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
 
     def predict(self, X: Any) -> Floats:
         """Each row's expected target under its task's head: (rows,) or (rows, targets)."""
-        return fitted_of(self).answer(X, Predictive.mean)
+        return answer(fitted_of(self), X, Predictive.mean)
 
     def predict_interval(self, X: Any, level: float = 0.9, of: Of = "target") -> Floats:
         """Limits that should hold a share `level` of targets: (rows, 2) or (rows, targets, 2).
 
         With `of="mean"`, they are the band around the expected target itself.
         """
-        if (band := self._band(X, level := check_level(level), of)) is not None:
-            return band
-        return fitted_of(self).answer(X, lambda predictive: predictive.interval(level))
+        return self._limits(X, level, of, Predictive.interval)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² over the rows that have a target, averaged over the target columns."""
         from sklearn.metrics import r2_score  # slow to import
 
         fitted, data = fitted_of(self).read_labelled(X, y, sample_weight)
-        predicted = fitted.answer(data.table, Predictive.mean).reshape(data.table.n_rows, -1).T
+        predicted = answer(fitted, data.table, Predictive.mean).reshape(data.table.n_rows, -1).T
         weight = np.ones(data.table.n_rows) if data.weight is None else data.weight
         scores = [
             r2_score(actual[known], expected[known], sample_weight=weight[known])

@@ -20,10 +20,11 @@ from polytask.errors import PolytaskError, warn
 from polytask.explanation.subject import Subject
 from polytask.model.arrays import Floats
 from polytask.model.likelihoods.base import tails_of
+from polytask.model.terms import SharedMean
 from polytask.report.explanation import describe_contrast
 from polytask.report.records import Record, plain
 from polytask.report.text import task_name
-from polytask.serving.sampling import Joint
+from polytask.serving.notices import novelties
 from polytask.tables.dates import read_days
 from polytask.tables.ids import id_of, key_of, read_ids
 from polytask.tables.table import Table, listing
@@ -40,9 +41,10 @@ class _Average(NamedTuple):
 
 def _average(subject: Subject, table: Table) -> _Average:
     fitted, shared, outputs = subject.fitted, subject.shared, subject.outputs
-    predictive, rows = fitted.predict(table), fitted.levelled(fitted.schema.encode(table)).rows
+    predictive = fitted.predict(table, needs_spread=False)
+    rows = predictive.query.rows
     whole = fitted.blend.represent(rows.inputs)
-    terms = shared.terms(shared.terms.factors(rows.inputs, whole[..., 1:]))[outputs]
+    terms = shared.basis(shared.basis.factors(rows.inputs, whole[..., 1:]))[outputs]
     correction, root = (part[outputs] for part in shared.unshrunk)
     mean = (whole[..., 0] + rows.offset)[outputs] + (terms @ correction[..., None])[..., 0]
     var = ((whole[..., 1:] ** 2).sum(-1).T + sum(own.variance for own in fitted.crossings)).T[
@@ -53,7 +55,7 @@ def _average(subject: Subject, table: Table) -> _Average:
     slopes = (
         np.array([subject.expected(predictive, mean + step, var) - here for step in steps]) / _STEP
     )
-    far = (slopes * np.sqrt(predictive.doubt[subject.target])).mean(1)
+    far = (slopes * np.sqrt(predictive.marginals[subject.target].unknown_var)).mean(1)
     spread = (slopes[:, None] @ terms @ root).ravel() / len(here)
     return _Average(float(here.mean()), np.append(spread, far))
 
@@ -74,7 +76,7 @@ def _cell(subject: Subject, column: int, value: Any) -> pl.Series:
             else ""
         )
         raise PolytaskError(f"The fit never saw {value!r} in column {own.name!r}.{levels}")
-    for notice in subject.fitted.predict(table).notices.values():
+    for notice in novelties(subject.fitted.predict(table), table).values():
         if repr(own.name) in notice:
             warn(notice)
     return cell
@@ -82,11 +84,10 @@ def _cell(subject: Subject, column: int, value: Any) -> pl.Series:
 
 def _task_draws(subject: Subject, table: Table) -> Annotated[Floats, "draws tasks"]:
     """Of each task's average answer. The seed is fixed, so two tables' draws pair up."""
-    joint = Joint.of(subject.fitted, table, warns=False)
-    draws = joint.sample(_DRAWS, "mean", np.random.default_rng(0), unshrunk=True)[
-        :, :, subject.target
-    ]
-    draws, rows = subject.of_chances(draws) if draws.ndim > 2 else draws, joint.encoded.rows
+    fitted = subject.fitted.with_term(SharedMean(subject.shared, is_unshrunk=True))
+    predictive = fitted.predict(table)
+    draws = predictive.sample(_DRAWS, "mean", np.random.default_rng(0))[:, :, subject.target]
+    draws, rows = subject.of_chances(draws) if draws.ndim > 2 else draws, predictive.query.rows
     return rows.blocks.total(draws) / rows.sizes
 
 

@@ -16,10 +16,11 @@ from polytask.errors import warn
 from polytask.explanation import averages, league, shares
 from polytask.explanation.averages import Contrast
 from polytask.explanation.subject import Subject
+from polytask.model.fitted import Fitted
 from polytask.persistence.estimator import HasFitted, fitted_of
 from polytask.report.explanation import describe_explanation
 from polytask.report.records import Record, plain
-from polytask.serving.fitted import Fitted
+from polytask.serving.notices import novelties
 from polytask.tables.table import fold_name
 from polytask.tables.writing import write_whole
 
@@ -128,6 +129,7 @@ def explain(model: Any, X: Any, level: float = 0.9, *, target: Any = None) -> Ex
 
 def explanation_of(fitted: Fitted, X: Any, level: float, target: Any) -> Explanation:
     subject = Subject.of(fitted, fitted.read(X), target)
-    for notice in fitted.predict(subject.some(5000)).notices.values():
+    some = subject.some(5000)
+    for notice in novelties(fitted.predict(some), some).values():
         warn(notice)
     return Explanation(check_level(level), subject)

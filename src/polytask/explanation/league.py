@@ -13,6 +13,8 @@ from polytask.explanation.subject import Subject
 from polytask.model.arrays import Floats
 from polytask.model.beliefs import Forecast, mix
 from polytask.model.likelihoods.base import tails_of
+from polytask.model.store import in_chunks
+from polytask.model.terms.base import CHUNK_SCORES
 from polytask.report.text import task_name
 from polytask.tables.ids import groups_of, key_of
 from polytask.tables.table import fold_name, listing
@@ -36,8 +38,7 @@ def _of_level(subject: Subject, level: int) -> _Groups:
     sizes, members = np.bincount(group), len(blend.member_weights)
     share, n_rows = 1 / sizes[group], np.zeros(len(sizes))
     features = [np.zeros((len(sizes), count, width)) for count, width in blend.layout.shapes]
-    for start in range(0, len(group), fitted.chunk_rows):
-        own = slice(start, start + fitted.chunk_rows)
+    for own in in_chunks(np.arange(len(group)), max(CHUNK_SCORES // blend.layout.outputs, 32)):
         for total, family in zip(features, blend.families, strict=True):
             each = family.trunk(everything.inputs[own])[:, output, :, 1:].swapaxes(0, 1)
             np.add.at(total, group[own], each * share[own, None, None])

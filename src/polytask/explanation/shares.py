@@ -6,14 +6,13 @@ import numpy as np
 import polars as pl
 
 from polytask.explanation.subject import Subject
-from polytask.model.beliefs import Forecast
 
 _ROWS, _PROBES = 5000, 40_000  # rows in all, and rows times columns
 
 
 def variance(subject: Subject) -> pl.DataFrame:
     fitted, output, table = subject.fitted, subject.output, subject.some(_ROWS)
-    schema, inputs = fitted.schema, fitted.levelled(fitted.schema.encode(table)).rows.inputs
+    schema, inputs = fitted.schema, fitted.encode(table).rows.inputs
     found = [("features", fitted.blend.represent(inputs)[output, :, 0].var())]
     levels = zip(schema.task or ["task"], fitted.blend.by_level(inputs)[::-1], strict=True)
     found += [(name, (own[output] ** 2).sum(-1).mean()) for name, own in levels]
@@ -21,14 +20,13 @@ def variance(subject: Subject) -> pl.DataFrame:
         (c.name, own.variance[output])
         for c, own in zip(schema.crossed, fitted.crossings, strict=True)
     ]
-    predictive, blend = fitted.predict(table), fitted.blend
-    common = blend.noise_of(schema.encode(table).rows)[0, subject.outputs]
-    forecast = Forecast(*(own[subject.target] for own in predictive.forecast))._replace(
-        noise=common
+    predictive = fitted.predict(table, needs_spread=False)
+    marginal, common = (
+        predictive.marginals[subject.target],
+        fitted.blend.noise_of(predictive.query.rows),
     )
-    found.append(
-        ("noise", np.mean(predictive.links[subject.target].outcome.latent_noise(forecast)))
-    )
+    forecast = marginal.expected._replace(noise=common[0, subject.outputs])
+    found.append(("noise", np.mean(marginal.outcome.latent_noise(forecast))))
     frame = pl.DataFrame(found, {"source": pl.String, "variance": pl.Float64}, orient="row")
     share = pl.col("variance") / pl.sum("variance")
     return frame.with_columns(pl.col("variance") * subject.unit**2, share=share)
@@ -38,7 +36,7 @@ def importance(subject: Subject) -> pl.DataFrame:
     """The deviation that each column causes, from swapping its values between rows."""
     fitted, encoder = subject.fitted, subject.fitted.schema.encoder
     table = subject.some(int(np.clip(_PROBES // max(len(encoder.columns), 1), 50, 1000)))
-    inputs = fitted.levelled(fitted.schema.encode(table)).rows.inputs
+    inputs = fitted.encode(table).rows.inputs
     whole, other = (
         fitted.blend.represent(inputs)[subject.output],
         np.random.default_rng(0).permutation(inputs),

@@ -8,37 +8,35 @@ from typing import Annotated
 
 import numpy as np
 
-from polytask.encoding.schema import Encoded
 from polytask.encoding.targets import Target
 from polytask.errors import PolytaskError
 from polytask.model.arrays import Floats
 from polytask.model.beliefs import Forecast
+from polytask.model.encoded import Encoded
+from polytask.model.fitted import Fitted
 from polytask.model.likelihoods.base import Choice, Quantity
 from polytask.model.predictive import Predictive
-from polytask.model.shared import SharedDoubt
-from polytask.serving.fitted import Fitted
+from polytask.model.terms.dynamic.term import with_motion
+from polytask.model.terms.shared import MeanPosterior, SharedMean
 from polytask.tables.table import Table, cell_text, fold_name, listing
 
 
 @dataclass(frozen=True)
 class Subject:
     fitted: Fitted
-    shared: SharedDoubt
+    shared: MeanPosterior
     table: Table
     target: int
     label: int  # of a classifier: the class whose probability is explained
 
     @classmethod
     def of(cls, fitted: Fitted, table: Table, target: object) -> Subject:
-        targets = fitted.schema.targets
-        if fitted.domain is None:
+        targets, fitted = fitted.schema.targets, with_motion(fitted, None)
+        shared = fitted.terms_of(SharedMean)[0].posterior
+        if shared is None or fitted.schema.targets_are_tasks:
             raise PolytaskError(
-                "A version 1 file lacks what an explanation needs. Refit the model."
-            )
-        if fitted.shared is None or fitted.schema.targets_are_tasks:
-            raise PolytaskError(
-                "An explanation needs a column of tasks, and at most 12 targets or classes. Fit a "
-                "long table, or fewer targets."
+                "The model lacks what an explanation needs. Refit it on a long table with a column "
+                "of tasks, and at most 12 targets or classes."
             )
         classes = targets.columns[0].classes if targets.are_classes else ()
         names = [cell_text(own) or "" for own in (*targets.names, *classes)]
@@ -50,12 +48,12 @@ class Subject:
                 f"target must be one of {listing([*targets.names, *classes])}, not {target!r}."
             )
         if (at := names.index(wanted)) < len(targets.names):
-            return cls(fitted, fitted.shared, table, at, len(classes) - 1)
-        return cls(fitted, fitted.shared, table, 0, at - len(targets.names))
+            return cls(fitted, shared, table, at, len(classes) - 1)
+        return cls(fitted, shared, table, 0, at - len(targets.names))
 
     @cached_property
     def encoded(self) -> Encoded:
-        return self.fitted.levelled(self.fitted.schema.encode(self.table))
+        return self.fitted.encode(self.table)
 
     @property
     def _column(self) -> Target:
@@ -109,10 +107,8 @@ class Subject:
         self, predictive: Predictive, mean: Floats, var: Floats
     ) -> Annotated[Floats, "rows"]:
         """The answer at these scores, of the target's own outputs."""
-        (outcome, scale, _), noise = (
-            predictive.links[self.target],
-            predictive.forecast.noise[self.target],
-        )
+        marginal = predictive.marginals[self.target]
+        outcome, scale, noise = marginal.outcome, marginal.scale, marginal.moments.noise
         if self.fitted.schema.targets.are_classes:
             assert isinstance(outcome, Choice)
             return self.of_chances(
@@ -133,7 +129,7 @@ class Subject:
         at = columns.index(name) if name in columns else names.index(fold_name(str(name)))
         if not self.shared.n_units[at]:
             raise PolytaskError(
-                f"The fit kept no doubt about {name!r}, as others mattered more. Fit fewer columns."
+                f"The fit measured no error for {name!r}, as others mattered more. Fit fewer columns."
             )
         return at
 

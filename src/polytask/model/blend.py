@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated
 
 from polytask.model import arrays
 from polytask.model.arrays import Array
-from polytask.model.beliefs import Forecast, Noise, PerRow, Scores, mix, noise_of
-from polytask.model.heads.base import Heads, Layout, Memory, Scored
+from polytask.model.beliefs import Noise, PerRow, Scores, TrunkOutputs, noise_of
+from polytask.model.heads.independent import IndependentHeads
+from polytask.model.heads.memory import Layout, Memory, Scored
 from polytask.model.likelihoods.base import Likelihood
 from polytask.model.rows import Rows
 from polytask.model.trunks.base import Trunk
@@ -25,10 +27,25 @@ class Family:
 
 
 @dataclass(frozen=True)
+class _Memoised:
+    trunk: Trunk
+    _outputs: dict[bytes, TrunkOutputs] = field(default_factory=dict)
+
+    @property
+    def width(self) -> int:
+        return self.trunk.width
+
+    def __call__(self, inputs: Array) -> TrunkOutputs:
+        if (key := inputs.tobytes()) not in self._outputs:
+            self._outputs[key] = self.trunk(inputs)
+        return self._outputs[key]
+
+
+@dataclass(frozen=True)
 class Blend:
     families: tuple[Family, ...]
     likelihood: Likelihood
-    heads: Heads
+    heads: IndependentHeads
 
     @cached_property
     def layout(self) -> Layout:
@@ -40,30 +57,30 @@ class Blend:
         shares = [f.weight / len(f.noise) for f in self.families for _ in f.noise]
         return arrays.floats_like(self.families[0].noise, shares)
 
-    def score(self, rows: Rows) -> Scored:
-        scores = [Scores.of(family.trunk(rows.inputs), rows) for family in self.families]
+    def run(self, inputs: Annotated[Array, "inputs columns"]) -> list[TrunkOutputs]:
+        return [family.trunk(inputs) for family in self.families]
+
+    def memoised(self) -> Blend:
+        """For a search that asks the trunks about the same rows in every round."""
+        families = tuple(replace(f, trunk=_Memoised(f.trunk)) for f in self.families)
+        return replace(self, families=families)
+
+    def score(self, rows: Rows, outputs: Sequence[TrunkOutputs] = ()) -> Scored:
+        scores = [Scores.of(each, rows) for each in outputs or self.run(rows.inputs)]
         return Scored(rows, self.likelihood, scores, [family.noise for family in self.families])
 
     def noise_of(self, rows: Rows) -> PerRow:
         """The members' average, which no task's own rows have moved."""
         return noise_of(rows, sum(f.weight * f.noise.mean(0)[None] for f in self.families))
 
-    def absorb(self, rows: Rows, memory: Memory) -> Memory:
-        return self.heads.absorb(self.score(rows), memory)
-
-    def predict(self, rows: Rows, memory: Memory) -> Forecast:
-        """The members' mixture, with no axis for members."""
-        each = self.heads.believe(self.score(rows), memory)
-        return mix(Forecast.joined(each), self.member_weights)
-
     def represent(
-        self, inputs: Annotated[Array, "inputs columns"]
+        self, inputs: Annotated[Array, "inputs columns"], outputs: Sequence[TrunkOutputs] = ()
     ) -> Annotated[Array, "outputs inputs 1+features"]:
         """The blended mean, then all members' features.
 
         Squared distances between these are expected squared differences of scores over tasks.
         """
-        members = [member for family in self.families for member in family.trunk(inputs)]
+        members = [member for family in outputs or self.run(inputs) for member in family]
         weighted = list(zip(self.member_weights, members, strict=True))
         mean = sum(weight * member[..., :1] for weight, member in weighted)
         features = (weight**0.5 * member[..., 1:] for weight, member in weighted)
@@ -85,7 +102,7 @@ class Blend:
         self, memory: Memory, continuous: Annotated[Array, "outputs tasks"]
     ) -> Annotated[Array, "outputs 1+features tasks"]:
         """`represent` times these gives the blended scores."""
-        members = [mean for own in self.heads.posteriors(memory, continuous) for mean in own.mean]
+        members = [mean for heads, _ in self.heads.solve(memory, continuous) for mean in heads.mean]
         parts = [w**0.5 * mean for w, mean in zip(self.member_weights, members, strict=True)]
         xp = arrays.namespace(parts[0])
         return xp.concat([xp.ones_like(parts[0][..., :1]), *parts], -1).mT

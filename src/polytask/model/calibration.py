@@ -1,24 +1,87 @@
-"""Conformal quantiles that are saved with a model, and the rows to which they apply."""
+"""The calibrator: from the model's own variance to the size and the law of a row's error.
+
+A fit estimates both from held-out rows or backtests. `calibrate` puts a conformal law in its place,
+for the rows that the guarantee covers. Intervals, chances of a value and draws all read the same law.
+"""
 
 from __future__ import annotations
 
 import math
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import cached_property
+from typing import Annotated
 
 import numpy as np
+from scipy import special
 
 from polytask.checks import exact
 from polytask.errors import warn
 from polytask.model.arrays import Floats, Index
 
-LEVELS = 1000  # a level between two of these is rounded up
+LEVELS = 1000  # of a conformal law; a level between two of them is rounded up
+_DRAWN_LEVELS = np.arange(1, 991) / LEVELS
+_HALF_NEW = 6.0  # rows, at which a series counts as half new
+
+
+class ErrorLaw(ABC):
+    """A symmetric law of errors, in deviations."""
+
+    @abstractmethod
+    def reach(self, level: float) -> float:
+        """To either side, within which this share of the errors lie."""
+
+    @abstractmethod
+    def _reaches(self, levels: Floats) -> Floats: ...
+
+    @cached_property
+    def _table(self) -> tuple[Floats, Floats]:
+        """Normal deviates and the errors at them. Beyond 99%, the tails go on as a Gaussian's, as
+        the exponential of heavier ones has no mean.
+        """
+        reach = self._reaches(_DRAWN_LEVELS)
+        z, reach = (x[np.isfinite(reach)] for x in (special.ndtri((1 + _DRAWN_LEVELS) / 2), reach))
+        slope = max(reach[-1] / z[-1], 1e-9) if len(z) else 1.0
+        return np.hstack([0, z, 1e3]), np.hstack([0, reach, 1e3 * slope])
+
+    def errors(self, normals: Floats) -> Floats:
+        return np.sign(normals) * np.interp(np.abs(normals), *self._table)
+
+    def cdf(self, errors: Floats) -> Floats:
+        return special.ndtr(np.sign(errors) * np.interp(np.abs(errors), *self._table[::-1]))
 
 
 @dataclass(frozen=True)
-class Calibration:
+class Spread(ErrorLaw):
+    """An estimate: error ~ scale(the task's rows) · the model's deviation · Student's t."""
+
+    freedom: float = 8.0
+    counts: tuple[float, ...] = (0.0,)
+    scales: tuple[float, ...] = (1.0,)
+
+    def deviation(self, variance: Floats, n_rows: Floats, unmeasured: Floats) -> Floats:
+        """No held-out error has met the `unmeasured` variance, so it is taken as it is."""
+        scale = np.interp(np.log1p(n_rows), np.log1p(self.counts), self.scales)
+        return np.sqrt(
+            scale**2 * variance + (special.ndtri(0.95) / self.reach(0.9)) ** 2 * unmeasured
+        )
+
+    def reach(self, level: float) -> float:
+        return float(special.stdtrit(self.freedom, (1 + level) / 2))
+
+    def _reaches(self, levels: Floats) -> Floats:
+        return special.stdtrit(self.freedom, (1 + levels) / 2)
+
+    def cdf(self, errors: Floats) -> Floats:
+        return special.stdtr(self.freedom, errors)
+
+
+@dataclass(frozen=True)
+class Conformal(ErrorLaw):
+    """A guarantee. For a classifier, an error is one less the chance given to the true class."""
+
     shots: int | None  # None for known tasks
     known: tuple[str, ...]  # those tasks
     n_tasks: int
@@ -32,7 +95,7 @@ class Calibration:
     def highest_level(self) -> float:
         return max(int(np.isfinite(self.quantiles).sum()) - 1, 0) / LEVELS
 
-    def at(self, level: float) -> float:
+    def reach(self, level: float) -> float:
         step = math.ceil(exact(level) * LEVELS)
         if math.isinf(quantile := float(self.quantiles[step])):
             needs = "more rows"
@@ -46,26 +109,38 @@ class Calibration:
             )
         return quantile
 
-
-def applicable(
-    calibrations: Sequence[Calibration],
-    ids: Sequence[str],
-    task: Index,
-    task_rows: Floats,
-    trained: Collection[str],
-) -> Index:
-    """For each (target, row), the position of the calibration that covers it, or -1."""
-    which = np.full(task_rows.shape, -1)
-    is_new = np.array([name not in trained for name in ids])[task]
-    for i, calibration in sorted(enumerate(calibrations), key=lambda item: item[1].shots is None):
-        if calibration.shots is None:
-            which = np.where(np.array([name in calibration.tasks for name in ids])[task], i, which)
-        else:
-            which[is_new & (task_rows == calibration.shots)] = i
-    return which
+    def _reaches(self, levels: Floats) -> Floats:
+        return self.quantiles[(levels * LEVELS).round().astype(int)]
 
 
-def conformal_reach(calibrations: Sequence[Calibration], which: Index, level: float) -> Floats:
-    """Each cell's conformal quantile, and NaN where it has none."""
-    found = [c.at(level) if (which == i).any() else np.nan for i, c in enumerate(calibrations)]
-    return np.array([*found, np.nan])[which]
+def horizon_terms(ahead: Floats, n_rows: Floats) -> Annotated[Floats, "... 3"]:
+    """A constant, how far ahead of its series a row is, and how new that series."""
+    far = np.log1p(np.where(np.isfinite(ahead), ahead, 0).clip(0, None))
+    return np.stack(np.broadcast_arrays(1.0, far, _HALF_NEW / (_HALF_NEW + n_rows)), -1)
+
+
+@dataclass(frozen=True)
+class Calibrator:
+    spreads: tuple[Spread, ...]  # for each part of the likelihood; only continuous ones read theirs
+    by_horizon: tuple[float, ...] = (0.0, 0.0, 0.0)  # a forecast's log variance, in `horizon_terms`
+    tested: float = 1.0  # steps ahead, beyond which backtests say nothing more
+    conformal: tuple[Conformal, ...] = ()
+
+    def stretch(self, ahead: Floats, n_rows: Floats) -> Floats:
+        """The factor on a forecast's variance. A new series is infinitely far ahead."""
+        ahead = np.where(np.isfinite(ahead), np.minimum(ahead, self.tested), 0)
+        return np.exp(horizon_terms(ahead, n_rows) @ self.by_horizon)
+
+    def covering(
+        self, ids: Sequence[str], task: Index, n_rows: Floats, trained: Collection[str]
+    ) -> Index:
+        """For each cell, the position of the conformal law that covers it, or -1."""
+        which = np.full(n_rows.shape, -1)
+        for i, law in sorted(enumerate(self.conformal), key=lambda item: item[1].shots is None):
+            if law.shots is None:
+                which = np.where(np.array([name in law.tasks for name in ids])[task], i, which)
+            else:
+                which[
+                    np.array([name not in trained for name in ids])[task] & (n_rows == law.shots)
+                ] = i
+        return which

@@ -2,81 +2,105 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, NamedTuple, TypeAlias
+from functools import cached_property
+from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
 from scipy import special
 
 from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.beliefs import Forecast
-from polytask.model.calibration import Calibration, conformal_reach
-from polytask.model.likelihoods.base import Choice, Interval, Outcome, Quantity, Tails
-from polytask.model.scale import Scale
-from polytask.model.spread import Spread
+from polytask.model.likelihoods.base import Choice, Quantity, tails_of
+from polytask.model.marginal import Marginal
+from polytask.model.terms.base import Moments, Query
+from polytask.tables import limits
 
 PerCell: TypeAlias = Annotated[Floats, "targets rows"]
 Chances: TypeAlias = Annotated[Floats, "targets classes rows"]
+Of = Literal["target", "mean"]
 
-
-class Link(NamedTuple):
-    """The way from one target's scores to its values."""
-
-    outcome: Outcome
-    scale: Scale
-    spread: Spread
+KINDS_OF_DRAW = ("target", "mean")
+_TOTAL_DRAWS = 1000
+_ENTRIES = 20_000_000  # of the draws that are in memory at once, where only their totals are kept
 
 
 @dataclass(frozen=True)
 class Predictive:
-    links: Sequence[Link]
-    forecast: Annotated[Forecast, "targets outputs rows"]
-    doubt: Annotated[Floats, "targets outputs rows"]  # of the score, from unfamiliar inputs
-    task_rows: PerCell  # behind each cell's head
-    drift: Annotated[Floats, "targets rows 3"]
-    calibrations: Sequence[Calibration]
-    calibration: Annotated[Index, "targets rows"]  # which of them applies, or -1
-    notices: Mapping[str, str]  # for the user, by cause
+    query: Query
+
+    @cached_property
+    def _moments(self) -> Annotated[Moments, "targets outputs rows"]:
+        return Moments._make(
+            self._by_target(part[None])[0] for part in self.query.model.moments(self.query)
+        )
+
+    def _by_target(self, values: Annotated[Floats, "n outputs rows"]) -> Floats:
+        """From the encoded rows to those of the table: (n, targets, outputs, rows)."""
+        schema = self.query.model.schema
+        if schema.targets_are_tasks:
+            return values.reshape(*values.shape[:2], len(schema.targets.columns), -1).swapaxes(1, 2)
+        return values.reshape(len(values), len(schema.targets.columns), -1, values.shape[-1])
+
+    @property
+    def task_rows(self) -> PerCell:
+        """How many rows each cell's head has learnt from."""
+        return self._moments.n_rows[:, 0]
 
     @property
     def n_unseen(self) -> int:
         """How many rows belong to tasks that have none."""
         return int((self.task_rows.sum(0) == 0).sum())
 
+    @cached_property
+    def marginals(self) -> list[Marginal]:
+        model, rows, count = self.query.model, self.query.rows, self.task_rows
+        targets, calibrator = model.schema.targets, model.calibrator
+        task, ids = rows.task.reshape(-1, count.shape[1]), self.query.encoded.ids
+        covered_by = calibrator.covering(ids, task, count, model.trained_tasks)
+        given = np.zeros((len(count), 0)) if rows.given is None else rows.given.reshape(count.shape)
+        return [
+            Marginal(
+                target.outcome.at(given[i]),
+                target.scale,
+                Moments._make(part[i] for part in self._moments),
+                model.domain.usual_var(i, target.scale)
+                if target.outcome.is_exponential
+                else np.inf,
+                calibrator.spreads[targets.parts[i]],
+                calibrator.conformal,
+                covered_by[i],
+            )
+            for i, target in enumerate(targets.columns)
+        ]
+
     def mean(self) -> PerCell:
         """It takes a blank for the average and a trend for true; `interval` doubts both."""
-        return np.array([outcome.expect(own, scale) for outcome, own, scale in self._quantities()])
+        return np.array([each.mean() for each in self.marginals])
 
     def interval(self, level: float) -> Annotated[Floats, "targets 2 rows"]:
-        limits, conformal = [], conformal_reach(self.calibrations, self.calibration, level)
-        for i, (outcome, forecast, scale) in enumerate(self._quantities()):
-            deviation = self._deviation(i, outcome, forecast)
-            reach = self.links[i].spread.quantile(level) * deviation
-            own = outcome.limits(forecast, scale, Interval(level, reach, self._doubt(i)[0]))
-            if (calibrated := ~np.isnan(conformal[i])).any() and not isinstance(outcome, Choice):
-                reach = np.where(calibrated, conformal[i], 0) * deviation
-                own = np.where(calibrated, outcome.within(forecast, scale, reach), own)
-            limits.append(own)
-        return np.array(limits)
+        return np.array([each.interval(level) for each in self.marginals])
+
+    def band(self, level: float) -> Annotated[Floats, "targets classes? 2 rows"]:
+        """Around the expected target."""
+        if self.query.model.schema.targets.are_classes:
+            return self._choice.chance_limits(self._stacked("whole"), level)
+        return np.array([self._as_answer(each, each.band(level)) for each in self.marginals])
 
     def deviation(self) -> PerCell:
         """The root of the squared error to expect, in the targets' units."""
-        return np.array(
-            [
-                outcome.standard_error(own, scale, self._tails(i, outcome, own))
-                for i, (outcome, own, scale) in enumerate(self._quantities())
-            ]
-        )
+        return np.array([each.standard_error() for each in self.marginals])
 
     def misses(self, values: PerCell) -> PerCell:
-        """How far each number is from its forecast, in deviations. A label has none."""
-        misses = np.full(values.shape, np.nan)
-        for i, (outcome, forecast, scale) in enumerate(self._quantities()):
-            if not isinstance(outcome, Choice):
-                deviation = self._deviation(i, outcome, forecast)
-                misses[i] = outcome.miss(values[i], forecast, scale) / deviation
-        return misses
+        """What a conformal law measures: a number's distance from its forecast in deviations, or
+        the chance that a classifier gave to other classes. A label among numbers has none.
+        """
+        if self.query.model.schema.targets.are_classes:
+            return 1 - chance_of(self.chances(), values)
+        pairs = zip(self.marginals, values, strict=True)
+        return np.abs(
+            [np.nan * y if isinstance(m.outcome, Choice) else m.errors(y) for m, y in pairs]
+        )
 
     def normal_scores(
         self, values: PerCell, rng: np.random.Generator, side: PerCell | float = 0.0
@@ -86,98 +110,78 @@ class Predictive:
         A count or a class gets a random place within its own step (Dunn and Smyth, 1996), and a
         censored value one on its `side`.
         """
-        if all(isinstance(link.outcome, Quantity) for link in self.links):
-            steps = np.empty((2, *values.shape))
-            for i, (outcome, own, scale) in enumerate(self._quantities()):
-                tails = self._tails(i, outcome, own)
-                if not isinstance(outcome, Choice):
-                    own = own._replace(var=own.var + self._doubt(i)[0])
-                steps[:, i] = outcome.cumulative(values[i], own, scale, tails)
+        if all(isinstance(each.outcome, Quantity) for each in self.marginals):
+            low, high = np.stack(list(map(Marginal.cdf, self.marginals, values)), 1)
         else:
-            chances = self.chances()
-            top = chance_of(chances.cumsum(1), values)
-            steps = np.stack([top - chance_of(chances, values), top])
-        steps = np.stack([np.where(side < 0, 0, steps[0]), np.where(side > 0, 1, steps[1])])
-        place = steps[0] + rng.random(values.shape) * (steps[1] - steps[0])
+            high = chance_of((chances := self.chances()).cumsum(1), values)
+            low = high - chance_of(chances, values)
+        low, high = np.where(side < 0, 0, low), np.where(side > 0, 1, high)
+        place = low + rng.random(values.shape) * (high - low)
         return np.where(np.isnan(values), np.nan, special.ndtri(place.clip(1e-15, 1 - 1e-15)))
 
     def shared_error(self) -> PerCell:
         """Roughly, the share of each error's variance that its task's other rows have too."""
-        shares, whole = [], self.with_doubt
-        for i, link in enumerate(self.links):
-            own = Forecast(*(part[i] for part in whole))
-            shares.append(own.var.mean(0) / (own.var + link.outcome.score_noise(own)).mean(0))
-        return np.array(shares)
-
-    def beyond_the_heads(self, target: int) -> tuple[Floats, Floats, Floats]:
-        """Variances: from unfamiliar inputs, from a task's drift, and of the noise.
-
-        The noise takes up the tuning of the intervals, so that draws agree with them.
-        """
-        (outcome, _, spread), (_, var, noise) = (
-            self.links[target],
-            (own[target, 0] for own in self.forecast),
+        wholes = ((each.whole, each.outcome.score_noise(each.whole)) for each in self.marginals)
+        return np.array(
+            [whole.var.mean(0) / (whole.var + noise).mean(0) for whole, noise in wholes]
         )
-        if not outcome.is_continuous:
-            return self._doubt(target), np.zeros_like(var), noise
-        count, terms = self.task_rows[target], self.drift[target]
-        as_normal = spread.quantile(0.9) / special.ndtri(0.95)
-        still, moving = (
-            (as_normal * spread.deviation(var + noise, count, own, 0 * var)) ** 2
-            for own in (0 * terms, terms)
-        )
-        return (
-            self._doubt(target),
-            np.maximum(moving - still, 0),
-            np.maximum(still - var, noise / 4),
-        )
-
-    @property
-    def with_doubt(self) -> Forecast:
-        doubt = np.array([self._doubt(i) for i in range(len(self.links))])
-        return self.forecast._replace(var=self.forecast.var + doubt)
 
     def chances(self) -> Chances:
-        return self._choice.chances(self.with_doubt)
+        return self._choice.chances(self._stacked("expected"))
 
     def chance_interval(self, level: float) -> Annotated[Floats, "targets classes 2 rows"]:
-        return self._choice.chance_limits(self.with_doubt, level)
+        return self._choice.chance_limits(self._stacked("expected"), level)
 
     def class_set(self, level: float) -> Annotated[Mask, "targets classes rows"]:
-        chances = self.chances()
-        reach = conformal_reach(self.calibrations, self.calibration, level)[:, None]
-        kept = np.where(np.isnan(reach), _likeliest_set(chances, level), 1 - chances <= reach)
+        chances, which = self.chances(), np.array([each.covered_by for each in self.marginals])
+        kept = _likeliest_set(chances, level)
+        for i, law in enumerate(self.query.model.calibrator.conformal):
+            if (which == i).any():
+                kept = np.where(which[:, None] == i, 1 - chances <= law.reach(level), kept)
         return _without_holes(kept) if self._choice.is_ordered else kept
 
-    def class_misses(self, labels: PerCell) -> PerCell:
-        return 1 - chance_of(self.chances(), labels)
+    def normals(
+        self, n_draws: int, rng: np.random.Generator
+    ) -> Annotated[Floats, "targets draws outputs rows"]:
+        """Standard normals, tied together as the scores are."""
+        size = n_draws * self.query.rows.y.size
+        limits.refuse_beyond(limits.DRAWS, size, "Draws times rows", "Ask for fewer at a time.")
+        normals = self.query.model.normals(self.query, n_draws, rng)
+        return self._by_target(np.moveaxis(normals, -1, 0)).swapaxes(0, 1)
+
+    def sample(
+        self, n_draws: int, of: Of, rng: np.random.Generator
+    ) -> Annotated[Floats, "draws rows targets classes?"]:
+        pairs = zip(self.marginals, self.normals(n_draws, rng), strict=True)
+        if of == "target":
+            return np.stack([each.draw(normals, rng) for each, normals in pairs], 2)
+        return np.stack([self._as_answer(each, each.means(normals)) for each, normals in pairs], 2)
+
+    def totals(
+        self, group: Index, level: float, rng: np.random.Generator
+    ) -> Annotated[Floats, "2 groups targets"]:
+        """The limits of the targets' sum over each group of rows."""
+        size = int(np.clip(_ENTRIES // self.query.rows.y.size, 10, _TOTAL_DRAWS))
+        order = np.argsort(group, kind="stable")
+        starts = np.searchsorted(group[order], np.arange(group.max() + 1))
+        draws = (self.sample(size, "target", rng) for _ in range(-(-_TOTAL_DRAWS // size)))
+        sums = [np.add.reduceat(some[:, order], starts, 1) for some in draws]
+        return np.quantile(np.concatenate(sums), tails_of(level), axis=0)
+
+    def _as_answer(self, marginal: Marginal, means: Floats) -> Floats:
+        """Among a regressor's targets, a label counts as the chance of its second class."""
+        are_classes = self.query.model.schema.targets.are_classes
+        return means[..., 1] if isinstance(marginal.outcome, Choice) and not are_classes else means
+
+    def _stacked(self, forecast: Literal["expected", "whole"]) -> Forecast:
+        return Forecast(*np.stack([getattr(each, forecast) for each in self.marginals], 1))
 
     @property
     def _choice(self) -> Choice:
         """A classifier's targets share their classes."""
-        outcome = self.links[0].outcome
+        outcome = self.marginals[0].outcome
         assert isinstance(outcome, Choice)
         return outcome
-
-    def _quantities(self) -> Iterator[tuple[Quantity, Forecast, Scale]]:
-        for i, (outcome, scale, _) in enumerate(self.links):
-            assert isinstance(outcome, Quantity)
-            mean, var, noise = (part[i, 0] for part in self.forecast)
-            var = var + self._doubt(i)[0] if isinstance(outcome, Choice) else var
-            yield outcome, Forecast(mean, var, noise), scale
-
-    def _doubt(self, target: int) -> Annotated[Floats, "outputs rows"]:
-        (outcome, scale, _), doubt = self.links[target], self.doubt[target]
-        most = outcome.max_doubt
-        return doubt if most is None else np.minimum(doubt, most / scale.spread**2)
-
-    def _tails(self, target: int, outcome: Quantity, forecast: Forecast) -> Tails:
-        return Tails(self.links[target].spread.freedom, self._deviation(target, outcome, forecast))
-
-    def _deviation(self, target: int, outcome: Quantity, forecast: Forecast) -> Floats:
-        spread, variance = self.links[target].spread, outcome.variance(forecast)
-        further = outcome.doubt_variance(forecast, self._doubt(target)[0])
-        return spread.deviation(variance, self.task_rows[target], self.drift[target], further)
 
 
 def chance_of(chances: Chances, labels: PerCell) -> PerCell:

@@ -65,7 +65,7 @@ class Blocks:
         return values.reshape(*values.shape[:-1], -1, self._length, 1)
 
     def unpad(self, values: Annotated[Array, "... blocks length"]) -> Annotated[Array, "... rows"]:
-        flat = values.reshape(*values.shape[:-2], -1)
+        flat = values.reshape(*values.shape[:-2], len(self.input))
         return flat if self._slot is None else arrays.take(flat, self._slot, -1)
 
     def from_inputs(

@@ -17,8 +17,9 @@ from numpy.typing import NDArray
 
 from polytask.errors import ModelFileError
 from polytask.model.arrays import is_module
+from polytask.model.store import HeadStore
 
-_LONG_LIST = 100  # of texts, beyond which they go in an array and not in the header
+_LONG_LIST = 100  # of texts or floats, beyond which they go in an array and not in the header
 
 
 class Codec:
@@ -35,12 +36,15 @@ class Codec:
             self.arrays[name := str(len(self.arrays))] = np.array(node, order="C")
             return {"tensor": name}
         if type(node) in self._tags:
+            node = node.compacted() if isinstance(node, HeadStore) else node
             names = (field.name for field in dataclasses.fields(node))
             return {self._tags[type(node)]: {n: self.encode(getattr(node, n)) for n in names}}
         if isinstance(node, Mapping):
             return {"mapping": [[self.encode(part) for part in item] for item in node.items()]}
         if isinstance(node, tuple) and len(node) > _LONG_LIST and set(map(type, node)) == {str}:
             return {"texts": self.encode(np.frombuffer(json.dumps(node).encode(), np.uint8))}
+        if isinstance(node, tuple) and len(node) > _LONG_LIST and set(map(type, node)) == {float}:
+            return {"floats": self.encode(np.array(node))}
         if isinstance(node, tuple):
             return [self.encode(item) for item in node]
         if isinstance(node, frozenset):
@@ -78,6 +82,8 @@ class Codec:
                 return dict(self.decode(content))
             case "texts":
                 return tuple(json.loads(self.arrays[content["tensor"]].tobytes()))
+            case "floats":
+                return tuple(self.arrays[content["tensor"]].tolist())
             case "list":
                 return list(self.decode(content))
             case "set":

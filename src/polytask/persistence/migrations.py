@@ -42,7 +42,7 @@ FORMAT_VERSION = 3
 
 def builders(version: int, estimator: str) -> dict[str, Callable[..., Any]]:
     """By tag: what makes today's record from an older one's fields, where those need its arrays."""
-    return {"Fitted": version_2.fitted} if version < 3 and "MultiTask" in estimator else {}
+    return version_2.BUILDERS if version < 3 and "MultiTask" in estimator else {}
 
 
 def migrate(fitted: Any, version: int, estimator: str) -> Any:

@@ -9,12 +9,12 @@ from __future__ import annotations
 from polytask.encoding import crossed as crossed_columns
 from polytask.encoding import schema, targets
 from polytask.encoding.features import columns, encoder
-from polytask.model import blend, calibration, scale, shared, spread
-from polytask.model.heads import crossed, independent, nested, store
+from polytask.model import blend, calibration, fitted, ledger, profile, scale, store
+from polytask.model.heads import independent, nested
 from polytask.model.likelihoods import OUTCOMES, categorical, mixed, tweedie
-from polytask.model.terms.dynamic import calendar, drift, kalman, level, motion
+from polytask.model.terms import TERMS, crossed, shared
+from polytask.model.terms.dynamic import calendar, kalman, level, motion, term
 from polytask.model.trunks import basis, kernel, module, neural, trees
-from polytask.serving import domain, fitted, ledger, profile
 from polytask.tables import table
 
 ENCODING: dict[str, type] = {
@@ -33,40 +33,40 @@ ENCODING: dict[str, type] = {
     "Targets": targets.Targets,
 }
 _MODEL: dict[str, type] = {
+    "Basis": shared.Basis,
     "Blend": blend.Blend,
     "Calendar": calendar.Calendar,
-    "Calibration": calibration.Calibration,
+    "Calibrator": calibration.Calibrator,
+    "Conformal": calibration.Conformal,
     "Crossing": crossed.Crossing,
     "Design": kernel.Design,
-    "Domain": domain.Domain,
-    "Drift": drift.Drift,
     "Expansion": kernel.Expansion,
     "Family": blend.Family,
     "Fitted": fitted.Fitted,
     "Forest": trees.Forest,
-    "Habit": kalman.Habit,
     "HeadStore": store.HeadStore,
     "IndependentHeads": independent.IndependentHeads,
     "KernelTrunk": kernel.KernelTrunk,
     "Layer": neural.Layer,
     "Ledger": ledger.Ledger,
     "Level": level.Level,
+    "MeanPosterior": shared.MeanPosterior,
     "Mixed": mixed.Mixed,
     "ModuleTrunk": module.ModuleTrunk,
     "NestedHeads": nested.NestedHeads,
     "NeuralTrunk": neural.NeuralTrunk,
     "Profile": profile.Profile,
     "Ramps": basis.Ramps,
-    "Reading": drift.Reading,
     "Regimes": motion.Regimes,
+    "Regressors": term.Regressors,
+    "Robustness": kalman.Robustness,
     "Season": calendar.Season,
     "Segment": store.Segment,
-    "SharedDoubt": shared.SharedDoubt,
-    "Terms": shared.Terms,
-    "Spread": spread.Spread,
+    "Spread": calibration.Spread,
     "TreeTrunk": trees.TreeTrunk,
 }
 
 
 def model_records() -> dict[str, type]:
-    return ENCODING | _MODEL | {f"likelihood {name}": cls for name, cls in OUTCOMES.items()}
+    likelihoods = {f"likelihood {name}": cls for name, cls in OUTCOMES.items()}
+    return ENCODING | _MODEL | likelihoods | {f"term {name}": cls for name, cls in TERMS.items()}

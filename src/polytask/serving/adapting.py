@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from polytask.encoding.copies import without_rows
-from polytask.encoding.schema import Encoded, Labelled
+from polytask.encoding.copies import describe, spare_rows, without_rows, without_wild
+from polytask.encoding.schema import Labelled
 from polytask.errors import PolytaskError, warn
-from polytask.serving.fitted import Fitted
+from polytask.model.encoded import Encoded
+from polytask.model.fitted import Fitted
+from polytask.model.terms import Dynamic
 from polytask.serving.replays import Replays
-from polytask.serving.surprises import Surprises
+from polytask.serving.surprises import Surprises, refuse_inputs_in_other_units
 from polytask.tables.ids import key_of
 from polytask.tables.table import listing
 
@@ -24,7 +27,7 @@ class Adapted(NamedTuple):
 
 def adapt(fitted: Fitted, data: Labelled, *, discard: bool) -> Adapted:
     """With `discard`, the rows replace what their tasks had."""
-    replays = Replays(fitted, data, fitted.schema.encode(data.table, data))
+    replays = Replays.of(fitted, data)
     if discard:
         return Adapted(fitted if replays.is_last_batch else _replaced(replays), 0)
     seen, encoded = replays.find(), replays.encoded
@@ -32,49 +35,61 @@ def adapt(fitted: Fitted, data: Labelled, *, discard: bool) -> Adapted:
         raise PolytaskError(
             f"About {min(seen.share, 1):.0%} of these are rows that the model has learnt from, but "
             "it cannot tell which, and would count them twice. Nothing was learnt. Give only the "
-            "new rows, or all the rows of these tasks."
+            "new rows, or all the rows of these tasks. To correct or complete earlier rows, give all "
+            "of their tasks' rows with replace=True (--replace)."
         )
     task, had = encoded.rows.task, replays.entries.n_rows
     # Where all of a task's earlier rows are among the new ones, it may as well start afresh.
     is_skipped, restarts = seen.rows, seen.is_unsorted
     if n_skipped := int(is_skipped.sum() + had[restarts].sum()):
-        warn(_describe_skipped(n_skipped, len(task), is_series=bool(fitted.drift)))
+        warn(_describe_skipped(n_skipped, len(task), is_series=bool(fitted.terms_of(Dynamic))))
     if is_skipped.all():
         return Adapted(fitted, n_skipped)
 
+    if (is_spare := spare_rows(fitted.schema, data, encoded.rows) & ~is_skipped).any():
+        warn(describe(is_spare))
     new = replays
-    if is_skipped.any():
-        rest = without_rows(fitted.schema, data, encoded, is_skipped)
-        new = Replays(fitted, rest, fitted.schema.encode(rest.table, rest))
-    surprises = _surprises(new)
+    if (is_left_out := is_skipped | is_spare).any():
+        new = Replays.of(fitted, without_rows(fitted.schema, data, encoded, is_left_out))
+    refuse_inputs_in_other_units(fitted, new.data.table, new.encoded)
+    n_old = {encoded.ids[i]: int(had[i]) for i in np.flatnonzero(restarts)}
+    surprises = _surprises(new, n_old)
     surprises.refuse_other_units()
-    replaced = {encoded.ids[i] for i in np.flatnonzero(restarts)}
-    learnt = _learnt(fitted, new.data, new.encoded, surprises, replaced)
+    if surprises.wild is not None:
+        new = Replays.of(fitted, without_wild(fitted.schema, new.data, surprises.wild))
+    learnt = _learnt(fitted, new.data, new.encoded, surprises, set(n_old))
     ledger = fitted.ledger.recording(replays.batch, ~is_skipped, seen.is_whole)
     return Adapted(replace(learnt, ledger=ledger), n_skipped)
+
+
+def _ties_tasks(fitted: Fitted) -> bool:
+    """Whether one task's rows can move another's answers."""
+    return bool(fitted.schema.is_nested or fitted.crossings or fitted.terms_of(Dynamic))
 
 
 def _replaced(replays: Replays) -> Fitted:
     fitted, data, encoded = replays.fitted, replays.data, replays.encoded
     surprises = Surprises()
-    if fitted.ties_tasks:
+    if _ties_tasks(fitted):
         # Rows that mend a task surprise only its own head, and a large task only the prior.
-        as_new = _surprises(Replays(fitted.emptied(encoded), data, encoded))
-        tasks = as_new.tasks and as_new.tasks & (_surprises(replays).tasks | fitted.isolated)
+        as_new = _surprises(Replays(fitted.for_new_tasks(), data, encoded))
+        tasks = as_new.tasks and as_new.tasks & (
+            _surprises(replays).tasks | fitted.grouped.isolated
+        )
         surprises = Surprises(tasks, as_new.off_scale & tasks)
     learnt = _learnt(fitted, data, encoded, surprises, set(encoded.ids))
     ledger = fitted.ledger.blanked(encoded.ids).recording(replays.batch)
     return replace(learnt, ledger=ledger)
 
 
-def _surprises(replays: Replays) -> Surprises:
+def _surprises(replays: Replays, n_old: Mapping[str, int] = {}) -> Surprises:
     """New tasks whose values are of an ordinary size cannot surprise, which saves a prediction."""
     fitted, rows = replays.fitted, replays.encoded.rows
     ordinary = 4 * np.where(fitted.blend.likelihood.continuous(rows), 1, np.exp(rows.offset) + 1)
     is_any_known = any(task in fitted.store for task in replays.encoded.ids)
-    if not (is_any_known or fitted.ties_tasks or (abs(rows.y) > ordinary).any()):
+    if not (is_any_known or _ties_tasks(fitted) or (abs(rows.y) > ordinary).any()):
         return Surprises()
-    return Surprises.of(fitted, replays.data, replays.predictive)
+    return Surprises.of(fitted, replays.data, replays.predictive, n_old)
 
 
 def _learnt(
@@ -87,12 +102,13 @@ def _learnt(
             "model expected, and will move their predictions a long way. If a task has changed "
             "for good, give its recent rows with replace=True (--replace)."
         )
-    alone = surprises.tasks if fitted.ties_tasks else frozenset()
-    if fitted.drift and 2 * len(alone) > len(encoded.ids) > 1:  # a shock that all series share
+    alone = surprises.tasks if _ties_tasks(fitted) else frozenset()
+    are_series = bool(fitted.terms_of(Dynamic))
+    if are_series and 2 * len(alone) > len(encoded.ids) > 1:  # a shock that all series share
         alone = surprises.off_scale
-    fitted = fitted.isolating(alone, rejoining=replaced - alone)
-    if not fitted.drift:  # a series is weighed by its own noise, once it has followed a change
-        alone = fitted.isolated
+    fitted = fitted.with_term(fitted.grouped.isolating(alone, replaced - alone, fitted.blend))
+    if not are_series:  # a series is weighed by its own noise, once it has followed a change
+        alone = fitted.grouped.isolated
     way = np.array([2 * (own in alone) + (own in replaced) for own in encoded.ids])
     for own in np.unique(way).tolist():
         part = encoded

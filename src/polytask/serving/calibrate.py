@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from fractions import Fraction
 from itertools import groupby
 
@@ -12,9 +11,9 @@ from polytask.bounds.conformal import Ladder
 from polytask.encoding.cells import Cells, Mask
 from polytask.encoding.schema import Labelled
 from polytask.errors import PolytaskError, warn
-from polytask.model.calibration import LEVELS, Calibration
+from polytask.model.calibration import LEVELS, Conformal
+from polytask.model.fitted import Fitted
 from polytask.model.predictive import PerCell, Predictive
-from polytask.serving.fitted import Fitted
 from polytask.serving.held_out import HeldOut
 from polytask.tables.ids import key_of, outermost
 from polytask.tables.table import listing
@@ -25,13 +24,12 @@ _ANY_MISS = 1e300  # a ladder takes only finite scores
 
 def calibrate(
     fitted: Fitted, data: Labelled, scope: str, shots: int, rng: np.random.Generator
-) -> Calibration:
+) -> Conformal:
     held = HeldOut.of(fitted, data, scope)
-    misses = Predictive.class_misses if fitted.schema.targets.are_classes else Predictive.misses
 
     def where_it_will_apply(predictive: Predictive, values: PerCell) -> PerCell:
         applies = (predictive.task_rows == shots) | (scope == "known")
-        return np.where(applies, misses(predictive, values), np.nan)
+        return np.where(applies, predictive.misses(values), np.nan)
 
     measured = held.measure(shots, where_it_will_apply, rng)
     # A censored value may miss by any amount, and only the worst case keeps the guarantee.
@@ -62,8 +60,8 @@ def calibrate(
     quantiles = np.array([ladder.quantile(Fraction(i, LEVELS)) for i in range(LEVELS + 1)])
     quantiles[quantiles >= _ANY_MISS] = np.inf
     if scope == "known":
-        return Calibration(None, tuple(scores), len(scores), quantiles)
-    return Calibration(int(shots), (), len(tasks), quantiles)
+        return Conformal(None, tuple(scores), len(scores), quantiles)
+    return Conformal(int(shots), (), len(tasks), quantiles)
 
 
 def _heaviest_row(cells: Cells, scored: Mask) -> Fraction:
@@ -72,7 +70,7 @@ def _heaviest_row(cells: Cells, scored: Mask) -> Fraction:
     return sum((Fraction(1, int(counts[t])) for t in cells.task[scored[:, row], row]), Fraction())
 
 
-def calibrated(fitted: Fitted, new: Calibration) -> Fitted:
+def calibrated(fitted: Fitted, new: Conformal) -> Fitted:
     """In place of any earlier calibration for the same tasks and shots."""
-    others = (old for old in fitted.calibrations if old.shots != new.shots)
-    return replace(fitted, calibrations=(*others, new))
+    others = (old for old in fitted.calibrator.conformal if old.shots != new.shots)
+    return fitted.with_conformal([*others, new])

@@ -11,9 +11,12 @@ from typing import Annotated
 import numpy as np
 
 from polytask.encoding.features.columns import DateColumn, NumberColumn
-from polytask.encoding.schema import Encoded, Labelled, Schema
+from polytask.encoding.schema import Labelled, Schema
+from polytask.model import hashes
 from polytask.model.arrays import Floats, Index, Mask
-from polytask.model.predictive import Predictive
+from polytask.model.encoded import Encoded
+from polytask.model.likelihoods.base import Choice
+from polytask.model.predictive import Predictive, chance_of
 
 _DIGITS = 12  # that are looked at
 _ROWS = 5000  # that show whether a column repeats
@@ -44,6 +47,13 @@ def unrepeated_columns(schema: Schema, encoded: Encoded) -> tuple[str, ...]:
     others |= {schema.clock.name: rows.time} if schema.clock else {}
     names += [name for name, values in others.items() if are_unrepeated(values[:, None])]
     return tuple(dict.fromkeys(names))
+
+
+def tie_chance(encoded: Encoded) -> float:
+    rows = encoded.rows
+    keys = hashes.of_numbers(np.column_stack([rows.task, *rows.y]))
+    counts = np.unique(keys, return_counts=True)[1]
+    return float(counts @ (counts - 1) / max(rows.sizes @ (rows.sizes - 1), 1))
 
 
 def _count_repeats(values: Annotated[Floats, "rows columns"]) -> Annotated[Index, "columns"]:
@@ -82,14 +92,20 @@ def of_inputs(
 
 
 def of_targets(
-    schema: Schema, data: Labelled, encoded: Encoded, predictive: Predictive
+    schema: Schema, ties: float, data: Labelled, encoded: Encoded, predictive: Predictive
 ) -> Annotated[Floats, "rows"]:
-    """Two draws of a Gaussian tie with the chance step / (2 √π deviation)."""
+    """A class or a count has its own chance. Two draws of a Gaussian tie with the chance
+    step / (2 √π deviation), or as often as the `ties` at the fit show.
+    """
     values = data.values
     if schema.targets.are_classes:
-        chance = (predictive.chances() ** 2).sum(1)
+        chance = chance_of(predictive.chances(), values)
     else:
         chance = last_digit(values) / (2 * np.sqrt(np.pi) * predictive.deviation() + 1e-300)
+        chance = np.maximum(chance, ties)
+        for row, marginal, cells in zip(chance, predictive.marginals, values, strict=True):
+            if marginal.outcome.is_count or isinstance(marginal.outcome, Choice):
+                row[:] = np.diff(marginal.cdf(np.nan_to_num(cells)), axis=0)[0] + 1e-3
     for own, cells in zip(chance, values, strict=True):
         # The batch may know better than the model, as when every shop has closed.
         _, value, counts = np.unique(cells, return_inverse=True, return_counts=True)

@@ -11,27 +11,26 @@ from polytask import checks
 from polytask.encoding.schema import Clock
 from polytask.errors import PolytaskError
 from polytask.model.arrays import Floats
+from polytask.model.fitted import Fitted
+from polytask.model.store import in_chunks
+from polytask.model.terms import Dynamic
 from polytask.model.terms.dynamic.calendar import Calendar
-from polytask.serving.fitted import Fitted
 from polytask.tables import limits
 from polytask.tables.frames import as_table
 from polytask.tables.ids import key_of, read_ids
 from polytask.tables.reading import matching
 from polytask.tables.table import Table, cell_text, listing
 
-_CHUNK_TASKS = 512
-
 
 def timing(fitted: Fitted) -> tuple[Clock, Calendar]:
     if fitted.schema.clock is None:
         raise PolytaskError("The model has no column of times. Fit it with order_by (--order-by).")
-    if fitted.domain is None:
-        raise PolytaskError("A version 1 file does not know the step between its times. Refit it.")
-    if fitted.drift is None:
+    if not (moving := fitted.terms_of(Dynamic)):
         raise PolytaskError(
-            "A forecast needs a task with rows at two times, and at most 12 targets or classes."
+            "The model does not know the step between its times. Fit it again, with a task that has "
+            "rows at two times, and at most 12 targets or classes."
         )
-    return fitted.schema.clock, fitted.drift.calendar
+    return fitted.schema.clock, moving[0].calendar
 
 
 def needed_ahead(fitted: Fitted) -> list[str]:
@@ -47,8 +46,7 @@ def future(fitted: Fitted, steps: int, *, back: bool = False) -> pl.DataFrame:
     limits.refuse_beyond(limits.FUTURE_ROWS, size, "Tasks times steps", "Ask for fewer steps.")
     if not ids:
         raise PolytaskError("The model has no tasks. Adapt it on the series to forecast.")
-    chunks = (ids[start : start + _CHUNK_TASKS] for start in range(0, len(ids), _CHUNK_TASKS))
-    latest = np.concatenate([fitted.recall(some).latest[0, 0] for some in chunks])
+    latest = np.concatenate([fitted.recall(some).latest[0, 0] for some in in_chunks(ids)])
     latest = calendar.time(
         clock.moments(latest if fitted.schema.task else latest.max(keepdims=True))
     )

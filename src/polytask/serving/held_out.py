@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Literal
 
 import numpy as np
 
@@ -15,15 +14,16 @@ from polytask.encoding.copies import independent_rows
 from polytask.encoding.schema import Labelled
 from polytask.errors import PolytaskError, warn
 from polytask.model.arrays import Floats, Index
+from polytask.model.fitted import Fitted
 from polytask.model.predictive import Predictive
-from polytask.serving.fitted import Fitted
+from polytask.model.terms import Dynamic
 from polytask.serving.replays import Replays
 from polytask.tables.ids import key_of, outermost, widest_units
 from polytask.tables.table import listing
 
 Measure = Callable[[Predictive, Floats], Floats]
 
-_COMPARED_TASKS = 20
+_COMPARED_TASKS = 200
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class HeldOut:
                 "held-out tasks give a guarantee: use the scope 'new'."
             )
         cells = Cells.of(schema, data, schema.clock.read(data.table) if schema.clock else None)
-        held = cls(fitted.uncalibrated(), cells, scope)
+        held = cls(fitted.with_conformal(()), cells, scope)
         held._check_known() if scope == "known" else held._check_new()
         return held
 
@@ -67,8 +67,8 @@ class HeldOut:
         units = set(map(name, self.cells.ids))
         if fitted.schema.is_nested:
             fitted = fitted.forget({task for task in fitted.store.ids if name(task) in units})
-        apart: Literal["groups", "tasks"] = "groups" if self.of_new_groups else "tasks"
-        return replace(fitted.of_no_task(), apart=apart)
+        fitted = fitted.for_new_tasks()
+        return fitted.with_term(replace(fitted.grouped, apart=not self.of_new_groups))
 
     @property
     def conditions(self) -> str:
@@ -98,7 +98,10 @@ class HeldOut:
                 f"The task(s) {listing(map(key_of, seen))} have taught the crossed ids' effects. "
                 "Use the model from before it was adapted on them."
             )
-        if fitted.drift and (fitted.recall(self.cells.ids).latest > fitted.horizon).any():
+        if (
+            fitted.terms_of(Dynamic)
+            and (fitted.recall(self.cells.ids).latest > fitted.horizon).any()
+        ):
             raise PolytaskError(
                 "Some of these tasks have moved the path that all tasks share. Use the model from "
                 "before it was adapted on them."
@@ -127,14 +130,25 @@ class HeldOut:
                 f"About {share:.0%} of these are rows that the model learnt from. "
                 "Give only held-out ones."
             )
-        some = cells.ids[:_COMPARED_TASKS]
-        rows = cells.data.only(cells.observed & (cells.task < len(some)))
-        again = self.fitted.adapt(rows, discard=True).recall(some).state[0]
-        is_same = np.isclose(again, self.fitted.recall(some).state[0], rtol=1e-4, atol=1e-9)
-        if np.all(is_same, axis=(0, 1, 3, 4)).mean() > 0.5:
+        if self._are_all_its_rows(self.fitted.ledger.recall(cells.ids).n_sketched == 0):
             raise PolytaskError(
                 "These are the rows that the model learnt from. Give held-out ones."
             )
+
+    def _are_all_its_rows(self, is_unrecorded: Mask) -> bool:
+        """For tasks that the ledger lacks: whether these rows alone give the same sums again."""
+        cells, fitted = self.cells, self.fitted
+        if not len(tasks := np.flatnonzero(is_unrecorded)[:_COMPARED_TASKS]):
+            return False
+        some, rows = (
+            [cells.ids[i] for i in tasks],
+            cells.data.only(cells.observed & np.isin(cells.task, tasks)),
+        )
+        again = fitted.adapt(rows, discard=True, alone=True).recall(some).sums[0]
+        is_same = np.isclose(again, fitted.recall(some).sums[0], rtol=1e-4, atol=1e-9)
+        share = np.all(is_same, axis=(0, 1, 3, 4)).mean()
+        # Where an outcome is rare, most tasks' fresh rows honestly equal their old ones.
+        return bool(share == 1 or (share > 0.5 and fitted.blend.likelihood.is_continuous))
 
     def measure(self, shots: int, measure: Measure, rng: np.random.Generator) -> Floats:
         """For each cell, or NaN. A new task first learns from `shots` rows, which get NaN."""
@@ -150,7 +164,7 @@ class HeldOut:
             fitted = self.fresh
             if shots:
                 fitted = fitted.adapt(
-                    cells.data.only(cells.observed & (rank < shots)), discard=False
+                    cells.data.only(cells.observed & (rank < shots)), discard=False, alone=True
                 )
         rows = cells.data.only(query)
         return cells.spread(measure(fitted.predict(rows.table), rows.values), query)

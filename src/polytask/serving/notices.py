@@ -7,8 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from polytask.encoding.features.columns import CategoryColumn
-from polytask.encoding.schema import Encoded, Schema
-from polytask.serving.domain import Domain, Excess
+from polytask.encoding.schema import Schema
+from polytask.model.encoded import Encoded
+from polytask.model.predictive import Predictive
+from polytask.model.terms.extrapolation import Extrapolation
 from polytask.tables.numbers import tidy
 from polytask.tables.table import Table, cell_text, listing
 
@@ -16,10 +18,16 @@ _FORECAST_WARNING = 1.0  # of the past's length, from which a forecast is too fa
 _COMPARED_LEVELS = 5
 
 
-def novelties(
-    schema: Schema, domain: Domain, table: Table, encoded: Encoded, excess: Excess
+def novelties(predictive: Predictive, table: Table) -> dict[str, str]:
+    """A message for each cause."""
+    model, encoded = predictive.query.model, predictive.query.encoded
+    return dict(_novelties(model.schema, model.domain, table, encoded))
+
+
+def _novelties(
+    schema: Schema, domain: Extrapolation, table: Table, encoded: Encoded
 ) -> Iterator[tuple[str, str]]:
-    """Each cause, and its message."""
+    excess = domain.excess(encoded.features)
     columns, is_beyond = schema.encoder.columns, domain.is_beyond(excess, _FORECAST_WARNING)
     if is_beyond.any():
         far = np.flatnonzero(is_beyond.any(0))

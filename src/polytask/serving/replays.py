@@ -14,13 +14,15 @@ from typing import Annotated, NamedTuple
 import numpy as np
 from scipy import special
 
-from polytask.encoding.schema import Encoded, Labelled
+from polytask.encoding.schema import Labelled
 from polytask.model.arrays import Floats, Mask
+from polytask.model.encoded import Encoded
+from polytask.model.fitted import Fitted
+from polytask.model.ledger import TASK_DIGESTS, Batch, Entries, digests
 from polytask.model.predictive import Predictive
 from polytask.model.ragged import rank_within
+from polytask.model.terms import Dynamic
 from polytask.serving import coincidence
-from polytask.serving.fitted import Fitted
-from polytask.serving.ledger import TASK_DIGESTS, Batch, Entries, digests
 
 _CHANCE = np.log(1e-5)  # the log of that below which a match is no coincidence
 _LEAST_SHARE = 0.05  # of the rows: fewer that seem seen may be the sketches' own error
@@ -42,6 +44,10 @@ class Replays:
     data: Labelled
     encoded: Encoded
 
+    @classmethod
+    def of(cls, fitted: Fitted, data: Labelled) -> Replays:
+        return cls(fitted, data, fitted.schema.encode(data.table, data))
+
     @cached_property
     def batch(self) -> Batch:
         return Batch.of(self.encoded)
@@ -52,14 +58,16 @@ class Replays:
 
     @cached_property
     def predictive(self) -> Predictive:
-        return self.fitted.predict(self.data.table)
+        return self.fitted.with_conformal(()).predict(self.data.table, needs_spread=False)
 
     @cached_property
     def _tie_chance(self) -> Annotated[Floats, "rows"]:
         given = self.data, self.encoded
-        schema, unrepeated = self.fitted.schema, self.fitted.ledger.unrepeated
-        chance = coincidence.of_inputs(schema, unrepeated, *given)
-        return chance * coincidence.of_targets(schema, *given, self.predictive) + 1e-300
+        schema, ledger = self.fitted.schema, self.fitted.ledger
+        chance = coincidence.of_inputs(schema, ledger.unrepeated, *given)
+        return (
+            chance * coincidence.of_targets(schema, ledger.ties, *given, self.predictive) + 1e-300
+        )
 
     @cached_property
     def _recurrence(self) -> Annotated[Floats, "rows"]:
@@ -98,11 +106,12 @@ class Replays:
     def _at_known_times(self) -> Mask:
         """Where a series has one row at each time."""
         fitted, clock = self.fitted, self.fitted.schema.clock
-        if not (clock and fitted.drift and clock.name in fitted.ledger.unrepeated):
+        moving = fitted.terms_of(Dynamic)
+        if not (clock and moving and clock.name in fitted.ledger.unrepeated):
             return np.zeros(len(self.batch.task), dtype=bool)
         rows, ids = self.encoded.rows, self.encoded.ids
-        time = fitted.drift.calendar.time(clock.moments(rows.time))
-        return fitted.drift.has_rows_at(ids, rows, time, fitted.recall(ids).n_rows[0][:, rows.task])
+        time = moving[0].calendar.time(clock.moments(rows.time))
+        return moving[0].has_rows_at(ids, rows, time, fitted.recall(ids).n_rows[0][:, rows.task])
 
     def _ends(self, count: Annotated[np.ndarray, "tasks"]) -> Iterator[Mask]:
         """Each task's first rows, and then its last, since an export may run either way."""

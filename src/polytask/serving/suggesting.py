@@ -9,9 +9,8 @@ import numpy as np
 from polytask import checks
 from polytask.errors import PolytaskError
 from polytask.model.arrays import Floats, Index
-from polytask.model.beliefs import Forecast
-from polytask.serving.fitted import Fitted
-from polytask.serving.sampling import Joint
+from polytask.model.fitted import Fitted
+from polytask.model.marginal import Marginal
 from polytask.tables import limits
 from polytask.tables.table import Table
 
@@ -27,25 +26,21 @@ def suggest(fitted: Fitted, table: Table, n: int, goal: str, rng: np.random.Gene
         raise PolytaskError(
             f"Cannot suggest {n:,} of {table.n_rows:,} row(s). Give more to choose from."
         )
-    joint = Joint.of(fitted, table)
-    size = joint.encoded.rows.y.size
+    predictive = fitted.predict(table)
+    size, marginals = predictive.query.rows.y.size, predictive.marginals
     limits.refuse_beyond(
         limits.CANDIDATES, size, "Rows to choose from, times targets", "Give a sample."
     )
-    links, forecast = joint.predictive.links, joint.predictive.forecast
     if goal == "learn":
-        noise = [
-            own.outcome.score_noise(Forecast(*(part[i] for part in forecast)))
-            for i, own in enumerate(links)
-        ]
-        scores = fitted.by_target(joint.scores(_DRAWS, rng)).reshape(_DRAWS, -1, table.n_rows)
-        return _most_telling(scores, np.concatenate(noise), n)
-    if len(links) > 1 or links[0].outcome.n_outputs > 1:
+        noise = np.concatenate([each.outcome.score_noise(each.whole) for each in marginals])
+        scores = np.hstack(list(map(Marginal.scores, marginals, predictive.normals(_DRAWS, rng))))
+        return _most_telling(scores, noise, n)
+    if len(marginals) > 1 or marginals[0].outcome.n_outputs > 1:
         raise PolytaskError(f"The goal {goal!r} needs one target, whose values have an order.")
-    means = joint.sample(_DRAWS, "mean", rng)[:, :, 0]
+    means = predictive.sample(_DRAWS, "mean", rng)[:, :, 0]
     means = means @ np.arange(means.shape[-1]) if means.ndim > 2 else means
     return _most_promising(
-        means if goal == "max" else -means, n, has_rows=bool(joint.predictive.task_rows.any())
+        means if goal == "max" else -means, n, has_rows=bool(predictive.task_rows.any())
     )
 
 

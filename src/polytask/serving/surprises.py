@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -10,23 +11,29 @@ from polytask.encoding.cells import Cells
 from polytask.encoding.schema import Labelled
 from polytask.errors import PolytaskError
 from polytask.model.arrays import Floats, Index, Mask
+from polytask.model.encoded import Encoded
+from polytask.model.fitted import Fitted
 from polytask.model.predictive import Predictive
-from polytask.serving.fitted import Fitted
 from polytask.tables.ids import key_of
-from polytask.tables.table import listing
+from polytask.tables.table import Table, cell_text, first, listing
 
 _FEW = 3  # rows, below which only a wild value surprises
 _FAR, _WILD = 3.7, 5.0  # normal deviates
 _OTHER_UNIT, _ANY_UNIT = 5.0, 50.0  # times too large or too small: for a known task, and for any
+_OTHER_RANGE = 20.0  # times a column's range, beyond it
 
 
 class Surprises(NamedTuple):
     tasks: frozenset[str] = frozenset()
     off_scale: frozenset[str] = frozenset()  # those of them that seem to be in another unit
     example: str = ""  # of a value that does
+    wild: Mask | None = None  # the cells of other tasks that do: (targets, rows)
 
     @classmethod
-    def of(cls, fitted: Fitted, data: Labelled, predictive: Predictive) -> Surprises:
+    def of(
+        cls, fitted: Fitted, data: Labelled, predictive: Predictive, n_old: Mapping[str, int] = {}
+    ) -> Surprises:
+        """`n_old` counts the rows of a task that the model has already, where it cannot tell which."""
         schema = fitted.schema
         if schema.targets.are_classes:
             return cls()
@@ -36,7 +43,8 @@ class Surprises(NamedTuple):
             return cls()
         cells, is_far, is_wild = Cells.of(schema, data, None), z > _FAR, z > _WILD
         (least, most), (_, most_of_any) = (
-            _sizes(own) for own in (predictive, fitted.of_no_task().predict(data.table))
+            _sizes(own)
+            for own in (predictive, fitted.for_new_tasks().with_conformal(()).predict(data.table))
         )
         if schema.clock:  # a launch may be as large as any other series
             most = np.where(least > 0, most, np.maximum(most, most_of_any))
@@ -52,11 +60,14 @@ class Surprises(NamedTuple):
         is_telling = has_one_sign | (size > most_of_any)
         is_other, is_alone_enough = is_other & is_telling, is_extreme & is_wild & is_telling
 
+        old = np.array([n_old.get(name, 0) for name in cells.ids])
+
         def mostly(holds: Mask, group: Index, least: int = _FEW) -> Annotated[Mask, "groups"]:
             """Whether it holds in most of each group's values of some target."""
             found = np.zeros(len(cells.ids), dtype=bool)
             for own, counts, of in zip(holds, cells.observed, group, strict=True):
                 count, n_holding = (np.bincount(of, part, len(found)) for part in (counts, own))
+                count = count - (old if of.any() else old.sum())
                 found |= (count >= least) & (n_holding > count / 2)
             return found
 
@@ -66,8 +77,8 @@ class Surprises(NamedTuple):
             off_scale |= mostly(is_other, task)
         if mostly(is_other, 0 * task).any():
             off_scale |= mostly(is_other, task, 1)
-        surprising = off_scale | mostly(is_far, task) | mostly(is_wild, task, 1)
-        surprising[task[is_alone_enough]] = True
+        wild = is_alone_enough & ~off_scale[task]
+        surprising = off_scale | mostly(is_far & ~wild, task) | mostly(is_wild & ~wild, task, 1)
         example = ""
         if off_scale.any():
             target, row = np.argwhere(off_scale[task] & (is_extreme | is_other))[0]
@@ -77,7 +88,12 @@ class Surprises(NamedTuple):
                 f"{predictive.mean()[target, row]:.3g}"
             )
         ids = np.array(cells.ids, dtype=object)
-        return cls(frozenset(ids[surprising]), frozenset(ids[off_scale]), example)
+        return cls(
+            frozenset(ids[surprising]),
+            frozenset(ids[off_scale]),
+            example,
+            wild if wild.any() else None,
+        )
 
     def refuse_other_units(self) -> None:
         if self.off_scale:
@@ -87,6 +103,23 @@ class Surprises(NamedTuple):
                 "they are right, give them with replace=True (--replace), in place of what those "
                 "tasks had."
             )
+
+
+def refuse_inputs_in_other_units(fitted: Fitted, table: Table, encoded: Encoded) -> None:
+    """A new task may honestly be far larger than all others, but most rows of known ones may not."""
+    domain = fitted.domain
+    if not (excess := domain.excess(encoded.features)).any():
+        return
+    is_known = np.array([task in fitted.store for task in encoded.ids])[encoded.rows.task]
+    is_off = (abs(excess) > _OTHER_RANGE * domain.span) & ~domain.is_time & (domain.span > 0)
+    rows = encoded.row[is_known]
+    for column in np.flatnonzero(is_off[rows].sum(0) > len(rows) / 2):
+        name, row = fitted.schema.encoder.columns[column].name, first(is_off[:, column])
+        problem = (
+            f"{cell_text(table[name][row])} seems to be in another unit than at the fit, as do most "
+            "of the column's values. Nothing was learnt. Correct them, or fit again."
+        )
+        raise table.error(name, row, problem)
 
 
 def _sizes(predictive: Predictive) -> tuple[Floats, Floats]:

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from polytask.tables import limits
@@ -90,6 +91,15 @@ def as_known(task_id: str, is_known: Callable[[str], bool]) -> str:
             starts, best = [known], _JOINT.join([known, *parts[i + 1 :]])
         starts = [start + _JOINT for start in starts]
     return best
+
+
+def with_known_ids(table: Table, columns: Sequence[str], is_known: Callable[[str], bool]) -> Table:
+    """A known id stays as it is, so a fit that had both 3 and 3.0 keeps them apart."""
+    ids, code = read_ids(table, columns, may_be_empty=True)
+    if (known := [as_known(own, is_known) for own in ids]) != ids:
+        for name, parts in zip(columns, zip(*map(parts_of, known), strict=True), strict=True):
+            table = table.with_column(name, pl.Series(parts).gather(code))
+    return table
 
 
 def groups_of(

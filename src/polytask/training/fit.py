@@ -14,21 +14,22 @@ from polytask.arguments import generator, listed
 from polytask.encoding.copies import describe, spare_rows
 from polytask.encoding.hints import hint
 from polytask.encoding.inputs import copies_of, read_weights, split_target
-from polytask.encoding.schema import Encoded, Labelled, Schema, in_canonical_order
+from polytask.encoding.schema import Labelled, Schema, in_canonical_order
 from polytask.errors import PolytaskError, warn
-from polytask.model.arrays import Index, Mask
+from polytask.model.arrays import Index
 from polytask.model.blend import Blend
-from polytask.model.heads.store import HeadStore
+from polytask.model.calibration import Calibrator
+from polytask.model.encoded import Encoded
+from polytask.model.fitted import Fitted
+from polytask.model.ledger import Batch, Ledger
+from polytask.model.store import merged
+from polytask.model.terms import Grouped, SharedMean
 from polytask.report.progress import progress_bar
-from polytask.serving.ancestry import rebuilt
-from polytask.serving.coincidence import unrepeated_columns
-from polytask.serving.crossing import shifted
-from polytask.serving.fitted import Fitted
-from polytask.serving.ledger import Batch, Ledger
+from polytask.serving.coincidence import tie_chance, unrepeated_columns
 from polytask.tables import streams
 from polytask.tables.streams import Stream
 from polytask.tables.table import Table
-from polytask.training import tuning
+from polytask.training import terms, tuning
 from polytask.training.learners import ALONE, learners_of
 from polytask.training.learners.base import Job, Learner
 from polytask.training.learners.kernel import learn_lines, learn_roughly
@@ -45,15 +46,15 @@ from polytask.training.scale.threads import one_thread_each
 from polytask.training.scale.workload import Workload
 from polytask.training.screening import screen
 from polytask.training.selection.blending import Validation
-from polytask.training.selection.calibration import fit_spreads
+from polytask.training.selection.calibration import with_spreads
 from polytask.training.selection.clips import with_clips
-from polytask.training.selection.pilot import with_shapes
+from polytask.training.selection.pilot import after_pilot, gap_effect, gap_noise
 from polytask.training.selection.race import learn
-from polytask.training.terms.crossed import Pilot, pilot
-from polytask.training.terms.dynamic.learn import are_long, with_drift
+from polytask.training.terms.base import Context
+from polytask.training.terms.crossed import CrossedEstimate
+from polytask.training.terms.dynamic.learn import are_long
 from polytask.training.terms.extrapolation import leading_directions, limits_of, survey
-from polytask.training.terms.gaps import gap_effect, gap_noise, weigh_gaps
-from polytask.training.terms.shared import shared_doubt
+from polytask.training.terms.shared import with_posterior
 
 
 def fit(X: Any, y: Any, sample_weight: Any, options: Options) -> Fitted:
@@ -95,26 +96,19 @@ def _fit_rows(schema: Schema, data: Labelled, options: Options, shards: Shards |
     ranks = shards.ranks if shards else Ranks()
     rng = ranks.first(generator(options.random_state))
     device = own_device(options.device, distributed=options.distributed)
-    schema, in_hand, is_spare = _prepare(schema, data, options, ranks, rng)
-    crossed = pilot(in_hand, schema.targets.likelihood, rng) if schema.crossed else None
-    unshifted, in_hand = in_hand, shifted(in_hand, crossed.from_others.mean) if crossed else in_hand
-    workload, parts = Workload(len(in_hand.rows), in_hand.rows.n_tasks), iter([data])
+    ordinary = screen(schema, data)
+    schema, batch, encoded = _prepare(schema, ordinary, options, ranks, rng)
+    crossed = CrossedEstimate.of(schema, encoded, rng)
+    in_hand = encoded.shifted(crossed.from_others.mean)
+    workload = Workload(len(in_hand.rows), in_hand.rows.n_tasks)
     if shards:
-        workload, parts = shards.workload(schema, in_hand), shards.each(schema)
-        if crossed:  # the effects in further shards are not known yet
+        workload = shards.workload(schema, in_hand)
+        if schema.crossed:  # the effects in further shards are not known yet
             workload = replace(workload, n_rows=len(in_hand.rows), shards=())
-    if is_spare.any():
-        warn(describe(is_spare))
-
-    def everything() -> Iterator[tuple[Batch, Encoded]]:
-        for part in parts:
-            batch = Batch.of(encoded := schema.encode(part.table, part))
-            if not shards:  # so that the order of the rows moves no bit of their sums
-                encoded = in_canonical_order(encoded)
-            if is_spare.any():
-                encoded = encoded.take(~spare_rows(schema, part, encoded.rows))
-            yield batch, encoded
-
+    batches: Iterable[tuple[Batch, Encoded]] = [(batch, encoded)]
+    if shards or ordinary is not data:
+        has_spares = len(encoded.rows) < len(batch.task)
+        batches = _encoded(schema, shards.each(schema) if shards else [data], has_spares)
     checkpoint = None
     if options.checkpoint is not None:
         checkpoint = CheckpointFile(options, in_hand.rows, workload)
@@ -126,22 +120,16 @@ def _fit_rows(schema: Schema, data: Labelled, options: Options, shards: Shards |
             job = Job.of(in_hand.rows, groups, likelihood, rng, progress, workload)
             learners = _learners(schema, in_hand, options)
             blend, validation = learn(replace(job, device=str(device)), learners)
-        fitted = ranks.first(_record(schema, in_hand, blend, validation, rng))
-        if crossed:
-            blend = crossed.cleaned(fitted.blend, in_hand.rows)
-            fitted = replace(fitted, blend=blend, crossings=crossed.crossings)
-        if schema.clock:
-            progress("Learning how tasks move", 0.0)
-            quick = _quick_learner(schema, options)
-            fitted = ranks.first(
-                with_drift(
-                    fitted, in_hand, workload.n_tasks, quick, rng, shares=options.trunk != ALONE
-                )
-            )
+        fitted = _without_heads(
+            schema, in_hand, crossed.cleaned(blend, in_hand.rows), validation, rng
+        )
+        quick, shares = _quick_learner(schema, options), options.trunk != ALONE
+        context = Context(in_hand, crossed, workload.n_tasks, quick, shares, rng, progress)
+        for learner in terms.LEARNERS:
+            fitted = learner(fitted, context)
         progress("Fitting the heads", 0.0)
-        fitted = _with_heads(fitted, everything(), ranks, crossed)
-        shared = shared_doubt(replace(fitted, drift=None), unshifted, rng)
-        fitted = replace(fitted, shared=ranks.first(shared))
+        fitted = with_posterior(_with_heads(ranks.first(fitted), batches, ranks), encoded, rng)
+        fitted = ranks.first(with_spreads(fitted, in_hand, validation))
     if checkpoint:
         checkpoint.remove()
     return fitted
@@ -161,81 +149,63 @@ def _quick_learner(schema: Schema, options: Options) -> Learner:
 
 def _prepare(
     schema: Schema, data: Labelled, options: Options, ranks: Ranks, rng: np.random.Generator
-) -> tuple[Schema, Encoded, Mask]:
-    """Fit the encoding, and give the rows for the trunk: none wild, and none of the spare ones."""
-    data = screen(schema, data)
+) -> tuple[Schema, Batch, Encoded]:
+    """Fit the encoding. Give all the rows for the ledger, and all but the spare ones to learn."""
     hint(options.roles, schema, data)
     schema = options.roles.fit(schema, data)
-    encoded = in_canonical_order(schema.encode(data.table, data))
-    is_spare = spare_rows(schema, data, encoded.rows)
+    whole = schema.encode(data.table, data)
+    encoded = in_canonical_order(whole)
+    if (is_spare := spare_rows(schema, data, encoded.rows)).any():
+        warn(describe(is_spare))
     encoded = encoded.take(~is_spare)
-    quick = _quick_learner(schema, options)
-    schema = ranks.first(with_shapes(schema, encoded, quick, rng))
-    if (weighed := weigh_gaps(schema, encoded, quick, rng)) is not schema:
-        schema = ranks.first(weighed)
-        weight = schema.with_gaps(encoded.rows.weight, encoded.features.unknown[encoded.row])
-        encoded = encoded._replace(rows=replace(encoded.rows, weight=weight))
-    return schema, encoded, is_spare
+    schema = ranks.first(after_pilot(schema, encoded, _quick_learner(schema, options), rng))
+    return schema, Batch.of(schema.with_gaps(whole)), schema.with_gaps(encoded)
 
 
-def _record(
+def _encoded(
+    schema: Schema, parts: Iterable[Labelled], has_spares: bool
+) -> Iterator[tuple[Batch, Encoded]]:
+    for part in parts:
+        batch = Batch.of(encoded := schema.encode(part.table, part))
+        yield (
+            batch,
+            encoded.take(~spare_rows(schema, part, encoded.rows)) if has_spares else encoded,
+        )
+
+
+def _without_heads(
     schema: Schema, in_hand: Encoded, blend: Blend, validation: Validation, rng: np.random.Generator
 ) -> Fitted:
-    """A model that has no heads yet."""
     directions = leading_directions(blend, in_hand.rows, rng)
     domain, profiles = survey(schema, blend, in_hand, rng)
     domain = replace(domain, gap_effect=gap_effect(domain.effect, in_hand, validation, blend))
     schema = gap_noise(schema, blend, domain.effect, in_hand.features.unknown.sum(0) == 0)
-    doubt = (
-        domain.gap_effect @ in_hand.features.unknown[in_hand.row[validation.trial.rows.origin]].T
-    )
     return Fitted(
         replace(schema, targets=with_clips(schema.targets, in_hand, validation)),
         blend,
-        HeadStore(),
-        fit_spreads(schema.targets.outcomes, validation, doubt),
-        horizon=-math.inf,
-        directions=directions,
-        n_trained=0,
-        trained=(),
-        domain=domain,
-        profiles=profiles,
-        ledger=Ledger(unrepeated=unrepeated_columns(schema, in_hand)),
+        (SharedMean(), Grouped(), domain),
+        Calibrator(()),
+        directions,
+        profiles,
+        Ledger(unrepeated=unrepeated_columns(schema, in_hand), ties=tie_chance(in_hand)),
     )
 
 
-def _with_heads(
-    fitted: Fitted, everything: Iterable[tuple[Batch, Encoded]], ranks: Ranks, crossed: Pilot | None
-) -> Fitted:
+def _with_heads(fitted: Fitted, batches: Iterable[tuple[Batch, Encoded]], ranks: Ranks) -> Fitted:
     """For the tasks that trained the trunk. Each rank brings its own, and gets them all."""
-    ledger, horizon, limits = fitted.ledger, -math.inf, [fitted.known.limits]
-    for i, (batch, encoded) in enumerate(everything):
-        guess = crossed.effects if crossed and not i and encoded.crossed == crossed.ids else None
-        fitted, horizon = (
-            fitted.absorb(encoded, guess),
-            max(horizon, float(encoded.rows.time.max())),
-        )
-        ledger = ledger.recording(batch)
+    ledger, latest, limits = fitted.ledger, -math.inf, [fitted.domain.limits]
+    for batch, encoded in batches:
+        fitted, ledger = fitted.absorb(encoded), ledger.recording(batch)
+        latest = max(latest, float(encoded.rows.time.max()))
         limits.append(limits_of(fitted.schema, encoded.features))
-    *segments, horizons, limits_by_rank = zip(
-        *ranks.gather((fitted.store.segments, ledger.store.segments, horizon, limits)), strict=True
+    learnt, times, limits_by_rank = zip(
+        *ranks.gather(((fitted.terms, ledger), latest, limits)), strict=True
     )
-    store, entries = (HeadStore(sum(each, ())).compacted() for each in segments)
+    all_terms, ledger = merged(*learnt)
     low, high = np.concatenate(limits_by_rank).swapaxes(0, 1)
-    drifts = ranks.gather(fitted.drift)[::-1]  # where several have a group's path, the first's wins
-
-    def joined(output: int, level: int, _: HeadStore) -> HeadStore:
-        stores = (own.ladders[output][level].store for own in drifts if own)
-        return HeadStore(sum((own.segments for own in stores), ())).compacted()
-
-    return replace(
-        fitted,
-        drift=fitted.drift and fitted.drift.with_stores(joined),
-        store=store,
-        groups=rebuilt(fitted.blend, store) if ranks.size > 1 else fitted.groups.compacted(),
-        ledger=replace(ledger, store=entries),
-        horizon=max(horizons),
-        n_trained=len(store.ids),
-        trained=tuple(store.ids),
-        domain=replace(fitted.known, limits=np.stack([low.min(0), high.max(0)])),
-    )
+    fitted = replace(fitted, terms=all_terms, ledger=ledger)
+    fitted = fitted.with_term(replace(fitted.domain, limits=np.stack([low.min(0), high.max(0)])))
+    if ranks.size > 1:
+        fitted = fitted.with_term(fitted.grouped.regrouped(fitted.blend))
+    trained = tuple(fitted.store.ids)
+    return replace(fitted, trained=trained, n_trained=len(trained), horizon=max(times))

@@ -17,9 +17,9 @@ from polytask.assess.monitoring.report import Finding, Performance
 from polytask.encoding.cells import Cells
 from polytask.encoding.schema import Labelled
 from polytask.model.arrays import Floats, Index, Mask
+from polytask.model.fitted import Fitted
 from polytask.model.predictive import PerCell, Predictive, chance_of
 from polytask.report.text import task_name
-from polytask.serving.fitted import Fitted
 from polytask.tables.ids import key_of
 
 LEVEL = 0.9

@@ -11,11 +11,11 @@ from scipy import special
 
 from polytask.assess.monitoring.report import Finding
 from polytask.encoding.features.columns import CategoryColumn
-from polytask.encoding.schema import Encoded
 from polytask.model.arrays import Floats, Mask
-from polytask.serving.fitted import Fitted
+from polytask.model.encoded import Encoded
+from polytask.model.fitted import Fitted
+from polytask.model.profile import Profile, count_independent
 from polytask.serving.notices import describe_levels, distinct_cells, is_closed
-from polytask.serving.profile import Profile, count_independent
 from polytask.tables.numbers import tidy_text
 from polytask.tables.table import Table, cell_text
 
@@ -45,7 +45,7 @@ class _Chance(NamedTuple):
 
 
 def check_inputs(fitted: Fitted, table: Table, encoded: Encoded) -> Iterator[Finding]:
-    schema, domain, features = fitted.schema, fitted.known, encoded.features
+    schema, domain, features = fitted.schema, fitted.domain, encoded.features
     excess, task = domain.excess(features), encoded.rows.task[: table.n_rows]
     is_beyond, columns = domain.is_beyond(excess), schema.encoder.columns
     for i, column in enumerate(columns):

@@ -12,17 +12,17 @@ from polytask.assess.monitoring.errors import Errors, performance
 from polytask.assess.monitoring.inputs import check_inputs
 from polytask.assess.monitoring.report import Advice, Finding, Health, Performance
 from polytask.encoding.cells import Cells
-from polytask.encoding.schema import Encoded
+from polytask.model.encoded import Encoded
+from polytask.model.fitted import Fitted
 from polytask.model.predictive import Predictive
 from polytask.persistence.estimator import HasFitted, fitted_of
-from polytask.serving.fitted import Fitted
 from polytask.tables.ids import key_of
 from polytask.tables.table import listing
 
 _SHOWN_TASKS = 5
-_OLD_FILE = (
-    "The model comes from a version 1 file, which records its columns' ranges only roughly and "
-    "their distributions not at all, so only large changes in a number show. Refit for full checks."
+_NO_PROFILES = (
+    "The model records its columns' ranges only roughly and their distributions not at all, so "
+    "only large changes in a number show. Refit for full checks."
 )
 
 
@@ -88,8 +88,8 @@ def _notes(fitted: Fitted, predictive: Predictive) -> Iterator[Finding]:
         share = predictive.n_unseen / predictive.task_rows.shape[1]
         message = f"{share:.1%} of the rows belong to tasks that the model has no rows of."
         yield Finding("new tasks", None, message, needs_attention=False)
-    if fitted.domain is None:
-        yield Finding("file", None, _OLD_FILE, needs_attention=False)
+    if fitted.schema.encoder.columns and not fitted.profiles:
+        yield Finding("file", None, _NO_PROFILES, needs_attention=False)
 
 
 def _new_ids(fitted: Fitted, encoded: Encoded) -> Iterator[Finding]:
@@ -135,7 +135,9 @@ def _adapting_mends(fitted: Fitted, cells: Cells) -> bool:
     later = cells.after(cells.ranks(np.random.default_rng(0)), (cells.sizes + 1) // 2)
     if not later.any():  # with a row for each task, nothing speaks against it
         return True
-    adapted = fitted.uncalibrated().adapt(cells.data.only(cells.observed & ~later), discard=False)
+    adapted = fitted.with_conformal(()).adapt(
+        cells.data.only(cells.observed & ~later), discard=False
+    )
     rest = Cells.of(fitted.schema, cells.data.only(later), None)
     misfits = _misfits(fitted, Errors.of(adapted, rest, adapted.predict(rest.data.table)))
     return all(found.topic == "task" for found in misfits)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +16,7 @@ from polytask.encoding.features.spellings import Spellings, loose_key
 from polytask.encoding.features.useless import why_useless
 from polytask.errors import warn
 from polytask.model.arrays import Floats
+from polytask.model.encoded import Features
 from polytask.tables import limits
 from polytask.tables.contents import HINT, Contents, contents_of
 from polytask.tables.dates import Moments, first_year_of, order_of, read_days, read_moments, zone_of
@@ -35,12 +36,6 @@ def read_times(table: Table, name: str, contents: Contents) -> Floats:
             name, int(gaps.argmax()), "rows are ordered by this column, but it is empty."
         )
     return times
-
-
-class Features(NamedTuple):
-    inputs: Annotated[Floats, "rows inputs"]
-    unknown: Annotated[NDArray[np.bool_], "rows columns"]  # gaps, and levels with no indicator
-    starts: Annotated[Index, "columns"]  # among the inputs
 
 
 @dataclass(frozen=True)
@@ -121,18 +116,6 @@ class Encoder:
         blocks = [block for own in coded for block in own.blocks] or [np.zeros((table.n_rows, 1))]
         unknown = np.array([own.unknown for own in coded], dtype=bool).reshape(-1, table.n_rows)
         return Features(np.concatenate(blocks, 1), unknown.T, self.starts)
-
-    def draw(self, count: int, rng: np.random.Generator) -> Annotated[Floats, "rows inputs"]:
-        """Inputs like the fit's, had the columns been independent."""
-        inputs = np.zeros((count, self.width))
-        for i, column in enumerate(self.columns):
-            own = self.values_of(i)
-            if isinstance(column, CategoryColumn):
-                shares = np.array(column.shares)
-                inputs[:, own] = rng.multinomial(1, shares / shares.sum(), count) - shares
-            else:
-                inputs[:, own[0]] = rng.uniform(-(3**0.5), 3**0.5, count)
-        return inputs
 
 
 def _fit_column(

@@ -10,6 +10,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Annotated, NamedTuple, TypeAlias
 
+import numpy as np
+
 from polytask.model import arrays
 from polytask.model.arrays import Array
 from polytask.model.beliefs import Belief, Noise, PerRow, Scores, Sites, noise_of
@@ -71,6 +73,14 @@ def project(rows: Rows, scores: Scores, heads: Posterior) -> Projection:
 def believe(rows: Rows, scores: Scores, heads: Posterior) -> Belief:
     """Each row's score under its task's head."""
     return project(rows, scores, heads).belief
+
+
+def at_rows(
+    rows: Rows, scores: Scores, heads: Annotated[Array, "... tasks width k"]
+) -> Annotated[Array, "... rows k"]:
+    """Each row's features times several heads of its task."""
+    each = np.moveaxis(scores.features @ rows.blocks.per_block(heads), -1, 0)
+    return np.moveaxis(rows.blocks.unpad(each), 0, -1)
 
 
 def noise_ratio(sums: Sums, heads: Posterior, count: PerTask, prior_rows: Array) -> PerTask:

@@ -16,9 +16,9 @@ import numpy as np
 
 from polytask.model import arrays
 from polytask.model.arrays import Array, Index
-from polytask.model.heads.base import Memory, Outer
 from polytask.model.heads.independent import IndependentHeads
 from polytask.model.heads.linear import Posterior, Sums, inverse_factor
+from polytask.model.heads.memory import Memory, Outer
 
 GROUP_WIDTH = 6  # directions of a task's head that its groups may share
 
@@ -100,7 +100,7 @@ class NestedHeads(IndependentHeads):
             head = xp.concat([head, own.root], -1)
             yield head, parent
 
-    def _solve(self, sums: Sums, family: int, outer: Sequence[Outer]) -> Posterior:
+    def _condition(self, sums: Sums, family: int, outer: Sequence[Outer]) -> Posterior:
         *_, (head, _) = self._heads(sums, family, outer)
         return Posterior(head[..., 0], head[..., 1:])
 
@@ -109,7 +109,7 @@ class NestedHeads(IndependentHeads):
         for level in memory.outer:
             groups.append(level.parent[groups[-1]])
         found: list[list[Posterior]] = []
-        for family, sums in enumerate(memory.state[:-1]):
+        for family, sums in enumerate(memory.sums):
             found.append([])
             for (head, parent), group in zip(
                 [*self._heads(sums, family, memory.outer)][::-1], groups, strict=True

@@ -9,7 +9,7 @@ bound on the evidence. For Gaussian noise the site is the row itself.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from typing import Annotated, ClassVar, NamedTuple, Self, TypeAlias
+from typing import Annotated, ClassVar, Self, TypeAlias
 
 import numpy as np
 
@@ -27,7 +27,7 @@ Draws: TypeAlias = Annotated[Floats, "draws outputs rows"]
 LOGISTIC_VARIANCE = np.pi**2 / 3
 OUTCOMES: dict[str, type[Outcome]] = {}
 
-MAX_LOG_DOUBT = 9.0  # a factor of 140 to either side, in a 90% interval
+MAX_LOG_VARIANCE = 9.0  # a factor of 140 to either side, in a 90% interval
 _MIN_CURVATURE = 1e-6  # any positive floor leaves the head's mean where it was
 
 
@@ -66,23 +66,6 @@ class Likelihood(ABC):
         return arrays.namespace(rows.y).full_like(rows.y, self.is_continuous, dtype=bool)
 
 
-class Interval(NamedTuple):
-    level: float
-    reach: Values  # to either side, in the scores' units; for continuous targets only
-    doubt: Values  # about the score, beyond the forecast's; `reach` includes it
-
-    @property
-    def tails(self) -> Annotated[Floats, "2"]:
-        return tails_of(self.level)
-
-
-class Tails(NamedTuple):
-    """The Student's t of a continuous target's errors, in the scores' units."""
-
-    freedom: float
-    deviation: Values
-
-
 class Outcome(Likelihood):
     """A likelihood that users choose by name: it also reads their values, and answers in them.
 
@@ -97,7 +80,7 @@ class Outcome(Likelihood):
     shape: tuple[float, ...] = ()  # parameters beyond the noise, which all its targets share
     is_exponential = False  # whether the score is the logarithm of a size or a rate
     # Where the score is a logarithm or a logit: the most variance that ignorance may add to it.
-    max_doubt: ClassVar[float | None] = None
+    max_unknown_var: ClassVar[float] = np.inf
 
     def __init_subclass__(cls) -> None:
         if "name" in vars(cls):
@@ -130,10 +113,6 @@ class Outcome(Likelihood):
     def mean_at(self, scores: Draws, noise: Values, scale: Scale) -> Floats:
         """The expected target at known scores, or the chances of classes on a last axis."""
 
-    @abstractmethod
-    def draw(self, scores: Draws, noise: Values, scale: Scale, rng: np.random.Generator) -> Floats:
-        """Targets at known scores: (draws, rows)."""
-
     def latent_noise(self, forecast: Forecast) -> Floats:
         """The variance of the noise on the scores' scale, as a share of variance counts it."""
         return self.score_noise(forecast)
@@ -165,36 +144,36 @@ class Quantity(Outcome):
 
     @abstractmethod
     def variance(self, forecast: Forecast) -> Values:
-        """In the units of `miss`."""
+        """In the units of `error`."""
 
-    def doubt_variance(self, forecast: Forecast, doubt: Values) -> Values:
-        """What further doubt about the score adds to `variance`."""
-        return doubt
+    def error(self, values: Values, forecast: Forecast, scale: Scale) -> Values:
+        return values - self.expect(forecast, scale)
 
-    def standard_error(self, forecast: Forecast, scale: Scale, spread: Tails) -> Values:
-        """In the target's own units."""
-        return spread.deviation
+    def beside(self, forecast: Forecast, scale: Scale, error: Floats) -> Floats:
+        """The values that have these errors, or the nearest further out that can occur."""
+        return self.expect(forecast, scale) + error
+
+
+class Mixture(Quantity):
+    """A number whose distribution is its likelihood, averaged over the belief about its score."""
 
     @abstractmethod
-    def cumulative(self, values: Values, forecast: Forecast, scale: Scale, spread: Tails) -> Limits:
+    def cdf(self, values: Values, forecast: Forecast, scale: Scale) -> Limits:
         """The chances of a value below each of these, and of one that is not above it."""
 
     @abstractmethod
-    def limits(self, forecast: Forecast, scale: Scale, interval: Interval) -> Limits: ...
+    def quantiles(self, levels: Floats, forecast: Forecast, scale: Scale) -> Limits: ...
 
-    def miss(self, values: Values, forecast: Forecast, scale: Scale) -> Values:
-        """The least reach for which `within` holds the values."""
-        return np.abs(values - self.expect(forecast, scale))
-
-    def within(self, forecast: Forecast, scale: Scale, reach: Values) -> Limits:
-        return self.expect(forecast, scale) + np.outer([-1, 1], reach)
+    @abstractmethod
+    def draw(self, scores: Draws, noise: Values, scale: Scale, rng: np.random.Generator) -> Floats:
+        """Targets at known scores: (draws, rows)."""
 
 
 class Choice(Outcome):
     """An outcome among classes. Its forecasts have the axes targets, outputs and rows."""
 
     has_noise = False
-    max_doubt = 36.0
+    max_unknown_var = 36.0
     is_ordered = False
 
     @abstractmethod
@@ -226,6 +205,11 @@ def log_mean(median: Array, var: Array) -> Array:
     The mean of a very doubtful exponential lies in a tail that no data have shown.
     """
     return median + arrays.namespace(var).minimum(var / 2, 1.28 * (var + 1e-12) ** 0.5)
+
+
+def outwards(values: Floats, error: Floats) -> Floats:
+    """Rounded to whole numbers, away from the forecast."""
+    return np.where(error < 0, np.floor(values), np.ceil(values))
 
 
 def tails_of(level: float) -> Annotated[Floats, "2"]:

@@ -11,7 +11,7 @@ from polytask.model import arrays
 from polytask.model.arrays import Floats
 from polytask.model.beliefs import Belief, Forecast, PerRow, Sites
 from polytask.model.likelihoods import base, quadrature
-from polytask.model.likelihoods.base import Draws, Interval, Limits, Tails, Values
+from polytask.model.likelihoods.base import Draws, Limits, Values
 from polytask.model.likelihoods.quadrature import FINE_NODES, MIN_PROBABILITY, NODES
 from polytask.model.rows import Rows
 from polytask.model.scale import Scale
@@ -24,7 +24,7 @@ def chance_of_one(belief: Belief, count: int = FINE_NODES) -> PerRow:
 
 
 @dataclass(frozen=True)
-class Bernoulli(base.Choice, base.Quantity):
+class Bernoulli(base.Choice, base.Mixture):
     """y is 1 with probability sigmoid(score). Among a regressor's targets, it is a number."""
 
     name = "bernoulli"
@@ -54,12 +54,12 @@ class Bernoulli(base.Choice, base.Quantity):
         chance = self._second_chance(forecast.belief)
         return chance * (1 - chance)
 
-    def cumulative(self, values: Values, forecast: Forecast, scale: Scale, spread: Tails) -> Limits:
+    def cdf(self, values: Values, forecast: Forecast, scale: Scale) -> Limits:
         first = 1 - self.expect(forecast, scale)
         return np.stack([values * first, np.maximum(values, first)])
 
-    def limits(self, forecast: Forecast, scale: Scale, interval: Interval) -> Limits:
-        return (self.expect(forecast, scale) > 1 - interval.tails[:, None]).astype(float)
+    def quantiles(self, levels: Floats, forecast: Forecast, scale: Scale) -> Limits:
+        return (self.expect(forecast, scale) > 1 - levels[:, None]).astype(float)
 
     def mean_at(self, scores: Draws, noise: Values, scale: Scale) -> Floats:
         return special.expit(scores[:, 0, :, None] * [-1, 1])

@@ -10,9 +10,9 @@ from scipy import special
 from polytask.model import arrays
 from polytask.model.arrays import Array, Floats, Mask
 from polytask.model.beliefs import Belief, Forecast, PerRow
-from polytask.model.likelihoods.base import Draws, Interval, Limits, Quantity, Tails, Values
+from polytask.model.likelihoods.base import Draws, Limits, Mixture, Values
 from polytask.model.likelihoods.binomial import chances_of, log_beta, matched_beta
-from polytask.model.likelihoods.density import AtNodes, ByDensity, quantiles
+from polytask.model.likelihoods.density import AtNodes, ByDensity, bisect
 from polytask.model.likelihoods.quadrature import FINE_NODES, MIXED_NODES, NODES, at_nodes, in_two
 from polytask.model.rows import Rows
 from polytask.model.scale import Scale
@@ -21,7 +21,7 @@ _NEVER = 20.0  # the cutpoint of an end that the fit did not see
 
 
 @dataclass(frozen=True)
-class Beta(ByDensity, Quantity):
+class Beta(ByDensity, Mixture):
     """Kubinec's (2023) ordered beta: exactly 0 or 1 as in a logistic model with two cutpoints, and
     otherwise a beta variable with mean sigmoid(score) and precision 1 / noise.
     """
@@ -29,7 +29,7 @@ class Beta(ByDensity, Quantity):
     name = "beta"
     description = "shares from 0 to 1"
     loss_is_in_nats = False
-    max_doubt = 36.0
+    max_unknown_var = 36.0
     shape: tuple[float, ...] = (-_NEVER, 2 * _NEVER)  # the lower cutpoint, and the gap to the upper
 
     def first_shape(self, values: Values, n_classes: int) -> tuple[float, ...]:
@@ -99,10 +99,6 @@ class Beta(ByDensity, Quantity):
         mean, square = self._moments(forecast.belief, forecast.noise, FINE_NODES)
         return np.maximum(square - mean**2, 1e-18)
 
-    def doubt_variance(self, forecast: Forecast, doubt: Values) -> Values:
-        wider = self.variance(forecast._replace(var=forecast.var + doubt))
-        return np.maximum(wider - self.variance(forecast), 0)
-
     def _mixture(self, forecast: Forecast) -> tuple[Values, Values, Floats, Floats, Floats]:
         """The chances of 0 and of 1, then the weights and shapes of some beta distributions."""
         coarse, fine = in_two(forecast.belief)
@@ -113,24 +109,20 @@ class Beta(ByDensity, Quantity):
         shapes = matched_beta(chances_of(inner), forecast.noise[:, None, None], inner_weights)
         return zero @ weights, one @ weights, between * weights, *shapes
 
-    def cumulative(self, values: Values, forecast: Forecast, scale: Scale, spread: Tails) -> Limits:
+    def cdf(self, values: Values, forecast: Forecast, scale: Scale) -> Limits:
         zero, one, weights, a, b = self._mixture(forecast)
         below = zero + (weights * special.betainc(a, b, values[:, None])).sum(1)
         return np.stack([below * (values > 0), below + one * (values >= 1)])
 
-    def limits(self, forecast: Forecast, scale: Scale, interval: Interval) -> Limits:
-        zero, one, weights, a, b = self._mixture(
-            forecast._replace(var=forecast.var + interval.doubt)
-        )
+    def quantiles(self, levels: Floats, forecast: Forecast, scale: Scale) -> Limits:
+        zero, one, weights, a, b = self._mixture(forecast)
 
         def cumulative(logit: Floats) -> Floats:
             return zero + (weights * special.betainc(a, b, special.expit(logit)[:, None])).sum(1)
 
-        inner = special.expit(
-            quantiles(cumulative, interval.tails, -36.0, np.full_like(one, 36), 22)
-        )
-        tails = interval.tails[:, None]
+        inner = special.expit(bisect(cumulative, levels, -36.0, np.full_like(one, 36), 22))
+        tails = levels[:, None]
         return np.where(tails <= zero, 0, np.where(tails > 1 - one, 1, inner))
 
-    def within(self, forecast: Forecast, scale: Scale, reach: Values) -> Limits:
-        return super().within(forecast, scale, reach).clip(0, 1)
+    def beside(self, forecast: Forecast, scale: Scale, error: Floats) -> Floats:
+        return super().beside(forecast, scale, error).clip(0, 1)

@@ -14,13 +14,12 @@ from polytask.model.beliefs import Belief, Forecast, Noise, PerRow
 from polytask.model.likelihoods.base import (
     LOGISTIC_VARIANCE,
     Draws,
-    Interval,
     Limits,
-    Quantity,
-    Tails,
+    Mixture,
     Values,
+    outwards,
 )
-from polytask.model.likelihoods.density import AtNodes, ByDensity, quantiles
+from polytask.model.likelihoods.density import AtNodes, ByDensity, bisect
 from polytask.model.likelihoods.quadrature import FINE_NODES, NODES, at_nodes
 from polytask.model.rows import Rows
 from polytask.model.scale import Scale
@@ -82,13 +81,13 @@ def _at_most(y: Values, trials: Values, a: Values, b: Values) -> Values:
 
 
 @dataclass(frozen=True)
-class Binomial(ByDensity, Quantity):
+class Binomial(ByDensity, Mixture):
     """A beta-binomial: the noise scatters each row's chance around sigmoid(score)."""
 
     name = "binomial"
     description = "whole numbers of successes from 0"
     takes_exposure = True
-    max_doubt = 36.0
+    max_unknown_var = 36.0
     slope_cost = 3.0  # or slopes would soak up the overdispersion that `noise_penalty` holds back
     trials: Array = 1.0  # of the rows that are asked about
 
@@ -153,28 +152,24 @@ class Binomial(ByDensity, Quantity):
         a, b = self._shape(forecast)
         return self.trials * a * b * (a + b + self.trials) / (a + b) ** 2 / (a + b + 1)
 
-    def doubt_variance(self, forecast: Forecast, doubt: Values) -> Values:
-        return self.variance(forecast._replace(var=forecast.var + doubt)) - self.variance(forecast)
-
-    def cumulative(self, values: Values, forecast: Forecast, scale: Scale, spread: Tails) -> Limits:
+    def cdf(self, values: Values, forecast: Forecast, scale: Scale) -> Limits:
         shape, values = self._shape(forecast), np.nan_to_num(values)
         return np.stack([_at_most(values - step, self.trials, *shape) for step in (1, 0)])
 
-    def limits(self, forecast: Forecast, scale: Scale, interval: Interval) -> Limits:
-        shape = self._shape(forecast._replace(var=forecast.var + interval.doubt))
+    def quantiles(self, levels: Floats, forecast: Forecast, scale: Scale) -> Limits:
+        shape = self._shape(forecast)
         halvings = int(np.max(self.trials)).bit_length() + 1
-        found = quantiles(
+        found = bisect(
             lambda y: _at_most(np.floor(y), self.trials, *shape),
-            interval.tails,
+            levels,
             0.0,
             self.trials,
             halvings,
         )
         return np.floor(found)
 
-    def within(self, forecast: Forecast, scale: Scale, reach: Values) -> Limits:
-        lower, upper = super().within(forecast, scale, reach)
-        return np.stack([np.floor(lower), np.ceil(upper)]).clip(0, self.trials)
+    def beside(self, forecast: Forecast, scale: Scale, error: Floats) -> Floats:
+        return outwards(super().beside(forecast, scale, error), error).clip(0, self.trials)
 
     def _shape(self, forecast: Forecast) -> tuple[Values, Values]:
         return _matched(forecast.belief, forecast.noise, FINE_NODES)

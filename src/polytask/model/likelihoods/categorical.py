@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Annotated, Self
 
 import numpy as np
@@ -14,7 +15,6 @@ from polytask.model.beliefs import Belief, Forecast, PerRow, Sites
 from polytask.model.likelihoods import base
 from polytask.model.likelihoods.base import Draws, Values
 from polytask.model.likelihoods.quadrature import MIN_PROBABILITY, in_chunks
-from polytask.model.likelihoods.sobol import normal_draws
 from polytask.model.rows import Rows
 from polytask.model.scale import Scale
 
@@ -35,10 +35,28 @@ class Categorical(base.Choice):
     name = "categorical"
     description = "classes"
     classes: int
+    shape: tuple[float, ...] = ()  # quasi-random points, which a saved model's chances depend on
 
     @classmethod
     def of(cls, n_classes: int, shape: tuple[float, ...] = ()) -> Self:
-        return cls(n_classes)
+        return cls(n_classes, shape)
+
+    def first_shape(self, values: Values, n_classes: int) -> tuple[float, ...]:
+        from scipy.stats import qmc  # slow to import
+
+        return tuple(qmc.Sobol(n_classes, seed=0).random(_FINE_DRAWS // 2).T.ravel().tolist())
+
+    @cached_property
+    def _normals(self) -> dict[int, Annotated[Floats, "classes count"]]:
+        """Mirrored, and with unit variance."""
+        found, points = {}, np.reshape(self.shape, (self.classes, -1))
+        for count in (_DRAWS, _FINE_DRAWS):
+            half = special.ndtri(points[:, : count // 2].clip(1e-6, 1 - 1e-6))
+            if 4 * self.classes <= count:  # there is room to make the classes uncorrelated too
+                left, _, right = np.linalg.svd(half, full_matrices=False)
+                half = left @ right
+            found[count] = np.hstack([half, -half]) / np.sqrt((half**2).mean(1, keepdims=True))
+        return found
 
     @property
     def n_outputs(self) -> int:  # type: ignore[override]
@@ -86,7 +104,7 @@ class Categorical(base.Choice):
             part.reshape(*part.shape[:-2], -1, self.classes, part.shape[-1], 1)
             for part in (belief.mean, belief.deviation)
         )
-        draws = arrays.floats_like(mean, normal_draws(self.classes, count))[:, None]
+        draws = arrays.floats_like(mean, self._normals[count])[:, None]
         return arrays.add_product(mean, deviation, draws)
 
     def _drawn(self, belief: Belief, count: int) -> Annotated[Array, "... outputs rows draws"]:

@@ -43,7 +43,7 @@ class ByDensity(Likelihood):
         return Sites(belief.mean + slope / curvature, rows.weight * curvature)
 
 
-def quantiles(
+def bisect(
     cumulative: Callable[[Floats], Floats],
     tails: Floats,
     low: Floats | float,

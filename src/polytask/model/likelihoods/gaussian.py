@@ -6,12 +6,11 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
 from polytask.model import arrays
 from polytask.model.arrays import Floats
 from polytask.model.beliefs import Belief, Forecast, PerRow, Sites
-from polytask.model.likelihoods.base import Draws, Interval, Limits, Quantity, Tails, Values
+from polytask.model.likelihoods.base import Draws, Quantity, Values
 from polytask.model.rows import Rows
 from polytask.model.scale import Scale
 
@@ -53,26 +52,11 @@ class Gaussian(Quantity):
     def mean_at(self, scores: Draws, noise: Values, scale: Scale) -> Floats:
         return self.expect(Forecast(scores[:, 0], 0.0, noise), scale)
 
-    def draw(self, scores: Draws, noise: Values, scale: Scale, rng: np.random.Generator) -> Floats:
-        return self.decode(rng.normal(scores[:, 0], np.sqrt(noise)), scale)
-
     def variance(self, forecast: Forecast) -> Values:
         return forecast.var + forecast.noise
 
-    def standard_error(self, forecast: Forecast, scale: Scale, spread: Tails) -> Values:
-        reach = spread.deviation * (spread.freedom / (spread.freedom - 2)) ** 0.5
-        lower, upper = self.within(forecast, scale, reach)
-        return upper / 2 - lower / 2
+    def error(self, values: Values, forecast: Forecast, scale: Scale) -> Values:
+        return self.encode(values, scale, np.ones_like(values))[0] - forecast.mean
 
-    def cumulative(self, values: Values, forecast: Forecast, scale: Scale, spread: Tails) -> Limits:
-        error = self.encode(values, scale, np.ones_like(values))[0] - forecast.mean
-        return np.tile(special.stdtr(spread.freedom, error / spread.deviation), (2, 1))
-
-    def limits(self, forecast: Forecast, scale: Scale, interval: Interval) -> Limits:
-        return self.within(forecast, scale, interval.reach)
-
-    def miss(self, values: Values, forecast: Forecast, scale: Scale) -> Values:
-        return np.abs(self.encode(values, scale, np.ones_like(values))[0] - forecast.mean)
-
-    def within(self, forecast: Forecast, scale: Scale, reach: Values) -> Limits:
-        return self.decode(forecast.mean + np.outer([-1, 1], reach), scale)
+    def beside(self, forecast: Forecast, scale: Scale, error: Floats) -> Floats:
+        return self.decode(forecast.mean + error, scale)

@@ -8,7 +8,7 @@ import numpy as np
 
 from polytask.model.arrays import Floats, Mask
 from polytask.model.beliefs import Forecast
-from polytask.model.likelihoods.base import MAX_LOG_DOUBT, Values, log_mean
+from polytask.model.likelihoods.base import MAX_LOG_VARIANCE, Values, log_mean
 from polytask.model.likelihoods.gaussian import Gaussian
 from polytask.model.scale import Scale
 
@@ -20,7 +20,7 @@ class LogNormal(Gaussian):
     name = "lognormal"
     description = "positive numbers"
     is_exponential = True
-    max_doubt = MAX_LOG_DOUBT
+    max_unknown_var = MAX_LOG_VARIANCE
 
     def accepts(self, values: Values) -> Mask:
         return values > 0

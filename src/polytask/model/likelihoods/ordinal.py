@@ -38,7 +38,7 @@ class Ordinal(ByDensity, Choice):
     description = "ordered grades"
     is_offered = False
     has_noise = is_ordered = True
-    max_doubt = 9.0
+    max_unknown_var = 9.0
     shape: tuple[float, ...] = ()  # the first cutpoint, then the gaps between them
 
     def first_shape(self, values: Values, n_classes: int) -> tuple[float, ...]:

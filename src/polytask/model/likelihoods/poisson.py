@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Annotated
 
@@ -14,20 +15,18 @@ from polytask.model.beliefs import Belief, Forecast, PerRow, Sites
 from polytask.model.likelihoods import base
 from polytask.model.likelihoods.base import (
     Draws,
-    Interval,
     Limits,
-    Quantity,
-    Tails,
+    Mixture,
     Values,
     newton_sites,
 )
-from polytask.model.likelihoods.quadrature import FINE_NODES, at_nodes
+from polytask.model.likelihoods.density import bisect
+from polytask.model.likelihoods.quadrature import MIXED_NODES, at_nodes, in_two
 from polytask.model.rows import Rows
 from polytask.model.scale import Scale
 
 _MAX_LOG_RATE = 40.0  # beyond any count that a float holds exactly
-_GAMMA_DOUBT = 3.0  # of the log rate: beyond it, the matching gamma distribution collapses onto 0
-_SMOOTHING = 0.25  # of that doubt is left to the gamma, so that quadrature has no steps to miss
+_REACH, _HALVINGS = 9.0, 17  # the deviations within which a quantile is sought, and how finely
 
 
 def expected_rate(belief: Belief) -> PerRow:
@@ -42,19 +41,15 @@ def log_ways(y: Array, size: Array) -> Array:
 
 
 @dataclass(frozen=True)
-class Poisson(Quantity):
-    """y has mean and variance exp(score).
-
-    With a little doubt about the score, a count follows the negative binomial that has its mean
-    and variance. With much, that would put nearly all its weight on 0, so the rate is log-normal.
-    """
+class Poisson(Mixture):
+    """y has mean and variance exp(score)."""
 
     name = "poisson"
     description = "whole numbers from 0"
     has_noise = False
     is_count = takes_exposure = True
     is_exponential = True
-    max_doubt = base.MAX_LOG_DOUBT
+    max_unknown_var = base.MAX_LOG_VARIANCE
 
     def expected_log_density(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
         density = rows.y * belief.mean - expected_rate(belief) - arrays.log_gamma(rows.y + 1)
@@ -101,57 +96,36 @@ class Poisson(Quantity):
     def score_noise(self, forecast: Forecast) -> Floats:
         return forecast.noise * self.has_noise + np.exp(-forecast.mean.clip(-20, 20))
 
-    def doubt_variance(self, forecast: Forecast, doubt: Values) -> Values:
-        return expected_rate(forecast.belief) ** 2 * np.expm1(doubt)
+    def _at_most(self, forecast: Forecast) -> Callable[[Values], Values]:
+        """A count is a mixture of the negative binomials that have its moments around some nodes."""
+        coarse, fine = in_two(forecast.belief)
+        scores, weights = at_nodes(coarse, MIXED_NODES)
+        around = Belief(scores, fine[:, None])
+        size = 1 / self._dispersion(around, forecast.noise[:, None]) + 0 * scores
+        chance, is_mixed = size / (size + expected_rate(around)), coarse.var > 0
 
-    def cumulative(self, values: Values, forecast: Forecast, scale: Scale, spread: Tails) -> Limits:
-        small, rest = np.minimum(forecast.var, _SMOOTHING), forecast.var - _SMOOTHING
-        scores, weights = at_nodes(Belief(forecast.mean, np.maximum(rest, 0)), FINE_NODES)
-        size, chance = self._matched(Belief(scores, small[:, None]), forecast.noise[:, None])
-        counts = values[:, None] + np.array([0, 1])[:, None, None]
-        return (
-            np.where(counts > 0, special.betainc(size, np.maximum(counts, 1), chance), 0) @ weights
-        )
+        def at_most(y: Values) -> Values:
+            found, at = special.betainc(size[:, 0], y + 1, chance[:, MIXED_NODES // 2]), is_mixed
+            found[at] = special.betainc(size[at], y[at, None] + 1, chance[at]) @ weights
+            return np.where(y < 0, 0, found)
 
-    def limits(self, forecast: Forecast, scale: Scale, interval: Interval) -> Limits:
-        (mean, var, noise), tails = forecast, interval.tails[:, None]
-        limits = self._quantile(tails, Belief(mean, np.minimum(var, _GAMMA_DOUBT)), noise)
-        limits[:, var > _GAMMA_DOUBT] = np.array([[np.inf], [0]])
-        if (far := (var > _GAMMA_DOUBT) | (interval.doubt > 0)).any():
-            wide = self._wide_limits(
-                tails, Belief(mean[far], (var + interval.doubt)[far]), noise[far]
-            )
-            limits[0, far] = np.minimum(limits[0, far], wide[0])
-            limits[1, far] = np.maximum(limits[1, far], wide[1])
-        return limits
+        return at_most
 
-    def _wide_limits(self, tails: Floats, belief: Belief, noise: Values) -> Limits:
-        """Each tail is shared between the rate and the count, by their variances in the log."""
-        z, log_rate = special.ndtri(tails), belief.mean + special.ndtri(tails) * belief.deviation
-        own = np.log1p(noise * self.has_noise + np.exp(-log_rate.clip(-_MAX_LOG_RATE, None)))
-        share = belief.var / (belief.var + own)
-        at = Belief(belief.mean + z * np.sqrt(share * belief.var), np.zeros_like(share))
-        return self._quantile(special.ndtr(z * np.sqrt(1 - share)), at, noise)
+    def cdf(self, values: Values, forecast: Forecast, scale: Scale) -> Limits:
+        at_most = self._at_most(forecast)
+        return np.stack([at_most(values - 1), at_most(values)])
 
-    def _quantile(self, tails: Floats, belief: Belief, noise: Values) -> Limits:
-        from scipy.stats import nbinom  # slow to import, and only counts need it
+    def quantiles(self, levels: Floats, forecast: Forecast, scale: Scale) -> Limits:
+        at_most, centre = self._at_most(forecast), np.minimum(forecast.mean, _MAX_LOG_RATE)
+        reach = _REACH * np.sqrt(forecast.var + np.log1p(self.score_noise(forecast)))
+        low, high = np.logaddexp(0, [centre - reach, np.minimum(centre + reach, _MAX_LOG_RATE)])
+        logs = bisect(lambda x: at_most(np.floor(np.expm1(x))), levels, low, high + 1e-9, _HALVINGS)
+        return np.floor(np.expm1(logs))
 
-        # The search for a quantile takes ever longer, and counts this large only scale.
-        shrink = np.maximum(expected_rate(belief) / 1e9, 1)
-        mean = np.minimum(belief.mean, _MAX_LOG_RATE) - np.log(shrink)
-        size, chance = self._matched(Belief(mean, belief.var), noise)
-        return np.round(shrink * nbinom.ppf(tails, size, chance))
-
-    def _matched(self, belief: Belief, noise: Floats) -> tuple[Floats, Floats]:
-        """The size and chance of the negative binomial with the count's mean and variance."""
-        size = 1 / self._dispersion(belief, noise)
-        return size, size / (size + expected_rate(belief))
-
-    def within(self, forecast: Forecast, scale: Scale, reach: Values) -> Limits:
-        lower, upper = super().within(forecast, scale, reach)
-        return np.stack([np.floor(np.maximum(lower, 0)), np.ceil(upper)])
+    def beside(self, forecast: Forecast, scale: Scale, error: Floats) -> Floats:
+        return np.maximum(base.outwards(super().beside(forecast, scale, error), error), 0)
 
     def _dispersion(self, belief: Belief, noise: PerRow) -> PerRow:
-        """The α for which the variance is μ + α μ², with doubt about the score."""
+        """The α for which the variance is μ + α μ², with the variance of the score."""
         growth = arrays.namespace(belief.var).exp(belief.var.clip(None, _MAX_LOG_RATE))
         return ((1 + noise * self.has_noise) * growth - 1).clip(1e-7, None)

@@ -6,18 +6,15 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import special
 
 from polytask.model import arrays
-from polytask.model.arrays import Floats
 from polytask.model.beliefs import Belief, PerRow, Sites
-from polytask.model.likelihoods.base import Draws, Values
+from polytask.model.likelihoods.base import Values
 from polytask.model.likelihoods.gaussian import Gaussian
 from polytask.model.rows import Rows
 from polytask.model.scale import Scale
 
 _FREEDOM = 4.0  # heavy tails that still have a variance; saved sums depend on it
-_AS_NORMAL = special.ndtri(0.95) / special.stdtrit(_FREEDOM, 0.95)  # in its 90% range
 
 
 @dataclass(frozen=True)
@@ -41,10 +38,6 @@ class StudentT(Gaussian):
 
     def loss(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
         return rows.weight * abs(rows.y - belief.mean)
-
-    def draw(self, scores: Draws, noise: Values, scale: Scale, rng: np.random.Generator) -> Floats:
-        errors = rng.standard_t(_FREEDOM, scores[:, 0].shape) * _AS_NORMAL
-        return self.decode(scores[:, 0] + errors * np.sqrt(noise), scale)
 
     def fit_scale(self, values: Values, exposure: Values) -> Scale:
         inner = np.clip(values, *np.quantile(values, [0.1, 0.9]))

@@ -14,8 +14,8 @@ from polytask.model import arrays
 from polytask.model.arrays import Array, Floats, Mask
 from polytask.model.beliefs import Belief, Forecast, PerRow, Sites
 from polytask.model.likelihoods import base
-from polytask.model.likelihoods.base import Draws, Interval, Limits, Quantity, Tails, Values
-from polytask.model.likelihoods.density import AtNodes, ByDensity, quantiles
+from polytask.model.likelihoods.base import Draws, Limits, Mixture, Values
+from polytask.model.likelihoods.density import AtNodes, ByDensity, bisect
 from polytask.model.likelihoods.poisson import expected_rate
 from polytask.model.likelihoods.quadrature import MIXED_NODES, at_nodes, in_two
 from polytask.model.rows import Rows
@@ -51,7 +51,7 @@ def _log_series(y: Array, dispersion: Array, power: float) -> Array:
 
 
 @dataclass(frozen=True)
-class Tweedie(ByDensity, Quantity):
+class Tweedie(ByDensity, Mixture):
     """A Poisson number of gamma amounts: mean μ = exp(score), and variance in step with μ^power.
 
     Twice the exposure is the sum of two rows.
@@ -61,7 +61,7 @@ class Tweedie(ByDensity, Quantity):
     description = "amounts from 0"
     takes_exposure = is_exponential = True
     loss_is_in_nats = False
-    max_doubt = base.MAX_LOG_DOUBT
+    max_unknown_var = base.MAX_LOG_VARIANCE
     shape: tuple[float, ...] = (1.5,)  # the power
     log_exposure: Array = 0.0  # of the rows that are asked about
 
@@ -157,12 +157,6 @@ class Tweedie(ByDensity, Quantity):
         )
         return own + expected_rate(forecast.belief) ** 2 * np.expm1(np.minimum(var, 40))
 
-    def doubt_variance(self, forecast: Forecast, doubt: Values) -> Values:
-        return expected_rate(forecast.belief) ** 2 * np.expm1(doubt)
-
-    def standard_error(self, forecast: Forecast, scale: Scale, spread: Tails) -> Values:
-        return self.decode(spread.deviation, scale)
-
     def _mixture(self, forecast: Forecast) -> tuple[Values, Floats, Floats, Floats]:
         """The chance of 0, then the weights, shapes and scales of gammas that match the rest."""
         coarse, fine = in_two(forecast.belief)
@@ -176,28 +170,26 @@ class Tweedie(ByDensity, Quantity):
         size = np.maximum((square + mean**2 * np.exp(around.var)) / mean - mean / some, 1e-9 * mean)
         return 1 - some @ weights, some * weights, mean / some / size, size
 
-    def cumulative(self, values: Values, forecast: Forecast, scale: Scale, spread: Tails) -> Limits:
+    def cdf(self, values: Values, forecast: Forecast, scale: Scale) -> Limits:
         zero, weights, shape, size = self._mixture(forecast)
         y = values[:, None] / _units(scale).amount
         below = zero + (weights * special.gammainc(shape, y / size)).sum(1)
         return np.stack([below * (values > 0), below])
 
-    def limits(self, forecast: Forecast, scale: Scale, interval: Interval) -> Limits:
-        zero, weights, shape, size = self._mixture(
-            forecast._replace(var=forecast.var + interval.doubt)
-        )
+    def quantiles(self, levels: Floats, forecast: Forecast, scale: Scale) -> Limits:
+        zero, weights, shape, size = self._mixture(forecast)
 
         def cumulative(log_y: Floats) -> Floats:
             return zero + (weights * special.gammainc(shape, np.exp(log_y)[:, None] / size)).sum(1)
 
-        logs = quantiles(cumulative, interval.tails, -60.0, np.full_like(zero, 60), 22)
-        return self.decode(np.exp(logs) * (interval.tails[:, None] > zero), scale)
+        logs = bisect(cumulative, levels, -60.0, np.full_like(zero, 60), 22)
+        return self.decode(np.exp(logs) * (levels[:, None] > zero), scale)
 
-    def miss(self, values: Values, forecast: Forecast, scale: Scale) -> Values:
-        return super().miss(values, forecast, scale) / _units(scale).amount
+    def error(self, values: Values, forecast: Forecast, scale: Scale) -> Values:
+        return super().error(values, forecast, scale) / _units(scale).amount
 
-    def within(self, forecast: Forecast, scale: Scale, reach: Values) -> Limits:
-        return np.maximum(super().within(forecast, scale, self.decode(reach, scale)), 0)
+    def beside(self, forecast: Forecast, scale: Scale, error: Floats) -> Floats:
+        return np.maximum(super().beside(forecast, scale, self.decode(error, scale)), 0)
 
 
 def deviance(y: Array, mean: Array, power: float) -> Array:

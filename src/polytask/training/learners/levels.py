@@ -11,9 +11,9 @@ import numpy as np
 
 from polytask.model.arrays import Floats, diagonal, identity_like
 from polytask.model.beliefs import Scores
-from polytask.model.heads.base import Outer, Scored, no_other_tasks
 from polytask.model.heads.independent import IndependentHeads
 from polytask.model.heads.linear import Sums
+from polytask.model.heads.memory import Outer, Scored, no_other_tasks
 from polytask.model.heads.nested import GROUP_WIDTH, NestedHeads, Step, by_parent, eliminate
 from polytask.model.rows import Rows
 from polytask.training.learners.evidence import bordered
@@ -32,9 +32,7 @@ def with_levels(
     first = [Scores(*(part[:1] for part in own)) for own in scored.scores]
     flat = Scored(replace(rows, outer=()), scored.likelihood, first, [n[:1] for n in scored.noise])
     rules = {name: getattr(heads, name) for name in asdict(IndependentHeads())}
-    *sums, _ = (
-        IndependentHeads(**rules).absorb(flat, shown=None if shown is None else shown[:1]).state
-    )
+    sums = IndependentHeads(**rules).absorb(flat, shown=None if shown is None else shown[:1]).sums
     outer = no_other_tasks(scored)
     steps = tuple(
         _learn_steps(

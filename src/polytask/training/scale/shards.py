@@ -18,9 +18,10 @@ from polytask.arguments import ColumnRef
 from polytask.encoding.crossed import CrossedColumn
 from polytask.encoding.inputs import is_list_of_text, read_weights
 from polytask.encoding.roles import Roles
-from polytask.encoding.schema import Encoded, Labelled, Schema
+from polytask.encoding.schema import Labelled, Schema
 from polytask.errors import PolytaskError, warn
 from polytask.model.arrays import Floats, Index
+from polytask.model.encoded import Encoded
 from polytask.model.rows import Rows
 from polytask.tables import streams
 from polytask.tables.ids import key_of, read_ids

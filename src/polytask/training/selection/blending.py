@@ -14,8 +14,8 @@ import numpy as np
 from polytask.model.arrays import Floats
 from polytask.model.beliefs import Forecast, mix
 from polytask.model.blend import Blend
-from polytask.model.heads.base import Heads, Memory
 from polytask.model.heads.independent import IndependentHeads
+from polytask.model.heads.memory import Memory
 from polytask.training import tuning
 from polytask.training.learners.folds import Trial
 from polytask.training.learners.levels import with_levels
@@ -102,7 +102,7 @@ class Selection:
                 forecasts = self._forecasts(heads := replace(heads, noise_prior_rows=count))
 
         memory = self._memory
-        empty = memory._replace(state=tuple(0 * part for part in memory.state))
+        empty = memory._replace(sums=tuple(0 * s for s in memory.sums), n_rows=0 * memory.n_rows)
         prior = mix(self._forecasts(heads, empty), kept)
         return weights.tolist(), heads, Validation(self._trial, mix(forecasts, kept), memory, prior)
 
@@ -122,7 +122,7 @@ class Selection:
         return tuning.NOISE_PRIOR_ROWS[int(np.argmin(losses))]
 
     def _forecasts(
-        self, heads: Heads, memory: Memory | None = None
+        self, heads: IndependentHeads, memory: Memory | None = None
     ) -> Annotated[Forecast, "families folds outputs rows"]:
         each = heads.believe(self._scored, memory or self._memory)
         return Forecast(*map(np.stack, zip(*each, strict=True)))

@@ -6,16 +6,18 @@ overall size for tasks with no, few and many rows, and the weight of its tails.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import Annotated, NamedTuple
 
 import numpy as np
 from scipy import optimize, special
 
 from polytask.model.arrays import Floats, Index
-from polytask.model.likelihoods.base import Outcome
+from polytask.model.calibration import Spread
+from polytask.model.encoded import Encoded
+from polytask.model.fitted import Fitted
 from polytask.model.likelihoods.censored import imputed
-from polytask.model.spread import Spread
+from polytask.model.terms.base import Query
 from polytask.training import tuning
 from polytask.training.selection.blending import Validation
 
@@ -30,14 +32,27 @@ class _Errors(NamedTuple):
     task: Index
 
 
-def fit_spreads(
-    outcomes: Sequence[Outcome], validation: Validation, doubt: Annotated[Floats, "outputs rows"]
-) -> tuple[Spread, ...]:
-    """Rows with much `doubt` from their gaps are left out, since predictions add it themselves."""
-    return tuple(
-        _fit_spread(_held_out(validation, part, doubt)) if outcome.is_continuous else Spread()
-        for part, outcome in enumerate(outcomes)
+def with_spreads(fitted: Fitted, in_hand: Encoded, validation: Validation) -> Fitted:
+    """Unless backtests have set them."""
+    if fitted.calibrator.spreads:
+        return fitted
+    origin, outcomes = validation.trial.rows.origin, fitted.schema.targets.outcomes
+    of_gaps = fitted.domain.gap_effect @ in_hand.features.unknown[in_hand.row[origin]].T
+    shared = np.zeros((3, len(of_gaps)))
+    if any(outcome.is_continuous for outcome in outcomes):
+        some = in_hand.take(origin[:: 1 + len(origin) // 256])
+        new, known = (
+            model.moments(Query(model, some)).shared_var.mean(1)
+            for model in (fitted.for_new_tasks(), fitted)
+        )
+        shared = np.array([new, (new + known) / 2, known])
+    spreads = (
+        _fit_spread(_held_out(validation, part, of_gaps, shared))
+        if each.is_continuous
+        else Spread()
+        for part, each in enumerate(outcomes)
     )
+    return replace(fitted, calibrator=replace(fitted.calibrator, spreads=tuple(spreads)))
 
 
 def _fit_spread(held: _Errors) -> Spread:
@@ -46,7 +61,7 @@ def _fit_spread(held: _Errors) -> Spread:
     freedom = _fit_freedom(held)
     standard = np.abs(held.error) / np.sqrt(held.variance)
     quantile = special.stdtrit(freedom, (1 + tuning.ANCHOR) / 2)
-    own = special.ndtri((1 + tuning.ANCHOR) / 2)
+    normal = special.ndtri((1 + tuning.ANCHOR) / 2)
     scales = {}
     for case in np.unique(held.case):
         among = held.case == case
@@ -54,27 +69,32 @@ def _fit_spread(held: _Errors) -> Spread:
         tasks = len(np.unique(held.task[among]))
         evidence = min(among.sum(), tasks * (1, 3, 10)[case])
         level = min(tuning.ANCHOR * (1 + 1 / max(among.sum(), evidence)), 1)
-        measured = max(np.quantile(standard[among], level), 1e-3 * own)
+        measured = max(np.quantile(standard[among], level), 1e-3 * normal)
         trust = evidence / (evidence + tuning.PRIOR_ERRORS)
-        reach = own * (measured / own) ** trust
+        reach = normal * (measured / normal) ** trust
         scales[float(np.median(held.n_rows[among]))] = float(reach / quantile)
     counts, values = zip(*sorted(scales.items()), strict=True)
     return Spread(freedom, counts, values)
 
 
-def _held_out(validation: Validation, part: int, doubt: Floats) -> _Errors:
+def _held_out(
+    validation: Validation, part: int, of_gaps: Floats, shared: Annotated[Floats, "cases outputs"]
+) -> _Errors:
+    """Predictions add the variances `of_gaps` and `shared` themselves. So rows with much of the first
+    are left out, and the second is counted here too.
+    """
     trial, rows, memory = validation.trial, validation.trial.rows, validation.memory
     cases = []
     for case, mask in enumerate((trial.unseen, trial.new, trial.known)):
         forecast = validation.forecast if case else validation.prior
         held = mask * rows.observed * (rows.part == part) > 0
-        is_complete = held & (doubt <= (forecast.var + forecast.noise) / 4)
+        is_complete = held & (of_gaps <= (forecast.var + forecast.noise) / 4)
         held = is_complete if is_complete.sum() >= min(held.sum() / 2, 50) else held
         fold, output, row = (
             index[:: 1 + held.sum() // tuning.MAX_ERRORS] for index in np.nonzero(held)
         )
         at, task = (fold, output, row), rows.task[row]
-        variance = forecast.var + forecast.noise / rows.weight
+        variance = forecast.var + forecast.noise / rows.weight + shared[case, :, None]
         y = rows.y[output, row]
         if rows.given is not None:  # a censored error is as the model expects, given its side
             y = imputed(

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from polytask.encoding.schema import Encoded
 from polytask.encoding.targets import Target, Targets
 from polytask.model.arrays import Mask
 from polytask.model.beliefs import Forecast
+from polytask.model.encoded import Encoded
 from polytask.model.likelihoods.base import Quantity
 from polytask.training import tuning
 from polytask.training.selection.blending import Validation

@@ -1,4 +1,8 @@
-"""Quick first fits, which settle what the encoding has to know before the real one."""
+"""The pilot: one quick fit, which settles what the encoding has to know before the real one.
+
+That is the shape of a likelihood, and the noise that gaps add. A row with a gap is noisier by as much
+as the empty column explains, and a flexible trunk would fit that noise if the row had full weight.
+"""
 
 from __future__ import annotations
 
@@ -8,13 +12,17 @@ from dataclasses import replace
 import numpy as np
 from scipy import optimize, special
 
-from polytask.encoding.schema import Encoded, Schema
-from polytask.model.arrays import Floats
+from polytask.encoding.features.columns import CategoryColumn
+from polytask.encoding.schema import Schema
+from polytask.model.arrays import Floats, Mask
 from polytask.model.beliefs import Belief
 from polytask.model.blend import Blend
+from polytask.model.encoded import Encoded
 from polytask.model.likelihoods.base import Outcome
 from polytask.model.likelihoods.density import ByDensity
 from polytask.model.likelihoods.quadrature import MIXED_NODES, at_nodes
+from polytask.model.terms.extrapolation import measure_effects
+from polytask.training import tuning
 from polytask.training.learners.base import Job, Learner
 from polytask.training.scale.workload import Workload
 from polytask.training.selection.blending import Validation
@@ -33,16 +41,29 @@ def quick_fit(
     return learn(job, [learner])
 
 
-def with_shapes(
+def after_pilot(
     schema: Schema, in_hand: Encoded, learner: Learner, rng: np.random.Generator
 ) -> Schema:
-    """With the cutpoints and powers under which a pilot's held-out rows are likeliest."""
-    if not any(outcome.shape_limits() for outcome in schema.targets.outcomes):
+    targets, encoder = schema.targets, schema.encoder
+    # A category's gap is a level too, which spares a wide table the time of a pilot.
+    is_wide = encoder.width > tuning.PILOT_COLUMNS
+    has_gaps = np.array(
+        [
+            c.gap_share > 0 and not (is_wide and isinstance(c, CategoryColumn))
+            for c in encoder.columns
+        ],
+        dtype=bool,
+    ) & all(outcome.is_continuous for outcome in targets.outcomes)
+    if not (has_gaps.any() or any(outcome.shape_limits() for outcome in targets.outcomes)):
         return schema
-    targets, validation = schema.targets, quick_fit(schema, in_hand, learner, rng)[1]
+    blend, validation = quick_fit(schema, in_hand, learner, rng)
     for part, outcome in enumerate(targets.outcomes):
         if outcome.shape_limits():
             targets = targets.shaped(outcome.name, _likeliest_shape(outcome, part, validation))
+    if has_gaps.any():
+        inputs = in_hand.rows.inputs[rng.permutation(in_hand.rows.input)[:256]]
+        effect = gap_effect(measure_effects(encoder, blend, inputs)[0], in_hand, validation, blend)
+        schema = gap_noise(schema, blend, effect, has_gaps)
     return replace(schema, targets=targets)
 
 
@@ -67,3 +88,29 @@ def _likeliest_shape(outcome: Outcome, part: int, validation: Validation) -> tup
 
     best = optimize.minimize(loss, start, bounds=[(-3, 3), *outcome.shape_limits()], tol=1e-6)
     return tuple(best.x[1:].tolist())
+
+
+def gap_effect(effect: Floats, in_hand: Encoded, validation: Validation, blend: Blend) -> Floats:
+    """What a column explains, but no more than its gaps add to the held-out errors.
+
+    A gap that means "does not apply" hides nothing.
+    """
+    trial, rows = validation.trial, validation.trial.rows
+    held = trial.known * rows.observed * blend.likelihood.continuous(rows)
+    squares, counts = ((rows.y - validation.forecast.mean) ** 2 * held).sum(0), held.sum(0)
+    unknown = in_hand.features.unknown[in_hand.row[rows.origin]]
+    n_gaps, n_others = counts @ unknown, counts @ ~unknown
+    in_gaps = squares @ unknown / np.maximum(n_gaps, 1)
+    in_others = squares @ ~unknown / np.maximum(n_others, 1)
+    added = np.where(in_gaps > tuning.NOISIER_GAPS * in_others, tuning.NOISIER_GAPS * in_gaps, 0)
+    is_measured = np.minimum(n_gaps, n_others) >= tuning.MIN_ERRORS
+    return np.where(is_measured, np.minimum(effect, added), effect)
+
+
+def gap_noise(schema: Schema, blend: Blend, effect: Floats, columns: Mask) -> Schema:
+    """With the noise that a gap in each of these columns adds, over that of a whole row."""
+    if not all(outcome.is_continuous for outcome in schema.targets.outcomes):
+        return schema
+    noise = sum(family.weight * family.noise.mean((0, 2)) for family in blend.families)
+    ratios = np.where(columns, (effect.T / noise).mean(1), schema.gap_noise or 0.0)
+    return replace(schema, gap_noise=tuple(ratios.tolist()))

@@ -1,1 +1,10 @@
-"""How each term of the model is learnt."""
+"""How each term of the model is learnt. A learner in the list adds its term, where it applies."""
+
+from collections.abc import Callable
+
+from polytask.model.fitted import Fitted
+from polytask.training.terms.base import Context
+from polytask.training.terms.crossed import with_crossed
+from polytask.training.terms.dynamic.learn import with_dynamic
+
+LEARNERS: list[Callable[[Fitted, Context], Fitted]] = [with_dynamic, with_crossed]

@@ -11,81 +11,91 @@ from dataclasses import replace
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from polytask.encoding.schema import Encoded
+from polytask.encoding.schema import Schema
 from polytask.model.arrays import Floats
 from polytask.model.beliefs import Belief
 from polytask.model.blend import Blend
+from polytask.model.encoded import Encoded
+from polytask.model.fitted import Fitted
 from polytask.model.heads import linear
-from polytask.model.heads.crossed import Crossing, conjugate_gradients, indicators
 from polytask.model.likelihoods.base import Likelihood
 from polytask.model.rows import Rows
+from polytask.model.solver import MixedEquations, indicators
+from polytask.model.terms.crossed import Crossed, Crossing
 from polytask.training import tuning
+from polytask.training.terms.base import Context
 
 _ROUNDS = 12
 _PROBE_ENTRIES = 20_000  # a trace over few ids needs more probes, and can afford them
 _LEAST_VARIANCE = 1e-6
 
 
-class Pilot(NamedTuple):
-    crossings: tuple[Crossing, ...]  # with their variances, and no ids yet
-    ids: tuple[list[str], ...]
-    effects: Annotated[Floats, "outputs ids"]  # of all columns in turn
+class CrossedEstimate(NamedTuple):
+    columns: tuple[Crossing, ...]  # with their variances, and no ids yet
     from_others: Belief  # about the sum of each row's effects
 
+    @classmethod
+    def of(cls, schema: Schema, encoded: Encoded, rng: np.random.Generator) -> CrossedEstimate:
+        if not schema.crossed:
+            return cls((), Belief(*np.zeros((2, *encoded.rows.y.shape))))
+        blocks = list(map(indicators, encoded.rows.crossed, encoded.crossed))
+        variances, belief = _fit(encoded.rows, blocks, schema.targets.likelihood, rng)
+        columns = (
+            Crossing(column.name, column.is_category, variance, _overlap(block, encoded.rows))
+            for column, variance, block in zip(schema.crossed, variances, blocks, strict=True)
+        )
+        return cls(tuple(columns), belief)
+
     def cleaned(self, blend: Blend, rows: Rows) -> Blend:
-        """Without the doubt about the effects in its noise, since predictions add it themselves."""
+        """Without the effects' posterior variance in its noise, since predictions add it."""
+        if not self.columns:
+            return blend
         of_part = rows.part[..., None] == np.arange(blend.likelihood.n_parts)
         counted = of_part * (rows.observed * blend.likelihood.continuous(rows))[..., None]
-        doubt = (self.from_others.var[..., None] * counted).sum(1) / np.maximum(counted.sum(1), 1)
+        var = (self.from_others.var[..., None] * counted).sum(1) / np.maximum(counted.sum(1), 1)
         families = (
-            replace(f, noise=np.maximum(f.noise - doubt, f.noise / 5)) for f in blend.families
+            replace(f, noise=np.maximum(f.noise - var, f.noise / 5)) for f in blend.families
         )
         return replace(blend, families=tuple(families))
 
 
-class _Mixed:
-    """One output's model: an intercept for each task and id, and a ridge on some inputs."""
+def with_crossed(fitted: Fitted, context: Context) -> Fitted:
+    if not (columns := context.crossed.columns):
+        return fitted
+    between_ids = fitted.domain.between + sum(column.variance for column in columns)
+    return fitted.with_term(Crossed(columns)).with_term(
+        replace(fitted.domain, between_ids=between_ids)
+    )
 
-    def __init__(self, blocks: list[Any], x: Floats, rng: np.random.Generator) -> None:
-        self.ids, self.x = sparse.hstack(blocks, format="csr"), x
-        sizes = [*(block.shape[1] for block in blocks), x.shape[1] - 1, 1]
+
+class _MixedModel:
+    """Of one output: an intercept for each task and id, a ridge on some inputs, and a constant."""
+
+    def __init__(self, task: Any, blocks: list[Any], x: Floats, rng: np.random.Generator) -> None:
+        self.designs = [task], [*blocks, x]
+        sizes = [*(block.shape[1] for block in (task, *blocks)), x.shape[1] - 1, 1]
         self.group = np.repeat(np.arange(len(sizes)), sizes)
-        self.variance, self.noise = np.array([*[0.2] * len(blocks), 0.05, 100.0]), 1.0
+        self.variance, self.noise = np.array([*[0.2] * (1 + len(blocks)), 0.05, 100.0]), 1.0
         count = int(np.clip(_PROBE_ENTRIES // len(self.group), 4, 64))
         self.probes = rng.choice([-1.0, 1.0], (len(self.group), count))
         self.solved = np.zeros((len(self.group), 1 + count))
 
     def update(self, target: Floats, precision: Floats, *, has_noise: bool) -> Floats:
         """Solve, move the variances, and give the rows' scores."""
-        weight, prior = precision / self.noise, 1 / self.variance[self.group]
-        weighted, n_ids = (self.ids * weight[:, None]).T.tocsr(), self.ids.shape[1]
-        among, across, dense = weighted @ self.ids, weighted @ self.x, self.x.T * weight @ self.x
-
-        def gram(v: Floats) -> Floats:
-            ids, slopes = v[:n_ids], v[n_ids:]
-            return np.vstack([among @ ids + across @ slopes, across.T @ ids + dense @ slopes])
-
-        moment = np.append(weighted @ target, (weight * target) @ self.x)
-        diagonal = np.append(among.diagonal(), dense.diagonal()) + prior
-        self.solved = conjugate_gradients(
-            lambda v: gram(v) + prior[:, None] * v,
-            lambda v: v / diagonal[:, None],
-            np.column_stack([moment, gram(self.probes)]),
-            self.solved,
-            tolerance=1e-4,
-        )
+        prior = 1 / self.variance[self.group]
+        equations = MixedEquations(*self.designs, precision / self.noise, prior)
+        right = np.hstack([equations.moments(target[:, None]), equations.gram @ self.probes])
+        self.solved = equations.solve(right, self.solved, tolerance=1e-4)
         effects, traces = self.solved[:, 0], (self.solved[:, 1:] * self.probes).mean(1)
-        squares, freedom = (np.bincount(self.group, own) for own in (effects**2, traces))
-        scores = self.ids @ effects[:n_ids] + self.x @ effects[n_ids:]
+        squares, freedom = (np.bincount(self.group, part) for part in (effects**2, traces))
+        scores = equations.at_rows(self.solved[:, :1])[:, 0]
         wanted = (squares + 0.1 * _LEAST_VARIANCE) / np.maximum(freedom, 1e-3)
-        self.variance[:-1] = wanted.clip(self.variance / 5, 5 * self.variance)[:-1].clip(
-            _LEAST_VARIANCE, 50
-        )
+        wanted = wanted.clip(self.variance / 5, 5 * self.variance).clip(_LEAST_VARIANCE, 50)
+        self.variance[:-1] = wanted[:-1]
         if has_noise:
             left = max(np.count_nonzero(precision) - freedom.sum(), 1)
-            self.noise = max(precision @ (target - scores) ** 2 / left, 1e-4)
+            self.noise = max(float(precision @ (target - scores) ** 2 / left), 1e-4)
         return scores
 
 
@@ -104,36 +114,31 @@ def _overlap(ids: Any, rows: Rows) -> float:
     return float(counts @ (counts - 1) / max(rows.sizes @ (rows.sizes - 1), 1))
 
 
-def pilot(encoded: Encoded, likelihood: Likelihood, rng: np.random.Generator) -> Pilot:
-    rows, x = encoded.rows, _telling_inputs(encoded.rows)
-    blocks = list(map(indicators, rows.crossed, encoded.crossed))
-    models = [_Mixed([*blocks, indicators(rows.task)], x, rng) for _ in rows.y]
+def _fit(
+    rows: Rows, blocks: list[Any], likelihood: Likelihood, rng: np.random.Generator
+) -> tuple[Annotated[Floats, "columns outputs"], Belief]:
+    """The variances, and each row's effects with that row left out."""
+    x, task = _telling_inputs(rows), indicators(rows.task)
+    models = [_MixedModel(task, blocks, x, rng) for _ in rows.y]
     belief, noise = linear.first_belief(rows, likelihood), np.full((1, len(rows.y), 1), 0.3)
     for _ in range(_ROUNDS):
         sites = linear.masked_sites(rows, likelihood, belief, noise, 1.0)
         target, precision = (sites.target - rows.offset).reshape(rows.y.shape), sites.precision[0]
         scores = np.array(
             [
-                model.update(*own, has_noise=likelihood.has_noise)
-                for model, *own in zip(models, target, precision, strict=True)
+                model.update(*given, has_noise=likelihood.has_noise)
+                for model, *given in zip(models, target, precision, strict=True)
             ]
         )
         belief = linear.move_towards(belief, belief._replace(mean=(scores + rows.offset)[None]))
 
-    variances = np.array([model.variance for model in models]).T[: len(blocks)]
+    variances = np.array([model.variance[1 : 1 + len(blocks)] for model in models]).T.copy()
     precision = precision / np.array([[model.noise] for model in models])
-    effects = np.array([model.solved[: sum(map(len, encoded.crossed)), 0] for model in models])
     mean, var = np.zeros((2, *rows.y.shape))
-    each = np.split(effects, np.cumsum([block.shape[1] for block in blocks])[:-1], 1)
-    for block, variance, own in zip(blocks, variances, each, strict=True):
+    for i, (block, variance) in enumerate(zip(blocks, variances, strict=True)):
+        effects = np.array([model.solved[model.group == 1 + i, 0] for model in models])
         has_id = block.sum(1)
-        doubt = 1 / (1 / variance[:, None] + precision @ block @ block.T - has_id * precision)
-        mean += own @ block.T - has_id * doubt * precision * (target - scores)
-        var += doubt
-    overlaps = [_overlap(block, rows) for block in blocks]
-    return Pilot(
-        tuple(map(Crossing, variances.copy(), overlaps)),
-        encoded.crossed,
-        effects,
-        Belief(mean, var),
-    )
+        left_out = 1 / (1 / variance[:, None] + precision @ block @ block.T - has_id * precision)
+        mean += effects @ block.T - has_id * left_out * precision * (target - scores)
+        var += left_out
+    return variances, Belief(mean, var)

@@ -7,19 +7,17 @@ from typing import Annotated
 import numpy as np
 
 from polytask.encoding.features.columns import CategoryColumn
-from polytask.encoding.features.encoder import Features
-from polytask.encoding.schema import Encoded, Schema
+from polytask.encoding.schema import Schema
 from polytask.model.arrays import Floats
 from polytask.model.blend import Blend
+from polytask.model.encoded import Encoded, Features
+from polytask.model.profile import Profile, profile_of
 from polytask.model.rows import Rows
-from polytask.serving.domain import Domain, Sides, measure_effects
-from polytask.serving.fitted import CHUNK_ROWS
-from polytask.serving.profile import Profile, profile_of
+from polytask.model.terms.base import CHUNK_SCORES
+from polytask.model.terms.extrapolation import Extrapolation, Sides, measure_effects
 from polytask.training import tuning
 
-_TAIL = (
-    0.05  # fresh rows may pass a limit by twice the length of this share of the rows at that end
-)
+_TAIL = 0.05  # fresh rows may pass a limit by twice the length of this share of the rows
 _LEAST_MARGIN = 0.1  # of the range
 _TIMELIKE = 0.9  # correlation with `order_by`
 _SAMPLE_ROWS, _PROBES = 20_000, 3000  # the second counts rows times columns
@@ -34,7 +32,7 @@ def limits_of(schema: Schema, features: Features) -> Sides:
 
 def survey(
     schema: Schema, blend: Blend, in_hand: Encoded, rng: np.random.Generator
-) -> tuple[Domain, tuple[Profile, ...]]:
+) -> tuple[Extrapolation, tuple[Profile, ...]]:
     features, sample = in_hand.features, rng.permutation(len(in_hand.rows))[:_SAMPLE_ROWS]
     rows, time = in_hand.row[sample], in_hand.rows.time[sample]
     x, unknown = features.inputs[rows[:, None], features.starts], features.unknown[rows]
@@ -44,21 +42,22 @@ def survey(
     centred, time = x - x.mean(0), time - time.mean()
     is_time = time @ centred > _TIMELIKE * np.linalg.norm(centred, axis=0) * np.linalg.norm(time)
     effect, between = measure_effects(
-        schema, blend, features.inputs[rows[: max(_PROBES // max(x.shape[1], 1), 64)]]
+        schema.encoder, blend, features.inputs[rows[: max(_PROBES // max(x.shape[1], 1), 64)]]
     )
     task = in_hand.rows.task[sample]
     profiles = tuple(
         profile_of(values[~gaps], task[~gaps], is_number=not isinstance(column, CategoryColumn))
         for column, values, gaps in zip(schema.encoder.columns, x.T, unknown.T, strict=True)
     )
-    return Domain(limits, margins, is_time, effect, effect, between), profiles
+    unit = schema.targets.link_unit
+    return Extrapolation(limits, margins, is_time, effect, effect, between, between, unit), profiles
 
 
 def leading_directions(
     blend: Blend, rows: Rows, rng: np.random.Generator
 ) -> Annotated[Floats, "outputs features kept"]:
     """A rotation keeps distances, and puts first the features along which tasks differ most."""
-    sample = rng.permutation(rows.input)[: max(CHUNK_ROWS // len(rows.y), 256)]
+    sample = rng.permutation(rows.input)[: max(CHUNK_SCORES // len(rows.y), 256)]
     features = blend.represent(rows.inputs[sample])[..., 1:]
     variance, directions = (part[..., ::-1] for part in np.linalg.eigh(features.mT @ features))
     short = variance.cumsum(-1) < tuning.KEPT_VARIANCE * variance.sum(-1, keepdims=True)

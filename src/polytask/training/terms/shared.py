@@ -1,20 +1,22 @@
-"""Measure the doubt about the shared mean, with the heads of every level integrated out."""
+"""The posterior of the shared mean, with the heads of every level integrated out."""
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 import numpy as np
 from scipy import sparse
-from scipy.sparse.linalg import splu
 
-from polytask.encoding.schema import Encoded
 from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.beliefs import Belief
-from polytask.model.heads.crossed import conjugate_gradients, indicators
+from polytask.model.encoded import Encoded
+from polytask.model.fitted import Fitted
 from polytask.model.rows import Rows
-from polytask.model.shared import SharedDoubt, Terms
-from polytask.serving.fitted import Fitted
+from polytask.model.solver import MixedEquations, indicators
+from polytask.model.terms.base import Query
+from polytask.model.terms.dynamic.term import with_motion
+from polytask.model.terms.shared import Basis, MeanPosterior, SharedMean
 from polytask.training import tuning
 from polytask.training.learners.design import fit_ramps
 
@@ -24,68 +26,71 @@ _LEADING, _WIDTH = 3, 12  # features in those products, and in a level's head
 _BROAD, _LEAST_LINE = 5.0, 0.1  # prior deviations, in the scores' unit
 
 
-def shared_doubt(fitted: Fitted, in_hand: Encoded, rng: np.random.Generator) -> SharedDoubt | None:
-    blend, outputs = fitted.blend, fitted.blend.layout.outputs
-    if outputs > tuning.MANY_OUTPUTS:
-        return None
-    rows = in_hand.rows.sample(rng, max_rows=_ROWS // outputs, max_tasks=_TASKS)
-    ids = [in_hand.ids[task] for task in in_hand.rows.task[rows.origin[rows.some_row]]]
-    terms, group, is_line, n_units = _choose_terms(fitted, rows)
-    whole = blend.represent(rows.inputs)[:, rows.input]
-    factors = terms.factors(rows.inputs[rows.input], whole[..., 1:])
+def with_posterior(fitted: Fitted, in_hand: Encoded, rng: np.random.Generator) -> Fitted:
+    if (outputs := fitted.blend.layout.outputs) > tuning.MANY_OUTPUTS:
+        return fitted
+    sample = in_hand.take(
+        in_hand.rows.sample(rng, max_rows=_ROWS // outputs, max_tasks=_TASKS).origin
+    )
+    posterior = _posterior(with_motion(fitted, None), sample)
+    return fitted.with_term(replace(fitted.terms_of(SharedMean)[0], posterior=posterior))
 
-    mean, var = fitted.forecast(in_hand._replace(rows=rows, ids=ids))[:2, None]
-    target, precision = blend.likelihood.sites(rows, Belief(mean, var), blend.noise_of(rows))
+
+def _posterior(fitted: Fitted, sample: Encoded) -> MeanPosterior:
+    blend, rows = fitted.blend, sample.rows
+    basis, group, is_line, n_units = _choose_basis(fitted, rows)
+    trunk_outputs = blend.run(rows.inputs)
+    whole = blend.represent(rows.inputs, trunk_outputs)[:, rows.input]
+    factors = basis.factors(rows.inputs[rows.input], whole[..., 1:])
+
+    mean, var, *_ = fitted.moments(Query(fitted, sample))
+    target, precision = blend.likelihood.sites(
+        rows, Belief(mean[None], var[None]), blend.noise_of(rows)
+    )
     total, precision = target.reshape(rows.y.shape) - rows.offset, precision[0] * rows.observed
-    joined = np.concatenate([terms(factors), np.stack([total - whole[..., 0], total], -1)], -1)
-    crossed = list(map(indicators, rows.crossed, in_hand.crossed))
+    joined = np.concatenate([basis(factors), np.stack([total - whole[..., 0], total], -1)], -1)
+    crossed = list(
+        zip(fitted.crossings, map(indicators, rows.crossed, sample.crossed), strict=True)
+    )
     levels, sums = blend.by_level(rows.inputs), []
-    for i in range(outputs):
-        blocks, lost = zip(
-            *map(_block, (own[i, rows.input] for own in levels), (rows.task, *rows.outer)),
-            strict=True,
-        )
-        others = [
-            own * c.variance[i] ** 0.5 for own, c in zip(crossed, fitted.crossings, strict=True)
-        ]
+    for i, columns in enumerate(joined):
+        features = (level[i, rows.input] for level in levels)
+        blocks, lost = zip(*map(_block, features, (rows.task, *rows.outer)), strict=True)
         weight = precision[i] / (1 + precision[i] * sum(lost))
-        sums.append(_without_heads(joined[i], weight, blocks, others))
-    gram, (moment, of_total) = (
-        np.array(sums)[:, :-2, :-2],
-        np.array(sums)[:, :-2, -2:].transpose(2, 0, 1),
-    )
+        others = [design * column.variance[i] ** 0.5 for column, design in crossed]
+        equations = MixedEquations(blocks, others, weight, 1.0)
+        solved = equations.solve(equations.moments(columns), tolerance=1e-5)
+        left = columns - equations.at_rows(solved)
+        # Xᵀ C⁻¹ X for the rows' covariance C, as squares that rounding cannot make negative.
+        sums.append(left.T * weight @ left + solved.T @ solved)
+    gram, moments = np.split(np.array(sums)[:, :-2], [-2], -1)
 
-    learnt = np.array([_by_evidence(*own, group) for own in zip(gram, of_total, strict=True)])
-    learnt[:, 0] = _BROAD
-    of_crossed = sum(
-        (c.variance / own.shape[1] for c, own in zip(fitted.crossings, crossed, strict=True)),
-        np.zeros(outputs),
+    learnt = np.array(
+        [_by_evidence(*pair, group) for pair in zip(gram, moments[..., 1], strict=True)]
     )
-    return SharedDoubt(
-        terms,
+    learnt[:, 0] = _BROAD
+    return MeanPosterior(
+        basis,
         gram,
-        moment,
-        np.maximum(learnt, _LEAST_LINE * is_line * (terms.between * terms.within == 0)),
+        moments[..., 0],
+        np.maximum(learnt, _LEAST_LINE * is_line * (basis.between * basis.within == 0)),
         np.where(is_line, _BROAD, learnt),
-        tuple(
-            _mimic(f.trunk(rows.inputs)[:, :, rows.input, 1:], factors.within)
-            for f in blend.families
-        ),
-        of_crossed,
+        tuple(_projection(each[:, :, rows.input, 1:], factors.within) for each in trunk_outputs),
+        sum((column.variance / design.shape[1] for column, design in crossed), np.zeros(len(gram))),
         n_units,
     )
 
 
 def _is_constant(x: Floats, group: Index) -> Mask:
-    _, some_row, own = np.unique(group, return_index=True, return_inverse=True)
-    return np.asarray((x == x[some_row[own]]).all(0))
+    _, some_row, code = np.unique(group, return_index=True, return_inverse=True)
+    return np.asarray((x == x[some_row[code]]).all(0))
 
 
-def _choose_terms(fitted: Fitted, rows: Rows) -> tuple[Terms, Index, Mask, Floats]:
-    """Also which terms share a prior, which are straight, and each column's independent values."""
+def _choose_basis(fitted: Fitted, rows: Rows) -> tuple[Basis, Index, Mask, Floats]:
+    """Also which functions share a prior, which are straight, and each column's independent values."""
     encoder, x = fitted.schema.encoder, rows.inputs[rows.input]
     widths = np.diff([*encoder.starts, encoder.width])[: len(encoder.columns)]
-    ranked = np.argsort(-fitted.known.effect.sum(0), kind="stable")
+    ranked = np.argsort(-fitted.domain.effect.sum(0), kind="stable")
     is_read = np.isin(np.arange(len(widths)), ranked[widths[ranked].cumsum() <= _INPUTS])
     inputs = np.flatnonzero(is_read.repeat(widths))
     ramps = fit_ramps(x[:, inputs], budget=tuning.RAMP_BUDGET // 2)
@@ -107,9 +112,9 @@ def _choose_terms(fitted: Fitted, rows: Rows) -> tuple[Terms, Index, Mask, Float
         units[_is_constant(x, code)] = np.minimum(units, len(np.unique(code)))[
             _is_constant(x, code)
         ]
-    terms = Terms(inputs, ramps, is_between, leading, between, within)
+    basis = Basis(inputs, ramps, is_between, leading, between, within)
     is_line = np.concatenate([[True], is_line, np.ones(len(traits), dtype=bool)])
-    return terms, group, is_line, units[encoder.starts] * is_read
+    return basis, group, is_line, units[encoder.starts] * is_read
 
 
 def _block(features: Annotated[Floats, "rows features"], group: Index) -> tuple[Any, Floats]:
@@ -122,32 +127,8 @@ def _block(features: Annotated[Floats, "rows features"], group: Index) -> tuple[
     return design, np.maximum((features**2).sum(1) - (kept**2).sum(1), 0)
 
 
-def _without_heads(joined: Floats, weight: Floats, nested: Any, crossed: list[Any]) -> Floats:
-    """joinedᵀ C⁻¹ joined, for the rows' covariance C. Nested levels factorise with no fill."""
-    design, split = (
-        sparse.hstack([*nested, *crossed], format="csr"),
-        sum(own.shape[1] for own in nested),
-    )
-    weighted = (design * weight[:, None]).T.tocsr()
-    heads = (weighted @ design + sparse.eye_array(design.shape[1])).tocsc()
-    exact = splu(heads[:split, :split], permc_spec="NATURAL", diag_pivot_thresh=0)
-    diagonal, across = heads.diagonal()[split:, None], weighted @ joined
-
-    def roughly(x: Floats) -> Floats:
-        return np.vstack([exact.solve(x[:split]), x[split:] / diagonal])
-
-    solved = (
-        conjugate_gradients(heads.dot, roughly, across, tolerance=1e-5)
-        if crossed
-        else roughly(across)
-    )
-    # As a sum of squares, which rounding cannot make negative.
-    left = joined - design @ solved
-    return left.T * weight @ left + solved.T @ solved
-
-
 def _by_evidence(gram: Floats, moment: Floats, group: Index) -> Floats:
-    """Each term's prior deviation, by MacKay's fixed point."""
+    """Each function's prior deviation, by MacKay's fixed point."""
     variance = np.full(group.max() + 1, 0.1)
     for _ in range(12):
         deviation = np.sqrt(variance[group])
@@ -158,7 +139,7 @@ def _by_evidence(gram: Floats, moment: Floats, group: Index) -> Floats:
     return np.sqrt(variance[group])
 
 
-def _mimic(features: Floats, factors: Floats) -> Floats:
+def _projection(features: Floats, factors: Floats) -> Floats:
     """Least squares, with a ridge that keeps faint features out of it."""
     gram = features.mT @ features
     ridge = 1e-5 * np.trace(gram, axis1=-2, axis2=-1)[..., None, None] + 1e-30

@@ -52,7 +52,7 @@ class Track(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Habit:
+class Robustness:
     """Where the filter departs from a Gaussian model. The defaults do not."""
 
     freedom: float = 1e12  # of the errors' tails, by which regimes are judged
@@ -127,7 +127,9 @@ def _late(regimes: Regimes, loading: Floats, delay: Values) -> tuple[Floats, Per
     return loading, Step(regimes, delay).variance(loading) + shock + bent
 
 
-def filtered(regimes: Regimes, state: State, track: Track, habit: Habit) -> Iterator[Update]:
+def filtered(
+    regimes: Regimes, state: State, track: Track, robustness: Robustness
+) -> Iterator[Update]:
     """Move `state` through the rows, in place."""
     for rows in track.by_rank():
         (_, time, loading, y, weight, known), now = track.take(rows), state.head(len(rows))
@@ -145,12 +147,12 @@ def filtered(regimes: Regimes, state: State, track: Track, habit: Habit) -> Iter
 
         # A first row says nothing of the scale, nor does one whose error is mostly `known`.
         telling = (1 - known / variance) ** 2 * np.isfinite(now.latest)
-        squared, freedom = error**2 / (variance * scale), habit.freedom / (telling + 1e-3)
+        squared, freedom = error**2 / (variance * scale), robustness.freedom / (telling + 1e-3)
         surprise = np.log(variance * scale) + (freedom + 1) * np.log1p(squared / freedom)
-        excess = np.maximum(squared / habit.outlier**2, 1) ** telling
-        now.log_fit[:] = habit.memory * now.log_fit - surprise / 2
-        now.squares[:] = habit.memory * now.squares + telling * scale * squared / excess
-        now.mass[:] = habit.memory * now.mass + telling
+        excess = np.maximum(squared / robustness.outlier**2, 1) ** telling
+        now.log_fit[:] = robustness.memory * now.log_fit - surprise / 2
+        now.squares[:] = robustness.memory * now.squares + telling * scale * squared / excess
+        now.mass[:] = robustness.memory * now.mass + telling
         now.latest[:] = np.maximum(now.latest, time[:, None])
 
         noise, variance = noise + variance * (excess - 1), variance * excess
@@ -161,8 +163,8 @@ def filtered(regimes: Regimes, state: State, track: Track, habit: Habit) -> Iter
         yield Update(rows, step, loading, gain, error, variance, noise, known)
 
 
-def absorb(regimes: Regimes, state: State, track: Track, habit: Habit) -> None:
-    for _ in filtered(regimes, state, track, habit):
+def absorb(regimes: Regimes, state: State, track: Track, robustness: Robustness) -> None:
+    for _ in filtered(regimes, state, track, robustness):
         pass
     state.covariance[:] = (state.covariance + state.covariance.swapaxes(0, 1)) / 2
 
@@ -172,9 +174,9 @@ class Smoothed(NamedTuple):
     noisy: Belief  # with the regime's own noise, and any outlier
 
 
-def smooth(regimes: Regimes, state: State, track: Track, habit: Habit) -> Smoothed:
+def smooth(regimes: Regimes, state: State, track: Track, robustness: Robustness) -> Smoothed:
     """Each row given all of them, under one regime for each series (de Jong, 1989)."""
-    updates = list(filtered(regimes, state, track, habit))
+    updates = list(filtered(regimes, state, track, robustness))
     pull, information = np.zeros_like(state.mean), np.zeros_like(state.covariance)
     found = np.empty((2, 2, len(track.y)))
     for rows, step, loading, gain, error, variance, noise, known in reversed(updates):

@@ -11,9 +11,9 @@ import numpy as np
 
 from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.beliefs import Belief, Forecast, mix
-from polytask.model.heads.store import HeadStore
+from polytask.model.store import HeadStore
 from polytask.model.terms.dynamic import kalman, past
-from polytask.model.terms.dynamic.kalman import Habit, Smoothed, State, Track
+from polytask.model.terms.dynamic.kalman import Robustness, Smoothed, State, Track
 from polytask.model.terms.dynamic.motion import N_CORE, SHOCK, Regimes, Step
 
 _CACHED_ENTRIES = 600_000  # of the covariances that are filtered together
@@ -65,7 +65,7 @@ class Level:
 
     depth: int  # how many parts of a task's key name a series here
     regimes: Regimes
-    habit: Habit
+    robustness: Robustness
     trust: float  # in the evidence for a regime
     scale: float  # of a typical series
     scale_per_roughness: float
@@ -113,11 +113,11 @@ class Level:
             names = [ids[i] for i in series]
             state, knots = self.recall(names, scales[series])
             before = state.take(np.arange(len(series)))
-            kalman.absorb(self.regimes, state, own, self.habit)
+            kalman.absorb(self.regimes, state, own, self.robustness)
             weights = kalman.weights_of(self.regimes, state, self.trust)
             best = weights.argmax(1)
             smoothed = kalman.smooth(
-                self.regimes.one_each(best), before.one_each(best), own, self.habit
+                self.regimes.one_each(best), before.one_each(best), own, self.robustness
             )
             found[..., rows], (value, variance) = smoothed, smoothed[noisy]
             value = value - _regressed(state, weights, own)

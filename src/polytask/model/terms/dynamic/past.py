@@ -57,10 +57,18 @@ def interpolated(knots: Knots, series: Index, time: Floats) -> tuple[Floats, Flo
 
 
 def has_row(knots: Knots, series: Index, time: Floats, n_rows: Floats, tolerance: float) -> Mask:
-    """Whether a series with one row at each time had one at these. In a thinned past, all do."""
+    """Whether a series with one row at each time had one at these.
+
+    A thinned past does not say. There, rows count as known if they outnumber its empty steps.
+    """
     times, n_used = knots[0], np.isfinite(knots[0]).sum(1)[series]
+    first, last = times[series, 0], times[series, np.maximum(n_used - 1, 0)]
     exact_from = times[series, np.maximum(n_used - times.shape[1] // 2, 0)]
-    found = (n_rows > n_used) & (times[series, 0] <= time) & (time < exact_from)
+    found = (n_rows > n_used) & (first <= time) & (time < exact_from)
+    found[found] = (
+        np.bincount(series, found)[series[found]]
+        > (last[found] - first[found]).round() + 1 - n_rows[found]
+    )
     if (at := n_used > 0).any():
         found[at] |= interpolated(knots, series[at], time[at])[2] < tolerance
     return found

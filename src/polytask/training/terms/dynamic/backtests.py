@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -10,12 +9,12 @@ from scipy import optimize, special
 
 from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.beliefs import Belief
-from polytask.model.heads.store import HeadStore
+from polytask.model.calibration import Calibrator, Spread, horizon_terms
 from polytask.model.likelihoods.censored import imputed
 from polytask.model.ragged import rank_within
 from polytask.model.rows import Rows
-from polytask.model.spread import Spread
-from polytask.model.terms.dynamic.drift import Drift, Timed, stretch_terms
+from polytask.model.store import HeadStore
+from polytask.model.terms.dynamic.term import Dynamic, Timed
 from polytask.training import tuning
 
 
@@ -48,16 +47,16 @@ def _errors(timed: Timed, mean: Floats, variance: Floats, ahead: Floats, n_rows:
 
 
 def _tried(
-    drift: Drift, timed: Timed, shown: Mask, asked: Mask
+    term: Dynamic, timed: Timed, shown: Mask, asked: Mask
 ) -> tuple[Timed, Floats, Belief, Floats, Floats]:
     """The asked rows; their noise, scores and steps ahead; and how many rows their tasks showed."""
-    drift, later = drift.with_stores(lambda *_: HeadStore()), timed.take(asked)
-    forecast, ahead = drift.absorbed(timed.take(shown)).untuned(later)
+    term, later = term.with_stores(lambda *_: HeadStore()), timed.take(asked)
+    forecast, ahead = term.filtered(timed.take(shown)).forecast(later)
     n_rows = np.bincount(timed.rows.task, shown)[timed.rows.task[asked]].astype(float)
     return later, forecast.noise, forecast.belief, ahead, n_rows
 
 
-def from_several_origins(drift: Drift, timed: Timed, rng: np.random.Generator) -> list[Errors]:
+def from_several_origins(term: Dynamic, timed: Timed, rng: np.random.Generator) -> list[Errors]:
     """At each origin, some series show only their last few rows, as new ones would."""
     rows = timed.rows
     if not timed.likelihood.continuous(rows).any():
@@ -75,18 +74,18 @@ def from_several_origins(drift: Drift, timed: Timed, rng: np.random.Generator) -
         shown = (ahead <= 0) & ~(is_new & (back >= 2 * tuning.SHOTS))
         asked = (ahead > 0) & (ahead <= 2 * stride) & (np.bincount(task, shown) > 0)[task]
         if asked.any():
-            later, noise, (mean, var), ahead, n_rows = _tried(drift, timed, shown, asked)
+            later, noise, (mean, var), ahead, n_rows = _tried(term, timed, shown, asked)
             found.append(_errors(later, mean, var + noise / later.rows.weight, ahead, n_rows))
     return found
 
 
-def beside_still_heads(
-    drift: Drift, timed: Timed, is_late: Mask, still: Annotated[Floats, "outputs rows"]
+def beside_static_heads(
+    term: Dynamic, timed: Timed, is_late: Mask, static: Annotated[Floats, "outputs rows"]
 ) -> tuple[float, float, list[Errors]]:
     """The least loss on the late rows, the moving heads' share that reaches it, and its errors."""
-    later, noise, (moving, var), ahead, n_rows = _tried(drift, timed, ~is_late, is_late)
-    rows, still, shares = later.rows, still[:, is_late], np.linspace(0, 1, 5)
-    means = still + shares[:, None, None] * (moving - still)
+    later, noise, (moving, var), ahead, n_rows = _tried(term, timed, ~is_late, is_late)
+    rows, static, shares = later.rows, static[:, is_late], np.linspace(0, 1, 5)
+    means = static + shares[:, None, None] * (moving - static)
     losses = later.likelihood.loss(rows, Belief(means, var + 0 * means), noise + 0 * means)
     losses = np.log((losses * rows.observed).sum((1, 2)) + 1e-300)
     best = int(np.argmin(losses + tuning.HALF_PULL * (shares - 0.5) ** 2))
@@ -94,35 +93,32 @@ def beside_still_heads(
     return float(losses[best]), float(shares[best]), [errors]
 
 
-def tuned(drift: Drift, held: list[Errors]) -> tuple[Drift, Spread]:
+def calibrator_of(held: list[Errors], n_parts: int) -> Calibrator:
     """Student's t is fitted to the errors, and then scaled to cover the default level exactly."""
-    freedom = Spread().freedom
-    if sum(len(own.standard) for own in held) >= tuning.MIN_ERRORS:
-        standard, ahead, n_rows, _ = map(np.concatenate, zip(*held, strict=True))
-        terms, n_paths = stretch_terms(ahead, n_rows), sum(len(np.unique(own.path)) for own in held)
+    if sum(len(each.standard) for each in held) < tuning.MIN_ERRORS:
+        return Calibrator((_as_wide_as_a_gaussian(Spread().freedom),) * n_parts)
+    standard, ahead, n_rows, _ = map(np.concatenate, zip(*held, strict=True))
+    terms, n_paths = horizon_terms(ahead, n_rows), sum(len(np.unique(each.path)) for each in held)
 
-        def loss(free: Floats) -> float:
-            freedom, logs = np.exp(free[0]), terms @ free[1:]
-            tail = (freedom + 1) * np.log1p(standard**2 * np.exp(-logs) / freedom)
-            pull = (free[0] - np.log(8)) ** 2 + (free[2] / 0.3) ** 2 + free[3] ** 2
-            return float(
-                np.mean(logs + tail)
-                + 2 * special.betaln(freedom / 2, 0.5)
-                + free[0]
-                + pull / n_paths
-            )
+    def loss(free: Floats) -> float:
+        freedom, logs = np.exp(free[0]), terms @ free[1:]
+        tail = (freedom + 1) * np.log1p(standard**2 * np.exp(-logs) / freedom)
+        pull = (free[0] - np.log(8)) ** 2 + (free[2] / 0.3) ** 2 + free[3] ** 2
+        normaliser = 2 * special.betaln(freedom / 2, 0.5) + free[0]
+        return float(np.mean(logs + tail) + normaliser + pull / n_paths)
 
-        bounds = [(np.log(3), np.log(100)), (-20, 20), (-0.3, 1.5), (-3, 3)]
-        free = optimize.minimize(loss, [np.log(8), 0, 0, 0], bounds=bounds).x
-        level = min(tuning.ANCHOR * (1 + 1 / len(standard)), 1)
-        reach = np.quantile(np.abs(standard) * np.exp(-terms @ free[1:] / 2), level) + 1e-3
-        free[1] += 2 * np.log(reach / special.ndtri((1 + tuning.ANCHOR) / 2))
-        stretch = free[1:] * n_paths / (n_paths + tuning.PRIOR_ERRORS / 2)
-        if len(held) == 1:  # all its series lived through one stretch, which may have been quiet
-            stretch = np.maximum(stretch, 0) + np.log([tuning.ONE_ORIGIN, 1, 1])
-        drift = replace(drift, stretch=tuple(stretch.tolist()), tested=float(ahead.max()))
-        freedom = float(np.exp(free[0]))
+    bounds = [(np.log(3), np.log(100)), (-20, 20), (-0.3, 1.5), (-3, 3)]
+    free = optimize.minimize(loss, [np.log(8), 0, 0, 0], bounds=bounds).x
+    level = min(tuning.ANCHOR * (1 + 1 / len(standard)), 1)
+    reach = np.quantile(np.abs(standard) * np.exp(-terms @ free[1:] / 2), level) + 1e-3
+    free[1] += 2 * np.log(reach / special.ndtri((1 + tuning.ANCHOR) / 2))
+    stretch = free[1:] * n_paths / (n_paths + tuning.PRIOR_ERRORS / 2)
+    if len(held) == 1:  # all its series lived through one period, which may have been quiet
+        stretch = np.maximum(stretch, 0) + np.log([tuning.ONE_ORIGIN, 1, 1])
+    spread = _as_wide_as_a_gaussian(float(np.exp(free[0])))
+    return Calibrator((spread,) * n_parts, tuple(stretch.tolist()), float(ahead.max()))
+
+
+def _as_wide_as_a_gaussian(freedom: float) -> Spread:
     tail = (1 + tuning.ANCHOR) / 2
-    return drift, Spread(
-        freedom, scales=(float(special.ndtri(tail) / special.stdtrit(freedom, tail)),)
-    )
+    return Spread(freedom, scales=(float(special.ndtri(tail) / special.stdtrit(freedom, tail)),))

@@ -7,23 +7,24 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from polytask.encoding.schema import Encoded
 from polytask.model.arrays import Floats, Mask
 from polytask.model.beliefs import Belief, noise_of
 from polytask.model.blend import Blend
+from polytask.model.encoded import Encoded
+from polytask.model.fitted import Fitted
 from polytask.model.heads import linear
-from polytask.model.heads.store import HeadStore
 from polytask.model.rows import Rows
+from polytask.model.store import HeadStore
+from polytask.model.terms.base import Query
 from polytask.model.terms.dynamic.calendar import Calendar
-from polytask.model.terms.dynamic.drift import Drift, Reading, Timed
-from polytask.model.terms.dynamic.ladder import measured
-from polytask.serving.fitted import Fitted
+from polytask.model.terms.dynamic.hierarchy import measured
+from polytask.model.terms.dynamic.term import Dynamic, Regressors, Timed, with_motion
 from polytask.training import tuning
-from polytask.training.learners.base import Learner
 from polytask.training.selection.pilot import quick_fit
+from polytask.training.terms.base import Context
 from polytask.training.terms.dynamic import backtests
 from polytask.training.terms.dynamic.calendars import find_calendar, with_holidays, with_spreads
-from polytask.training.terms.dynamic.ladders import learn_ladder
+from polytask.training.terms.dynamic.hierarchies import learn_hierarchy
 from polytask.training.terms.extrapolation import leading_directions
 
 
@@ -34,41 +35,38 @@ def are_long(rows: Rows) -> bool:
     return bool(np.median(counts[rows.task]) >= tuning.LONG_SERIES)
 
 
-def with_drift(
-    fitted: Fitted,
-    in_hand: Encoded,
-    n_tasks: int,
-    pilot: Learner,
-    rng: np.random.Generator,
-    *,
-    shares: bool,
-) -> Fitted:
-    """A baseline that `shares` nothing has no common path."""
+def with_dynamic(fitted: Fitted, context: Context) -> Fitted:
+    in_hand, rng = context.in_hand, context.rng
     rows, clock = in_hand.rows, fitted.schema.clock
-    is_late = backtests.late_rows(rows)
-    if clock is None or not is_late.any() or len(rows.y) > tuning.MANY_OUTPUTS:
+    if clock is None or not (is_late := backtests.late_rows(rows)).any():
         return fitted
+    if len(rows.y) > tuning.MANY_OUTPUTS:
+        return fitted
+    context.progress("Learning how tasks move", 0.0)
     is_continuous = fitted.blend.likelihood.continuous(rows)
     values = is_continuous * rows.y + ~is_continuous * np.arcsinh(rows.y)
     moments = clock.moments(rows.time)
     calendar = find_calendar(moments, rows.task, values[0], are_dates=clock.contents == "date")
-    study = _Study(fitted, calendar, n_tasks, max(len(fitted.schema.task), 1), shares, rng)
+    study = _Study(
+        fitted, calendar, context.n_tasks, max(len(fitted.schema.task), 1), context.shares, rng
+    )
     if are_long(rows):
-        drift = study.learn(fitted.blend, in_hand, as_curves=False)
-        held = backtests.from_several_origins(drift, study.timed(drift, fitted.blend, in_hand), rng)
+        term = study.learn(fitted.blend, in_hand, as_curves=False)
+        held = backtests.from_several_origins(term, study.timed(term, fitted.blend, in_hand), rng)
     else:
         early = in_hand.take(~is_late)
-        blend = quick_fit(fitted.schema, early, pilot, rng)[0]
-        still = replace(fitted, blend=blend, crossings=()).absorb(early).forecast(in_hand)[0]
+        blend = quick_fit(fitted.schema, early, context.quick, rng)[0]
+        earlier = replace(fitted, blend=blend).absorb(early)
+        static = earlier.moments(Query(earlier, in_hand)).mean
         tried = []
         for as_curves in (True, False):
-            drift = study.learn(blend, early, as_curves=as_curves)
-            timed = study.timed(drift, blend, in_hand)
-            tried.append((*backtests.beside_still_heads(drift, timed, is_late, still), as_curves))
-        _, share, held, as_curves = min(tried, key=lambda own: own[0])
-        drift = replace(study.learn(fitted.blend, in_hand, as_curves=as_curves), share=share)
-    drift, spread = backtests.tuned(drift, held)
-    return replace(fitted, drift=drift, spreads=(spread,) * len(fitted.spreads))
+            term = study.learn(blend, early, as_curves=as_curves)
+            timed = study.timed(term, blend, in_hand)
+            tried.append((*backtests.beside_static_heads(term, timed, is_late, static), as_curves))
+        _, share, held, as_curves = min(tried, key=lambda found: found[0])
+        term = replace(study.learn(fitted.blend, in_hand, as_curves=as_curves), weight=share)
+    calibrator = backtests.calibrator_of(held, len(fitted.schema.targets.outcomes))
+    return replace(with_motion(fitted, term), calibrator=calibrator)
 
 
 class _Study(NamedTuple):
@@ -79,10 +77,12 @@ class _Study(NamedTuple):
     shares: bool
     rng: np.random.Generator
 
-    def timed(self, drift: Drift, blend: Blend, encoded: Encoded) -> Timed:
-        return replace(self.fitted, blend=blend, drift=drift).timed(encoded)
+    def timed(self, term: Dynamic, blend: Blend, encoded: Encoded) -> Timed:
+        return term.timed(Query(replace(self.fitted, blend=blend), encoded))
 
-    def _reading(self, blend: Blend, rows: Rows, *, as_curves: bool) -> tuple[Reading, Floats]:
+    def _regressors(
+        self, blend: Blend, rows: Rows, *, as_curves: bool
+    ) -> tuple[Regressors, Floats]:
         """With the prior variance of each slope.
 
         A curve's head keeps the trunk's features of time. A series' has slopes on its own columns.
@@ -94,64 +94,62 @@ class _Study(NamedTuple):
         weights[:, 0, 0] = 1
         if as_curves:
             none = np.zeros(0, dtype=np.intp)
-            return Reading(none, none, weights), np.ones(directions.shape[-1])
-        encoder, known, x = self.fitted.schema.encoder, self.fitted.known, rows.inputs[rows.input]
+            return Regressors(none, none, weights), np.ones(directions.shape[-1])
+        encoder, domain, x = self.fitted.schema.encoder, self.fitted.domain, rows.inputs[rows.input]
         widths = np.diff([*encoder.starts, encoder.width])[: len(encoder.columns)]
         is_clock = self._is_clock
         varies = (x != x[rows.some_row[rows.task]]).any(0)[: widths.sum()] & ~is_clock.repeat(
             widths
         )
-        effect = known.effect.sum(0).repeat(widths) * x.std(0)[: widths.sum()] * varies
+        effect = domain.effect.sum(0).repeat(widths) * x.std(0)[: widths.sum()] * varies
         columns = np.argsort(-effect, kind="stable")[: min(varies.sum(), tuning.MOVING_SLOPES)]
-        hidden = np.flatnonzero((is_clock | known.is_time).repeat(widths))
+        hidden = np.flatnonzero((is_clock | domain.is_time).repeat(widths))
         variance = np.full(len(columns), tuning.SLOPE_VARIANCE)
         if len(columns):  # what moves the mean between series may do nothing within one
             weights, variance = weights.repeat(2, -1), np.append(1.0, variance)
-        return Reading(hidden, columns, weights), variance
+        return Regressors(hidden, columns, weights), variance
 
     @property
     def _is_clock(self) -> Mask:
         schema = self.fitted.schema
         assert schema.clock is not None
-        return np.array(
-            [own.name == schema.clock.name for own in schema.encoder.columns], dtype=bool
-        )
+        return np.array([c.name == schema.clock.name for c in schema.encoder.columns], dtype=bool)
 
-    def learn(self, blend: Blend, encoded: Encoded, *, as_curves: bool) -> Drift:
+    def learn(self, blend: Blend, encoded: Encoded, *, as_curves: bool) -> Dynamic:
         """Its groups have their paths, and its tasks no rows."""
-        reading, variance = self._reading(blend, encoded.rows, as_curves=as_curves)
+        regressors, variance = self._regressors(blend, encoded.rows, as_curves=as_curves)
         calendar = replace(self.calendar, seasons=()) if as_curves else self.calendar
         noise = sum(family.weight * family.noise.mean(0)[None] for family in blend.families)
-        drift = Drift(calendar, reading, (), np.asarray(noise))
-        timed, prior = self.timed(drift, blend, encoded), np.stack([0 * variance, variance])
+        term = Dynamic(calendar, regressors, (), np.asarray(noise))
+        timed, prior = self.timed(term, blend, encoded), np.stack([0 * variance, variance])
         belief = linear.first_belief(timed.rows, timed.likelihood)
         if not as_curves:
-            first = timed.observed(calendar, belief, drift.noise)[0]
+            first = timed.observed(calendar, belief, term.noise)[0]
             calendar = with_holidays(
                 with_spreads(calendar, first.track), measured(first, 0)[0].track
             )
         n_series = self.n_tasks * len(timed.mean)
         for is_last in (True,) if timed.likelihood.exact else (False, True):
-            ladders = (
-                learn_ladder(
+            hierarchies = (
+                learn_hierarchy(
                     series, self.depth, prior, not as_curves, n_series, self.rng, shares=self.shares
                 )
-                for series in timed.observed(calendar, belief, drift.noise)
+                for series in timed.observed(calendar, belief, term.noise)
             )
-            drift = replace(drift, calendar=calendar, ladders=tuple(ladders))
+            term = replace(term, calendar=calendar, hierarchies=tuple(hierarchies))
             if not is_last:
-                drift, belief = _settled(drift, timed, belief)
-        return drift
+                term, belief = _settled(term, timed, belief)
+        return term
 
 
-def _settled(drift: Drift, timed: Timed, belief: Belief) -> tuple[Drift, Belief]:
+def _settled(term: Dynamic, timed: Timed, belief: Belief) -> tuple[Dynamic, Belief]:
     """Bring the sites, and the likelihood's noise, into agreement with scores that move."""
-    drift = drift.with_stores(lambda *_: HeadStore())
+    term = term.with_stores(lambda *_: HeadStore())
     for _ in range(tuning.SETTLING_SWEEPS):
-        belief = linear.move_towards(belief, drift.swept(timed, belief)[1])
+        belief = linear.move_towards(belief, term.sweep(timed, belief)[1])
         if timed.likelihood.has_noise:
-            drift = replace(drift, noise=_likeliest_noise(timed, belief, drift.noise))
-    return drift, belief
+            term = replace(term, noise=_likeliest_noise(timed, belief, term.noise))
+    return term, belief
 
 
 def _likeliest_noise(
@@ -159,7 +157,8 @@ def _likeliest_noise(
 ) -> Annotated[Floats, "1 outputs parts"]:
     rows, options = timed.rows, noise * np.array([1, 0.3, 0.7, 1.3])[:, None, None, None]
     density = [
-        timed.likelihood.expected_log_density(rows, belief, noise_of(rows, own)) for own in options
+        timed.likelihood.expected_log_density(rows, belief, noise_of(rows, each))
+        for each in options
     ]
     in_part = rows.observed[..., None] * (rows.part[..., None] == np.arange(noise.shape[-1]))
     best = (np.array(density)[..., None] * in_part).sum(-2).argmax(0)

@@ -16,7 +16,7 @@ from polytask.model.arrays import Floats, Index
 from polytask.model.ragged import rank_within
 from polytask.model.terms.dynamic import kalman
 from polytask.model.terms.dynamic.calendar import Calendar
-from polytask.model.terms.dynamic.kalman import Habit, State, Track
+from polytask.model.terms.dynamic.kalman import Robustness, State, Track
 from polytask.model.terms.dynamic.level import Level, longest_first, roughness
 from polytask.model.terms.dynamic.motion import LEVEL, N_CORE, SHOCK, SLOPE, TREND, Regimes
 from polytask.training import tuning
@@ -126,9 +126,9 @@ def _sample(track: Track, rows: int, rng: np.random.Generator) -> Track:
     return next(longest_first(track.take(kept), len(chosen)))[2]
 
 
-def _run(regimes: Regimes, track: Track, scales: Floats, habit: Habit) -> State:
+def _run(regimes: Regimes, track: Track, scales: Floats, robustness: Robustness) -> State:
     state = State.first(regimes, scales)
-    kalman.absorb(regimes, state, track, habit)
+    kalman.absorb(regimes, state, track, robustness)
     return state
 
 
@@ -176,7 +176,7 @@ def learn_level(
 ) -> Level:
     """`is_learnt` names the coefficients whose prior the series may move."""
     memory = np.clip(np.bincount(track.series).max() * tuning.MEMORY_SHARE, *tuning.MEMORY_ROWS)
-    habit, trust = Habit(*tuning.DRIFT_TAILS, 1 - 1 / float(memory)), tuning.REGIME_TRUST
+    robustness, trust = Robustness(*tuning.DRIFT_TAILS, 1 - 1 / float(memory)), tuning.REGIME_TRUST
     scale, scale_rows = _typical_scale(track)
     more = (
         1
@@ -186,11 +186,11 @@ def learn_level(
     genes = rng.uniform(_LOW, _HIGH, (len(_RANGES), more * tuning.PROPOSALS[0]))
     steep = tuning.STEEPNESS * _BENDS * _is_steady(track)
     genes[:, ::3] += steep
-    level = Level(depth, start.regimes(genes), habit, trust, scale, 1.0, scale_rows, n_knots)
+    level = Level(depth, start.regimes(genes), robustness, trust, scale, 1.0, scale_rows, n_knots)
     track = _sample(track, tuning.SEARCHED_ENTRIES // (len(start.mean) ** 2 + 100), rng)
     scales = level.first_scales(track, track.series.max() + 1)
     for count in (*tuning.PROPOSALS[1:], 0):
-        state = _run(start.regimes(genes), track, scales, habit)
+        state = _run(start.regimes(genes), track, scales, robustness)
         chosen, log_prior = _chosen(trust * state.log_fit, more * n_regimes)
         state, genes = state.under(chosen), genes[:, chosen]
         weights = special.softmax(log_prior + trust * state.log_fit, 1)

@@ -1,0 +1,193 @@
+"""A fitted model: a row's score is the sum of its terms, so each thing that it does is one loop."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from itertools import chain
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import numpy as np
+
+from polytask.errors import warn
+from polytask.model.arrays import Floats
+from polytask.model.blend import Blend
+from polytask.model.calibration import Calibrator, Conformal
+from polytask.model.encoded import Encoded
+from polytask.model.heads.memory import Memory
+from polytask.model.ledger import Ledger
+from polytask.model.predictive import Predictive
+from polytask.model.profile import Profile
+from polytask.model.store import HeadStore
+from polytask.model.terms import Crossed, Extrapolation, Grouped
+from polytask.model.terms.base import Errors, Moments, PerScore, Query, Term
+from polytask.model.terms.crossed import Crossing
+from polytask.tables.ids import outermost, with_known_ids
+from polytask.tables.table import Table
+
+if TYPE_CHECKING:
+    from polytask.encoding.schema import Labelled, Schema
+
+T = TypeVar("T", bound=Term)
+
+
+@dataclass(frozen=True)
+class Fitted:
+    schema: Schema
+    blend: Blend
+    terms: tuple[Term, ...]
+    calibrator: Calibrator
+    directions: Annotated[Floats, "outputs features kept"]  # in which tasks differ most
+    profiles: tuple[Profile, ...]  # of the encoder's columns
+    ledger: Ledger
+    trained: tuple[str, ...] = ()  # the tasks that trained the trunk, and have not been forgotten
+    n_trained: int = 0
+    horizon: float = -np.inf  # the latest time that the fit saw, as rows have it
+
+    def terms_of(self, kind: type[T]) -> list[T]:
+        return [term for term in self.terms if isinstance(term, kind)]
+
+    def with_term(self, new: Term) -> Fitted:
+        """In place of any term of its kind. Offsets come last, so that they are learnt first."""
+        terms = {term.name: term for term in (*self.terms, new)}.values()
+        return replace(self, terms=tuple(sorted(terms, key=lambda term: term.is_offset)))
+
+    @cached_property
+    def grouped(self) -> Grouped:
+        return self.terms_of(Grouped)[0]
+
+    @cached_property
+    def domain(self) -> Extrapolation:
+        return self.terms_of(Extrapolation)[0]
+
+    @property
+    def crossings(self) -> list[Crossing]:
+        return [column for term in self.terms_of(Crossed) for column in term.columns]
+
+    @property
+    def store(self) -> HeadStore:
+        """The tasks' records."""
+        return self.grouped.store
+
+    @cached_property
+    def trained_tasks(self) -> frozenset[str]:
+        return frozenset(self.trained)
+
+    def recall(self, ids: Sequence[str]) -> Memory:
+        return self.grouped.recall(self.blend, ids)
+
+    def has_task_or_group(self, key: str) -> bool:
+        return key in self.store or key in self.grouped.groups
+
+    def read(self, X: Any, *, features_only: bool = False) -> Table:
+        """With each id spelt as the model has it: a gap in a column turns 3 into 3.0."""
+        table = self.schema.read(X, features_only=features_only)
+        if features_only:
+            return table
+        table = with_known_ids(table, self.schema.task, self.has_task_or_group)
+        for name, store in (item for term in self.terms for item in term.ids.items()):
+            if name not in self.schema.categories:
+                table = with_known_ids(table, [name], store.__contains__)
+        return table
+
+    def read_labelled(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Fitted, Labelled]:
+        """Where each target is a task, a new target column gives a model with one more."""
+        schema, data = self.schema.read_labelled(X, y, sample_weight, self.read)
+        return self if schema is self.schema else replace(self, schema=schema), data
+
+    def encode(self, table: Table, data: Labelled | None = None) -> Encoded:
+        return self.domain.levelled(self.blend, self.schema.encode(table, data))
+
+    def predict(self, table: Table, *, needs_spread: bool = True) -> Predictive:
+        return Predictive(Query(self, self.encode(table), needs_spread))
+
+    def moments(self, query: Query) -> Moments:
+        return self._running_sums(query, slice(-1, None))[0]
+
+    def offset(self, encoded: Encoded) -> PerScore:
+        """The part of the score that the heads take as known."""
+        query = Query(self, encoded)
+        return sum(term.moments(query, Moments()).mean for term in self.terms if term.is_offset)
+
+    def _running_sums(self, query: Query, kept: slice = slice(None)) -> list[Moments]:
+        """Of none of the terms, of the first, of the first two, and so on."""
+        count = len(range(len(self.terms) + 1)[kept])
+        found = np.empty((count, len(Moments._fields), *query.rows.y.shape))
+        for positions, part in query.chunks():
+            sums = [Moments()]
+            for term in self.terms:
+                sums.append(sums[-1].plus(term.moments(part, sums[-1])))
+            for whole, values in zip(chain(*found), chain(*sums[kept]), strict=True):
+                whole[:, positions] = values
+        return list(map(Moments._make, found))
+
+    def normals(self, query: Query, n_draws: int, rng: np.random.Generator) -> Errors:
+        """Joint draws of the scores, in deviations from their means."""
+        errors, before = np.zeros((*query.rows.y.shape, n_draws)), self._running_sums(query)
+        for term, total in zip(self.terms, before, strict=False):
+            errors += term.draw(query, total, n_draws, rng)
+        return errors / np.sqrt(before[-1].total_var + 1e-300)[..., None]
+
+    def absorb(self, encoded: Encoded, *, discard: bool = False, alone: bool = False) -> Fitted:
+        query, terms = Query(self, encoded, discard=discard, alone=alone), []
+        for term in reversed(self.terms):
+            terms.append(term := term.absorb(query))
+            if term.is_offset:
+                offset = term.moments(query, Moments()).mean
+                query = replace(query, encoded=query.encoded.shifted(offset))
+        return replace(self, terms=tuple(terms[::-1]))
+
+    def adapt(self, data: Labelled, *, discard: bool, alone: bool = False) -> Fitted:
+        """On rows that need no checks."""
+        return self.learn(self.schema.encode(data.table, data), discard=discard, alone=alone)
+
+    def learn(self, encoded: Encoded, *, discard: bool, alone: bool = False) -> Fitted:
+        """`absorb`, after the fit."""
+        kept = self._conformal_despite(encoded.ids, is_crossed=bool(encoded.crossed))
+        if len(kept) < len(self.calibrator.conformal):
+            warn(
+                "Adapting changes the known tasks, and so voids their calibration. Calibrate again."
+            )
+        encoded = self.domain.levelled(self.blend, encoded)
+        return self.absorb(encoded, discard=discard, alone=alone).with_conformal(kept)
+
+    def forget(self, ids: Collection[str]) -> Fitted:
+        return replace(
+            self._hiding(term.forget(ids, self.blend) for term in self.terms),
+            ledger=self.ledger.without(ids),
+            trained=tuple(task for task in self.trained if task not in ids),
+        ).with_conformal(self._conformal_despite(ids))
+
+    def anonymous(self) -> Fitted:
+        fitted = self.forget(set(self.store.ids))
+        return fitted._hiding(term.anonymous() for term in fitted.terms)
+
+    def for_new_tasks(self) -> Fitted:
+        terms = tuple(term.for_new_tasks() for term in self.terms)
+        return replace(self, terms=terms, ledger=Ledger())
+
+    def with_conformal(self, laws: Iterable[Conformal]) -> Fitted:
+        if (laws := tuple(laws)) or self.calibrator.conformal:
+            return replace(self, calibrator=replace(self.calibrator, conformal=laws))
+        return self
+
+    def _hiding(self, terms: Iterable[Term]) -> Fitted:
+        """With these terms. An id that they have lost may be a level of a feature too."""
+        terms, encoder = tuple(terms), self.schema.encoder
+        for old, new in zip(self.terms, terms, strict=True):
+            for name, store in old.ids.items():
+                encoder = encoder.without_levels(name, store.ids, but=new.ids[name].ids)
+        return replace(self, schema=replace(self.schema, encoder=encoder), terms=terms)
+
+    def _conformal_despite(
+        self, ids: Collection[str], *, is_crossed: bool = False
+    ) -> list[Conformal]:
+        """A known task changes with its relatives, and with any crossed id."""
+        unit = outermost if self.schema.is_nested else str
+        return [
+            law
+            for law in self.calibrator.conformal
+            if not (law.known and is_crossed)
+            and set(map(unit, ids)).isdisjoint(map(unit, law.known))
+        ]

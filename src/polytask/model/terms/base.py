@@ -1,0 +1,146 @@
+"""The seam behind which a term of the score sits."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from operator import add
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, Self, TypeAlias
+
+import numpy as np
+
+from polytask.model.arrays import Floats, Index
+from polytask.model.beliefs import Forecast, TrunkOutputs
+from polytask.model.blend import Blend
+from polytask.model.encoded import Encoded
+from polytask.model.heads.independent import Solved
+from polytask.model.heads.memory import Memory, Scored
+from polytask.model.rows import Rows
+from polytask.model.store import HeadStore
+
+if TYPE_CHECKING:
+    from polytask.model.fitted import Fitted
+
+PerScore: TypeAlias = Annotated[Any, "outputs rows"]  # or 0, from a term that adds nothing to it
+Errors: TypeAlias = Annotated[Floats, "outputs rows draws"]
+
+TERMS: dict[str, type[Term]] = {}
+CHUNK_SCORES = 4096
+
+
+class Moments(NamedTuple):
+    """What a term adds to each row's score, or what all terms do. All of a row's variance is here.
+
+    An expected value averages over `var` and `noise`. The other two variances are ignorance, which
+    widens an interval but must not raise an expected count.
+    """
+
+    mean: PerScore = 0.0
+    var: PerScore = 0.0  # of the heads and effects, given their rows
+    noise: PerScore = 0.0  # the likelihood's variance or dispersion
+    shared_var: PerScore = 0.0  # of the mean that all tasks share
+    domain_var: PerScore = 0.0  # from inputs unlike any that the fit saw
+    n_rows: PerScore = 0.0  # that the row's task has learnt from
+
+    def plus(self, other: Moments) -> Moments:
+        return Moments._make(map(add, self, other))
+
+    @property
+    def total_var(self) -> PerScore:
+        return self.var + self.shared_var + self.domain_var
+
+
+@dataclass(frozen=True)
+class Query:
+    """Rows that are put to a model, with the work that its terms share."""
+
+    model: Fitted
+    encoded: Encoded
+    needs_spread: bool = True  # otherwise only expected values will be read
+    discard: bool = False  # when absorbed, the rows replace what their tasks had
+    alone: bool = False  # when absorbed, they leave crossed ids and common paths as they are
+
+    @property
+    def rows(self) -> Rows:
+        return self.encoded.rows
+
+    @property
+    def blend(self) -> Blend:
+        return self.model.blend
+
+    def chunks(self) -> Iterator[tuple[Index | slice, Query]]:
+        """Few enough rows at a time for the arrays below to stay small."""
+        for positions, part in self.encoded.chunks(max(CHUNK_SCORES // len(self.rows.y), 32)):
+            yield positions, self if part is self.encoded else replace(self, encoded=part)
+
+    @cached_property
+    def trunk_outputs(self) -> list[TrunkOutputs]:
+        return self.blend.run(self.rows.inputs)
+
+    @cached_property
+    def scored(self) -> Scored:
+        return self.blend.score(self.rows, self.trunk_outputs)
+
+    @cached_property
+    def memory(self) -> Memory:
+        return self.model.recall(self.encoded.ids)
+
+    @cached_property
+    def heads(self) -> list[Solved]:
+        is_continuous = self.blend.likelihood.continuous(self.rows)[:, self.rows.some_row]
+        return self.blend.heads.solve(self.memory, is_continuous)
+
+    @cached_property
+    def trunk_mean(self) -> PerScore:
+        each = np.concatenate([scores.mean for scores in self.scored.scores])
+        return (self.blend.member_weights[:, None, None] * each).sum(0)
+
+    @cached_property
+    def forecasts(self) -> list[Forecast]:
+        """Of each family's members, from their trunks and heads."""
+        return self.blend.heads.believe(self.scored, self.memory, self.heads)
+
+
+class Term(ABC):
+    """A subclass is a frozen dataclass. Its `name` registers it, and is its tag in model files.
+
+    Terms answer in order, each given the sum of those `before` it. They absorb rows in reverse, so
+    that an offset is known by the time that the heads learn.
+    """
+
+    name: ClassVar[str]
+    is_offset: ClassVar[bool] = False  # whether earlier terms learn only what its mean leaves
+
+    def __init_subclass__(cls) -> None:
+        TERMS[cls.name] = cls
+
+    @abstractmethod
+    def moments(self, query: Query, before: Moments) -> Moments: ...
+
+    @abstractmethod
+    def draw(
+        self, query: Query, before: Moments, n_draws: int, rng: np.random.Generator
+    ) -> Errors | float:
+        """Joint draws of the term less its mean, with the variances that `moments` gives."""
+
+    def absorb(self, query: Query) -> Self:
+        return self
+
+    def forget(self, ids: Collection[str], blend: Blend) -> Self:
+        """With no trace of these tasks' ids."""
+        return self
+
+    def for_new_tasks(self) -> Self:
+        """As if every task were new. Unlike `forget`, it takes no time and need hide nothing."""
+        return self
+
+    def anonymous(self) -> Self:
+        """Once all tasks are forgotten: without any other ids either."""
+        return self
+
+    @property
+    def ids(self) -> Mapping[str, HeadStore]:
+        """By column, the ids that it knows besides the tasks'."""
+        return {}

@@ -1,0 +1,223 @@
+"""An intercept for each id of the columns that cut across the tasks, such as raters or weeks.
+
+Such ids tie all tasks together, so Newton's method solves their effects with the tasks' heads, to
+which they are an offset. The means are then the joint posterior's. The variances allow for each
+task's own level, and ignore the ties between ids.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from polytask.model import arrays, hashes
+from polytask.model.arrays import Floats, Index
+from polytask.model.beliefs import Belief, Forecast
+from polytask.model.blend import Blend
+from polytask.model.hashes import Hashes
+from polytask.model.ragged import rank_within
+from polytask.model.solver import MixedEquations, indicators
+from polytask.model.store import HeadStore
+from polytask.model.terms.base import Errors, Moments, Query, Term
+
+_MAX_ROUNDS = 8
+_SETTLED = 0.03  # a step below this share of each effect's deviation ends the rounds
+_MAX_MOVE = 2.0  # in one round: a Newton step overshoots an exponential
+_NO_OWNERS = np.zeros(4, dtype=np.uint64)  # an id that fills these places is no task's own
+
+
+class Effects(NamedTuple):
+    mean: Annotated[Floats, "outputs ids"]
+    evidence: Annotated[Floats, "outputs ids"]  # the precision that rows have added to the prior's
+    n_rows: Annotated[Floats, "outputs ids"]
+
+
+@dataclass(frozen=True)
+class Crossing:
+    """What is known of one column's ids. An empty id is never learnt."""
+
+    name: str
+    is_category: bool  # whether it came as a feature, whose levels are no ids to hide
+    variance: Annotated[Floats, "outputs"]  # of the prior
+    overlap: float  # the chance that two rows of one task have the same id
+    store: HeadStore = field(default_factory=HeadStore)
+    owners: HeadStore = field(default_factory=HeadStore)  # hashes of the few tasks that had an id
+
+    def recall(self, ids: Sequence[str]) -> Effects:
+        records = self.store.recall(ids, np.zeros(3 * len(self.variance)))
+        return Effects(*records.T.reshape(3, len(self.variance), -1))
+
+    def keeping(self, ids: Sequence[str], effects: Effects) -> Crossing:
+        skip = int(ids[0] == "")
+        records = np.concatenate(effects).T[skip:].copy()
+        return replace(self, store=self.store.keeping(ids[skip:], records)) if ids[skip:] else self
+
+    def precision(self, effects: Effects) -> Annotated[Floats, "outputs ids"]:
+        return 1 / self.variance[:, None] + effects.evidence
+
+    def prior_precision(self, effects: Effects) -> Annotated[Floats, "outputs ids"]:
+        """For new rows. Earlier tasks' heads were solved beside the old effects, and cannot follow
+        a change. That matters as far as a task keeps to one id, so such ids move less.
+        """
+        free = np.where(effects.n_rows > 0, max(1 - self.overlap, 1e-3), 1)
+        return self.precision(effects) / free
+
+    def without_rows(self, ids: Sequence[str], count: Annotated[Floats, "outputs ids"]) -> Crossing:
+        """Which rows an id learnt from is not recorded, so it gives up that share of its evidence."""
+        old = self.recall(ids)
+        kept = np.maximum(1 - count / np.maximum(old.n_rows, 1), 0)
+        new = Effects(old.mean, kept * old.evidence, kept * old.n_rows)
+        mean = kept * old.mean * self.precision(old) / self.precision(new)
+        return self.keeping(ids, new._replace(mean=mean))
+
+    def owned_by(self, ids: Sequence[str], code: Index, task: Hashes) -> Crossing:
+        """With these rows' tasks among their ids' owners. Call it before the ids are learnt."""
+        old = self.owners.recall(ids, _NO_OWNERS)
+        is_common = (self.recall(ids).n_rows.sum(0) > 0) & ~old.any(1)
+        place, owner = np.append(np.nonzero(old)[0], code), np.append(old[old > 0], task)
+        place, owner = np.unique([place.astype(np.uint64), owner], axis=1)
+        rank, new = rank_within(place.astype(np.intp), owner), np.zeros_like(old)
+        fits = rank < len(_NO_OWNERS)
+        new[place[fits], rank[fits]] = owner[fits]
+        new[is_common | (new[:, -1] > 0)] = 0
+        return replace(self, owners=self.owners.keeping(ids, new))
+
+    def without_tasks(self, tasks: Hashes) -> Crossing:
+        """Without the ids that only these tasks had."""
+        old = self.owners.recall(ids := self.owners.ids, _NO_OWNERS)
+        new = old * ~np.isin(old, tasks)
+        gone = {ids[i] for i in np.flatnonzero(old.any(1) & ~new.any(1))}
+        owners = HeadStore().keeping(ids, new).without(gone)
+        return replace(self, store=self.store.without(gone), owners=owners)
+
+
+@dataclass(frozen=True)
+class Crossed(Term):
+    name = "crossed"
+    is_offset = True
+    columns: tuple[Crossing, ...]
+
+    @property
+    def ids(self) -> Mapping[str, HeadStore]:
+        return {column.name: column.store for column in self.columns}
+
+    def _each(self, query: Query) -> Iterator[tuple[Crossing, list[str], Index]]:
+        return zip(self.columns, query.encoded.crossed, query.rows.crossed, strict=True)
+
+    def _beliefs(self, query: Query, before: Moments) -> Iterator[Belief]:
+        """A task whose rows have one id makes up for the error in its effect, as its head learns."""
+        unlearnt = before.var / (query.model.domain.between[:, None] + 1e-12)
+        learnt = (1 - unlearnt).clip(0, 1) * (before.n_rows > 0)
+        for column, ids, code in self._each(query):
+            used, code = np.unique(code, return_inverse=True)
+            effects = column.recall([ids[i] for i in used.tolist()])
+            left = 1 - learnt * column.overlap * (effects.n_rows[:, code] > 0)
+            yield Belief(effects.mean[:, code], left**2 / column.precision(effects)[:, code])
+
+    def moments(self, query: Query, before: Moments) -> Moments:
+        return Moments(*map(sum, zip(*self._beliefs(query, before), strict=True)))
+
+    def draw(self, query: Query, before: Moments, n_draws: int, rng: np.random.Generator) -> Errors:
+        errors = np.zeros((*query.rows.y.shape, n_draws))
+        for (_, ids, code), belief in zip(
+            self._each(query), self._beliefs(query, before), strict=True
+        ):
+            # Each gap is an id of its own.
+            code = np.where(code < ("" in ids[:1]), len(ids) + np.arange(len(code)), code)
+            normals = rng.standard_normal((len(errors), code.max() + 1, n_draws))
+            errors += belief.deviation[..., None] * normals[:, code]
+        return errors
+
+    def absorb(self, query: Query) -> Crossed:
+        if query.alone:
+            return self
+        rows, tasks = query.rows, query.encoded.ids
+        designs = list(map(indicators, rows.crossed, query.encoded.crossed))
+        is_replaced = np.array([query.discard and task in query.model.store for task in tasks])
+        columns, owner = [], hashes.of_ids(tasks)[rows.task]
+        for (column, ids, code), design in zip(self._each(query), designs, strict=True):
+            column = column.owned_by(ids, code, owner)
+            if is_replaced.any():
+                column = column.without_rows(ids, (rows.observed * is_replaced[rows.task]) @ design)
+            columns.append(column)
+        each = list(map(Crossing.recall, columns, query.encoded.crossed))
+        prior = np.hstack(list(map(Crossing.prior_precision, columns, each)))
+        new = np.stack(_solve(query, designs, Effects(*np.concatenate(each, -1)), prior))
+        parts = np.split(new, np.cumsum([design.shape[1] for design in designs])[:-1], -1)
+        learnt = map(Crossing.keeping, columns, query.encoded.crossed, map(Effects._make, parts))
+        return Crossed(tuple(learnt))
+
+    def forget(self, ids: Collection[str], blend: Blend) -> Crossed:
+        tasks = hashes.of_ids(list(ids))
+        return Crossed(tuple(column.without_tasks(tasks) for column in self.columns))
+
+    def anonymous(self) -> Crossed:
+        columns = (
+            replace(c, store=c.store if c.is_category else HeadStore(), owners=HeadStore())
+            for c in self.columns
+        )
+        return Crossed(tuple(columns))
+
+
+def _solve(query: Query, designs: list[Floats], old: Effects, prior: Floats) -> Effects:
+    """Newton's method. Each step lets the tasks' levels answer it, and the heads then follow."""
+    from scipy import sparse
+
+    rows, is_exact = query.rows, query.blend.likelihood.exact
+    design, task = sparse.hstack(designs, format="csr"), indicators(rows.task)
+    query = replace(query, model=replace(query.model, blend=query.blend.memoised()))
+    mean, size = old.mean, np.inf
+    for _ in range(_MAX_ROUNDS):
+        slope, precision, level_var = _linearised(query, mean @ design.T)
+        gradient, level_prior = (
+            slope @ design - prior * (mean - old.mean),
+            1 / level_var - precision @ task,
+        )
+        step, evidence = np.empty((2, *mean.shape))
+        for i, weight in enumerate(precision):
+            priors = np.append(np.maximum(level_prior[i], 1e-12), prior[i])
+            equations = MixedEquations([task], [design], weight, priors)
+            right = np.append(np.zeros(rows.n_tasks), gradient[i])[:, None]
+            step[i], evidence[i] = (
+                equations.solve(right)[rows.n_tasks :, 0],
+                equations.information(),
+            )
+        last, size = size, np.max(step**2 * (prior + evidence))
+        if size > last and is_exact:  # the curvature is only an estimate
+            break
+        mean = mean + (step if is_exact else step.clip(-_MAX_MOVE, _MAX_MOVE))
+        if size < _SETTLED**2:
+            break
+    return Effects(mean, old.evidence + evidence, old.n_rows + rows.observed @ design)
+
+
+def _linearised(query: Query, effects: Floats) -> tuple[Floats, Floats, Floats]:
+    """Once the heads have learnt beside these effects: the slope and the curvature of each row's log
+    density in its score, and the variance that is left of each task's level.
+    """
+    query = replace(query, encoded=query.encoded.shifted(effects))
+    blend, model = query.blend, query.model.with_term(query.model.grouped.absorb(query))
+    slope, precision = np.zeros((2, *query.rows.y.shape))
+    level_var = np.full((len(slope), query.rows.n_tasks), 1e-12)
+    for positions, part in replace(query, model=model).chunks():
+        rows, blocks = part.rows, part.rows.blocks
+        each = Forecast.joined(part.forecasts).belief
+        belief = Belief(*(np.tensordot(blend.member_weights, x, 1)[None] for x in each))
+        target, weight = blend.likelihood.sites(rows, belief, blend.noise_of(rows))
+        weight = weight * rows.observed
+        slope[:, positions], precision[:, positions] = (
+            (weight * (target - belief.mean))[0],
+            weight[0],
+        )
+        share = blocks.pad(weight / np.maximum(blocks.total(weight), 1e-300)[..., rows.task])
+        with_common_noise = blend.heads.solve(part.memory, np.zeros((1, 1), dtype=bool))
+        tasks = query.rows.task[positions][rows.some_row]
+        for family, scores, (head, _) in zip(
+            blend.families, part.scored.scores, with_common_noise, strict=True
+        ):
+            level = blocks.per_task(share.mT @ scores.features) @ head.root
+            level_var[:, tasks] += family.weight * arrays.squared_norm(level[..., 0, :]).mean(0)
+    return slope, precision, level_var

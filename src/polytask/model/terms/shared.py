@@ -1,0 +1,143 @@
+"""The mean that all tasks share, and what is unknown of it.
+
+A network or a forest has no posterior. So the error of the blended mean is taken to be a linear
+function of a plain basis, whose coefficients' posterior has every head integrated out. With broad
+priors, that posterior also undoes the shrinkage that suits prediction and would bias a contrast.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from polytask.model.arrays import Floats, Index, Mask
+from polytask.model.heads.linear import Posterior, at_rows, inverse_factor
+from polytask.model.terms.base import Errors, Moments, Query, Term
+from polytask.model.trunks.basis import Ramps
+
+PerFunction = Annotated[Floats, "outputs functions"]
+
+
+class Factors(NamedTuple):
+    """Each function of the basis is the product of one of each. The first of both is 1."""
+
+    between: Annotated[Floats, "rows factors"]  # constant within tasks
+    within: Annotated[Floats, "outputs rows factors"]
+
+
+@dataclass(frozen=True)
+class Basis:
+    """Lines and ramps, and the products of a task's traits with the ways in which tasks differ."""
+
+    inputs: Annotated[Index, "read"]
+    ramps: Ramps  # of those inputs
+    is_between: Annotated[Mask, "read+ramps"]
+    leading: Annotated[Floats, "outputs features few"]
+    between: Annotated[Index, "functions"]
+    within: Annotated[Index, "functions"]
+
+    def factors(
+        self, inputs: Floats, features: Annotated[Floats, "outputs rows features"]
+    ) -> Factors:
+        x, one = inputs[:, self.inputs], np.ones((len(inputs), 1))
+        x = np.hstack([x, self.ramps(x)])
+        plain = np.tile(np.hstack([one, x[:, ~self.is_between]]), (len(features), 1, 1))
+        within = np.concatenate([plain, features @ self.leading], -1)
+        return Factors(np.hstack([one, x[:, self.is_between]]), within)
+
+    def __call__(self, factors: Factors) -> Annotated[Floats, "outputs rows functions"]:
+        return factors.between[:, self.between] * factors.within[..., self.within]
+
+
+@dataclass(frozen=True)
+class MeanPosterior:
+    basis: Basis
+    gram: Annotated[Floats, "outputs functions functions"]
+    moment: PerFunction  # of the blend's residuals
+    learnt: PerFunction  # prior deviations, by the evidence
+    broad: PerFunction
+    # For each family, the head that comes closest to each factor that varies within tasks.
+    projections: tuple[Annotated[Floats, "members outputs width factors"], ...]
+    of_crossed: Annotated[Floats, "outputs"]  # variance of the level that crossed ids make up for
+    n_units: Annotated[Floats, "columns"]  # independent values of each; 0 if the basis lacks it
+
+    @property
+    def n_traits(self) -> float:
+        """How many coefficients only the differences between tasks can measure."""
+        is_line = self.broad[0] == self.broad[0, 0]
+        is_trait = (self.basis.between > 0) & (self.basis.within == 0) & is_line
+        gram = self.gram[0][is_trait][:, is_trait]
+        return float(np.linalg.matrix_rank(gram, rtol=1e-8)) if is_trait.any() else 0.0
+
+    def is_trait(self, input: int) -> bool:
+        """Whether it is constant within tasks."""
+        return bool(self.basis.is_between[np.searchsorted(self.basis.inputs, input)])
+
+    def _posterior(self, deviation: PerFunction) -> Posterior:
+        scaled = self.gram * deviation[:, None] * deviation[..., None]
+        root = deviation[..., None] * inverse_factor(scaled).mT
+        mean = (root @ (root.mT @ self.moment[..., None]))[..., 0]
+        kept = 1 - self.of_crossed / (root[:, 0] ** 2).sum(-1)
+        root[:, 0] *= np.sqrt(np.maximum(kept, 0.01))[:, None]
+        return Posterior(mean, root)
+
+    @cached_property
+    def around_the_blend(self) -> Posterior:
+        return Posterior(0 * self.moment, self._posterior(self.learnt).root)
+
+    @cached_property
+    def unshrunk(self) -> Posterior:
+        return self._posterior(self.broad)
+
+    def exposure(self, query: Query) -> Annotated[Floats, "outputs rows functions"]:
+        """The basis, less the part of it that each task's head has made up for."""
+        blend, rows = query.blend, query.rows
+        features = blend.represent(rows.inputs, query.trunk_outputs)[:, rows.input, 1:]
+        between, within = self.basis.factors(rows.inputs[rows.input], features)
+        # A head can follow a constant and the features, even where one projection for all cannot.
+        is_followed = np.arange(within.shape[-1])[::-1] < self.basis.leading.shape[-1]
+        is_followed[0], left = True, np.zeros_like(within)
+        each = (query.scored.scores, query.heads, query.forecasts, self.projections)
+        for family, scores, (head, _), forecast, nearest in zip(blend.families, *each, strict=True):
+            nearest = np.broadcast_to(nearest[:, :, None], (*head.mean.shape, nearest.shape[-1]))
+            unlearnt = forecast.var / (rows.blocks.unpad((scores.features**2).sum(-1)) + 1e-300)
+            kept = np.where(is_followed, np.minimum(unlearnt, 1)[..., None] ** 0.5, 1)
+            beyond = (within - at_rows(rows, scores, nearest)) * kept
+            inside = at_rows(rows, scores, head.root @ (head.root.mT @ nearest))
+            left += family.weight * (beyond + inside).mean(0)
+        return self.basis(Factors(between, left))
+
+
+@dataclass(frozen=True)
+class SharedMean(Term):
+    name = "shared mean"
+    posterior: MeanPosterior | None = None  # without one, the mean is taken as exact
+    is_unshrunk: bool = False
+    weight: float = 1.0  # of its mean
+    mean_only: bool = False  # beside moving heads, which then bring all the variance
+
+    def _coefficients(self, posterior: MeanPosterior) -> Posterior:
+        return posterior.unshrunk if self.is_unshrunk else posterior.around_the_blend
+
+    def moments(self, query: Query, before: Moments) -> Moments:
+        mean = self.weight and self.weight * query.trunk_mean
+        if self.mean_only or not (self.posterior and query.needs_spread):
+            return Moments(mean)
+        exposure, (shift, root) = self.posterior.exposure(query), self._coefficients(self.posterior)
+        mean = mean + (exposure @ shift[..., None])[..., 0]
+        return Moments(mean, shared_var=((exposure @ root) ** 2).sum(-1))
+
+    def draw(
+        self, query: Query, before: Moments, n_draws: int, rng: np.random.Generator
+    ) -> Errors | float:
+        if self.mean_only or not self.posterior:
+            return 0.0
+        shift, root = self._coefficients(self.posterior)
+        coefficients = root @ rng.standard_normal((*shift.shape, n_draws))
+        errors = np.empty((*query.rows.y.shape, n_draws))
+        for positions, part in query.chunks():
+            errors[:, positions] = self.posterior.exposure(part) @ coefficients
+        return errors

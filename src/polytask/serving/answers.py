@@ -1,0 +1,88 @@
+"""Answers about whole tables, a chunk at a time, so that only the answers take memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Annotated, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from polytask.errors import warn, warn_if_mostly_unseen
+from polytask.model.arrays import Floats
+from polytask.model.fitted import Fitted
+from polytask.model.predictive import Predictive
+from polytask.model.store import in_chunks
+from polytask.model.terms.base import CHUNK_SCORES
+from polytask.serving.notices import novelties
+from polytask.tables import streams
+from polytask.tables.frames import row_chunks
+from polytask.tables.streams import Stream
+from polytask.tables.table import Table
+
+
+def read_chunks(fitted: Fitted, X: Any, *, features_only: bool = False) -> Iterator[Table]:
+    if stream := Stream.open(X):
+        return (fitted.read(chunk, features_only=features_only) for chunk in stream.chunks())
+    return row_chunks(fitted.read(X, features_only=features_only), streams.SHARD_ROWS)
+
+
+def answer(
+    fitted: Fitted,
+    X: Any,
+    question: Callable[[Predictive], NDArray[Any]],
+    *,
+    needs_spread: bool = False,
+    warns: bool = True,
+) -> Annotated[NDArray[Any], "rows targets? ..."]:
+    """There is an axis for targets only if y had one."""
+    parts, n_unseen = [], 0
+    notices: dict[str, str] = {}
+    for table in read_chunks(fitted, X):
+        predictive = fitted.predict(table, needs_spread=needs_spread)
+        n_unseen, notices = n_unseen + predictive.n_unseen, novelties(predictive, table) | notices
+        found = np.moveaxis(question(predictive), -1, 0)
+        parts.append(found if fitted.schema.targets.wide else found[:, 0])
+    answers = np.ascontiguousarray(np.concatenate(parts))
+    for notice in notices.values() if warns else ():
+        warn(notice)
+    if warns and fitted.store.segments:
+        warn_if_mostly_unseen(n_unseen / len(answers))
+    return answers
+
+
+def announced(fitted: Fitted, X: Any) -> Predictive:
+    """Of the whole table at once, with a warning for each way in which its inputs are new."""
+    predictive = fitted.predict(table := fitted.read(X))
+    for notice in novelties(predictive, table).values():
+        warn(notice)
+    return predictive
+
+
+def represent(fitted: Fitted, table: Table) -> Annotated[Floats, "rows outputs 1+kept"]:
+    """The shared mean, then the features, strongest first."""
+    weights = np.pad(fitted.directions, ((0, 0), (1, 0), (1, 0)))
+    weights[:, 0, 0] = 1
+    return project(fitted, table, weights)
+
+
+def project(
+    fitted: Fitted, table: Table, weights: Annotated[Floats, "outputs 1+features k"]
+) -> Annotated[Floats, "rows outputs k"]:
+    """The mean and all features times `weights`, in the targets' unit if they share one."""
+    units = {target.scale.spread for target in fitted.schema.targets.columns}
+    weights = weights * (units.pop() if len(units) == 1 else 1.0)
+    inputs = fitted.schema.encoder.encode(table).inputs
+    chunks = in_chunks(inputs, max(CHUNK_SCORES // len(weights), 32))
+    return np.concatenate([(fitted.blend.represent(x) @ weights).swapaxes(0, 1) for x in chunks])
+
+
+def head_means(fitted: Fitted, ids: Sequence[str]) -> Annotated[Floats, "outputs 1+features tasks"]:
+    """As `project` takes them."""
+    outcomes, parts = {t.name: t.outcome for t in fitted.schema.targets.columns}, []
+    for chunk in in_chunks(ids):
+        flags = [[each.is_continuous] for each in outcomes.values() for _ in range(each.n_outputs)]
+        if fitted.schema.targets_are_tasks:
+            flags = [[outcomes[name].is_continuous for name in chunk]]
+        parts.append(fitted.blend.joined_heads(fitted.recall(chunk), np.array(flags)))
+    return np.concatenate(parts, -1)

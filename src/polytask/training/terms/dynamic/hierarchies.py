@@ -1,0 +1,61 @@
+"""Learn a hierarchy from the outside in: each level's regimes, given its parents' paths."""
+
+from __future__ import annotations
+
+from typing import Annotated
+
+import numpy as np
+
+from polytask.model.arrays import Floats
+from polytask.model.terms.dynamic import hierarchy
+from polytask.model.terms.dynamic.hierarchy import Hierarchy, Series
+from polytask.training import tuning
+from polytask.training.terms.dynamic.regimes import Start, learn_level
+
+
+def parent_depth(series: Series, depth: int) -> int | None:
+    """The nearest level around these series at which enough of them meet at each step."""
+    for outer in reversed(range(depth)):
+        _, cell = series.cells(outer)
+        members = series.members(cell)
+        if np.median(members.repeat(members)) >= hierarchy.FEWEST_MEMBERS:
+            return outer
+    return None
+
+
+def learn_hierarchy(
+    series: Series,
+    depth: int,
+    prior: Annotated[Floats, "2 coefficients"],
+    is_learnt: bool,
+    n_series: int,
+    rng: np.random.Generator,
+    *,
+    are_tasks: bool = True,
+    shares: bool = True,
+) -> Hierarchy:
+    """Its groups have their paths, and its first level is empty.
+
+    `prior` is for the regressors beyond the calendar's, and `is_learnt` whether it is a guess.
+    """
+    parents: Hierarchy = ()
+    if shares and (outer := parent_depth(series, depth)) is not None:
+        groups, cell = hierarchy.measured(series, outer)
+        if are_tasks:
+            groups = groups.take(series.members(cell) >= hierarchy.FEWEST_MEMBERS)
+        parents = learn_hierarchy(
+            groups, outer, np.zeros((2, 0)), False, len(groups.ids), rng, are_tasks=False
+        )
+        parents, _ = hierarchy.absorbed(parents, groups, noisy=True)
+    track, calendar = hierarchy.under(parents, series), series.calendar
+    end = len(series.track.loading)
+    learnt = np.arange(end - prior.shape[1] * is_learnt, end)
+    if calendar.holidays:  # a parent's path holds them already
+        prior = np.hstack([[[not parents], [0.1]], prior])
+    start, side = Start.guessed(calendar, track, prior, bool(parents)), len(track.loading)
+    longest = int(np.bincount(track.series).max())
+    room = tuning.DRIFT_ENTRIES // n_series
+    n_knots = min(longest + 32, tuning.TASK_KNOTS if are_tasks else tuning.GROUP_KNOTS)
+    n_regimes = int(np.clip(room // (side * (side + 3) // 2 + 3), 2, tuning.REGIMES))
+    n_knots = int(np.clip(room // 6, 8, n_knots))
+    return (learn_level(depth, track, start, learnt, n_regimes, n_knots, rng), *parents)
