@@ -17,7 +17,11 @@ from polytask.training.learners.scales import Rounds
 
 
 def learn_kernel(job: Job) -> Candidate:
-    return _learn(job, KernelFit, tuning.ROUNDS, tuning.TRUSTS)
+    """The last round rarely converges in its first few steps, so it goes on where they are cheap."""
+    *early, (least, for_mean, for_tasks) = tuning.ROUNDS
+    entries = max(job.rows.y.size * len(job.groups), 1)
+    steps = min(max(tuning.LAST_ROUND_ENTRIES // entries, least), tuning.MAX_LAST_STEPS)
+    return _learn(job, KernelFit, (*early, (steps, for_mean, for_tasks)), tuning.TRUSTS)
 
 
 def learn_roughly(job: Job) -> Candidate:
@@ -30,7 +34,7 @@ def learn_lines(job: Job) -> Candidate:
 
 
 def add_lines(job: Job) -> Candidate | None:
-    if len(job.rows) > tuning.SMALL_ROWS or len(job.groups) > tuning.PILOT_COLUMNS:
+    if len(job.rows) > tuning.SMALL_ROWS:
         return None
     return _learn(job, KernelFit, tuning.RIVAL_LINEAR_ROUNDS)
 

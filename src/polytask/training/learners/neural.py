@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 from functools import partial
 
@@ -26,21 +25,13 @@ def learn_network(job: Job) -> Candidate:
     return _learn(job, TrainableNetwork(job, hidden))
 
 
-def add_network(job: Job) -> Candidate | None:
-    """After the kernel trunk and perhaps lines. Where curves gained nothing, nor will a network."""
-    kernel, *lines = job.rivals
-    is_idle = any(own.score < kernel.score + tuning.CURVE_GAIN for own in lines)
-    return None if job.workload.ranks.first(is_idle) else learn_network(job)
-
-
 def learn_module(module: nn.Module, job: Job) -> Candidate:
     return _learn(job, TrainableModule(job, module))
 
 
 def _learn(job: Job, network: Trainable) -> Candidate:
     trainer = Trainer(network, job)
-    to_beat = min((own.score for own in job.rivals), default=math.inf) + tuning.NEURAL_HANDICAP
-    score = trainer.train(job.trial, partial(job.progress, "Training the neural trunk"), to_beat)
+    score = trainer.train(job.trial, partial(job.progress, "Training the neural trunk"))
 
     def finish() -> Family:
         trainer.train_on_all_rows()
@@ -49,7 +40,8 @@ def _learn(job: Job, network: Trainable) -> Candidate:
 
     outputs, noise = trainer.on_trial()
     outputs = outputs @ _settling(job, outputs, noise, job.folds.training(job.trial.rows))
-    return Candidate(Family(Recorded(outputs), noise), finish, job.relevance, score)
+    freedom = tuning.STOPPING_FREEDOM / len(job.rows)
+    return Candidate(Family(Recorded(outputs), noise), finish, job.relevance, score, freedom)
 
 
 def _settling(job: Job, outputs: TrunkOutputs, noise: Noise, share: PerRow | float) -> Floats:

@@ -61,14 +61,14 @@ class Trainer:
         """The outputs at the trial's inputs, and the noise, on NumPy."""
         return to_numpy((self._trunk.run(self._trial_inputs).contiguous(), self.noise))
 
-    def train(self, trial: Trial, on_step: Callable[[float], None], to_beat: float) -> float:
-        """Leave the trunk with the averaged weights that did best on the trial; give that score.
+    def train(self, trial: Trial, on_step: Callable[[float], None]) -> float:
+        """Leave the trunk with the averaged weights that did best on held-out rows; give that loss.
 
-        On a small table, it gives up once the score `to_beat` is out of reach, or twice gets worse.
+        A network often starts far behind the kernel and gains late, so only its own loss stops it.
         """
         most = 800 + min(200 * (self._n_batches - 1), 5000 + 3 * self._n_batches)
         interval = max(10, min(3 * self._n_batches, 50), 3 * len(trial.rows) // tuning.BATCH_ROWS)
-        judge, last = Judge(trial, self._likelihood), np.inf
+        judge = Judge(trial, self._likelihood)
         self._resume()
         patience = max(tuning.PATIENCE, 3 * interval, min(6 * self._n_batches, 600))
         while self._steps < min(most, self._best_step + max(patience, self._best_step // 4)):
@@ -79,19 +79,12 @@ class Trainer:
             score = judge(outputs, noise)
             is_due = self._checkpoint is not None and self._checkpoint.is_due()
             score, is_due = self._ranks.first((score, is_due))
-            gain = max(self._best - score, 0) * self._steps / interval
             if score < self._best - tuning.STOPPING_GAIN:
                 self._best, self._best_step = score, self._steps
                 _copy(self._kept, self._average)
             if is_due:
                 self._save()
             on_step(self._steps / most)
-            is_small = self._n_rows < tuning.LARGE_ROWS
-            is_beaten = self._best - 2 * gain > to_beat
-            is_overfitting = score > last > self._best + tuning.STOPPING_GAIN
-            if is_small and self._steps >= tuning.PATIENCE and (is_beaten or is_overfitting):
-                break
-            last = score
         self._save()
         _copy(self._average, self._kept)
         _copy(self._live, self._kept)
@@ -123,7 +116,7 @@ class Trainer:
 
     def step(self) -> None:
         self.backward()
-        cooling = _cooling(self._steps) if self._n_rows >= tuning.LARGE_ROWS else 1.0
+        cooling = _cooling(self._steps)
         for optimiser, rate in zip(self._optimisers, _RATES, strict=True):
             optimiser.rate = cooling * rate
             optimiser.step()

@@ -159,7 +159,7 @@ def _boost(job: Job, smooth: Candidate, to_beat: float, *, probe: bool = False) 
         finish,
         job.relevance,
         scores[best_step],
-        tuning.TREE_CHOICES / len(rows),
+        tuning.STOPPING_FREEDOM / len(rows),
     )
 
 

@@ -51,19 +51,17 @@ def best_weights(
 
 
 def earned_weights(loss: Callable[[Floats], float], count: int, luck: float) -> Floats:
-    """The best weights, in which a family beyond the first two has to earn its place.
+    """The best weights, where a family that would join two others has to earn its place.
 
     `luck` is the gain that a wrong choice could show by chance.
     """
-
-    def among(families: list[int]) -> Floats:
-        spread = np.eye(count)[families]
-        return best_weights(lambda own: loss(own @ spread), len(families), luck)[1] @ spread
-
-    best = among(kept := list(range(min(count, 2))))
-    for family in range(2, count):
-        if loss(more := among([*kept, family])) < loss(best) - tuning.FAMILY_GAIN - luck:
-            best, kept = more, [*kept, family]
+    each = np.eye(count)
+    best = each[0]
+    for family in range(1, count):
+        tried = each[best + each[family] > 0]
+        more = best_weights(lambda w: loss(w @ tried), len(tried), luck)[1] @ tried  # noqa: B023
+        if len(tried) == 2 or loss(more) < loss(best) - tuning.FAMILY_GAIN - luck:
+            best = more
     return best
 
 
