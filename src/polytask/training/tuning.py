@@ -1,28 +1,28 @@
 """The constants that trade accuracy against time. Run the benchmarks before and after a change."""
 
 # Folds
-N_FOLDS = 5  # each gets a member, which is kept from a fifth of the tasks
-ROW_FOLDS = 7  # more than N_FOLDS, so that known tasks lose fewer rows than there are members
-SHOTS = 3  # a held-out task is judged after so many rows, as a new one will be
+N_FOLDS = 5  # Each fold holds out a fifth of the tasks from one member.
+ROW_FOLDS = 7  # Each member also holds out a seventh of the other tasks' rows.
+SHOTS = 3  # A held-out task learns from this many rows before it is judged.
 MANY_INPUTS = 500  # from which whole inputs can be held out, and enough are left
-MEMBER_ROWS = 100_000  # for all members together: an ensemble gains little on a large table
-TRIAL_ROWS, TRIAL_TASKS = 16_000, 600  # judge every choice; more would change few of them
+MEMBER_ROWS = 100_000  # Members share this budget, as an ensemble gains little on a large table.
+TRIAL_ROWS, TRIAL_TASKS = 16_000, 600  # A larger validation set would change few choices.
 
-# Blending
-MANY_OUTPUTS = 12  # above which trees and shared doubt, which go output by output, are left out
-SHARE_STEPS = 10  # a family's weight is a multiple of one over this; the loss is flat near its best
-EVEN_PULL = 0.005  # towards equal weights, which few held-out rows cannot be trusted to leave
-SCALE_FREEDOM = 0.3  # of a parameter, for each of the kernel's scales, since priors hold them
-STOPPING_FREEDOM = 2.0
-SMALL_ROWS = 2000  # up to which straight lines join the blend, as curves may be noise
-FAMILY_GAIN = 0.005  # in the log of the loss, for a third family to be worth its time in serving
-LUCK = 4.0  # over the rows: what a needless family gains by chance, in the log of the loss
-RULE_GAIN = 0.003  # in the log of the loss, to leave a simpler rule for the heads
-NOISE_PRIOR_ROWS = (3.0, 8.0, 24.0, 100.0)  # from "each task has its own noise" to "all share one"
+# Blending. Gains are in the log of the held-out loss.
+MANY_OUTPUTS = 12  # Above this, the parts that are fitted output by output are left out.
+SHARE_STEPS = 10  # Weights move in tenths, since the loss is flat near its best.
+EVEN_PULL = 0.005  # This penalty keeps weights near equal when held-out rows say little.
+SCALE_FREEDOM = 0.3  # A kernel scale has a prior, so it counts as part of a parameter.
+STOPPING_FREEDOM = 2.0  # Stopping on held-out rows counts as this many parameters.
+SMALL_ROWS = 2000  # Lines join the blend up to this size, where curves may be noise.
+FAMILY_GAIN = 0.005  # A third family must gain this much to be worth its time in serving.
+LUCK = 4.0  # A needless family gains about this, divided by the rows, by chance.
+RULE_GAIN = 0.003  # A more complex rule for the heads must gain this much.
+NOISE_PRIOR_ROWS = (3.0, 8.0, 24.0, 100.0)  # Larger values pool the tasks' noise more.
 
 # Levels
 MANY_GROUPS = 15  # from which folds hold out whole outermost groups
-PILOT_COLUMNS = 40  # of the quick first fits that measure crossed ids and gaps
+PILOT_COLUMNS = 40  # Pilot fits stay quick by limiting their columns to this.
 
 # Drift
 LONG_SERIES = 24  # times, from which tasks are taken for series; shorter ones may be curves
@@ -47,45 +47,45 @@ DRIFT_ENTRIES = 32_000_000  # for all series of a level; with very many, each ke
 TASK_KNOTS, GROUP_KNOTS = 128, 4096
 
 # The kernel trunk
-MAX_COLUMNS, MAX_SLOPES = 256, 80  # its time grows with the square of each
-MAX_RAMPS, RAMP_BUDGET = 16, 96  # for one column and for all, for the same reason
-SKEWED = 0.98  # below this correlation with its own rank, a column is also read by rank
-SCALE_ROWS, SCALE_TASKS = 4000, 400  # suffice for the few scales
-MEAN_ROWS, MEAN_TASKS = 24_000, 3000  # the mean and the prior have many more parameters
-LINE_GAIN = 4  # times those, where the basis is small and so is cheap
+MAX_COLUMNS, MAX_SLOPES = 256, 80  # Time grows with the square of each.
+MAX_RAMPS, RAMP_BUDGET = 16, 96  # These cap the ramps of one column and of all columns.
+SKEWED = 0.98  # A column that correlates less with its rank is also read by rank.
+SCALE_ROWS, SCALE_TASKS = 4000, 400  # This sample is enough for the few scales.
+MEAN_ROWS, MEAN_TASKS = 24_000, 3000  # The mean and the prior have many more parameters.
+LINEAR_SAMPLE_FACTOR = 4  # The linear trunk is cheap, so its sample is larger.
 # Each round is (steps, landmarks for the mean, landmarks for the tasks). Landmarks are chosen
 # again in the metric learnt so far, so the early, cheap rounds decide what the last one needs.
 ROUNDS = ((12, 32, 16), (12, 48, 32), (8, 192, 72))
-LAST_ROUND_ENTRIES, MAX_LAST_STEPS = 240_000, 20
-LINEAR_ROUNDS = ((80, 0, 0),)  # steps are cheap without landmarks, so it can converge
-SETTLED_GAIN, SETTLED_LINES = 5e-4, 0.03  # in nats for each row, and in all: a round ends there
+LAST_ROUND_ENTRIES, MAX_LAST_STEPS = 240_000, 20  # The first caps steps x rows x columns.
+LINEAR_ROUNDS = ((80, 0, 0),)  # Steps are cheap without landmarks, so they can converge.
+KERNEL_TOLERANCE, LINEAR_TOLERANCE = 5e-4, 0.03  # The first is in nats a row, the second in nats.
 PILOT_ROUNDS, RIVAL_LINEAR_ROUNDS = ((12, 32, 12),), ((25, 0, 0),)
-SETTLING_SWEEPS, RESETTLING_SWEEPS = 7, 2  # of sites that depend on the belief, before the mean
-MAX_WIDTH = 64  # of the features; a head's record grows with its square
-LEAST_WIDTH, WIDTH_PER_ROW = 12, 1.5  # and for each row of an average task, at most
-FAINT = 0.01  # of the noise, over the root of the rows: a head gains under 0.01% by such a feature
-SUM_ENTRIES = 32_000_000  # for all tasks; with very many tasks, heads are narrower
-TRUSTS = (0.0, 0.5, 1.0)  # in a free covariance of the heads, which can overfit small tasks
-PRIOR_ENTRIES = 1_000_000  # of the sums from which that covariance is learnt
+SITE_SWEEPS, WARM_SITE_SWEEPS = 7, 2  # Sites are updated this often before the mean is solved.
+MAX_WIDTH = 64  # A head's record grows with the square of the number of features.
+LEAST_WIDTH, WIDTH_PER_ROW = 12, 1.5  # The cap on features grows with a task's rows.
+MIN_FEATURE_VARIANCE = 0.01  # Features below this times noise / sqrt(rows) are dropped.
+SUM_ENTRIES = 32_000_000  # All tasks share this budget, so very many tasks get narrower heads.
+FREE_PRIOR_SHARES = (0.0, 0.5, 1.0)  # These weights are tried for the heads' free covariance.
+PRIOR_ENTRIES = 1_000_000  # That covariance is learnt from at most this many sums.
 
 # The neural trunk
-NARROW, WIDE, LARGE_ROWS = 48, 96, 20_000  # hidden units; only large tables gain by more
-NEURAL_WIDTH = 8  # a few rows cannot pin down a wider head
-BATCH_ROWS = 2048  # below this, a step is bound by calls and not by arithmetic
-LEARNING_RATE, WEIGHT_DECAY = 0.007, 0.01  # high, since the weights are averaged
-NOISE_RATE = 0.05  # the noise has far to go, and is one number
-AVERAGED_STEPS = 20  # stand in for cooling the learning rate, which needs the end to be known
-STEADY_STEPS = 300  # after which the rates fall, on a large table
-STOPPING_GAIN, PATIENCE = 1e-3, 30  # in the log of the held-out loss, and in steps
-DESCENT_TASKS = 3.0  # for which the covariance of the heads that descent found still counts
-FEW_EVENTS = 30  # below this, some folds hold out none, so early stopping cannot be relied on
-FINAL_SHARE = 0.3  # of the steps at most are repeated on all rows, with nothing left to stop them
+NARROW, WIDE, LARGE_ROWS = 48, 96, 20_000  # Only large tables gain from more hidden units.
+NEURAL_WIDTH = 8  # A few rows cannot pin down a wider head.
+BATCH_ROWS = 2048  # Smaller batches would spend their time on call overhead.
+LEARNING_RATE, WEIGHT_DECAY = 0.007, 0.01  # Weight averaging allows a high rate.
+NOISE_RATE = 0.05  # The noise is one number, and starts far from its optimum.
+AVERAGED_STEPS = 20  # Averaging replaces a schedule, which would need to know the last step.
+STEADY_STEPS = 300  # After this many steps, the learning rates fall.
+STOPPING_GAIN, PATIENCE = 1e-3, 30  # Training stops after so many steps without this gain.
+DESCENT_TASKS = 3.0  # The heads' covariance from descent counts as this many tasks.
+FEW_EVENTS = 30  # With fewer events, some folds hold out none and early stopping is unreliable.
+FINAL_SHARE = 0.3  # At most this share of the steps is repeated with nothing held out.
 
 # The tree trunk. A row of average precision has a hessian of 1.
 TREES = {
     "learning_rate": 0.05,
     "num_leaves": 24,
-    "max_depth": 6,  # each level is a pass over all trees when predicting
+    "max_depth": 6,  # Each level costs a pass over all trees when predicting.
     "min_data_in_leaf": 5,
     "min_sum_hessian_in_leaf": 8,
     "lambda_l2": 2,
@@ -95,15 +95,15 @@ TREES = {
 }
 BINS = 255
 TREE_ROWS = 60_000
-TREE_ROUNDS, TREE_STEPS = 14, 42  # trees between two solutions of the heads, and how many of those
-TREE_GAIN = 0.007  # in three steps, below which the folds stop
-TREE_TAIL = 1.7  # times the steps that they took, are then taken on all rows
-MORE_TREES = 1.2  # on all rows, than were best on a fold's
-TREE_WIDTH = 16  # of the features
-FEW_TREE_ROWS = 300  # below which "auto" does not try trees
+TREE_ROUNDS, TREE_STEPS = 14, 42  # Heads are solved after each step, which is several trees.
+TREE_GAIN = 0.007  # Boosting stops when three steps gain less than this.
+TREE_TAIL = 1.7  # If the loss was still falling, the final fit takes this many times the steps.
+MORE_TREES = 1.2  # All rows support more trees than a fold's rows do.
+TREE_WIDTH = 16  # Trees keep this many of the kernel's features.
+FEW_TREE_ROWS = 300  # On fewer rows, trees win a place in the blend mostly by chance.
 PROBED_INPUTS, PROBING_STEPS = 128, 2  # distinct inputs up to which trees try the residuals first
 PROBING_GAIN = 0.001  # in the log of the loss, for them to go on
-TREE_HANDICAP = 0.1  # in the log of the loss: somewhat worse trees still add to a blend
+TREE_HANDICAP = 0.1  # Trees that trail the kernel by less may still help a blend.
 
 # Intervals and the representation
 ANCHOR = 0.9  # the level at which held-out coverage is matched exactly: the default one

@@ -20,8 +20,8 @@ from polytask.training.scale.workload import Workload
 
 Progress = Callable[[str, float], None]
 
-NUDGE = 1e-4  # of the log of the noise, in a central difference
-_MIN_NOISE = 1e-5  # of the target's variance: keeps noise-free data well conditioned
+NUDGE = 1e-4  # the step of a central difference in the log of the noise
+_MIN_NOISE = 1e-5  # this share of the target's variance keeps noise-free data well conditioned
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ class Job:
     """All that a learner is given."""
 
     rows: Rows
-    groups: Annotated[Index, "columns"]  # those of one, such as a category's, belong together
+    groups: Annotated[Index, "columns"]  # a category's indicators share a group
     relevance: Annotated[Floats, "columns"]  # from 0 to 1, by the learners that came before
     likelihood: Likelihood
     folds: Folds
@@ -63,7 +63,7 @@ class Job:
 
 @dataclass(frozen=True)
 class Recorded:
-    """The folds' trunks are asked only about the trial, so those answers can stand in for them."""
+    """Stands in for the folds' trunks, which are evaluated only on the validation set."""
 
     outputs: TrunkOutputs
 
@@ -79,8 +79,8 @@ class Candidate(NamedTuple):
     on_folds: Family  # with one member for each fold, which was kept from that fold's rows
     finish: Callable[[], Family]  # on all rows; called only if the blend gives it some weight
     relevance: Annotated[Floats, "columns"]
-    score: float  # on the trial, with the correction for `freedom`
-    freedom: float = 0.0  # parameters for each row, that were fitted with the held-out rows in view
+    score: float  # the log of the held-out loss
+    freedom: float = 0.0  # parameters that saw the held-out rows, over the number of rows
 
 
 Learner = Callable[[Job], Candidate | None]  # None if it has nothing to add to its rivals
@@ -93,12 +93,12 @@ def positive_noise(log_noise: Array) -> Array:
 def noise_gradient(
     rows: Rows, likelihood: Likelihood, belief: Belief, log_noise: Noise, share: PerRow | float
 ) -> Noise:
-    """Of the expected log density. By a difference, so a likelihood gives only its density."""
+    """The expected log density's gradient in the log noise, by a central difference."""
     if not likelihood.has_noise:
         return 0 * log_noise
     above, below = (
-        likelihood.expected_log_density(rows, belief, noise_of(rows, positive_noise(own)))
-        for own in (log_noise + NUDGE, log_noise - NUDGE)
+        likelihood.expected_log_density(rows, belief, noise_of(rows, positive_noise(nudged)))
+        for nudged in (log_noise + NUDGE, log_noise - NUDGE)
     )
     slope = (above - below) * (rows.observed * share / (2 * NUDGE))
     each = [(slope * (rows.part == part)).sum(-1) for part in range(likelihood.n_parts)]

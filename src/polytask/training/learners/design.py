@@ -40,7 +40,7 @@ def fit_design(rows: Rows, n_ramps: int) -> Design:
     ranked = np.unique(ramps.column)
     to_rank = (ramps.column[:, None] == ranked).astype(float)
     ranks, plain = ramps(x) @ to_rank, x[:, ranked] - x[:, ranked].mean(0)
-    rank_size, plain_size = (np.sqrt((own**2).mean(0)) for own in (ranks, plain))
+    rank_size, plain_size = (np.sqrt((a**2).mean(0)) for a in (ranks, plain))
     skewed = (ranks * plain).mean(0) < tuning.SKEWED * rank_size * plain_size
     to_rank = to_rank / rank_size
     return Design(columns, slopes, ramps, ranked[skewed], to_rank[:, skewed])

@@ -32,7 +32,7 @@ def bordered(matrices: Floats, corner: float = 0.0) -> Floats:
 
 
 class SharedSums(NamedTuple):
-    """What rows say of the shared coefficients once the heads are gone. These add over tasks."""
+    """Sufficient statistics of the shared coefficients, heads integrated out. They add up."""
 
     sums: Annotated[Floats, "outputs basis+1 basis+1"]
     half_log_det: Annotated[Floats, "outputs"]  # of the heads' precisions
@@ -43,23 +43,23 @@ class _Elimination(NamedTuple):
 
     shared: SharedSums
     precision: Annotated[Floats, "outputs blocks length 1"]  # Λ
-    own: Annotated[Floats, "outputs blocks length width"]  # F, the features
+    phi: Annotated[Floats, "outputs blocks length width"]  # F, the features
     spread: Annotated[Floats, "outputs blocks length width"]  # F Σ
     joined: Annotated[Floats, "outputs blocks length basis+1"]  # J, the basis and then the target
     reduced: Annotated[Floats, "outputs blocks length basis+1"]  # J − F Σ Fᵀ Λ J
 
 
-def _spread(blocks: Blocks, own: Floats, precision: Floats) -> tuple[Floats, Floats]:
+def _spread(blocks: Blocks, phi: Floats, precision: Floats) -> tuple[Floats, Floats]:
     """F Σ, and half of log det Σ. Tasks with fewer rows than features go by Woodbury's identity."""
     root = np.sqrt(precision)
-    scaled, is_short = own * root, blocks.is_short(own.shape[-1])
+    scaled, is_short = phi * root, blocks.is_short(phi.shape[-1])
     gram = scaled @ scaled.mT if is_short else blocks.per_task(scaled.mT @ scaled)
     factors = inverse_factor(gram.astype(float))
-    inverse = blocks.per_block(factors.astype(own.dtype))
+    inverse = blocks.per_block(factors.astype(phi.dtype))
     if is_short:  # a row with no weight gets zeros, which nothing reads
         spread = inverse.mT @ (inverse @ scaled) / np.where(root > 0, root, 1)
     else:
-        spread = own @ inverse.mT @ inverse
+        spread = phi @ inverse.mT @ inverse
     return spread, half_log_det(factors).sum(-1)
 
 
@@ -69,11 +69,11 @@ def _eliminate(rows: Rows, basis: Floats, features: Floats, sites: Sites) -> _El
         blocks.pad(np.broadcast_to(part, (1, *rows.y.shape))[0].astype(dtype))
         for part in (sites.target - rows.offset, sites.precision)
     )
-    own = blocks.from_inputs(features)
-    spread, half_log_det = _spread(blocks, own, precision)
+    phi = blocks.from_inputs(features)
+    spread, half_log_det = _spread(blocks, phi, precision)
     joined = blocks.from_inputs(np.concatenate([basis, basis[..., :1]], -1))
     joined[..., -1:] = target
-    reduced = blocks.within_tasks(own, spread * -precision, joined)
+    reduced = blocks.within_tasks(phi, spread * -precision, joined)
     reduced += joined
 
     # Rows with one input share a row of the basis, so they are added first.
@@ -82,7 +82,7 @@ def _eliminate(rows: Rows, basis: Floats, features: Floats, sites: Sites) -> _El
     sums = bordered(across[..., :-1])
     sums[:, -1, :-1] = sums[:, :-1, -1] = across[..., -1]
     sums[:, -1, -1] = (target * weighted[..., -1:]).sum((1, 2, 3), float)
-    return _Elimination(SharedSums(sums, -half_log_det), precision, own, spread, joined, reduced)
+    return _Elimination(SharedSums(sums, -half_log_det), precision, phi, spread, joined, reduced)
 
 
 def eliminate_heads(rows: Rows, basis: Floats, features: Floats, sites: Sites) -> SharedSums:
@@ -109,7 +109,7 @@ def solve_shared(shared: SharedSums) -> SharedPosterior:
 
 class Evidence(NamedTuple):
     log_evidence: float  # less Σ ½ log(precision / 2π) over the rows
-    belief: Belief  # with doubt about both the coefficients and the heads
+    belief: Belief  # its variance comes from both the coefficients and the heads
     basis_gradient: Floats
     features_gradient: Floats
 
@@ -122,13 +122,13 @@ def evidence(rows: Rows, basis: Floats, features: Floats, sites: Sites) -> Evide
     −(G Jᵀ + I) Λ F Σ, task by task.
     """
     blocks, dtype, n_inputs = rows.blocks, basis.dtype, basis.shape[1]
-    shared, precision, own, spread, joined, reduced = _eliminate(rows, basis, features, sites)
+    shared, precision, phi, spread, joined, reduced = _eliminate(rows, basis, features, sites)
     solved = solve_shared(shared)
     root, flat = solved.root.astype(dtype), reduced.reshape(len(basis), -1, reduced.shape[-1])
     signed = np.concatenate([-solved.mean, np.ones((len(basis), 1))], 1, dtype=dtype)[:, None]
     residual = (flat @ signed.mT).reshape(precision.shape)
     pull = (flat @ bordered(root @ root.mT)).reshape(reduced.shape)
-    var = blocks.unpad(np.vecdot(pull, reduced) + np.vecdot(spread, own))
+    var = blocks.unpad(np.vecdot(pull, reduced) + np.vecdot(spread, phi))
     mean = blocks.unpad(joined[..., -1] - residual[..., 0]) + rows.offset
 
     pull += np.multiply(residual, signed[:, None], out=reduced)
@@ -144,10 +144,12 @@ def evidence(rows: Rows, basis: Floats, features: Floats, sites: Sites) -> Evide
 
 
 def average_head(sums: Sums) -> Floats:
-    """The mean of a head that all tasks share, beneath their own: (…, width)."""
-    own = condition(sums)
-    told = (identity_like(own.root) - own.root @ own.root.mT).sum(-3)
-    return np.linalg.solve(identity_like(told) + told, own.mean.sum(-2)[..., None])[..., 0]
+    """The mean of a head that all tasks share, beneath their separate heads: (…, width)."""
+    each = condition(sums)
+    information = (identity_like(each.root) - each.root @ each.root.mT).sum(-3)
+    return np.linalg.solve(identity_like(information) + information, each.mean.sum(-2)[..., None])[
+        ..., 0
+    ]
 
 
 def standardising(sums: Sums, prior_tasks: float) -> Annotated[Floats, "... 1+width 1+width"]:

@@ -70,7 +70,7 @@ class Minibatch:
             earlier = self.sites or sites()
             gradient = evidence_gradient(self.rows, at, earlier, renew)
         by_noise = noise_gradient(self.rows, likelihood, self.belief, logs, self.share)
-        return [torch.as_tensor(own, device=outputs.device) for own in (gradient, by_noise)]
+        return [torch.as_tensor(g, device=outputs.device) for g in (gradient, by_noise)]
 
     def alike(self, tensor: Tensor) -> Array:
         """In the library of the rows."""

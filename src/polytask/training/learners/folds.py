@@ -22,7 +22,7 @@ FoldMask = Annotated[Floats, "folds 1 rows"]  # of ones and zeros
 
 @dataclass(frozen=True)
 class Trial:
-    """Rows with their roles."""
+    """The rows on which choices are judged, and each row's role in each fold."""
 
     rows: Rows
     shown: FoldMask  # heads may learn from these
@@ -94,14 +94,14 @@ class Folds:
         return folds
 
     def extended(self, further: Rows, task_folds: Index) -> Folds:
-        """For rows that judge nothing, but must not give away a held-out task."""
+        """Folds for further shards, which hold out the same tasks and no single rows."""
         never = np.full(len(further), -1)
         return Folds(task_folds[further.task], never, never, self.count)
 
     def sparing(self, rows: Rows, judged: Rows) -> Folds:
-        """Without holding out what is neither judged nor at the input of a judged row."""
+        """These folds, holding out only the tasks and the inputs that `judged` contains."""
         is_judged = np.isin(rows.origin, judged.origin)
-        of_task, of_input = (np.isin(own, own[is_judged]) for own in (rows.task, rows.input))
+        of_task, of_input = (np.isin(ids, ids[is_judged]) for ids in (rows.task, rows.input))
         task_fold, row_fold = (
             np.where(of_task, self.task_fold, -1),
             np.where(of_input, self.row_fold, -1),

@@ -15,11 +15,11 @@ from polytask.training import tuning
 
 # One thread and a fixed layout, so that the trees depend on the seed alone.
 _FIXED = {"objective": "none", "num_threads": 1, "force_col_wise": True, "verbosity": -1}
-_HAIR = 1e-7  # LightGBM splits right beside 0, where rounding must not decide a row's side
+_ZERO_MARGIN = 1e-7  # LightGBM splits right beside 0, where rounding must not decide a row's side
 
 
 @lru_cache(maxsize=8)
-def _hush(thread: threading.Thread) -> None:
+def _silence_logs(thread: threading.Thread) -> None:
     """LightGBM keeps a log level for each thread, and sets it whenever it reads options."""
     import lightgbm
 
@@ -38,10 +38,10 @@ class Plot:
         self.data = lightgbm.Dataset(x - self._origin, np.zeros(len(x)), params=options).construct()
 
     def forest(self, growers: Sequence[Grower]) -> Forest:
-        """With one grower for each output. Breadth first, so that two children are neighbours."""
+        """Flatten one grower for each output, breadth first so that siblings are neighbours."""
         trees = [grower.trees() for grower in growers]
         count = max(1, *map(len, trees))
-        nodes = [tree for own in trees for tree in [*own, *[{}] * (count - len(own))]]
+        nodes = [tree for grown in trees for tree in [*grown, *[{}] * (count - len(grown))]]
         depths, table = [0] * len(nodes), []
         for i, node in enumerate(nodes):  # the list grows on the way
             if "threshold" in node:
@@ -51,7 +51,7 @@ class Plot:
             else:
                 table.append((0, np.inf, i, float(node.get("leaf_value", 0))))
         column, threshold, child, value = map(np.array, zip(*table, strict=True))
-        threshold = np.copysign(np.maximum(np.abs(threshold), _HAIR), threshold)
+        threshold = np.copysign(np.maximum(np.abs(threshold), _ZERO_MARGIN), threshold)
         root = np.arange(len(trees) * count).reshape(len(trees), count)
         return Forest(root, column, threshold + self._origin[column], child, value, depths[-1] or 1)
 
@@ -67,9 +67,8 @@ class Grower:
         self.sum = np.zeros(plot.data.num_data())
 
     def grow(self, target: Floats, weight: Floats) -> None:
-        """Towards the weighted least squares of `target`."""
-
-        _hush(threading.current_thread())
+        """Add trees that lower the weighted squared error against `target`."""
+        _silence_logs(threading.current_thread())
 
         def derivatives(now: Floats, _: object) -> tuple[Floats, Floats]:
             return weight * (now - target), weight

@@ -21,11 +21,11 @@ def learn_kernel(job: Job) -> Candidate:
     *early, (least, for_mean, for_tasks) = tuning.ROUNDS
     entries = max(job.rows.y.size * len(job.groups), 1)
     steps = min(max(tuning.LAST_ROUND_ENTRIES // entries, least), tuning.MAX_LAST_STEPS)
-    return _learn(job, KernelFit, (*early, (steps, for_mean, for_tasks)), tuning.TRUSTS)
+    return _learn(job, KernelFit, (*early, (steps, for_mean, for_tasks)), tuning.FREE_PRIOR_SHARES)
 
 
 def learn_roughly(job: Job) -> Candidate:
-    """For a pilot."""
+    """One short round, for a pilot fit."""
     return _learn(job, KernelFit, tuning.PILOT_ROUNDS)
 
 
@@ -44,7 +44,7 @@ def learn_alone(job: Job) -> Candidate:
 
 
 def _learn(
-    job: Job, method: type[KernelFit], rounds: Rounds, trusts: tuple[float, ...] = (0.0,)
+    job: Job, method: type[KernelFit], rounds: Rounds, free_shares: tuple[float, ...] = (0.0,)
 ) -> Candidate:
     smooth = any(landmarks for _, landmarks, _ in rounds)
     fit = method(job, smooth=smooth)
@@ -56,16 +56,16 @@ def _learn(
         return Family(trunk, fit.scales.noise.repeat(len(trunk.mean.mixing), 0))
 
     # The few scales barely overfit, so the folds share them.
-    options = list(map(family, fit.finish(job.folds.training, trusts)))
+    options = list(map(family, fit.finish(job.folds.training, free_shares)))
     inputs = job.trial.rows.inputs
     judge = Judge(job.trial, job.likelihood)
     scores = [judge(f.trunk(inputs), f.noise) for f in options]
     best = int(np.argmin(scores))
     freedom = tuning.SCALE_FREEDOM * fit.scales.count / float(fit.scales.rows.observed.sum())
 
-    @cache  # the trees stand on it too
+    @cache  # the trees reuse its features
     def finish() -> Family:
-        [trunk] = fit.finish(lambda rows: np.ones((1, 1, len(rows))), [trusts[best]])
+        [trunk] = fit.finish(lambda rows: np.ones((1, 1, len(rows))), [free_shares[best]])
         return family(trunk)
 
     return Candidate(

@@ -35,7 +35,7 @@ class _Expanded(NamedTuple):
     features: Annotated[Floats, "outputs inputs width"]
 
     def rounded(self, dtype: Any) -> _Expanded:
-        return _Expanded(self.rows, *(own.astype(dtype, copy=False) for own in self[1:]))
+        return _Expanded(self.rows, *(part.astype(dtype, copy=False) for part in self[1:]))
 
     def scores(self, coefficients: Annotated[Floats, "members outputs basis"]) -> Scores:
         mean = np.moveaxis(self.basis @ np.moveaxis(coefficients, 0, -1), -1, 0)
@@ -50,87 +50,94 @@ class KernelFit:
     def __init__(self, job: Job, *, smooth: bool) -> None:
         self._likelihood, self._rng, self._smooth = job.likelihood, job.rng, smooth
         outputs, shrink = len(job.rows.y), math.isqrt(len(job.rows.y))
-        self._room = min(max(tuning.MANY_OUTPUTS / outputs, 1 / 8), 1)  # each has its own basis
+        self._budget = min(max(tuning.MANY_OUTPUTS / outputs, 1 / 8), 1)  # each output has a basis
         affordable = math.isqrt(tuning.SUM_ENTRIES // (job.workload.n_tasks * outputs))
         self._max_width = min(tuning.MAX_WIDTH, max(affordable, 8))
-        more = 1 if smooth else tuning.LINE_GAIN
+        more = 1 if smooth else tuning.LINEAR_SAMPLE_FACTOR
         self._rows = job.rows.sample(
             job.rng,
             max_rows=more * tuning.MEAN_ROWS // outputs,
             max_tasks=more * tuning.MEAN_TASKS // outputs,
         )
-        design = fit_design(self._rows, round(self._room * tuning.RAMP_BUDGET) * smooth)
-        few = job.rows.sample(
+        design = fit_design(self._rows, round(self._budget * tuning.RAMP_BUDGET) * smooth)
+        sample = job.rows.sample(
             job.rng, max_rows=tuning.SCALE_ROWS // shrink, max_tasks=tuning.SCALE_TASKS // shrink
         )
-        self.scales = Scales(few, job.likelihood, design, job.groups)
+        self.scales = Scales(sample, job.likelihood, design, job.groups)
 
     @property
-    def _widest(self) -> int:
+    def _width_cap(self) -> int:
         """Small tasks cannot tell many features apart, and each costs the cube of their number."""
         rows = self._rows
         return tuning.LEAST_WIDTH + round(tuning.WIDTH_PER_ROW * len(rows) / rows.n_tasks)
 
     def learn(self, rounds: Rounds, on_step: Callable[[float], None]) -> None:
         def affordable(steps: int, for_mean: int, for_tasks: int) -> tuple[int, int, int]:
-            for_mean, for_tasks = (math.ceil(self._room * own) for own in (for_mean, for_tasks))
-            return steps, for_mean, min(for_tasks, self._widest)
+            for_mean, for_tasks = (
+                math.ceil(self._budget * count) for count in (for_mean, for_tasks)
+            )
+            return steps, for_mean, min(for_tasks, self._width_cap)
 
-        self.scales.learn([affordable(*own) for own in rounds], self._rng, on_step)
+        self.scales.learn([affordable(*plan) for plan in rounds], self._rng, on_step)
 
     def finish(
-        self, shares: Callable[[Rows], Floats], trusts: Sequence[float]
+        self, masks: Callable[[Rows], Floats], free_shares: Sequence[float]
     ) -> list[KernelTrunk]:
-        """One member for each mask in `shares(rows)`, which is (members, 1, rows).
+        """One member for each mask in `masks(rows)`, which is (members, 1, rows).
 
-        There is a trunk for each of `trusts`: the weight, against the kernel's own prior, of a
+        There is a trunk for each of `free_shares`: the weight, against the kernel's own prior, of a
         free covariance of the heads, which fits unusual shapes but can overfit small tasks.
         """
         batches = self._batches
         sites = [
-            Sites(target, precision * shares(batch.rows))
-            for batch, (target, precision) in zip(batches, self._settled, strict=True)
+            Sites(target, precision * masks(batch.rows))
+            for batch, (target, precision) in zip(batches, self._converged_sites, strict=True)
         ]
         n_members = len(sites[0].precision)
-        # Several members are only compared, and one alone is kept.
+        # The folds' members are only compared, so float32 may do for them.
         solved = self._rounded(sites[0]) if n_members > 1 else batches
         coefficients = np.stack(
             [_coefficients(solved, [Sites(t, p[i]) for t, p in sites]) for i in range(n_members)]
         )
         trunk = _with_mean(self._trunk, coefficients)
-        if not any(trusts):
-            return [trunk for _ in trusts]
+        if not any(free_shares):
+            return [trunk for _ in free_shares]
         sums: list[Floats] = []
         for batch, site in zip(batches, sites, strict=True):
             sums.append(heads.summarise(batch.rows, batch.scores(coefficients), site))
             if sum(part[0].size for part in sums) > tuning.PRIOR_ENTRIES:
                 break
         free = learn_prior(np.concatenate(sums, 2))
-        priors = (trust * free + (1 - trust) * identity_like(free) for trust in trusts)
+        priors = (share * free + (1 - share) * identity_like(free) for share in free_shares)
         return [_with_features(trunk, np.linalg.cholesky(prior)) for prior in priors]
 
     @cached_property
     def _trunk(self) -> KernelTrunk:
-        """With the directions of the features that a head could tell from noise."""
-        trunk, few, rows = self.scales.trunk(), self.scales.rows, self._rows
-        _, own, coordinates = trunk.design(few.inputs)
-        features = trunk.features(own, coordinates)[0][:, few.input]
-        variance, directions = np.linalg.eigh(features.mT @ features / len(few))
+        """The trunk, with only those directions of its features that stand out from the noise."""
+        trunk, sample, rows = self.scales.trunk(), self.scales.rows, self._rows
+        _, varying, coordinates = trunk.design(sample.inputs)
+        features = trunk.features(varying, coordinates)[0][:, sample.input]
+        variance, directions = np.linalg.eigh(features.mT @ features / len(sample))
         # Straight lines keep their directions however faint, since they grow beyond the data.
         width = len(self.scales.coupling)
         if self._smooth:
             least = (
-                tuning.FAINT * self.scales.noise.min() / max(len(rows) / rows.n_tasks, 16) ** 0.5
+                tuning.MIN_FEATURE_VARIANCE
+                * self.scales.noise.min()
+                / max(len(rows) / rows.n_tasks, 16) ** 0.5
             )
-            felt = int((variance > least).sum(-1).max())
-            width = min(max(felt, width), self._max_width, self._widest)
+            n_above_noise = int((variance > least).sum(-1).max())
+            width = min(max(n_above_noise, width), self._max_width, self._width_cap)
         return _with_features(trunk, directions[..., ::-1][..., :width])
 
     @cached_property
     def _batches(self) -> list[_Expanded]:
         def expanded(rows: Rows) -> _Expanded:
-            shared, own, coordinates = self._trunk.design(rows.inputs)
-            parts = self._trunk.mean(shared, coordinates), self._trunk.features(own, coordinates)
+            shared, varying, coordinates = self._trunk.design(rows.inputs)
+            parts = (
+                self._trunk.mean(shared, coordinates),
+                self._trunk.features(varying, coordinates),
+            )
             return _Expanded(rows, *(np.ascontiguousarray(part[0]) for part in parts))
 
         return list(map(expanded, self._rows.batches(self._rng, _BATCH_ROWS // len(self._rows.y))))
@@ -142,17 +149,19 @@ class KernelFit:
         return [batch.rounded(dtype) for batch in self._batches]
 
     @cached_property
-    def _settled(self) -> list[Sites]:
+    def _converged_sites(self) -> list[Sites]:
         """Each batch's sites, once they agree with the beliefs about its rows' scores."""
         likelihood, noise, batches = self._likelihood, self.scales.noise, self._batches
         beliefs = [heads.first_belief(batch.rows, likelihood) for batch in batches]
-        sweeps = 0 if likelihood.exact else tuning.SETTLING_SWEEPS
+        sweeps = 0 if likelihood.exact else tuning.SITE_SWEEPS
         if batches[0].rows is self.scales.rows:
-            beliefs, sweeps = [self.scales.belief], min(sweeps, tuning.RESETTLING_SWEEPS)
+            beliefs, sweeps = [self.scales.belief], min(sweeps, tuning.WARM_SITE_SWEEPS)
 
         def all_sites() -> list[Sites]:
             each = zip(batches, beliefs, strict=True)
-            return [heads.masked_sites(b.rows, likelihood, own, noise, 1.0) for b, own in each]
+            return [
+                heads.masked_sites(b.rows, likelihood, belief, noise, 1.0) for b, belief in each
+            ]
 
         for _ in range(sweeps):
             sites = all_sites()
@@ -165,7 +174,7 @@ class KernelFit:
 
 
 def _coefficients(batches: list[_Expanded], sites: list[Sites]) -> Floats:
-    parts = (eliminate_heads(*batch, own) for batch, own in zip(batches, sites, strict=True))
+    parts = (eliminate_heads(*batch, site) for batch, site in zip(batches, sites, strict=True))
     return solve_shared(reduce(lambda a, b: SharedSums(*map(np.add, a, b)), parts)).mean
 
 

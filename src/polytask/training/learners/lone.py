@@ -22,6 +22,6 @@ class LoneFit(KernelFit):
         self.scales.shared.used[:] = self.scales.may_couple[:] = False
 
     @property
-    def _widest(self) -> int:
+    def _width_cap(self) -> int:
         """Its features are not learnt, so it needs them all."""
         return sys.maxsize

@@ -35,20 +35,22 @@ def _learn(job: Job, network: Trainable) -> Candidate:
 
     def finish() -> Family:
         trainer.train_on_all_rows()
-        remix(network, _settling(job, *trainer.on_trial(), share=1.0))
+        remix(network, _standardising_map(job, *trainer.on_trial(), share=1.0))
         return to_numpy(Family(network.trunk, trainer.noise))
 
     outputs, noise = trainer.on_trial()
-    outputs = outputs @ _settling(job, outputs, noise, job.folds.training(job.trial.rows))
+    outputs = outputs @ _standardising_map(job, outputs, noise, job.folds.training(job.trial.rows))
     freedom = tuning.STOPPING_FREEDOM / len(job.rows)
     return Candidate(Family(Recorded(outputs), noise), finish, job.relevance, score, freedom)
 
 
-def _settling(job: Job, outputs: TrunkOutputs, noise: Noise, share: PerRow | float) -> Floats:
-    """The heads' mean and covariance, as a change of the outputs.
+def _standardising_map(
+    job: Job, outputs: TrunkOutputs, noise: Noise, share: PerRow | float
+) -> Floats:
+    """The linear map of the outputs that gives the heads zero mean and unit covariance.
 
-    Predictions hardly depend on them, so descent stops long before it has found them. Distances
-    and explanations are read straight from them.
+    Predictions hardly depend on it, so descent stops long before it has found it. Distances and
+    explanations do depend on it.
     """
     rows = job.trial.rows
     sums = heads.absorb(rows, Scores.of(outputs, rows), job.likelihood, noise, share, roughly=True)

@@ -27,7 +27,7 @@ _SINGLE_PRECISION = 5e6  # the rows' information, over the prior's, up to which 
 
 
 class Scales:
-    """Of the mean that tasks share, of each task's own part, and of the noise."""
+    """The hyperparameters: prior scales of the shared mean and each task's part, and the noise."""
 
     def __init__(self, rows: Rows, likelihood: Likelihood, design: Design, groups: Index) -> None:
         """Input columns of one group, such as a category's levels, share their scales."""
@@ -52,7 +52,7 @@ class Scales:
             used=np.isin(coordinate_columns(design), design.slopes),
             outputs=outputs,
         )
-        self.coupling = np.zeros((n_slopes + 1, n_slopes + 1))  # of the tasks' linear terms
+        self.coupling = np.zeros((n_slopes + 1, n_slopes + 1))  # correlates a task's linear terms
         self.may_couple = np.tri(n_slopes + 1, k=-1)
         self.log_noise = np.full((1, outputs, likelihood.n_parts), -2.0)
         self.belief = heads.first_belief(rows, likelihood)
@@ -91,21 +91,23 @@ class Scales:
     ) -> None:
         """A round ends early once a step promises too little for each row."""
         rows, smooth = self.rows, any(landmarks for _, landmarks, _ in rounds)
-        climbers = [
+        optimisers = [
             Rprop(logs, first=0.3, least=0.02 if smooth else 1e-4, most=0.7)
             for logs in (self.shared.logs, self.own.logs, self.log_noise)
         ]
-        climbers.append(Rprop(self.coupling, first=0.05, least=1e-4, most=0.2))
-        enough = tuning.SETTLED_GAIN * rows.observed.sum() if smooth else tuning.SETTLED_LINES
+        optimisers.append(Rprop(self.coupling, first=0.05, least=1e-4, most=0.2))
+        enough = (
+            tuning.KERNEL_TOLERANCE * rows.observed.sum() if smooth else tuning.LINEAR_TOLERANCE
+        )
         terms, done = self.design(rows.inputs), 0
-        forms = {np.float64: terms, np.float32: Terms(*(own.astype(np.float32) for own in terms))}
+        forms = {np.float64: terms, np.float32: Terms(*(part.astype(np.float32) for part in terms))}
         for steps, for_mean, for_tasks in rounds:
             noise = float(1 / self._sites().precision.mean()) if done else 0.0
             self.shared.place_landmarks(terms.coordinates[rows.input], for_mean, noise / 4, rng)
             self.own.place_landmarks(terms.coordinates[rows.input], for_tasks, noise, rng)
             for _ in range(steps):
                 gradients = self.gradients(forms[self.dtype(rows, self._sites())], 1 if done else 3)
-                gain = sum(map(Rprop.climb, climbers, gradients))
+                gain = sum(map(Rprop.climb, optimisers, gradients))
                 done += 1
                 on_step(done / sum(steps for steps, *_ in rounds))
                 if gain < enough:
@@ -114,14 +116,14 @@ class Scales:
     def dtype(self, rows: Rows, sites: Sites) -> Any:
         """float32 is twice as quick, but rounds away the prior beside nearly noise-free rows."""
         variance = sum(
-            (own.term_scale() ** 2).sum() + own.kernel_scale() ** 2
-            for own in (self.shared, self.own)
+            (process.term_scale() ** 2).sum() + process.kernel_scale() ** 2
+            for process in (self.shared, self.own)
         )
         information = (sites.precision * rows.observed).sum(-1).max() * max(variance, 1)
         return np.float32 if information < _SINGLE_PRECISION else np.float64
 
     def gradients(self, terms: Terms, sweeps: int = 1) -> list[Floats]:
-        """Of the log posterior, in both processes, the noise and the coupling. The belief moves."""
+        """The log posterior's gradient in each block of parameters. It also updates `belief`."""
         rows, likelihood, exact = self.rows, self.likelihood, self.likelihood.exact
         shared = self.shared.run(terms.shared, terms.coordinates)
         own = self.own.run(terms.own, terms.coordinates, np.eye(len(self.coupling)) + self.coupling)

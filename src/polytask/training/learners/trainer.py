@@ -62,7 +62,7 @@ class Trainer:
         return to_numpy((self._trunk.run(self._trial_inputs).contiguous(), self.noise))
 
     def train(self, trial: Trial, on_step: Callable[[float], None]) -> float:
-        """Leave the trunk with the averaged weights that did best on held-out rows; give that loss.
+        """Leave the trunk with the averaged weights that did best; give their held-out loss.
 
         A network often starts far behind the kernel and gains late, so only its own loss stops it.
         """

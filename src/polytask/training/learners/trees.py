@@ -44,7 +44,7 @@ class _Boosting:
         self._rows, self._likelihood = rows, job.likelihood
         self._noise, self._share = smooth.noise, share
         self._smooth = Scores.of(smooth.trunk(rows.inputs), rows)
-        self._ground = self._smooth.mean - rows.offset if on_top else 0.0
+        self._base_score = self._smooth.mean - rows.offset if on_top else 0.0
         self._belief = heads.first_belief(rows, job.likelihood)
         self.plot = Plot(rows.inputs[rows.input])
         self.growers = [[Grower(self.plot, seed) for _ in rows.y] for seed in seeds]
@@ -53,7 +53,7 @@ class _Boosting:
 
     @property
     def _sums(self) -> PerRow:
-        return self._ground + np.array([[own.sum for own in row] for row in self.growers])
+        return self._base_score + np.array([[tree.sum for tree in row] for row in self.growers])
 
     def _sites(self) -> Sites:
         return heads.masked_sites(
@@ -71,17 +71,17 @@ class _Boosting:
         now = heads.believe(
             rows, scores, heads.condition(heads.summarise(rows, scores, self._sites()))
         )
-        own = now.mean - scores.mean
-        self._belief = heads.move_towards(self._belief, now._replace(mean=trees + own))
-        return own
+        effects = now.mean - scores.mean
+        self._belief = heads.move_towards(self._belief, now._replace(mean=trees + effects))
+        return effects
 
     def grow(self) -> None:
         for _ in range(1 if self._likelihood.exact else 3):
-            own = self._sweep()
+            effects = self._sweep()
         target, precision = self._sites()
-        weight = np.broadcast_to(precision, own.shape)
+        weight = np.broadcast_to(precision, effects.shape)
         typical = weight.sum(-1, keepdims=True) / (weight > 0).sum(-1, keepdims=True).clip(1)
-        parts = (target - self._rows.offset - own, weight / typical.clip(1e-300))
+        parts = (target - self._rows.offset - effects, weight / typical.clip(1e-300))
         growers = (grower for row in self.growers for grower in row)
         each = zip(growers, *(part.reshape(-1, part.shape[-1]) for part in parts), strict=True)
         side_by_side([partial(Grower.grow, *arguments) for arguments in each])
@@ -93,7 +93,7 @@ class _Boosting:
 
 
 def _narrowed(family: Family, rows: Rows) -> Family:
-    """With only the leading features."""
+    """The family with only its leading features."""
     trunk = family.trunk
     assert isinstance(trunk, KernelTrunk)
     features = trunk(rows.inputs)[..., 1:]
@@ -136,7 +136,7 @@ def _boost(job: Job, smooth: Candidate, to_beat: float, *, probe: bool = False) 
             return None
         if step >= 3 and scores[-4] - scores[-1] < tuning.TREE_GAIN:
             break
-    # Gains that have only just grown small go on for long, and need no folds to watch them.
+    # If the loss was still falling, more trees will help, so the final fit grows more.
     is_gaining = best_step >= step - 1
     final_steps = min(best_step * (tuning.TREE_TAIL if is_gaining else 1), tuning.TREE_STEPS)
 

@@ -41,9 +41,9 @@ def best_weights(
     best = np.full(count, 1 / count)
     least, shares = penalised(best), np.linspace(0, 1, tuning.SHARE_STEPS + 1)[:, None]
     for family in np.tile(np.arange(count), count - 1)[1 : None if count > 2 else 2]:
-        own = np.eye(count)[family]
-        others = (1 - own) * (best if best[family] < 1 else 1)
-        options = (1 - shares) * others / others.sum() + shares * own
+        alone = np.eye(count)[family]
+        others = (1 - alone) * (best if best[family] < 1 else 1)
+        options = (1 - shares) * others / others.sum() + shares * alone
         losses = list(map(penalised, options))
         if min(losses) < least:
             least, best = min(losses), options[np.argmin(losses)]
@@ -55,14 +55,16 @@ def earned_weights(loss: Callable[[Floats], float], count: int, luck: float) -> 
 
     `luck` is the gain that a wrong choice could show by chance.
     """
-    each = np.eye(count)
-    best = each[0]
-    for family in range(1, count):
-        tried = each[best + each[family] > 0]
-        more = best_weights(lambda w: loss(w @ tried), len(tried), luck)[1] @ tried  # noqa: B023
+
+    def among(families: Floats) -> Floats:
+        return best_weights(lambda w: loss(w @ families), len(families), luck)[1] @ families
+
+    best, *others = each = np.eye(count)
+    for family in others:
+        more = among(tried := each[best + family > 0])
         if len(tried) == 2 or loss(more) < loss(best) - tuning.FAMILY_GAIN - luck:
             best = more
-    return best
+    return np.asarray(best)
 
 
 def _as_deviance(nats: float) -> float:

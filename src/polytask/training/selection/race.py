@@ -21,15 +21,10 @@ def learn(job: Job, learners: Sequence[Learner]) -> tuple[Blend, Validation]:
     """Learners run in pairs, and each sees the candidates of the pairs before it."""
     at_once = job.workload.ranks.size == 1  # ranks must talk in one order
     for start in range(0, len(learners), 2):
-        own = replace(
-            job, rng=np.random.default_rng(job.rng.integers(2**62)), progress=lambda *_: None
-        )
-        pair = zip(learners[start : start + 2], (job, own), strict=False)
-        found = [
-            c
-            for c in side_by_side([partial(learner, its) for learner, its in pair], at_once=at_once)
-            if c
-        ]
+        rng = np.random.default_rng(job.rng.integers(2**62))
+        jobs = job, replace(job, rng=rng, progress=lambda *_: None)
+        calls = list(map(partial, learners[start : start + 2], jobs))
+        found = [c for c in side_by_side(calls, at_once=at_once) if c]
         job = replace(
             job,
             relevance=found[0].relevance if found else job.relevance,
@@ -43,13 +38,9 @@ def learn(job: Job, learners: Sequence[Learner]) -> tuple[Blend, Validation]:
         on_folds, job.trial, [c.freedom for c in candidates]
     ).choose()
     shares = job.workload.ranks.first(weights)
-    chosen = [
-        (own.finish, share) for own, share in zip(candidates, shares, strict=True) if share > 0
-    ]
-    families = side_by_side([finish for finish, _ in chosen], at_once=at_once)
-    final = tuple(
-        replace(own, weight=share) for own, (_, share) in zip(families, chosen, strict=True)
-    )
+    finishes = [c.finish for c, share in zip(candidates, shares, strict=True) if share > 0]
+    chosen = zip(side_by_side(finishes, at_once=at_once), filter(None, shares), strict=True)
+    final = tuple(replace(family, weight=share) for family, share in chosen)
     blend = Blend(final, job.likelihood, heads)
     if job.rows.outer:
         rows = job.rows.sample(
