@@ -36,7 +36,7 @@ def test_error_6_1_puts_classes_on_the_corners_of_a_simplex(loss, side):
     x, y = blobs(4, 20)
     points = FewShotClassifier(loss=loss, width=3, random_state=0).fit(x[:, :3], y)
     corners = points.transform(x[:, :3]).reshape(4, 20, 3).mean(1)
-    assert_allclose(pdist(corners), side, rtol=0.07)
+    assert_allclose(pdist(corners), side, rtol=0.05)
 
 
 def test_new_classes_are_learnt_from_one_example(learner):

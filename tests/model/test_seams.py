@@ -69,7 +69,7 @@ def test_every_trunk_and_likelihood_adapts_saves_and_serves(trunk, likelihood, r
     query = query.query("status == 'none'") if "status" in query else query
     with pytest.warns(polytask.PolytaskWarning, match="Most rows"):
         before = model.score(query, "y")
-    assert before + 0.03 < adapted.score(query, "y") < 0.99
+    assert before + 0.05 < adapted.score(query, "y") < 0.99
 
 
 @pytest.mark.parametrize(("likelihood", "trunk"), list(zip(OUTCOMES, cycle(TRUNKS), strict=False)))

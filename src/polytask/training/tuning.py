@@ -4,7 +4,6 @@
 N_FOLDS = 5  # Each fold holds out a fifth of the tasks from one member.
 ROW_FOLDS = 7  # Each member also holds out a seventh of the other tasks' rows.
 SHOTS = 3  # A held-out task learns from this many rows before it is judged.
-MANY_INPUTS = 500  # from which whole inputs can be held out, and enough are left
 MEMBER_ROWS = 100_000  # Members share this budget, as an ensemble gains little on a large table.
 TRIAL_ROWS, TRIAL_TASKS = 16_000, 600  # A larger validation set would change few choices.
 
@@ -21,7 +20,6 @@ RULE_GAIN = 0.003  # A more complex rule for the heads must gain this much.
 NOISE_PRIOR_ROWS = (3.0, 8.0, 24.0, 100.0)  # Larger values pool the tasks' noise more.
 
 # Levels
-MANY_GROUPS = 15  # from which folds hold out whole outermost groups
 PILOT_COLUMNS = 40  # Pilot fits stay quick by limiting their columns to this.
 
 # Drift
@@ -101,8 +99,6 @@ TREE_TAIL = 1.7  # If the loss was still falling, the final fit takes this many 
 MORE_TREES = 1.2  # All rows support more trees than a fold's rows do.
 TREE_WIDTH = 16  # Trees keep this many of the kernel's features.
 FEW_TREE_ROWS = 300  # On fewer rows, trees win a place in the blend mostly by chance.
-PROBED_INPUTS, PROBING_STEPS = 128, 2  # distinct inputs up to which trees try the residuals first
-PROBING_GAIN = 0.001  # in the log of the loss, for them to go on
 TREE_HANDICAP = 0.1  # Trees that trail the kernel by less may still help a blend.
 
 # Intervals and the representation

@@ -71,18 +71,12 @@ class Folds:
 
     @classmethod
     def draw(cls, rows: Rows, rng: np.random.Generator) -> Folds:
-        unit = rows.task
-        if rows.outer and rows.outer[-1].max() + 1 >= tuning.MANY_GROUPS:
-            unit = rows.outer[-1]  # or a trunk could memorise groups by their constant columns
-        task_fold = rng.permutation(int(unit.max()) + 1)[unit] % tuning.N_FOLDS
+        task_fold = rng.permutation(rows.n_tasks)[rows.task] % tuning.N_FOLDS
         if rows.n_tasks < tuning.N_FOLDS:
             task_fold = np.full(len(rows), -1)
         shuffle = rng.permutation(len(rows))[copies_among(rows).original]
         rank = distinct_rank_within(rows.task, shuffle)
         row_fold = (rank + rows.task) % tuning.ROW_FOLDS
-        if len(rows.inputs) >= tuning.MANY_INPUTS:
-            # Tasks that share an input would give away each other's targets at it.
-            row_fold = rng.permutation(len(rows.inputs))[rows.input] % tuning.ROW_FOLDS
         cost = max(len(rows.inputs), len(rows) // 4, 1)  # a trunk runs once for each input
         count = int(np.clip(tuning.MEMBER_ROWS // cost, 1, tuning.N_FOLDS))
         return cls(task_fold, row_fold, shuffle, count)
@@ -99,13 +93,10 @@ class Folds:
         return Folds(task_folds[further.task], never, never, self.count)
 
     def sparing(self, rows: Rows, judged: Rows) -> Folds:
-        """These folds, holding out only the tasks and the inputs that `judged` contains."""
+        """These folds, holding out only the tasks and the rows that `judged` contains."""
         is_judged = np.isin(rows.origin, judged.origin)
-        of_task, of_input = (np.isin(ids, ids[is_judged]) for ids in (rows.task, rows.input))
-        task_fold, row_fold = (
-            np.where(of_task, self.task_fold, -1),
-            np.where(of_input, self.row_fold, -1),
-        )
+        task_fold = np.where(np.isin(rows.task, rows.task[is_judged]), self.task_fold, -1)
+        row_fold = np.where(is_judged, self.row_fold, -1)
         return replace(self, task_fold=task_fold, row_fold=row_fold)
 
     def _held(self, rows: Rows) -> tuple[Floats, Floats]:

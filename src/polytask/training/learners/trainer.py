@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from polytask.model.arrays import Mask
+from polytask.model.arrays import Floats
 from polytask.model.beliefs import Noise, TrunkOutputs
 from polytask.training import tuning
 from polytask.training.learners.base import Job, positive_noise
@@ -40,7 +40,7 @@ class Trainer:
         self._log_noise = to_torch(
             np.full((folds.count, len(rows.y), likelihood.n_parts), -1.5), job.device
         )
-        self._is_sparse, self._n_rows = to_torch(_sparse_outputs(job), job.device), workload.n_rows
+        self._prior, self._n_rows = to_torch(_prior_precision(job), job.device), workload.n_rows
         self._feed = Feed(job, trunk.prepare)
         self._trial_inputs = trunk.prepare(to_torch(job.trial.rows.inputs, job.device))
         self._live = [*trunk.state(), self._log_noise]
@@ -104,9 +104,9 @@ class Trainer:
         batch, likelihood = next(self._feed), self._likelihood
         rows, outputs = batch.rows, self._trunk.run(batch.prepared, training=True)
         gradient, by_noise = batch.gradients(outputs, likelihood, self._log_noise)
-        if self._is_sparse.any():  # the prior counts once, whatever the number of rows
+        if self._prior.any():  # the prior counts once, whatever the number of rows
             gradient -= (
-                self._is_sparse * outputs.detach() * (len(rows) / self._n_rows / len(rows.inputs))
+                self._prior * outputs.detach() * (len(rows) / self._n_rows / len(rows.inputs))
             )
         (outputs * gradient.mul_(-1 / len(rows))).sum().backward()
         self._log_noise.grad = by_noise / -len(rows)
@@ -161,15 +161,15 @@ def _cooling(steps: int) -> float:
     return math.sqrt(tuning.STEADY_STEPS / max(steps, tuning.STEADY_STEPS))
 
 
-def _sparse_outputs(job: Job) -> Annotated[Mask, "outputs 1 1"]:
-    """Those with too few events for held-out rows to stop a score on its way to infinity.
+def _prior_precision(job: Job) -> Annotated[Floats, "outputs 1 1"]:
+    """The precision of a prior on the trunk's outputs, which fades as events grow in number.
 
-    They get a standard normal prior on the trunk's outputs.
+    With very few events, held-out rows cannot stop a score on its way to infinity.
     """
     rows, discrete = job.rows, job.rows.observed * ~job.likelihood.continuous(job.rows)
-    events = ((rows.y > 0) * discrete).sum(1)
-    others = ((rows.y != 1) * discrete).sum(1)
-    return (discrete.any(1) & (np.minimum(events, others) < tuning.FEW_EVENTS))[:, None, None]
+    events = np.minimum(((rows.y > 0) * discrete).sum(1), ((rows.y != 1) * discrete).sum(1))
+    precision = discrete.any(1) * (1 - events / tuning.FEW_EVENTS).clip(0)
+    return np.asarray(precision, np.float32)[:, None, None]
 
 
 @torch.no_grad()

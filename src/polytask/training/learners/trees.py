@@ -31,20 +31,11 @@ class _Boosting:
     """One sum of trees for each seed and output. Each seed learns from its own `share` of rows."""
 
     def __init__(
-        self,
-        job: Job,
-        rows: Rows,
-        smooth: Family,
-        share: Floats | float,
-        seeds: list[int],
-        *,
-        on_top: bool = False,
+        self, job: Job, rows: Rows, smooth: Family, share: Floats | float, seeds: list[int]
     ) -> None:
-        """The trees replace the smooth mean, or grow `on_top` of it."""
         self._rows, self._likelihood = rows, job.likelihood
         self._noise, self._share = smooth.noise, share
         self._smooth = Scores.of(smooth.trunk(rows.inputs), rows)
-        self._base_score = self._smooth.mean - rows.offset if on_top else 0.0
         self._belief = heads.first_belief(rows, job.likelihood)
         self.plot = Plot(rows.inputs[rows.input])
         self.growers = [[Grower(self.plot, seed) for _ in rows.y] for seed in seeds]
@@ -53,7 +44,7 @@ class _Boosting:
 
     @property
     def _sums(self) -> PerRow:
-        return self._base_score + np.array([[tree.sum for tree in row] for row in self.growers])
+        return np.array([[tree.sum for tree in row] for row in self.growers])
 
     def _sites(self) -> Sites:
         return heads.masked_sites(
@@ -102,26 +93,13 @@ def _narrowed(family: Family, rows: Rows) -> Family:
     return replace(family, trunk=replace(trunk, features=narrow))
 
 
-def _misses_something(job: Job, rows: Rows, smooth: Family, seeds: list[int]) -> bool:
-    """Whether a few trees on its residuals improve it."""
-    boosting = _Boosting(job, rows, smooth, job.folds.training(rows), seeds, on_top=True)
-    judge, outputs = Judge(job.trial, job.likelihood), smooth.trunk(job.trial.rows.inputs)
-    before = judge(outputs, smooth.noise)
-    for _ in range(tuning.PROBING_STEPS):
-        boosting.grow()
-    outputs[..., :1] = boosting.at_inputs(job.trial.rows)
-    return judge(outputs, smooth.noise) < before - tuning.PROBING_GAIN
-
-
-def _boost(job: Job, smooth: Candidate, to_beat: float, *, probe: bool = False) -> Candidate | None:
+def _boost(job: Job, smooth: Candidate, to_beat: float) -> Candidate | None:
     """`smooth` gives the features. The trees give up once the score `to_beat` is out of reach."""
     trial, limit = job.trial, tuning.TREE_ROWS // math.isqrt(len(job.rows.y))
     sample = job.rows.sample(job.rng, max_rows=limit, max_tasks=limit)
     rows = job.rows.take(np.union1d(sample.origin, trial.rows.origin))
     seeds = job.rng.integers(2**31, size=job.folds.count).tolist()
     base = _narrowed(smooth.on_folds, trial.rows)
-    if probe and not _misses_something(job, rows, base, seeds):
-        return None
     boosting = _Boosting(job, rows, base, job.folds.training(rows), seeds)
     features = base.trunk(trial.rows.inputs)[..., 1:]
     judge, scores, best_step = Judge(trial, job.likelihood), [np.inf], 0
@@ -173,7 +151,6 @@ def add_trees(job: Job) -> Candidate | None:
         return None
     if not all(job.workload.ranks.gather(can_grow_trees())):
         return None
-    # Among few distinct inputs, what the kernel missed shows plainly in its residuals.
-    kernel, are_few = job.rivals[0], len(job.rows.inputs) <= tuning.PROBED_INPUTS
-    found = _boost(job, kernel, kernel.score + tuning.TREE_HANDICAP, probe=are_few)
+    kernel = job.rivals[0]
+    found = _boost(job, kernel, kernel.score + tuning.TREE_HANDICAP)
     return found if all(job.workload.ranks.gather(found is not None)) else None
