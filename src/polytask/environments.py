@@ -95,7 +95,7 @@ class Sample:
 
 def _table(tasks: Mapping[str, _Task], inputs: Sequence[Floats]) -> pl.DataFrame:
     x = checks.array("The inputs", np.concatenate(inputs), axes=2)
-    y = np.hstack([np.ravel(task(own)) for task, own in zip(tasks.values(), inputs, strict=True)])
+    y = np.hstack([np.ravel(task(each)) for task, each in zip(tasks.values(), inputs, strict=True)])
     checks.same_length(inputs=x, outputs=y)
     columns = {f"x{i}": column for i, column in enumerate(x.T)}
     return pl.DataFrame({"task": np.repeat(list(tasks), len(inputs[0])), **columns, "y": 1.0 * y})

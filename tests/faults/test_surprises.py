@@ -112,5 +112,5 @@ def test_new_rows_in_the_wrong_unit_are_found_in_a_shuffled_export():
 
 
 def test_a_feature_in_the_wrong_unit_is_refused():
-    with pytest.raises(PolytaskError, match="'x'.*another unit"):
+    with pytest.raises(PolytaskError, match=r"'x'.*another unit"):
         fitted("gaussian").adapt(base_table(1, 3).eval("x = 1000 * x"), "y")

@@ -31,8 +31,8 @@ def test_the_scales_climb_the_dense_posterior(outputs, landmarks):
     rows = to_numpy(core_rows([1, 4, 9, 16], rng.normal(size=(outputs, 30)), inputs=x))
     rows = replace(rows, input=np.arange(30) % 20)
     scales = Scales(rows, Gaussian(), fit_design(rows, 9), np.array([0, 0, 1]))
-    terms, processes = scales.design(x), (scales.shared, scales.own)
-    parameters = [scales.shared.logs, scales.own.logs, scales.log_noise, scales.coupling]
+    terms, processes = scales.design(x), (scales.shared, scales.varying)
+    parameters = [scales.shared.logs, scales.varying.logs, scales.log_noise, scales.coupling]
     for own in parameters:
         own += 0.3 * rng.normal(size=own.shape)
     scales.coupling *= scales.may_couple
@@ -43,7 +43,7 @@ def test_the_scales_climb_the_dense_posterior(outputs, landmarks):
         parameter.flat = values
         trunk = scales.trunk()
         [basis] = trunk.mean(terms.shared, terms.coordinates)[:, :, rows.input]
-        [features] = trunk.features(terms.own, terms.coordinates)[:, :, rows.input]
+        [features] = trunk.features(terms.varying, terms.coordinates)[:, :, rows.input]
         covariances = basis @ basis.mT + features @ features.mT * together(rows.task)
         covariances += scales.noise[0, ..., None] * np.eye(30)
         total = sum(map(multivariate_normal.logpdf, rows.y, 0 * rows.y, covariances))

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 from polytask import MultiTaskClassifier, MultiTaskRegressor
-from samples import first_rows, grid, rmse, yes_no_tasks
+from samples import first_rows, grid, yes_no_tasks
 
 TUNING = "polytask.training.tuning."
 NOISE = 0.3

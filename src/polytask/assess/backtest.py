@@ -31,7 +31,9 @@ def backtest(problem: Problem, fitted: Fitted, fold: Fold) -> pl.DataFrame | Non
     since, exposure = time - start[cells.task], problem.schema.read_exposure(table)
     span = np.quantile(since[late], 0.95)
     stride = max(min(span // (ORIGINS + 1), _FURTHEST / 2), 1)
-    short = [own.period for own in moving[0].calendar.seasons if own.period <= np.ptp(time) / 2]
+    short = [
+        season.period for season in moving[0].calendar.seasons if season.period <= np.ptp(time) / 2
+    ]
     period, found = round(min(short, default=1)), []
     for origin in np.arange(ORIGINS) * stride:
         shown = late & (since <= origin)
@@ -61,7 +63,7 @@ def backtest(problem: Problem, fitted: Fitted, fold: Fold) -> pl.DataFrame | Non
 
 
 def _columns(cells: Mask, **columns: Any) -> dict[str, Any]:
-    return {name: own[cells] for name, own in columns.items()}
+    return {name: each[cells] for name, each in columns.items()}
 
 
 def _latest(past: pl.DataFrame, task: Any, time: Floats) -> Annotated[Floats, "rows"]:
@@ -79,7 +81,7 @@ def _latest(past: pl.DataFrame, task: Any, time: Floats) -> Annotated[Floats, "r
 
 def by_horizon(forecasts: list[pl.DataFrame | None]) -> list[dict[str, Any]]:
     """Mean absolute errors, and the coverage of 90% intervals. The last row is for all steps."""
-    if not (found := [own for own in forecasts if own is not None]):
+    if not (found := [forecast for forecast in forecasts if forecast is not None]):
         return []
     rows, ahead = pl.concat(found, how="vertical_relaxed"), pl.col("ahead").cast(pl.Int64)
     figures = [

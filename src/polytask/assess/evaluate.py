@@ -77,7 +77,7 @@ def evaluate(
     if None not in folds[0].cases:
         raise PolytaskError("The tasks have too few rows, or distinct times, to hold some out.")
 
-    jobs = [partial(_run_model, own, fold) for own in problems.values() for fold in folds]
+    jobs = [partial(_run_model, part, fold) for part in problems.values() for fold in folds]
     candidates = _by_method(list(problems), run_all(jobs, "Fitting the model", n_jobs, verbose))
     few = min((k for k in usable if k), key=lambda k: abs(k - _FEW_SHOTS), default=None)
     mean_losses = {name: _mean_loss(problem, runs, few) for name, runs in candidates.items()}
@@ -129,10 +129,10 @@ def evaluate(
 
 def _read_candidates(estimator: Any, X: Any, y: Any, weight: Any, seed: int) -> dict[str, Problem]:
     if isinstance(estimator, list | tuple):
-        estimator = {f"candidate {i}": own for i, own in enumerate(estimator)}
+        estimator = {f"candidate {i}": each for i, each in enumerate(estimator)}
     named = estimator if isinstance(estimator, Mapping) else {MODEL: estimator}
     checks.count("The number of candidates", len(named))
-    problems = {str(name): Problem.read(own, X, y, weight, seed) for name, own in named.items()}
+    problems = {str(name): Problem.read(each, X, y, weight, seed) for name, each in named.items()}
     if (
         len({(p.schema.task, p.options.roles.order_by, p.score.name) for p in problems.values()})
         > 1
@@ -217,21 +217,21 @@ def _scores(
 ) -> list[dict[str, Any]]:
     if not any(case in run.losses for run in runs[MODEL]):
         return []
-    by_task = np.stack([_task_losses(problem, own, case) for own in runs.values()])
+    by_task = np.stack([_task_losses(problem, part, case) for part in runs.values()])
     by_task = by_task[:, ~np.isnan(by_task[0])]
     errors, n_tasks = problem.score.as_error(resampled_means(by_task, rng)), by_task.shape[1]
     return [
         {"tasks": "known" if case is None else "new", "shots": case, "method": name}
-        | dict(zip(("error", "lower", "upper"), estimate(own, n_tasks), strict=True))
+        | dict(zip(("error", "lower", "upper"), estimate(target, n_tasks), strict=True))
         | dict(
             zip(
                 ("gain", "gain_lower", "gain_upper"),
-                estimate(gain(errors[0], own), n_tasks),
+                estimate(gain(errors[0], target), n_tasks),
                 strict=True,
             )
         )
         | {"n_tasks": n_tasks}
-        for name, own in zip(runs, errors, strict=True)
+        for name, target in zip(runs, errors, strict=True)
     ]
 
 

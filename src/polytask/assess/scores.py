@@ -46,7 +46,7 @@ def score_for(schema: Schema, data: Labelled, *, has_one_unit: bool) -> Score:
         losses = partial(_censored_log_loss, schema)
         return Score("exp of the censored log loss", normal_answers, losses, np.exp)
     # Errors are squared in these units, which keeps any magnitude from overflowing.
-    units = np.array([[Scale.fit(own).spread] for own in ([values] if has_one_unit else values)])
+    units = np.array([[Scale.fit(each).spread] for each in ([values] if has_one_unit else values)])
     return Score(
         "RMSE" if has_one_unit else "RMSE in standard deviations",
         Predictive.mean,
@@ -85,7 +85,7 @@ def normal_answers(predictive: Predictive) -> Annotated[Floats, "targets 2 rows"
 def normal_values(schema: Schema, values: Floats) -> Floats:
     """On the scale of `normal_answers`."""
     pairs = zip(schema.targets.columns, values, strict=True)
-    return np.array([np.log(own) if t.outcome.is_exponential else own for t, own in pairs])
+    return np.array([np.log(each) if t.outcome.is_exponential else each for t, each in pairs])
 
 
 def _censored_log_loss(schema: Schema, answers: Floats, data: Labelled) -> Floats:

@@ -39,13 +39,13 @@ class Ladder:
         tasks = _tasks(scores)
         shares = [exact(weight) for weight in checks.weights(weights, tasks)]
         total = sum(shares, Fraction())
-        per_row = [share / total / len(own) for share, own in zip(shares, tasks, strict=True)]
+        per_row = [share / total / len(task) for share, task in zip(shares, tasks, strict=True)]
         return cls(tasks, per_row, slack=max(per_row))
 
     @classmethod
     def of_new_tasks(cls, scores: Sequence[ArrayLike]) -> Ladder:
         tasks = _tasks(scores)
-        return cls(tasks, [Fraction(1, (len(tasks) + 1) * len(own)) for own in tasks], Fraction())
+        return cls(tasks, [Fraction(1, (len(tasks) + 1) * len(task)) for task in tasks], Fraction())
 
     def quantile(self, level: Fraction) -> float:
         return self._scores[
@@ -63,7 +63,7 @@ class Ladder:
 
 def _tasks(scores: Sequence[ArrayLike]) -> list[Floats]:
     checks.count("The number of tasks", len(scores))
-    return [checks.array("Each task's scores", own) for own in scores]
+    return [checks.array("Each task's scores", family) for family in scores]
 
 
 def conformal_one_task(scores: ArrayLike, *, level: float) -> Bound:

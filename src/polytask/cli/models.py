@@ -208,8 +208,8 @@ def prediction_columns(targets: Targets, predictive: Predictive, level: float) -
             each.append({"prediction": mean, "lower": lower, "upper": upper})
     return {
         f"{target}_{name}" if targets.wide else name: values
-        for target, own, count in zip(targets.names, each, predictive.task_rows, strict=True)
-        for name, values in (own | {"task_rows": count.astype(int)}).items()
+        for target, part, count in zip(targets.names, each, predictive.task_rows, strict=True)
+        for name, values in (part | {"task_rows": count.astype(int)}).items()
     }
 
 

@@ -96,8 +96,10 @@ def _uses(schema: Schema, table: Table) -> dict[str, Use]:
     from polytask.tables.table import fold_name
 
     kinds: dict[type, Use] = {NumberColumn: "number", DateColumn: "date"}
-    uses = {own.name: kinds.get(type(own), "name") for own in schema.encoder.columns}
-    uses |= {own.name: "name" if own.classes else "number" for own in schema.targets.columns}
+    uses = {column.name: kinds.get(type(column), "name") for column in schema.encoder.columns}
+    uses |= {
+        column.name: "name" if column.classes else "number" for column in schema.targets.columns
+    }
     if schema.exposure:
         uses[schema.exposure] = "number"
     if schema.clock:

@@ -146,7 +146,7 @@ def _estimator(
     ):
         return MultiTaskClassifier(**options)
     if CATEGORICAL in likelihoods.values():
-        classes = [name for name, own in likelihoods.items() if own == CATEGORICAL]
+        classes = [name for name, each in likelihoods.items() if each == CATEGORICAL]
         raise PolytaskError(
             f"The target {listing(classes)} has classes, which cannot share a model with numbers "
             "or an exposure. Fit it on its own."

@@ -14,7 +14,7 @@ from polytask.errors import PolytaskError
 
 def refuse_misaligned(X: Any, y: Any, sample_weight: Any) -> None:
     given = {"X": X, "y": y, "sample_weight": sample_weight}
-    indexes = {name: own for name, data in given.items() if (own := _index(data)) is not None}
+    indexes = {name: labels for name, data in given.items() if (labels := _index(data)) is not None}
     for first, second in combinations(indexes, 2):
         if _is_reordered(indexes[first], indexes[second]):
             raise PolytaskError(
@@ -32,12 +32,12 @@ def _index(data: Any) -> Any:
 def _is_reordered(one: Any, other: Any) -> bool:
     if len(one) != len(other) or one.nlevels != other.nlevels or one.equals(other):
         return False
-    flat, rest = (own.to_flat_index().astype(object) for own in (one, other))
+    flat, rest = (part.to_flat_index().astype(object) for part in (one, other))
     a, b = flat.append(rest).factorize()[0].reshape(2, -1)
     if np.array_equal(np.sort(a), np.sort(b)):
         return not np.array_equal(a, b)
     # A fold of such a pair shares most labels. But 0, 1, 2, … is what any step may number anew.
-    if any(not own.is_unique or own.tolist() == list(range(len(own))) for own in (one, other)):
+    if any(not part.is_unique or part.tolist() == list(range(len(part))) for part in (one, other)):
         return False
     a, b, count = a[np.isin(a, b)], b[np.isin(b, a)], len(a)
     return 2 * len(a) >= count and not np.array_equal(a, b)

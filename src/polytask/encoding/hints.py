@@ -32,7 +32,7 @@ def hint(roles: Roles, schema: Schema, data: Labelled) -> None:
     chosen = roles.likelihood
     if not isinstance(chosen, Mapping):
         chosen = dict.fromkeys(schema.targets.names, chosen)
-    said = {fold_name(str(name)) for name, own in chosen.items() if own != "auto"}
+    said = {fold_name(str(name)) for name, each in chosen.items() if each != "auto"}
     for i, (target, values) in enumerate(zip(schema.targets.columns, data.values, strict=True)):
         is_default = target.likelihood == "gaussian" and not {fold_name(target.name), str(i)} & said
         if is_default and (note := _look_of(values[~np.isnan(values)])):
@@ -56,10 +56,10 @@ def hint(roles: Roles, schema: Schema, data: Labelled) -> None:
 
 def _respelt(ids: list[str]) -> tuple[str, str] | None:
     seen: dict[str, str] = {}
-    for own in ids:
-        earlier = seen.setdefault(unicodedata.normalize("NFKC", own).casefold().rstrip("."), own)
-        if earlier != own and len(own) > _CODE_LETTERS:
-            return earlier, own
+    for key in ids:
+        earlier = seen.setdefault(unicodedata.normalize("NFKC", key).casefold().rstrip("."), key)
+        if earlier != key and len(key) > _CODE_LETTERS:
+            return earlier, key
     return None
 
 

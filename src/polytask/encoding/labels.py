@@ -86,9 +86,9 @@ def _cased(spellings: Spellings, features: Table | None, known: Sequence[str]) -
     keys, found, unsure = {*spellings.keys, *known} - {""}, repeated(known), []
     varied = [key for key in spellings.varied if key not in _ANSWERS and key != key.upper()]
     for key in () if keys in _INITIALS else varied:
-        commonest, second, *_ = own = spellings.rivals[key]
+        commonest, second, *_ = rivals = spellings.rivals[key]
         is_stray = spellings.counts[second] <= _STRAY * spellings.counts[commonest]
-        if _is_word([spellings.texts[i] for i in own]):
+        if _is_word([spellings.texts[i] for i in rivals]):
             is_proven = len(keys) == 1 and not is_stray
             is_habit = len(spellings.varied) > len(keys) / 2 > 0.5  # as when two files were joined
         else:
@@ -132,8 +132,8 @@ def as_grades(grades: Any) -> tuple[Label, ...]:
 def read_labels(table: Table, name: str, classes: Sequence[Label]) -> Floats:
     """Each row's position in `classes`, with NaN for gaps."""
     cased, (cells, codes) = _cased_among(classes), distinct_text(table[name])
-    position = {own: float(i) for i, own in enumerate(_names(classes, cased))} | {"": np.nan}
-    found = np.array([position.get(own, -1.0) for own in _names(cells, cased)])[codes]
+    position = {part: float(i) for i, part in enumerate(_names(classes, cased))} | {"": np.nan}
+    found = np.array([position.get(part, -1.0) for part in _names(cells, cased)])[codes]
     if (unknown := found < 0).any():
         label = cells[codes[first(unknown)]][:60]
         raise table.error(
@@ -151,7 +151,9 @@ def merge_classes(
     """Both lots, sorted and in the old spelling, and the position that each old one now has."""
     cased = _cased_among(old) | _cased_among(new)
     known = set(_names(old, cased))
-    added = [label for label, own in zip(new, _names(new, cased), strict=True) if own not in known]
+    added = [
+        label for label, part in zip(new, _names(new, cased), strict=True) if part not in known
+    ]
     merged = sorted([*old, *added], key=lambda label: (isinstance(label, str), label))
     position = {label: i for i, label in enumerate(merged)}
     return tuple(merged), [position[label] for label in old]

@@ -268,15 +268,15 @@ class Schema:
         n_targets = len(self.targets.columns)
         values = np.full((n_targets, table.n_rows), np.nan) if data is None else data.values
         exposure = self.read_exposure(table)
-        for target_column, own in zip(
+        for target_column, cells in zip(
             self.targets.columns, values if self.exposure else (), strict=False
         ):
-            refused, rule = target_column.outcome.misfit(own, exposure)
+            refused, rule = target_column.outcome.misfit(cells, exposure)
             if refused.any():
                 raise table.error(str(self.exposure), first(refused), f"{rule}. Correct the row.")
-        for target_column, own in zip(self.targets.columns, values, strict=True):
+        for target_column, cells in zip(self.targets.columns, values, strict=True):
             if data and target_column.is_event:
-                refuse_unknown_events(table, str(target_column.status), ~np.isnan(own))
+                refuse_unknown_events(table, str(target_column.status), ~np.isnan(cells))
         encoded = [*self.targets.encode(values, exposure)]
         sides = self.targets.read_sides(table) if data and self.targets.statuses else None
         if (given := self.targets.given(exposure, sides)) is not None:

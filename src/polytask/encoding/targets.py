@@ -114,12 +114,12 @@ class Targets:
             ],
         )
         for name in table.names:
-            own = default if chosen.get(name, "auto") == "auto" else chosen[name]
-            if own not in options:
+            stated = default if chosen.get(name, "auto") == "auto" else chosen[name]
+            if stated not in options:
                 shown = listing(["auto", *sorted(options)], most=20)
-                raise PolytaskError(f"likelihood must be one of {shown}, not {own!r}.")
-            classes = _two_labels(table, name) if issubclass(OUTCOMES[own], Choice) else ()
-            columns.append(Target(name, own, classes))
+                raise PolytaskError(f"likelihood must be one of {shown}, not {stated!r}.")
+            classes = _two_labels(table, name) if issubclass(OUTCOMES[stated], Choice) else ()
+            columns.append(Target(name, stated, classes))
         return cls(tuple(columns), wide, table.named)
 
     @property
@@ -196,7 +196,7 @@ class Targets:
         assert isinstance(choice, Choice)
         each = np.split(scores, scores.shape[1] // choice.n_outputs, 1)
         pairs = zip(each, self.columns, strict=False)
-        return np.stack([choice.likeliest(own, target.scale) for own, target in pairs], 1)
+        return np.stack([choice.likeliest(each, target.scale) for each, target in pairs], 1)
 
     def strangers(self, table: Table) -> list[str]:
         return [name for name in table.names if fold_name(name) not in self._positions]
@@ -218,8 +218,8 @@ class Targets:
                     columns[i] = replace(common, name=columns[i].name, classes=columns[i].classes)
         fitted = replace(self, columns=tuple(columns))
         for outcome in self.outcomes:
-            own = values[[target.outcome == outcome for target in self.columns]]
-            shape = outcome.first_shape(own[~np.isnan(own)], len(self.columns[0].classes))
+            cells = values[[target.outcome == outcome for target in self.columns]]
+            shape = outcome.first_shape(cells[~np.isnan(cells)], len(self.columns[0].classes))
             fitted = fitted.shaped(outcome.name, shape)
         return fitted
 
@@ -250,9 +250,9 @@ class Targets:
     def read_sides(self, table: Table) -> Annotated[Floats, "targets rows"]:
         """Where each true value lies: 1 above the recorded one, −1 below, and 0 at it."""
         sides = np.zeros((len(self.columns), table.n_rows))
-        for own, target in zip(sides, self.columns, strict=True):
+        for row, target in zip(sides, self.columns, strict=True):
             if target.status:
-                own[:] = read_status(table, target.status, is_event=target.is_event)
+                row[:] = read_status(table, target.status, is_event=target.is_event)
         return sides
 
     def given(
@@ -260,9 +260,9 @@ class Targets:
     ) -> Annotated[Floats, "targets rows"] | None:
         """What the likelihoods need to know of each cell, if anything."""
         each = [target.outcome.given(target.scale, exposure) for target in self.columns]
-        if not self.statuses and all(own is None for own in each):
+        if not self.statuses and all(part is None for part in each):
             return None
-        found = np.array([0 * exposure if own is None else own for own in each])
+        found = np.array([0 * exposure if part is None else part for part in each])
         return found if sides is None else found + sides
 
     def extended(self, table: Table, exposure: Floats) -> Targets:

@@ -93,7 +93,7 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskModel):  # type: ignore[misc
     def predict_set(self, X: Any, level: float = 0.9) -> NDArray[np.bool_]:
         """Which of `classes_` to keep, so that a share `level` of the sets holds the true one."""
         level = check_level(level)
-        return self._sorted(answer(fitted_of(self), X, lambda own: own.class_set(level)))
+        return self._sorted(answer(fitted_of(self), X, lambda each: each.class_set(level)))
 
     def sample(
         self, X: Any, n_draws: int = 1000, of: Of = "target", random_state: RandomState = 0

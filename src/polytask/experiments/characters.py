@@ -59,7 +59,7 @@ def simulate(lab: Lab, simulation: int, n: int, m: int, ways: int, steps: int) -
     model = FewShotClassifier(n_steps=steps, random_state=rng).fit(pixels[train], character[train])
     test = (character < min(n, 100) // ways * ways) & (drawing >= 15)
     points = model.transform(pixels[train])
-    centres = np.array([points[character[train] == own].mean(0) for own in model.classes_])
+    centres = np.array([points[character[train] == each].mean(0) for each in model.classes_])
     distances = euclidean_distances(model.transform(pixels[test]), centres)
     distances[character[test, None] // ways != np.arange(n) // ways] = np.inf
     fresh = model.score_episodes(pixels[new], character[new], ways=ways, episodes=500)

@@ -61,7 +61,7 @@ def run(lab: Lab) -> list[Claim]:
     ours = Quantizer(6, _sampled(lab, 2, 8), random_state=lab.seed).fit(inputs)
     plain, found = Quantizer(6, random_state=lab.seed).fit(inputs), np.sort(ours.codebook_[:, 0])
     rebuilt = [q.reconstruct(inputs, q.codebook_[:, 0] ** 2) for q in (ours, plain)]
-    errors = [np.abs(own - inputs[:, 0] ** 2).mean() / 2 for own in rebuilt]
+    errors = [np.abs(each - inputs[:, 0] ** 2).mean() / 2 for each in rebuilt]
     lab.table(
         "codes", pl.DataFrame({"printed": _PRINTED, "fixed_point": exact, "quantizer": found})
     )

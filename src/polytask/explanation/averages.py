@@ -47,7 +47,7 @@ def _average(subject: Subject, table: Table) -> _Average:
     terms = shared.basis(shared.basis.factors(rows.inputs, whole[..., 1:]))[outputs]
     correction, root = (part[outputs] for part in shared.unshrunk)
     mean = (whole[..., 0] + rows.offset)[outputs] + (terms @ correction[..., None])[..., 0]
-    var = ((whole[..., 1:] ** 2).sum(-1).T + sum(own.variance for own in fitted.crossings)).T[
+    var = ((whole[..., 1:] ** 2).sum(-1).T + sum(column.variance for column in fitted.crossings)).T[
         outputs
     ]
     here = subject.expected(predictive, mean, var)
@@ -66,18 +66,18 @@ def _reach(subject: Subject, column: int, spread: Floats, level: float) -> float
 
 
 def _cell(subject: Subject, column: int, value: Any) -> pl.Series:
-    own = subject.fitted.schema.encoder.columns[column]
+    feature = subject.fitted.schema.encoder.columns[column]
     cell = pl.Series([value.item() if isinstance(value, np.generic) else value])
-    table = subject.table.take(np.zeros(1, dtype=np.intp)).setting(own.name, cell)
-    if own.encode(table).unknown.any():
+    table = subject.table.take(np.zeros(1, dtype=np.intp)).setting(feature.name, cell)
+    if feature.encode(table).unknown.any():
         levels = (
-            f" Its levels are {listing(own.levels, most=20)}."
-            if isinstance(own, CategoryColumn)
+            f" Its levels are {listing(feature.levels, most=20)}."
+            if isinstance(feature, CategoryColumn)
             else ""
         )
-        raise PolytaskError(f"The fit never saw {value!r} in column {own.name!r}.{levels}")
+        raise PolytaskError(f"The fit never saw {value!r} in column {feature.name!r}.{levels}")
     for notice in novelties(subject.fitted.predict(table), table).values():
-        if repr(own.name) in notice:
+        if repr(feature.name) in notice:
             warn(notice)
     return cell
 
@@ -112,7 +112,7 @@ class Contrast(Record):
         subject, column = self._subject, self._subject.feature(self.column)
         table = subject.some(_TASK_ROWS)
         tables = [
-            table.setting(self.column, _cell(subject, column, own)) for own in (self.a, self.b)
+            table.setting(self.column, _cell(subject, column, part)) for part in (self.a, self.b)
         ]
         draws = _task_draws(subject, tables[1]) - _task_draws(subject, tables[0])
         if subject.shared.is_trait(subject.fitted.schema.encoder.starts[column]):
@@ -124,7 +124,7 @@ class Contrast(Record):
                 + deviation * np.random.default_rng(1).normal(size=(_DRAWS, 1))
             )
         lower, upper = np.quantile(draws, tails_of(self.level), axis=0)
-        names = [task_name(key_of(own)) for own in read_ids(table, subject.fitted.schema.task)[0]]
+        names = [task_name(key_of(each)) for each in read_ids(table, subject.fitted.schema.task)[0]]
         return pl.DataFrame(
             {"task": names, "estimate": draws.mean(0), "lower": lower, "upper": upper}
         )
@@ -145,7 +145,7 @@ def contrast(subject: Subject, name: str, a: Any, b: Any, level: float) -> Contr
     column, table = subject.feature(name), subject.some(_CONTRAST_ROWS)
     name = subject.fitted.schema.encoder.columns[column].name
     first, second = (
-        _average(subject, table.setting(name, _cell(subject, column, own))) for own in (a, b)
+        _average(subject, table.setting(name, _cell(subject, column, part))) for part in (a, b)
     )
     estimate, reach = (
         second.value - first.value,
@@ -156,13 +156,13 @@ def contrast(subject: Subject, name: str, a: Any, b: Any, level: float) -> Contr
 
 def _grid(subject: Subject, column: int) -> pl.Series:
     """Cells of the table's own column: its commonest levels, or values spread over its range."""
-    own, features = subject.fitted.schema.encoder.columns[column], subject.encoded.features
-    cells, known = subject.table[own.name], np.flatnonzero(~features.unknown[:, column])
+    feature, features = subject.fitted.schema.encoder.columns[column], subject.encoded.features
+    cells, known = subject.table[feature.name], np.flatnonzero(~features.unknown[:, column])
     if not len(known):
-        raise PolytaskError(f"Column {own.name!r} has no value that the model knows.")
-    if isinstance(own, CategoryColumn):
+        raise PolytaskError(f"Column {feature.name!r} has no value that the model knows.")
+    if isinstance(feature, CategoryColumn):
         _, first, counts = np.unique(
-            own.read(subject.table)[known], return_index=True, return_counts=True
+            feature.read(subject.table)[known], return_index=True, return_counts=True
         )
         return cells.gather(known[first[np.sort(np.argsort(-counts, kind="stable")[:_POINTS])]])
     first = np.unique(features.inputs[known, features.starts[column]], return_index=True)[1]
@@ -172,11 +172,17 @@ def _grid(subject: Subject, column: int) -> pl.Series:
     if cells.dtype != pl.String:
         return cells
     table = replace(
-        subject.table, names=(own.name,), n_rows=len(cells), fetch=lambda _: cells, row_numbers=None
+        subject.table,
+        names=(feature.name,),
+        n_rows=len(cells),
+        fetch=lambda _: cells,
+        row_numbers=None,
     ).spelt_like(subject.table)
-    if isinstance(own, DateColumn):
-        return pl.Series((read_days(table, own.name) * 86_400_000).round().astype("datetime64[ms]"))
-    return pl.Series(own.read(table))
+    if isinstance(feature, DateColumn):
+        return pl.Series(
+            (read_days(table, feature.name) * 86_400_000).round().astype("datetime64[ms]")
+        )
+    return pl.Series(feature.read(table))
 
 
 def curve(subject: Subject, name: str, tasks: Sequence[Any] | None, level: float) -> pl.DataFrame:
@@ -197,15 +203,15 @@ def curve(subject: Subject, name: str, tasks: Sequence[Any] | None, level: float
     if tasks is None:
         return frame
     ids, task = subject.encoded.ids, subject.encoded.rows.task
-    names = {task_name(key_of(own)): own for own in ids}
+    names = {task_name(key_of(key)): key for key in ids}
     wanted = sorted(
-        {names.get(own, id_of(own)) if isinstance(own, str) else id_of(own) for own in tasks}
+        {names.get(task, id_of(task)) if isinstance(task, str) else id_of(task) for task in tasks}
     )
-    if absent := [key_of(own) for own in wanted if own not in ids]:
+    if absent := [key_of(key) for key in wanted if key not in ids]:
         raise PolytaskError(f"X has no rows of the task(s) {listing(absent)}.")
     frames = [frame.insert_column(0, pl.lit(None, pl.String).alias("task"))]
-    for own in wanted:
-        rows = subject.table.take(np.flatnonzero(task == ids.index(own))[: _CURVE_ROWS // 10])
+    for key in wanted:
+        rows = subject.table.take(np.flatnonzero(task == ids.index(key))[: _CURVE_ROWS // 10])
         draws = np.hstack(
             [_task_draws(subject, rows.setting(name, grid[i : i + 1])) for i in range(len(grid))]
         )
@@ -213,6 +219,6 @@ def curve(subject: Subject, name: str, tasks: Sequence[Any] | None, level: float
             columns, (draws.mean(0), *np.quantile(draws, tails_of(level), axis=0)), strict=True
         )
         frames.append(
-            pl.DataFrame({"task": task_name(key_of(own)), "value": grid, **dict(figures)})
+            pl.DataFrame({"task": task_name(key_of(key)), "value": grid, **dict(figures)})
         )
     return pl.concat(frames)

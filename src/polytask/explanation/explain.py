@@ -103,10 +103,10 @@ class Explanation(Record):
 
         subject = self._subject
         columns = zip(subject.fitted.schema.encoder.columns, subject.shared.n_units, strict=True)
-        known = {own.name for own, units in columns if units} - {*subject.fitted.schema.ids}
+        known = {each.name for each, units in columns if units} - {*subject.fitted.schema.ids}
         curved = [name for name in self.importance["column"] if name in known][:_CURVES]
         page = render_explanation(
-            self.to_dict(), [own.to_dict() for own in contrasts], curved, self.plot
+            self.to_dict(), [contrast.to_dict() for contrast in contrasts], curved, self.plot
         )
         if path is not None:
             write_whole(path, page.encode())

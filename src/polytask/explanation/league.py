@@ -38,10 +38,10 @@ def _of_level(subject: Subject, level: int) -> _Groups:
     sizes, members = np.bincount(group), len(blend.member_weights)
     share, n_rows = 1 / sizes[group], np.zeros(len(sizes))
     features = [np.zeros((len(sizes), count, width)) for count, width in blend.layout.shapes]
-    for own in in_chunks(np.arange(len(group)), max(CHUNK_SCORES // blend.layout.outputs, 32)):
+    for chunk in in_chunks(np.arange(len(group)), max(CHUNK_SCORES // blend.layout.outputs, 32)):
         for total, family in zip(features, blend.families, strict=True):
-            each = family.trunk(everything.inputs[own])[:, output, :, 1:].swapaxes(0, 1)
-            np.add.at(total, group[own], each * share[own, None, None])
+            each = family.trunk(everything.inputs[chunk])[:, output, :, 1:].swapaxes(0, 1)
+            np.add.at(total, group[chunk], each * share[chunk, None, None])
     mean, var, prior = np.zeros((3, members, len(sizes)))
     of_task = group[everything.some_row]
     for tasks in np.array_split(np.arange(everything.n_tasks), -(-everything.n_tasks // 256)):
@@ -71,7 +71,7 @@ def _of_level(subject: Subject, level: int) -> _Groups:
 def _of_crossed(subject: Subject, at: int) -> _Groups:
     crossing, ids = (
         subject.fitted.crossings[at],
-        [own for own in subject.encoded.crossed[at] if own],
+        [column for column in subject.encoded.crossed[at] if column],
     )
     effects, output = crossing.recall(ids), subject.output
     var, prior = 1 / crossing.precision(effects)[output], crossing.variance[output]
@@ -95,17 +95,17 @@ def effects(subject: Subject, column: str, level: float) -> pl.DataFrame:
     # An effect is measured from the average group, which so many groups show only roughly.
     learnt = (1 - groups.var / (groups.prior + 1e-300)).clip(0, 1)
     common = learnt**2 * groups.prior / max(count, 1)
-    own = groups.var + common * subject.shared.n_traits  # all but `common` can change a rank
+    individual = groups.var + common * subject.shared.n_traits  # all but `common` can change a rank
     freedom = max(count - 1 - subject.shared.n_traits, 5)  # the prior comes from so few groups
-    reach = special.stdtrit(freedom, (1 + level) / 2) * np.sqrt(own + common)
+    reach = special.stdtrit(freedom, (1 + level) / 2) * np.sqrt(individual + common)
 
     n_draws = int(np.clip(_RANK_ENTRIES // max(len(groups.ids), 1), 100, _RANK_DRAWS))
-    draws = np.random.default_rng(0).normal(groups.mean, np.sqrt(own), (n_draws, len(reach)))
+    draws = np.random.default_rng(0).normal(groups.mean, np.sqrt(individual), (n_draws, len(reach)))
     ranks = np.quantile(
         1 + (-draws).argsort(1).argsort(1), tails_of(level), axis=0, method="nearest"
     )
     columns = {
-        "id": [task_name(key_of(own)) for own in groups.ids],
+        "id": [task_name(key_of(key)) for key in groups.ids],
         "rows": groups.n_rows.astype(int),
         "effect": subject.unit * groups.mean,
         "lower": subject.unit * (groups.mean - reach),

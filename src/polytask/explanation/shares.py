@@ -15,10 +15,10 @@ def variance(subject: Subject) -> pl.DataFrame:
     schema, inputs = fitted.schema, fitted.encode(table).rows.inputs
     found = [("features", fitted.blend.represent(inputs)[output, :, 0].var())]
     levels = zip(schema.task or ["task"], fitted.blend.by_level(inputs)[::-1], strict=True)
-    found += [(name, (own[output] ** 2).sum(-1).mean()) for name, own in levels]
+    found += [(name, (each[output] ** 2).sum(-1).mean()) for name, each in levels]
     found += [
-        (c.name, own.variance[output])
-        for c, own in zip(schema.crossed, fitted.crossings, strict=True)
+        (c.name, column.variance[output])
+        for c, column in zip(schema.crossed, fitted.crossings, strict=True)
     ]
     predictive = fitted.predict(table, needs_spread=False)
     marginal, common = (

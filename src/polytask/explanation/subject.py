@@ -39,7 +39,7 @@ class Subject:
                 "of tasks, and at most 12 targets or classes."
             )
         classes = targets.columns[0].classes if targets.are_classes else ()
-        names = [cell_text(own) or "" for own in (*targets.names, *classes)]
+        names = [cell_text(part) or "" for part in (*targets.names, *classes)]
         wanted = names[0] if target is None else cell_text(target) or ""
         if wanted not in names:
             names, wanted = list(map(fold_name, names)), fold_name(wanted)
@@ -120,7 +120,7 @@ class Subject:
     def feature(self, name: str) -> int:
         """A column's position among the encoder's."""
         columns = [column.name for column in self.fitted.schema.encoder.columns]
-        names = [fold_name(own) for own in columns]
+        names = [fold_name(column) for column in columns]
         if fold_name(str(name)) not in names or name in self.fitted.schema.ids:
             raise PolytaskError(
                 f"{name!r} is none of the model's features, {listing(columns, most=20)}. For a "
@@ -129,7 +129,8 @@ class Subject:
         at = columns.index(name) if name in columns else names.index(fold_name(str(name)))
         if not self.shared.n_units[at]:
             raise PolytaskError(
-                f"The fit measured no error for {name!r}, as others mattered more. Fit fewer columns."
+                f"The fit measured no error for {name!r}, as others mattered more. Fit fewer "
+                "columns."
             )
         return at
 

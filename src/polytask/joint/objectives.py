@@ -169,7 +169,9 @@ class TrunkAndHeads:
 
     def loss(self, weights: Tensor) -> Tensor:
         features, heads = self._run_trunk(weights)
-        losses = [group.loss(own, features) for group, own in zip(self.groups, heads, strict=True)]
+        losses = [
+            group.loss(head, features) for group, head in zip(self.groups, heads, strict=True)
+        ]
         return torch.cat(losses, 1).mean(1, keepdim=True)
 
     def only(self, problems: Tensor) -> TrunkAndHeads:
@@ -181,7 +183,9 @@ class TrunkAndHeads:
 
     def _misfit(self, weights: Tensor) -> Misfit:
         features, heads = self._run_trunk(weights)
-        each = [group.misfit(own, features) for group, own in zip(self.groups, heads, strict=True)]
+        each = [
+            group.misfit(head, features) for group, head in zip(self.groups, heads, strict=True)
+        ]
         return Misfit(*(torch.cat(part, 1) for part in zip(*each, strict=True)))
 
 

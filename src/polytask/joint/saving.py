@@ -19,7 +19,7 @@ def head_roles(head: Any) -> dict[str, Any]:
     """Each architecture in a `head` argument, under the name that a model file gives it."""
     if not isinstance(head, Mapping):
         return {"head": head}
-    return {"head" if task is None else f"head {id_of(task)}": own for task, own in head.items()}
+    return {"head" if task is None else f"head {id_of(task)}": each for task, each in head.items()}
 
 
 class JointCodec(TensorCodec):

@@ -92,7 +92,9 @@ class Blend:
         """Features whose products are each level's share of the covariance between scores."""
         each = (self.heads.priors(i, f.trunk(inputs)[..., 1:]) for i, f in enumerate(self.families))
         xp, roots = arrays.namespace(inputs), self.member_weights**0.5
-        levels = ([member for own in level for member in own] for level in zip(*each, strict=True))
+        levels = (
+            [member for family in level for member in family] for level in zip(*each, strict=True)
+        )
         return [
             xp.concat([w * member for w, member in zip(roots, level, strict=True)], -1)
             for level in levels

@@ -1,7 +1,8 @@
 """The calibrator: from the model's own variance to the size and the law of a row's error.
 
 A fit estimates both from held-out rows or backtests. `calibrate` puts a conformal law in its place,
-for the rows that the guarantee covers. Intervals, chances of a value and draws all read the same law.
+for the rows that the guarantee covers. Intervals, chances of a value and draws all read the same
+law.
 """
 
 from __future__ import annotations

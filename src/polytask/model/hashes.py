@@ -36,7 +36,7 @@ def of_numbers(values: Annotated[Floats, "rows i"]) -> Annotated[Hashes, "rows"]
 
 
 def of_ids(ids: Sequence[str]) -> Annotated[Hashes, "ids"]:
-    texts = (own.encode(errors="surrogatepass") for own in ids)
+    texts = (key.encode(errors="surrogatepass") for key in ids)
     digests = b"".join(hashlib.blake2b(text, digest_size=8).digest() for text in texts)
     return np.frombuffer(digests, "<u8")
 

@@ -62,7 +62,7 @@ class Marginal:
 
     @cached_property
     def whole(self) -> Annotated[Forecast, "outputs rows"]:
-        """With all the variance. Under an exponential, the shared mean's keeps the expected value."""
+        """With all the variance. The shared mean's must not raise an expected size or count."""
         mean, _, noise, shared, *_ = self.moments
         mean = mean - self.outcome.is_exponential * self.scale.spread * shared / 2
         return Forecast(mean, sum(self._variances) + shared, noise)

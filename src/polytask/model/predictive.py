@@ -75,7 +75,7 @@ class Predictive:
         ]
 
     def mean(self) -> PerCell:
-        """It takes a blank for the average and a trend for true; `interval` doubts both."""
+        """It takes a blank for the average and a trend for true, which `interval` does not."""
         return np.array([each.mean() for each in self.marginals])
 
     def interval(self, level: float) -> Annotated[Floats, "targets 2 rows"]:

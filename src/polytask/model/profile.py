@@ -21,8 +21,8 @@ class Profile:
 
 
 def count_independent(values: Floats, task: Index) -> int:
-    tasks, some_row, own = np.unique(task, return_index=True, return_inverse=True)
-    return len(tasks) if np.array_equal(values, values[some_row[own]]) else len(values)
+    tasks, some_row, code = np.unique(task, return_index=True, return_inverse=True)
+    return len(tasks) if np.array_equal(values, values[some_row[code]]) else len(values)
 
 
 def profile_of(values: Floats, task: Index, *, is_number: bool) -> Profile:

@@ -60,7 +60,7 @@ class MixedEquations:
         return np.asarray(sum(block @ x for block, x in zip(self._blocks, parts, strict=True)))
 
     def information(self) -> Annotated[Floats, "crossed"]:
-        """What the rows say of each crossed effect beyond what groups of one effect could explain."""
+        """What the rows say of each crossed effect beyond what the groups could explain."""
         explained = (self._across**2).T @ (1 / self._grouped.diagonal())
         return np.maximum(self.gram.diagonal()[self._split :] - explained, 0)
 

@@ -82,7 +82,7 @@ def in_chunks(items: S, size: int = 512) -> Iterator[S]:
 
 
 def merged(first: R, *others: R) -> R:
-    """A record with every store in it joined by the others'. Where they share an id, its own wins."""
+    """A record with every store in it joined by the others'. The first wins a shared id."""
     if isinstance(first, HeadStore):
         stores = cast(list[HeadStore], [*others, first])
         return cast(R, HeadStore(sum((store.segments for store in stores), ())).compacted())

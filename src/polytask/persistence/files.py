@@ -69,7 +69,7 @@ def _plain(name: str, value: Any) -> Any:
     if any(map(is_module, value.values() if isinstance(value, Mapping) else [value])):
         return None
     if isinstance(value, np.ndarray) or (name == "ordinal" and value is not None):
-        return [own.item() if isinstance(own, np.generic) else own for own in value]
+        return [item.item() if isinstance(item, np.generic) else item for item in value]
     return str(value) if name == "device" else value
 
 

@@ -69,7 +69,7 @@ def curves(curve: pl.DataFrame, column: str, answer: str) -> Figure:
             panel.set_xlim(-0.5, len(part) - 0.3)
             panel.set_xticks(
                 range(len(part)),
-                [shown(own, 20) for own in part["value"]],
+                [shown(each, 20) for each in part["value"]],
                 rotation=30 * (len(part) > 6),
             )
     panel.set(xlabel=column[:60], ylabel=answer[:45])

@@ -97,7 +97,7 @@ def _naive_gain(summary: Summary) -> float | None:
     if not summary["backtest"]:
         return None
     whole = summary["backtest"][-1]
-    best = min(own for own in (whole["naive"], whole["seasonal_naive"]) if own is not None)
+    best = min(part for part in (whole["naive"], whole["seasonal_naive"]) if part is not None)
     return float((best - whole["error"]) / max(best, 1e-6 * whole["error"], 1e-300))
 
 
@@ -128,8 +128,8 @@ def verdict(advice: str, summary: Summary) -> str:
 def backtest_table(summary: Summary) -> list[list[str]]:
     *bands, whole = summary["backtest"]
     names = [
-        f"{own['from']} to {own['to']}" if own["to"] > own["from"] else str(own["to"])
-        for own in bands
+        f"{band['from']} to {band['to']}" if band["to"] > band["from"] else str(band["to"])
+        for band in bands
     ]
     kinds = ["error", "naive", *["seasonal_naive"] * (whole["seasonal_naive"] is not None)]
     body = [
@@ -140,7 +140,7 @@ def backtest_table(summary: Summary) -> list[list[str]]:
         [
             "steps ahead",
             "polytask",
-            *(own.replace("_", " ") for own in kinds[1:]),
+            *(kind.replace("_", " ") for kind in kinds[1:]),
             "90% intervals hold",
         ],
         *body,

@@ -35,8 +35,8 @@ def adapt(fitted: Fitted, data: Labelled, *, discard: bool) -> Adapted:
         raise PolytaskError(
             f"About {min(seen.share, 1):.0%} of these are rows that the model has learnt from, but "
             "it cannot tell which, and would count them twice. Nothing was learnt. Give only the "
-            "new rows, or all the rows of these tasks. To correct or complete earlier rows, give all "
-            "of their tasks' rows with replace=True (--replace)."
+            "new rows, or all the rows of these tasks. To correct or complete earlier rows, give "
+            "all of their tasks' rows with replace=True (--replace)."
         )
     task, had = encoded.rows.task, replays.entries.n_rows
     # Where all of a task's earlier rows are among the new ones, it may as well start afresh.
@@ -109,13 +109,13 @@ def _learnt(
     fitted = fitted.with_term(fitted.grouped.isolating(alone, replaced - alone, fitted.blend))
     if not are_series:  # a series is weighed by its own noise, once it has followed a change
         alone = fitted.grouped.isolated
-    way = np.array([2 * (own in alone) + (own in replaced) for own in encoded.ids])
-    for own in np.unique(way).tolist():
+    way = np.array([2 * (key in alone) + (key in replaced) for key in encoded.ids])
+    for case in np.unique(way).tolist():
         part = encoded
-        if (is_other := way[encoded.rows.task] != own).any():
+        if (is_other := way[encoded.rows.task] != case).any():
             rows = without_rows(fitted.schema, data, encoded, is_other)
             part = fitted.schema.encode(rows.table, rows)
-        fitted = fitted.learn(part, discard=own % 2 == 1, alone=own >= 2)
+        fitted = fitted.learn(part, discard=case % 2 == 1, alone=case >= 2)
     return fitted
 
 

@@ -48,14 +48,14 @@ def calibrate(
         warn(f"Skipped {len(small):,} task(s) with no row beyond their first {shots}: {names}.")
     tasks = list(scores.values())
     if scope == "known":
-        per_cell = [Fraction(1, len(tasks) * len(own)) for own in tasks]
+        per_cell = [Fraction(1, len(tasks) * len(task)) for task in tasks]
         ladder = Ladder(
             tasks, per_cell, _heaviest_row(held.cells, ~np.isnan(measured)) / len(tasks)
         )
     else:
         if held.of_new_groups:
             groups = groupby(scores.items(), lambda item: outermost(item[0]))
-            tasks = [np.concatenate([own for _, own in group]) for _, group in groups]
+            tasks = [np.concatenate([each for _, each in group]) for _, group in groups]
         ladder = Ladder.of_new_tasks(tasks)
     quantiles = np.array([ladder.quantile(Fraction(i, LEVELS)) for i in range(LEVELS + 1)])
     quantiles[quantiles >= _ANY_MISS] = np.inf

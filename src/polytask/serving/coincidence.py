@@ -53,7 +53,7 @@ def tie_chance(encoded: Encoded) -> float:
     rows = encoded.rows
     keys = hashes.of_numbers(np.column_stack([rows.task, *rows.y]))
     counts = np.unique(keys, return_counts=True)[1]
-    return float(counts @ (counts - 1) / max(rows.sizes @ (rows.sizes - 1), 1))
+    return float(counts @ (counts - 1) / np.maximum(rows.sizes @ (rows.sizes - 1), 1))
 
 
 def _count_repeats(values: Annotated[Floats, "rows columns"]) -> Annotated[Index, "columns"]:
@@ -106,10 +106,10 @@ def of_targets(
         for row, marginal, cells in zip(chance, predictive.marginals, values, strict=True):
             if marginal.outcome.is_count or isinstance(marginal.outcome, Choice):
                 row[:] = np.diff(marginal.cdf(np.nan_to_num(cells)), axis=0)[0] + 1e-3
-    for own, cells in zip(chance, values, strict=True):
+    for row, cells in zip(chance, values, strict=True):
         # The batch may know better than the model, as when every shop has closed.
         _, value, counts = np.unique(cells, return_inverse=True, return_counts=True)
-        own[:] = np.maximum(own, (counts[value] - 1) / max(len(cells) - 1, 1))
+        row[:] = np.maximum(row, (counts[value] - 1) / max(len(cells) - 1, 1))
     is_open = np.isnan(values) | (schema.targets.read_sides(data.table) != 0)
     chance = np.where(is_open, 1, np.minimum(chance, 1))
     return chance[encoded.target, encoded.row] if schema.targets_are_tasks else chance.min(0)

@@ -27,8 +27,8 @@ def timing(fitted: Fitted) -> tuple[Clock, Calendar]:
         raise PolytaskError("The model has no column of times. Fit it with order_by (--order-by).")
     if not (moving := fitted.terms_of(Dynamic)):
         raise PolytaskError(
-            "The model does not know the step between its times. Fit it again, with a task that has "
-            "rows at two times, and at most 12 targets or classes."
+            "The model does not know the step between its times. Fit it again, with a task that "
+            "has rows at two times, and at most 12 targets or classes."
         )
     return fitted.schema.clock, moving[0].calendar
 
@@ -53,8 +53,8 @@ def future(fitted: Fitted, steps: int, *, back: bool = False) -> pl.DataFrame:
     times = latest[:, None] + np.arange(1 - steps, 1) if back else calendar.following(latest, steps)
     keys = np.array(list(map(key_of, ids)), dtype=object).reshape(len(ids), -1).repeat(steps, 0)
     columns = [
-        pl.Series(name, own, pl.String)
-        for name, own in zip(fitted.schema.task, keys.T, strict=False)
+        pl.Series(name, each, pl.String)
+        for name, each in zip(fitted.schema.task, keys.T, strict=False)
     ]
     # An hour that the clocks skip is no time at all.
     return pl.DataFrame([*columns, _spelt(clock, calendar.moments(times.ravel()))]).drop_nulls()
@@ -88,11 +88,11 @@ def with_known_columns(fitted: Fitted, rows: pl.DataFrame, known: Table | None) 
     known = known.with_habits(fitted.schema.habits)
     task = [name for name in fitted.schema.task if matching(name, known.names)]
 
-    def keys(own: Table) -> pl.DataFrame:
-        ids, code = read_ids(own, task)
-        time = np.zeros(own.n_rows)
+    def keys(source: Table) -> pl.DataFrame:
+        ids, code = read_ids(source, task)
+        time = np.zeros(source.n_rows)
         if matching(clock.name, known.names):
-            time = calendar.time(clock.moments(clock.read(own))).round(2) + 0.0
+            time = calendar.time(clock.moments(clock.read(source))).round(2) + 0.0
         return pl.DataFrame({"task": pl.Series(ids).gather(code), "time": time})
 
     given = keys(known).with_row_index("row")
@@ -102,7 +102,7 @@ def with_known_columns(fitted: Fitted, rows: pl.DataFrame, known: Table | None) 
     if (is_bad := found["values"].fill_null(0) != 1).any():
         at = int(is_bad.arg_true()[0])
         problem = "different values" if found["values"][at] else "no row"
-        place = ", ".join(cell_text(own) or "" for own in rows.row(at))
+        place = ", ".join(cell_text(part) or "" for part in rows.row(at))
         raise PolytaskError(
             f"{known.source} has {problem} for {place}, so {listing(names)} is unknown there. "
             "Correct it, or ask for fewer steps."

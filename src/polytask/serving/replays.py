@@ -137,8 +137,8 @@ class Replays:
         missed = (entries.sketch & ~entries.sketch_of(batch.task, batch.rows)).sum(1)
         held = np.zeros(len(batch.task), dtype=bool)
         for rows in self._ends(entries.n_rows * (missed == 0)):
-            own = digests(batch.task[rows], batch.rows[rows], len(missed)) % TASK_DIGESTS
-            held |= rows & ((own == entries.digest) & (self._total(held) == 0))[batch.task]
+            found = digests(batch.task[rows], batch.rows[rows], len(missed)) % TASK_DIGESTS
+            held |= rows & ((found == entries.digest) & (self._total(held) == 0))[batch.task]
         is_exact, has_enough = self._total(held) > 0, is_sketched & (batch.sizes >= entries.n_rows)
         matches = is_exact | (has_enough & (missed == 0) & ~is_settled)
         if not matches.any():

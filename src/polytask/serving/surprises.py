@@ -33,7 +33,7 @@ class Surprises(NamedTuple):
     def of(
         cls, fitted: Fitted, data: Labelled, predictive: Predictive, n_old: Mapping[str, int] = {}
     ) -> Surprises:
-        """`n_old` counts the rows of a task that the model has already, where it cannot tell which."""
+        """`n_old` counts each task's rows that the model has, where it cannot tell which."""
         schema = fitted.schema
         if schema.targets.are_classes:
             return cls()
@@ -43,8 +43,8 @@ class Surprises(NamedTuple):
             return cls()
         cells, is_far, is_wild = Cells.of(schema, data, None), z > _FAR, z > _WILD
         (least, most), (_, most_of_any) = (
-            _sizes(own)
-            for own in (predictive, fitted.for_new_tasks().with_conformal(()).predict(data.table))
+            _sizes(part)
+            for part in (predictive, fitted.for_new_tasks().with_conformal(()).predict(data.table))
         )
         if schema.clock:  # a launch may be as large as any other series
             most = np.where(least > 0, most, np.maximum(most, most_of_any))
@@ -65,8 +65,8 @@ class Surprises(NamedTuple):
         def mostly(holds: Mask, group: Index, least: int = _FEW) -> Annotated[Mask, "groups"]:
             """Whether it holds in most of each group's values of some target."""
             found = np.zeros(len(cells.ids), dtype=bool)
-            for own, counts, of in zip(holds, cells.observed, group, strict=True):
-                count, n_holding = (np.bincount(of, part, len(found)) for part in (counts, own))
+            for is_so, counts, of in zip(holds, cells.observed, group, strict=True):
+                count, n_holding = (np.bincount(of, part, len(found)) for part in (counts, is_so))
                 count = count - (old if of.any() else old.sum())
                 found |= (count >= least) & (n_holding > count / 2)
             return found
@@ -106,7 +106,7 @@ class Surprises(NamedTuple):
 
 
 def refuse_inputs_in_other_units(fitted: Fitted, table: Table, encoded: Encoded) -> None:
-    """A new task may honestly be far larger than all others, but most rows of known ones may not."""
+    """A new task may honestly be far larger than all others, so only known ones count."""
     domain = fitted.domain
     if not (excess := domain.excess(encoded.features)).any():
         return
@@ -116,8 +116,8 @@ def refuse_inputs_in_other_units(fitted: Fitted, table: Table, encoded: Encoded)
     for column in np.flatnonzero(is_off[rows].sum(0) > len(rows) / 2):
         name, row = fitted.schema.encoder.columns[column].name, first(is_off[:, column])
         problem = (
-            f"{cell_text(table[name][row])} seems to be in another unit than at the fit, as do most "
-            "of the column's values. Nothing was learnt. Correct them, or fit again."
+            f"{cell_text(table[name][row])} seems to be in another unit than at the fit, as do "
+            "most of the column's values. Nothing was learnt. Correct them, or fit again."
         )
         raise table.error(name, row, problem)
 

@@ -37,7 +37,7 @@ def separator_of(text: str, given: str | None, wanted: Sequence[str], source: st
         alike = sum(len(row) == len(header) > 1 for row in rows)
         return headers.hits(header, wanted), alike or int(separator == ",")
 
-    found = [own for own in _SEPARATORS if own in sample or own == ","]
+    found = [separator for separator in _SEPARATORS if separator in sample or separator == ","]
     return max(found, key=merit) if len(found) > 1 else ","
 
 

@@ -73,7 +73,7 @@ def header_row(rows: Sequence[Row], wanted: Sequence[str], source: str) -> int:
         return fits.index(max(fits))
     extents = [extent(row) for row in rows]
     usual = statistics.median_high(extents)
-    return next(i for i, own in enumerate(extents) if own >= usual)
+    return next(i for i, extent in enumerate(extents) if extent >= usual)
 
 
 def refuse_width(width: int, source: str) -> None:

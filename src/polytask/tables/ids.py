@@ -86,7 +86,9 @@ def as_known(task_id: str, is_known: Callable[[str], bool]) -> str:
         whole = by_value(part)
         is_whole = whole.removeprefix("-").isdigit()
         spellings = [part, whole, f"{whole}.0", f"{whole},0"] if is_whole else [part]
-        starts = [start + own for start in starts[:_SPELLINGS] for own in dict.fromkeys(spellings)]
+        starts = [
+            start + part for start in starts[:_SPELLINGS] for part in dict.fromkeys(spellings)
+        ]
         if known := next(filter(is_known, starts), None):
             starts, best = [known], _JOINT.join([known, *parts[i + 1 :]])
         starts = [start + _JOINT for start in starts]
@@ -96,7 +98,7 @@ def as_known(task_id: str, is_known: Callable[[str], bool]) -> str:
 def with_known_ids(table: Table, columns: Sequence[str], is_known: Callable[[str], bool]) -> Table:
     """A known id stays as it is, so a fit that had both 3 and 3.0 keeps them apart."""
     ids, code = read_ids(table, columns, may_be_empty=True)
-    if (known := [as_known(own, is_known) for own in ids]) != ids:
+    if (known := [as_known(key, is_known) for key in ids]) != ids:
         for name, parts in zip(columns, zip(*map(parts_of, known), strict=True), strict=True):
             table = table.with_column(name, pl.Series(parts).gather(code))
     return table
@@ -111,7 +113,7 @@ def groups_of(
     """
     levels = []
     while _JOINT in ids[0]:
-        above = np.array([own.rpartition(_JOINT)[0] for own in ids], dtype=object)
+        above = np.array([key.rpartition(_JOINT)[0] for key in ids], dtype=object)
         is_first = np.append(True, above[1:] != above[:-1]) | apart
         levels.append((ids := above[is_first].tolist(), is_first.cumsum() - 1))
     return levels
@@ -119,7 +121,7 @@ def groups_of(
 
 def ancestors(ids: Sequence[str], depth: int) -> tuple[list[str], NDArray[np.intp]]:
     """The groups that the keys' first `depth` parts name, and each key's group."""
-    cut = np.array([_JOINT.join(own.split(_JOINT)[:depth]) for own in ids], dtype=object)
+    cut = np.array([_JOINT.join(key.split(_JOINT)[:depth]) for key in ids], dtype=object)
     names, group = np.unique(cut, return_inverse=True)
     return names.tolist(), group
 
@@ -145,5 +147,5 @@ def read_crossed(table: Table, name: str) -> tuple[list[str], NDArray[np.intp]]:
 
 def renumbered(spelt: list[str], codes: NDArray[np.intp]) -> tuple[list[str], NDArray[np.intp]]:
     """With each id once, and sorted."""
-    position = {own: i for i, own in enumerate(sorted(set(spelt)))}
-    return list(position), np.array([position[own] for own in spelt], np.intp)[codes]
+    position = {part: i for i, part in enumerate(sorted(set(spelt)))}
+    return list(position), np.array([position[each] for each in spelt], np.intp)[codes]

@@ -39,7 +39,7 @@ def marks_of(raw: bytes, sheet: int) -> Marks:
             return _of_xlsb(_linked(archive, "workbook.bin", link))
         index = ElementTree.fromstring(archive.read("xl/workbook.xml"))
         link = _attributes(index.findall(".//{*}sheet")[sheet])["id"]
-        is_stale = any(own.get("fullCalcOnLoad") for own in index.iterfind("{*}calcPr"))
+        is_stale = any(part.get("fullCalcOnLoad") for part in index.iterfind("{*}calcPr"))
         return _of_xlsx(_linked(archive, "workbook.xml", link), is_stale)
 
 
@@ -63,7 +63,7 @@ def _attributes(element: ElementTree.Element) -> dict[str, str]:
 
 def _linked(archive: zipfile.ZipFile, book: str, link: str) -> bytes:
     links = ElementTree.fromstring(archive.read(f"xl/_rels/{book}.rels"))
-    target = {own.get("Id"): own.get("Target", "") for own in links}[link]
+    target = {link.get("Id"): link.get("Target", "") for link in links}[link]
     wanted = "xl/" + target.lstrip("/").removeprefix("xl/").lower()
     return archive.read({name.lower(): name for name in archive.namelist()}[wanted])
 

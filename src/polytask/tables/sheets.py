@@ -35,7 +35,7 @@ def read_sheet(
     is_sparse = raw.startswith(b"PK") and _is_sparse(raw, source)
     book = python_calamine.CalamineWorkbook.from_filelike(io.BytesIO(raw))
     shown = python_calamine.SheetVisibleEnum.Visible
-    visible = [own.name for own in book.sheets_metadata if own.visible == shown]
+    visible = [each.name for each in book.sheets_metadata if each.visible == shown]
     names = headers.matching(sheet, book.sheet_names) if sheet else visible or book.sheet_names
     if not names:
         raise PolytaskError(f"{source} has no sheet {sheet!r}. Its sheets are {book.sheet_names}.")
@@ -139,7 +139,7 @@ def _is_sparse(raw: bytes, source: str) -> bool:
                     if places := _PLACE.findall(chunk := last + chunk):
                         height = max(height, int(places[-1][1]))
                         letters = {name.decode() for name, _ in places}
-                        width = max(width, *(place_of(f"{own}1")[1] + 1 for own in letters))
+                        width = max(width, *(place_of(f"{letter}1")[1] + 1 for letter in letters))
                     last = chunk[-32:]
             if height * width > max(_DENSE_CELLS, member.file_size):
                 return True

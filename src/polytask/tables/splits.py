@@ -24,8 +24,8 @@ Index = NDArray[np.intp]
 
 def _keys(table: Table) -> NDArray[np.uint64]:
     cells = map(table.fetch, range(len(table.names)))
-    columns = (as_text(own) if own.dtype == pl.Object else own for own in cells)
-    return pl.DataFrame({str(i): own for i, own in enumerate(columns)}).hash_rows().to_numpy()
+    columns = (as_text(cell) if cell.dtype == pl.Object else cell for cell in cells)
+    return pl.DataFrame({str(i): column for i, column in enumerate(columns)}).hash_rows().to_numpy()
 
 
 def _originals(table: Table, y: Any, task: Index) -> Index:

@@ -279,8 +279,8 @@ def series_of(values: Sequence[Any]) -> pl.Series:
     types = set(map(type, values)) - {type(None)}
     if types <= {str}:
         return pl.Series(values, dtype=pl.String)
-    numeric = all(issubclass(own, int | float | np.number) and own is not bool for own in types)
-    if numeric and any(issubclass(own, float | np.floating) for own in types):
+    numeric = all(issubclass(each, int | float | np.number) and each is not bool for each in types)
+    if numeric and any(issubclass(each, float | np.floating) for each in types):
         return pl.Series([None if value is None else float(value) for value in values])
     return pl.Series(list(map(_with_offset, values)), dtype=pl.String)
 

@@ -74,7 +74,9 @@ def _may_hold_numbers(column: pl.Series) -> bool:
     if column.dtype != pl.String:
         return column.dtype.is_numeric()
     cells = column.drop_nulls().head(100).to_list()
-    return any(re.fullmatch(r"[\W\deE]+", own) and not re.search(r"\d[-/]\d", own) for own in cells)
+    return any(
+        re.fullmatch(r"[\W\deE]+", cell) and not re.search(r"\d[-/]\d", cell) for cell in cells
+    )
 
 
 def _suspects(columns: list[pl.Series], rows: NDArray[np.intp]) -> Iterator[tuple[Mask, bool]]:

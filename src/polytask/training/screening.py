@@ -32,8 +32,8 @@ def screen(schema: Schema, data: Labelled) -> Labelled:
         is_open = outcome.is_count or (outcome.is_continuous and not isinstance(outcome, StudentT))
         if not is_open or len(known) < _MIN_ROWS:
             continue
-        own, tasks = values[i, known], np.unique(task[i, known], return_inverse=True)[1]
-        if (wild := known[_are_wild(_sizes(outcome, own, exposure[known]), tasks)]).size:
+        present, tasks = values[i, known], np.unique(task[i, known], return_inverse=True)[1]
+        if (wild := known[_are_wild(_sizes(outcome, present, exposure[known]), tasks)]).size:
             effect = "It will distort every task's fit. Correct it, or use the student_t likelihood"
             if outcome.is_count:
                 effect = "Only its own task learns from it. Correct it if it is a mistake"
@@ -43,7 +43,7 @@ def screen(schema: Schema, data: Labelled) -> Labelled:
                 f"{data.table.row_number(wild[0])}{more}, far from all its other values. {effect}."
             )
             values[i, wild] = np.nan if outcome.is_count else values[i, wild]
-        elif outcome == Gaussian() and (ratio := _size_ratio(own, tasks)) > _UNLIKE_SIZES:
+        elif outcome == Gaussian() and (ratio := _size_ratio(present, tasks)) > _UNLIKE_SIZES:
             warn(
                 f"Some tasks' {target.name!r} varies {ratio:,.0f} times as much as others', so one "
                 "noise level suits neither the large nor the small. Use the lognormal likelihood, "

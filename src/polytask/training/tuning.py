@@ -5,7 +5,7 @@ N_FOLDS = 5  # Each fold holds out a fifth of the tasks from one member.
 ROW_FOLDS = 7  # Each member also holds out a seventh of the other tasks' rows.
 SHOTS = 3  # A held-out task learns from this many rows before it is judged.
 MEMBER_ROWS = 100_000  # Members share this budget, as an ensemble gains little on a large table.
-TRIAL_ROWS, TRIAL_TASKS = 16_000, 600  # A larger validation set would change few choices.
+VALIDATION_ROWS, VALIDATION_TASKS = 16_000, 600  # A larger validation set would change few choices.
 
 # Blending. Gains are in the log of the held-out loss.
 MANY_OUTPUTS = 12  # Above this, the parts that are fitted output by output are left out.
@@ -22,26 +22,26 @@ NOISE_PRIOR_ROWS = (3.0, 8.0, 24.0, 100.0)  # Larger values pool the tasks' nois
 # Levels
 PILOT_COLUMNS = 40  # Pilot fits stay quick by limiting their columns to this.
 
-# Drift
-LONG_SERIES = 24  # times, from which tasks are taken for series; shorter ones may be curves
-EARLY_SHARE = 0.7  # of a short task's rows; the later ones judge it
-HALF_PULL = 1.0  # towards equal shares for moving and still heads, as one backtest says little
-ORIGINS, FURTHEST_TEST, BACKTEST_ROWS = 5, 24, 30_000  # of backtests; and the steps between two
-ONE_ORIGIN = 1.5  # times the variance, where a short table allows only one backtest
-MOVING_SLOPES, SLOPE_VARIANCE = 8, 0.02  # on columns or features; and the first guess at a column's
-REGIMES = 16  # for each level; a series' record grows with them
-PROPOSALS = (96, 48, 48, 48)  # new regimes in each round
-MUTATION = 0.25  # a change, over a gene's range
-LONE_GAIN = 4  # times both, for the one path that all tasks follow: it is cheap, and matters most
-STEEPNESS = 5.0  # added to the genes of slopes, in some proposals for steady series
-LONE_ENTRIES = 1200  # that gain times the state's square, at most
-REGIME_TRUST = 0.4  # the power of a regime's likelihood
-DRIFT_TAILS = (6.0, 3.0)  # their freedom, and an outlier's deviations
-MEMORY_SHARE, MEMORY_ROWS = 0.4, (50, 400)  # of the rows, over which a series' character lasts
-SEARCHED_ENTRIES = 2_400_000  # rows times the state's square, on which regimes are tried
+# Moving heads
+LONG_SERIES = 24  # Tasks with so many times are series. Shorter ones may be curves.
+EARLY_SHARE = 0.7  # A short task learns from this share of its rows, and the rest judge it.
+HALF_PULL = 1.0  # One backtest says little, so moving and static heads get nearly equal shares.
+ORIGINS, FURTHEST_TEST, BACKTEST_ROWS = 5, 24, 30_000  # The second caps the steps between origins.
+ONE_ORIGIN = 1.5  # The variance is raised by this where a short table allows only one backtest.
+MOVING_SLOPES, SLOPE_VARIANCE = 8, 0.02  # A state has this many slopes, with this first variance.
+REGIMES = 16  # Each level has this many, and a series' record grows with them.
+PROPOSALS = (96, 48, 48, 48)  # Each round of the search tries this many new regimes.
+MUTATION = 0.25  # A proposal moves a parameter by about this share of its range.
+LONE_GAIN = 4  # The common path is cheap and matters most, so it gets this many times of both.
+LONE_ENTRIES = 1200  # This caps that factor times the state's size squared.
+STEEPNESS = 5.0  # Some proposals add this to the log variance of slopes, for steady series.
+REGIME_TRUST = 0.4  # A regime's likelihood is raised to this power.
+DRIFT_TAILS = (6.0, 3.0)  # The errors' degrees of freedom, and the deviations of an outlier.
+MEMORY_SHARE, MEMORY_ROWS = 0.4, (50, 400)  # A series is judged by this share of its latest rows.
+SEARCHED_ENTRIES = 2_400_000  # This caps the searched rows times the state's size squared.
 SEARCHED_LENGTH, FEWEST_SERIES = (120, 1100), 12
-PRIOR_SERIES = 8.0  # for which smooth, independent seasons count
-DRIFT_ENTRIES = 32_000_000  # for all series of a level; with very many, each keeps less
+PRIOR_SERIES = 8.0  # The prior of smooth, independent seasons counts as this many series.
+DRIFT_ENTRIES = 32_000_000  # A level's series share this budget, so very many each keep less.
 TASK_KNOTS, GROUP_KNOTS = 128, 4096
 
 # The kernel trunk
@@ -102,9 +102,9 @@ FEW_TREE_ROWS = 300  # On fewer rows, trees win a place in the blend mostly by c
 TREE_HANDICAP = 0.1  # Trees that trail the kernel by less may still help a blend.
 
 # Intervals and the representation
-ANCHOR = 0.9  # the level at which held-out coverage is matched exactly: the default one
-MIN_ERRORS, MAX_ERRORS = 12, 20_000  # held-out errors: too few to say anything, and plenty
-PRIOR_ERRORS = 10.0  # the model's own variance counts as this many of them
-NOISIER_GAPS = 2.0  # times the other rows' squared error, from which a gap hides something
-CLIP = 3.0  # a certificate clips errors at so many times their root mean square on new tasks
-KEPT_VARIANCE = 0.9999  # of the features, in `transform`: distances barely move
+ANCHOR = 0.9  # Held-out coverage is matched exactly at this level, which is the default one.
+MIN_ERRORS, MAX_ERRORS = 12, 20_000  # Fewer held-out errors say nothing, and more add nothing.
+PRIOR_ERRORS = 10.0  # The model's own variance counts as this many of them.
+NOISIER_GAPS = 2.0  # A gap hides something if its rows have this many times the squared error.
+CLIP = 3.0  # A certificate clips errors at so many times their root mean square on new tasks.
+KEPT_VARIANCE = 0.9999  # `transform` keeps this share of the features' variance.

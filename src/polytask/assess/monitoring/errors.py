@@ -142,7 +142,7 @@ def performance(fitted: Fitted, data: Labelled, predictive: Predictive) -> Itera
     for i, name in enumerate(fitted.schema.targets.names):
         if count := int((known := ~np.isnan(values[i])).sum()):
             error, promise = (
-                float(own.mean() if are_classes else abs(np.hypot.reduce(own)) / count**0.5)
-                for own in (found[i, known], promised[i, known])
+                float(part.mean() if are_classes else abs(np.hypot.reduce(part)) / count**0.5)
+                for part in (found[i, known], promised[i, known])
             )
             yield Performance(name, count, coverage(scores[i, known]), error, promise)

@@ -68,7 +68,7 @@ def check_inputs(fitted: Fitted, table: Table, encoded: Encoded) -> Iterator[Fin
                 found.append(_out_of_range(table, column.name, reach, chance))
             if profile and profile.cuts and not domain.is_time[i] and not unknown.all():
                 found += _shift(column.name, values[~unknown], profile, chance)
-            yield from sorted(found, key=lambda own: not own.needs_attention)[:1]
+            yield from sorted(found, key=lambda each: not each.needs_attention)[:1]
         yield from _gaps(column.name, unknown, column.gap_share, chance)
 
 

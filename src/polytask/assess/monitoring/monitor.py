@@ -65,7 +65,7 @@ def health_of(fitted: Fitted, X: Any, y: Any) -> Health:
     of_targets = _misfits(fitted, errors)
     advice, reason = _advise(fitted, cells, of_inputs, of_targets, new_share)
     ranked = sorted(
-        (-abs(s), t) for own in errors for s, t in zip(own.surprise, own.ids, strict=True)
+        (-abs(s), t) for target in errors for s, t in zip(target.surprise, target.ids, strict=True)
     )
     return Health(
         advice=advice,
@@ -80,7 +80,7 @@ def health_of(fitted: Fitted, X: Any, y: Any) -> Health:
 
 
 def _misfits(fitted: Fitted, errors: list[Errors]) -> list[Finding]:
-    return [found for own in errors for found in own.findings(len(errors), fitted.n_trained)]
+    return [found for target in errors for found in target.findings(len(errors), fitted.n_trained)]
 
 
 def _notes(fitted: Fitted, predictive: Predictive) -> Iterator[Finding]:

@@ -49,7 +49,9 @@ class Clues:
         """Whether the targets change with these numbers, beyond what other columns explain."""
         distinct, rank = np.unique(values, return_inverse=True)
         splits = [Groups(rank * n // len(distinct), np.zeros(n, np.intp)) for n in (2, 5)]
-        return any(self._p_values(own, ignored)[0] * len(splits) < _FALSE_ALARMS for own in splits)
+        return any(
+            self._p_values(split, ignored)[0] * len(splits) < _FALSE_ALARMS for split in splits
+        )
 
     def are_sorted_by(self, values: Floats) -> bool:
         """Whether a target never turns back along these numbers, in the table or in each task."""
@@ -60,10 +62,10 @@ class Clues:
             for group in groupings:
                 order = np.lexsort((values, group))
                 order = order[~np.isnan(target[order])]
-                y, own = target[order], group[order]
-                steps = np.diff(y)[np.diff(own) == 0]
-                n_runs = np.count_nonzero(steps) + len(np.unique(own))
-                in_runs = self.are_classes and n_runs == pl.DataFrame([y, own]).n_unique()
+                y, code = target[order], group[order]
+                steps = np.diff(y)[np.diff(code) == 0]
+                n_runs = np.count_nonzero(steps) + len(np.unique(code))
+                in_runs = self.are_classes and n_runs == pl.DataFrame([y, code]).n_unique()
                 if steps.any() and (in_runs or steps.min() >= 0 or steps.max() <= 0):
                     return True
         return False
@@ -72,7 +74,7 @@ class Clues:
         fullest = np.argsort(np.isnan(self.targets).sum(1), kind="stable")[:_MOST_TARGETS]
         responses = self.targets[fullest]
         if self.are_classes:
-            responses = np.concatenate([_indicators(own) for own in responses])
+            responses = np.concatenate([_indicators(response) for response in responses])
         x = covariates(self.table, ignored)
         squares = x[:, (x != x.round()).any(0)] ** 2
         return p_values(responses, groups, self.task, np.hstack([x, squares]))

@@ -180,7 +180,7 @@ class CategoryColumn:
         found: list[tuple[Callable[[str], str], dict[str, int]]] = []
         for key in (tidy, spelt, key_of_level, loose_key):
             shared = repeated(keys := list(map(key, self.levels)))
-            found.append((key, {own: i for i, own in enumerate(keys) if own not in shared}))
+            found.append((key, {key: i for i, key in enumerate(keys) if key not in shared}))
         return found
 
     def read(self, table: Table) -> NDArray[np.intp]:
@@ -190,14 +190,14 @@ class CategoryColumn:
 
     def _find(self, cells: Iterable[str]) -> list[int]:
         return [
-            next((at[own] for key, at in self._positions if (own := key(cell)) in at), -1)
+            next((at[folded] for key, at in self._positions if (folded := key(cell)) in at), -1)
             for cell in cells
         ]
 
     def without(self, cells: Iterable[str], but: Iterable[str]) -> CategoryColumn:
         """Their levels keep their places, which the trunk reads, under names that nothing has."""
         gone = {*self._find(cells)} - {*self._find(but)}
-        levels = (f"\0{i}" if i in gone and own else own for i, own in enumerate(self.levels))
+        levels = (f"\0{i}" if i in gone and level else level for i, level in enumerate(self.levels))
         return replace(self, levels=tuple(levels))
 
     def nearest(self, cell: str) -> str | None:

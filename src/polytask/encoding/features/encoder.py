@@ -95,26 +95,32 @@ class Encoder:
     @property
     def groups(self) -> Annotated[Index, "inputs"]:
         """Inputs of one group belong together, as a category's levels do."""
-        widths = [width for own in self._widths for width in own] or [1]
+        widths = [width for each in self._widths for width in each] or [1]
         return np.repeat(np.arange(len(widths)), widths)
 
     def values_of(self, column: int) -> Index:
         """The inputs that hold what a gap in this column would hide."""
-        own = self.starts[column] + np.arange(sum(self._widths[column]))
+        places = self.starts[column] + np.arange(sum(self._widths[column]))
         is_marked = self.columns[column].gap_share and len(self._widths[column]) > 1
-        return np.delete(own, 1) if is_marked else own
+        return np.delete(places, 1) if is_marked else places
 
     def without_levels(self, name: str, cells: Collection[str], but: Collection[str]) -> Encoder:
         columns = (
-            own.without(cells, but) if own.name == name and isinstance(own, CategoryColumn) else own
-            for own in self.columns
+            column.without(cells, but)
+            if column.name == name and isinstance(column, CategoryColumn)
+            else column
+            for column in self.columns
         )
         return replace(self, columns=tuple(columns))
 
     def encode(self, table: Table) -> Features:
         coded = [column.encode(table) for column in self.columns]
-        blocks = [block for own in coded for block in own.blocks] or [np.zeros((table.n_rows, 1))]
-        unknown = np.array([own.unknown for own in coded], dtype=bool).reshape(-1, table.n_rows)
+        blocks = [block for column in coded for block in column.blocks] or [
+            np.zeros((table.n_rows, 1))
+        ]
+        unknown = np.array([column.unknown for column in coded], dtype=bool).reshape(
+            -1, table.n_rows
+        )
         return Features(np.concatenate(blocks, 1), unknown.T, self.starts)
 
 

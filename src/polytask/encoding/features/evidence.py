@@ -38,8 +38,8 @@ def p_values(
     least = np.ones(groups.family.max() + 1)
     for y in responses:
         if (known := ~np.isnan(y)).any() and y[known].min() < y[known].max():
-            own = groups._replace(of_row=groups.of_row[known])
-            tests = _tests(_standard(y[known]), own, task[known], covariates[known])
+            present = groups._replace(of_row=groups.of_row[known])
+            tests = _tests(_standard(y[known]), present, task[known], covariates[known])
             least = np.minimum(least, len(responses) * np.min(list(tests), axis=0))
     return least
 
@@ -97,7 +97,7 @@ def _anova(values: Floats, groups: Groups) -> Annotated[Floats, "families"]:
     group, family = groups
     ranks = pl.Series(values.round(9)).rank().to_numpy()
     scores, sizes = special.ndtri(ranks / (len(ranks) + 1)), np.bincount(group, None, len(family))
-    sums, squares = (np.bincount(group, own, len(family)) for own in (scores, scores**2))
+    sums, squares = (np.bincount(group, part, len(family)) for part in (scores, scores**2))
     explained, count = sums**2 / np.maximum(sizes, 1), np.bincount(family, sizes)
     between = np.bincount(family, explained) - np.bincount(family, sums) ** 2 / np.maximum(count, 1)
     n_groups, freedom = np.bincount(family, sizes > 0), len(values) - np.count_nonzero(sizes)

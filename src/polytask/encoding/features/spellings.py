@@ -68,7 +68,7 @@ class Spellings:
     @property
     def varied(self) -> list[str]:
         """The keys that are spelt in several ways."""
-        return [key for key, own in self.rivals.items() if len(own) > 1]
+        return [key for key, each in self.rivals.items() if len(each) > 1]
 
     @property
     def groups(self) -> Groups:
@@ -78,7 +78,7 @@ class Spellings:
     def levels(self, cased: Collection[str]) -> list[tuple[int, int]]:
         """Each level's spelling and rows. A key is one level, unless it is among `cased`."""
         found: list[tuple[int, int]] = []
-        for key, own in self.rivals.items():
-            parts: Sequence[list[int]] = [[i] for i in sorted(own)] if key in cased else [own]
+        for key, spelt in self.rivals.items():
+            parts: Sequence[list[int]] = [[i] for i in sorted(spelt)] if key in cased else [spelt]
             found += [(part[0], sum(self.counts[i] for i in part)) for part in parts]
         return [(at, count) for at, count in found if count]

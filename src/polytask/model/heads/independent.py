@@ -18,7 +18,7 @@ from polytask.model.heads.memory import Layout, Memory, Outer, Scored, no_other_
 
 
 class Solved(NamedTuple):
-    """Of one family. The root's columns belong to the outermost group first, and to the task last."""
+    """Of one family. The root's columns run from the outermost group to the task."""
 
     heads: linear.Posterior
     noise_ratio: Annotated[Array, "members outputs tasks"]  # each task's noise, over the common one

@@ -46,7 +46,9 @@ class Memory(NamedTuple):
     outer: tuple[Outer, ...] = ()  # innermost first
 
     def of_families(self, kept: Sequence[bool]) -> Memory:
-        outer = tuple(own._replace(sums=tuple(compress(own.sums, kept))) for own in self.outer)
+        outer = tuple(
+            level._replace(sums=tuple(compress(level.sums, kept))) for level in self.outer
+        )
         return self._replace(sums=tuple(compress(self.sums, kept)), outer=outer)
 
 
@@ -58,9 +60,9 @@ def no_other_tasks(scored: Scored) -> tuple[Outer, ...]:
         _, first, parent = np.unique(group[some_row], return_index=True, return_inverse=True)
         some_row, xp = some_row[first], namespace(rows.y)
         shapes = [
-            (*own.mean.shape[:2], len(first), side, side)
-            for own in scored.scores
-            for side in [own.features.shape[-1] + 1]
+            (*family.mean.shape[:2], len(first), side, side)
+            for family in scored.scores
+            for side in [family.features.shape[-1] + 1]
         ]
         zeros = (xp.zeros(shape, dtype=rows.y.dtype, device=rows.y.device) for shape in shapes)
         levels.append(Outer(parent, tuple(zeros)))

@@ -93,11 +93,11 @@ class NestedHeads(IndependentHeads):
         xp = arrays.namespace(sums)
         head = xp.concat([top.root @ top.pull[..., -1:], top.root], -1)
         yield head, 0 * head
-        for own, level in zip(inner[::-1], outer[::-1], strict=True):
+        for step_posterior, level in zip(inner[::-1], outer[::-1], strict=True):
             parent = _of_members(head.take(level.parent, -3), level)
-            head = parent - own.root @ (own.pull[..., :-1] @ parent)
-            head[..., :1] += own.root @ own.pull[..., -1:]
-            head = xp.concat([head, own.root], -1)
+            head = parent - step_posterior.root @ (step_posterior.pull[..., :-1] @ parent)
+            head[..., :1] += step_posterior.root @ step_posterior.pull[..., -1:]
+            head = xp.concat([head, step_posterior.root], -1)
             yield head, parent
 
     def _condition(self, sums: Sums, family: int, outer: Sequence[Outer]) -> Posterior:

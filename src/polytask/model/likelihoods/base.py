@@ -202,7 +202,7 @@ class Choice(Outcome):
 def log_mean(median: Array, var: Array) -> Array:
     """log E exp(score), but no higher than the score's 90th percentile.
 
-    The mean of a very doubtful exponential lies in a tail that no data have shown.
+    The mean of a very uncertain exponential lies in a tail that no data have shown.
     """
     return median + arrays.namespace(var).minimum(var / 2, 1.28 * (var + 1e-12) ** 0.5)
 

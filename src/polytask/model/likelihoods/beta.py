@@ -92,7 +92,7 @@ class Beta(ByDensity, Mixture):
     def draw(self, scores: Draws, noise: Values, scale: Scale, rng: np.random.Generator) -> Floats:
         end = np.digitize(rng.logistic(scores[:, 0]), np.cumsum(self.shape))
         return np.where(
-            end == 1, rng.beta(*(own / noise for own in chances_of(scores[:, 0]))), end / 2
+            end == 1, rng.beta(*(part / noise for part in chances_of(scores[:, 0]))), end / 2
         )
 
     def variance(self, forecast: Forecast) -> Values:
@@ -105,7 +105,7 @@ class Beta(ByDensity, Mixture):
         scores, weights = at_nodes(coarse, MIXED_NODES)
         around = Belief(scores, fine[:, None])
         inner, inner_weights = at_nodes(around)
-        zero, between, one = (np.exp(own) @ inner_weights for own in self._log_cases(inner))
+        zero, between, one = (np.exp(part) @ inner_weights for part in self._log_cases(inner))
         shapes = matched_beta(chances_of(inner), forecast.noise[:, None, None], inner_weights)
         return zero @ weights, one @ weights, between * weights, *shapes
 

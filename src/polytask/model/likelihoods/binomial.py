@@ -142,7 +142,7 @@ class Binomial(ByDensity, Mixture):
 
     def draw(self, scores: Draws, noise: Values, scale: Scale, rng: np.random.Generator) -> Floats:
         chances = chances_of(scores[:, 0])
-        chance = rng.beta(*(own / _dispersion(chances, noise) for own in chances))
+        chance = rng.beta(*(chance / _dispersion(chances, noise) for chance in chances))
         return rng.binomial(self.trials.astype(np.int64), chance).astype(float)
 
     def latent_noise(self, forecast: Forecast) -> Floats:

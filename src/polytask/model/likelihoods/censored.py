@@ -44,7 +44,7 @@ class Censored(ByDensity, Gaussian):
     loss_is_in_nats = True
 
     def log_density(self, rows: Rows, scores: AtNodes, noise: PerRow) -> AtNodes:
-        y, side, variance = (own[..., None] for own in (rows.y, rows.given, noise / rows.weight))
+        y, side, variance = (part[..., None] for part in (rows.y, rows.given, noise / rows.weight))
         return log_chance(y, side, scores, variance) / rows.weight[:, None]  # it is no power here
 
     def sites(self, rows: Rows, belief: Belief, noise: PerRow) -> Sites:
@@ -53,11 +53,11 @@ class Censored(ByDensity, Gaussian):
             super().sites(rows, belief, noise),
             strict=True,
         )
-        return Sites(*(arrays.namespace(noise).where(rows.given == 0, *own) for own in both))
+        return Sites(*(arrays.namespace(noise).where(rows.given == 0, *each) for each in both))
 
     def loss(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
-        own = log_chance(rows.y, rows.given, belief.mean, belief.var + noise / rows.weight)
-        return (_FLOOR - own).clip(1e-3, None)
+        density = log_chance(rows.y, rows.given, belief.mean, belief.var + noise / rows.weight)
+        return (_FLOOR - density).clip(1e-3, None)
 
     def first_guess(self, rows: Rows) -> Array:
         return rows.y

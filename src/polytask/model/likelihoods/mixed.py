@@ -37,21 +37,21 @@ class Mixed(Likelihood):
         return len(self.parts)
 
     def expected_log_density(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
-        return self._merge(rows, lambda p, r, own: p.expected_log_density(r, own(belief), noise))
+        return self._merge(rows, lambda p, r, each: p.expected_log_density(r, each(belief), noise))
 
     def sites(self, rows: Rows, belief: Belief, noise: PerRow) -> Sites:
         xp = arrays.namespace(noise)
         shape = (max(len(belief.mean), len(noise)), *rows.y.shape)
 
-        def stacked(part: Likelihood, rows: Rows, own: Masking) -> Array:
+        def stacked(part: Likelihood, rows: Rows, masked: Masking) -> Array:
             return xp.stack(
-                [xp.broadcast_to(s, shape) for s in part.sites(rows, own(belief), noise)]
+                [xp.broadcast_to(s, shape) for s in part.sites(rows, masked(belief), noise)]
             )
 
         return Sites(*self._merge(rows, stacked))
 
     def loss(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
-        return self._merge(rows, lambda part, rows, own: part.loss(rows, own(belief), noise))
+        return self._merge(rows, lambda part, rows, each: part.loss(rows, each(belief), noise))
 
     def noise_penalty(self, noise: Noise) -> Array:
         each = [part.noise_penalty(noise[..., i]) for i, part in enumerate(self.parts)]
@@ -67,10 +67,12 @@ class Mixed(Likelihood):
         """A part sees zeros in place of the others' rows, where it might overflow."""
 
         def answer(part: int) -> Array:
-            own = rows.part == part
-            given = None if rows.given is None else rows.given * own
-            visible = replace(rows, y=rows.y * own, given=given)
-            return ask(self.parts[part], visible, lambda b: Belief(b.mean * own, b.var * own))
+            applies = rows.part == part
+            given = None if rows.given is None else rows.given * applies
+            visible = replace(rows, y=rows.y * applies, given=given)
+            return ask(
+                self.parts[part], visible, lambda b: Belief(b.mean * applies, b.var * applies)
+            )
 
         merged = answer(0)
         for part in range(1, len(self.parts)):

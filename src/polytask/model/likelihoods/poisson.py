@@ -97,7 +97,7 @@ class Poisson(Mixture):
         return forecast.noise * self.has_noise + np.exp(-forecast.mean.clip(-20, 20))
 
     def _at_most(self, forecast: Forecast) -> Callable[[Values], Values]:
-        """A count is a mixture of the negative binomials that have its moments around some nodes."""
+        """A count is a mixture of negative binomials, each with its moments around one node."""
         coarse, fine = in_two(forecast.belief)
         scores, weights = at_nodes(coarse, MIXED_NODES)
         around = Belief(scores, fine[:, None])

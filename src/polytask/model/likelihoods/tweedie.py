@@ -89,7 +89,7 @@ class Tweedie(ByDensity, Mixture):
         return series + (y * low / (1 - power) - high / (2 - power)) / dispersion
 
     def log_density(self, rows: Rows, scores: AtNodes, noise: PerRow) -> AtNodes:
-        y, given, noise = (own[..., None] for own in (rows.y, rows.given, noise))
+        y, given, noise = (part[..., None] for part in (rows.y, rows.given, noise))
         return self._expected(y, given, Belief(scores, 0.0), noise)
 
     def expected_log_density(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
@@ -97,7 +97,7 @@ class Tweedie(ByDensity, Mixture):
 
     def sites(self, rows: Rows, belief: Belief, noise: PerRow) -> Sites:
         [power], dispersion = self.shape, self._dispersion(noise, rows.given)
-        low, high = (own / dispersion for own in self._powers(belief))
+        low, high = (part / dispersion for part in self._powers(belief))
         curvature = (power - 1) * rows.y * low + (2 - power) * high
         return base.newton_sites(rows, belief, rows.y * low - high, curvature)
 
@@ -152,10 +152,10 @@ class Tweedie(ByDensity, Mixture):
 
     def variance(self, forecast: Forecast) -> Values:
         [power], (mean, var, noise) = self.shape, forecast
-        own = self._dispersion(noise, self.log_exposure) * expected_rate(
+        within = self._dispersion(noise, self.log_exposure) * expected_rate(
             Belief(power * mean, power**2 * var)
         )
-        return own + expected_rate(forecast.belief) ** 2 * np.expm1(np.minimum(var, 40))
+        return within + expected_rate(forecast.belief) ** 2 * np.expm1(np.minimum(var, 40))
 
     def _mixture(self, forecast: Forecast) -> tuple[Values, Floats, Floats, Floats]:
         """The chance of 0, then the weights, shapes and scales of gammas that match the rest."""
@@ -193,8 +193,10 @@ class Tweedie(ByDensity, Mixture):
 
 
 def deviance(y: Array, mean: Array, power: float) -> Array:
-    own = y ** (2 - power) / (1 - power) / (2 - power)
-    return 2 * (own - y * mean ** (1 - power) / (1 - power) + mean ** (2 - power) / (2 - power))
+    saturated = y ** (2 - power) / (1 - power) / (2 - power)
+    return 2 * (
+        saturated - y * mean ** (1 - power) / (1 - power) + mean ** (2 - power) / (2 - power)
+    )
 
 
 def _units(scale: Scale) -> AmountScale:

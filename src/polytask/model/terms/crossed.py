@@ -66,7 +66,7 @@ class Crossing:
         return self.precision(effects) / free
 
     def without_rows(self, ids: Sequence[str], count: Annotated[Floats, "outputs ids"]) -> Crossing:
-        """Which rows an id learnt from is not recorded, so it gives up that share of its evidence."""
+        """An id's rows are not recorded, so it gives up that share of its evidence."""
         old = self.recall(ids)
         kept = np.maximum(1 - count / np.maximum(old.n_rows, 1), 0)
         new = Effects(old.mean, kept * old.evidence, kept * old.n_rows)
@@ -108,7 +108,7 @@ class Crossed(Term):
         return zip(self.columns, query.encoded.crossed, query.rows.crossed, strict=True)
 
     def _beliefs(self, query: Query, before: Moments) -> Iterator[Belief]:
-        """A task whose rows have one id makes up for the error in its effect, as its head learns."""
+        """The head of a task whose rows have one id makes up for the error in its effect."""
         unlearnt = before.var / (query.model.domain.between[:, None] + 1e-12)
         learnt = (1 - unlearnt).clip(0, 1) * (before.n_rows > 0)
         for column, ids, code in self._each(query):
@@ -195,8 +195,8 @@ def _solve(query: Query, designs: list[Floats], old: Effects, prior: Floats) -> 
 
 
 def _linearised(query: Query, effects: Floats) -> tuple[Floats, Floats, Floats]:
-    """Once the heads have learnt beside these effects: the slope and the curvature of each row's log
-    density in its score, and the variance that is left of each task's level.
+    """Once the heads have learnt beside these effects: the slope and the curvature of each row's
+    log density in its score, and the variance that is left of each task's level.
     """
     query = replace(query, encoded=query.encoded.shifted(effects))
     blend, model = query.blend, query.model.with_term(query.model.grouped.absorb(query))

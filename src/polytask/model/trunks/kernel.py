@@ -14,7 +14,7 @@ from polytask.model.trunks.basis import Ramps, matern
 
 class Terms(NamedTuple):
     shared: Annotated[Array, "inputs 1+columns+ramps"]  # the mean's linear terms
-    own: Annotated[Array, "inputs 1+slopes"]  # the tasks' linear terms
+    varying: Annotated[Array, "inputs 1+slopes"]  # the tasks' linear terms
     coordinates: Annotated[Array, "inputs columns+ranks"]  # the kernel's
 
 
@@ -68,6 +68,6 @@ class KernelTrunk:
         return self.features.mixing.shape[-1]
 
     def __call__(self, inputs: Inputs) -> TrunkOutputs:
-        shared, own, coordinates = self.design(inputs)
-        parts = [self.mean(shared, coordinates), self.features(own, coordinates)]
+        shared, varying, coordinates = self.design(inputs)
+        parts = [self.mean(shared, coordinates), self.features(varying, coordinates)]
         return arrays.namespace(inputs).concat(parts, -1)

@@ -15,7 +15,7 @@ from polytask.model.blend import Family
 from polytask.model.likelihoods.base import Likelihood
 from polytask.model.rows import Rows
 from polytask.training import tuning
-from polytask.training.learners.folds import Folds, Trial
+from polytask.training.learners.folds import Folds, ValidationSet
 from polytask.training.scale.workload import Workload
 
 Progress = Callable[[str, float], None]
@@ -33,7 +33,7 @@ class Job:
     relevance: Annotated[Floats, "columns"]  # from 0 to 1, by the learners that came before
     likelihood: Likelihood
     folds: Folds
-    trial: Trial
+    split: ValidationSet
     rng: np.random.Generator
     progress: Progress
     workload: Workload
@@ -53,12 +53,12 @@ class Job:
         folds, outputs = Folds.draw(rows, rng), len(rows.y)
         sample = rows.sample(
             rng,
-            max_rows=tuning.TRIAL_ROWS // outputs,
-            max_tasks=tuning.TRIAL_TASKS // math.isqrt(outputs),
+            max_rows=tuning.VALIDATION_ROWS // outputs,
+            max_tasks=tuning.VALIDATION_TASKS // math.isqrt(outputs),
         )
         folds, relevance = folds.sparing(rows, sample), np.ones(len(groups))
-        trial = folds.trial(sample)
-        return cls(rows, groups, relevance, likelihood, folds, trial, rng, progress, workload)
+        split = folds.split(sample)
+        return cls(rows, groups, relevance, likelihood, folds, split, rng, progress, workload)
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ FoldMask = Annotated[Floats, "folds 1 rows"]  # of ones and zeros
 
 
 @dataclass(frozen=True)
-class Trial:
+class ValidationSet:
     """The rows on which choices are judged, and each row's role in each fold."""
 
     rows: Rows
@@ -47,19 +47,19 @@ class Trial:
 class Judge:
     """Scores a trunk again and again as it trains. Each search for the heads starts at the last."""
 
-    def __init__(self, trial: Trial, likelihood: Likelihood) -> None:
-        self._trial, self._likelihood = trial, likelihood
-        self._belief = heads.first_belief(trial.rows, likelihood)
+    def __init__(self, split: ValidationSet, likelihood: Likelihood) -> None:
+        self._split, self._likelihood = split, likelihood
+        self._belief = heads.first_belief(split.rows, likelihood)
 
     def __call__(self, outputs: TrunkOutputs, noise: Noise) -> float:
         """The trunk has one member for each fold."""
-        trial, rows, likelihood = self._trial, self._trial.rows, self._likelihood
+        split, rows, likelihood = self._split, self._split.rows, self._likelihood
         scores = Scores.of(outputs, rows)
         sums = heads.absorb(
-            rows, scores, likelihood, noise, trial.shown, roughly=True, start=self._belief
+            rows, scores, likelihood, noise, split.shown, roughly=True, start=self._belief
         )
         self._belief = heads.believe(rows, scores, heads.condition(sums))
-        return trial.score(likelihood.loss(rows, self._belief, noise_of(rows, noise)))
+        return split.score(likelihood.loss(rows, self._belief, noise_of(rows, noise)))
 
 
 @dataclass(frozen=True)
@@ -109,10 +109,10 @@ class Folds:
         known, unseen = self._held(rows)
         return 1 - known - unseen
 
-    def trial(self, rows: Rows) -> Trial:
+    def split(self, rows: Rows) -> ValidationSet:
         known, unseen = self._held(rows)
         rank, last = distinct_rank_within(rows.task, self.shuffle[rows.origin]), 0 * rows.sizes
         np.maximum.at(last, rows.task, rank)
         first = rank < np.minimum(tuning.SHOTS, last)[rows.task]
         new = unseen * ~first
-        return Trial(rows, shown=1 - known - new, known=known, new=new, unseen=unseen)
+        return ValidationSet(rows, shown=1 - known - new, known=known, new=new, unseen=unseen)

@@ -17,7 +17,7 @@ from polytask.training.learners.scales import Rounds
 
 
 def learn_kernel(job: Job) -> Candidate:
-    """The last round rarely converges in its first few steps, so it goes on where they are cheap."""
+    """The last round rarely converges at once, so it goes on where steps are cheap."""
     *early, (least, for_mean, for_tasks) = tuning.ROUNDS
     entries = max(job.rows.y.size * len(job.groups), 1)
     steps = min(max(tuning.LAST_ROUND_ENTRIES // entries, least), tuning.MAX_LAST_STEPS)
@@ -57,8 +57,8 @@ def _learn(
 
     # The few scales barely overfit, so the folds share them.
     options = list(map(family, fit.finish(job.folds.training, free_shares)))
-    inputs = job.trial.rows.inputs
-    judge = Judge(job.trial, job.likelihood)
+    inputs = job.split.rows.inputs
+    judge = Judge(job.split, job.likelihood)
     scores = [judge(f.trunk(inputs), f.noise) for f in options]
     best = int(np.argmin(scores))
     freedom = tuning.SCALE_FREEDOM * fit.scales.count / float(fit.scales.rows.observed.sum())

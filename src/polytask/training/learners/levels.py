@@ -29,16 +29,16 @@ def with_levels(
     """The trunks learnt how tasks differ in all. This shares that out among the levels."""
     if not (rows := scored.rows).outer:
         return heads
-    first = [Scores(*(part[:1] for part in own)) for own in scored.scores]
+    first = [Scores(*(part[:1] for part in family)) for family in scored.scores]
     flat = Scored(replace(rows, outer=()), scored.likelihood, first, [n[:1] for n in scored.noise])
     rules = {name: getattr(heads, name) for name in asdict(IndependentHeads())}
     sums = IndependentHeads(**rules).absorb(flat, shown=None if shown is None else shown[:1]).sums
     outer = no_other_tasks(scored)
     steps = tuple(
         _learn_steps(
-            own, _directions(rows, scores), outer, _STEPS if shown is None else _ROUGH_STEPS
+            each, _directions(rows, scores), outer, _STEPS if shown is None else _ROUGH_STEPS
         )
-        for own, scores in zip(sums, scored.scores, strict=True)
+        for each, scores in zip(sums, scored.scores, strict=True)
     )
     return NestedHeads(**rules, steps=steps)
 
@@ -64,16 +64,16 @@ def _learn_steps(
     Members order their directions alike, so the first one's deviations serve them all.
     """
     rank = min(GROUP_WIDTH, directions.shape[-1])
-    shared, own = directions[..., :rank], directions[..., rank:]
+    shared, private = directions[..., :rank], directions[..., rank:]
     change = bordered(shared[:1], 1.0)
-    sums = change.mT @ (eliminate(sums, own[:1]).message if own.size else sums) @ change
+    sums = change.mT @ (eliminate(sums, private[:1]).message if private.size else sums) @ change
     logs = np.zeros((len(outer) + 1, *sums.shape[:2], 1, rank))
     start = np.reshape([-0.2, *[math.log(0.4)] * len(outer)], (-1, 1, 1, 1, 1))
     climber = Rprop(logs, first=0.3, least=1e-3, most=0.7)
     for _ in range(n_steps):
         climber.climb(level_gradients(sums, np.exp(start + logs), outer) + _prior_gradient(logs))
     task, *groups = shared * np.exp(start + logs)[..., None, :]
-    return (np.concatenate([task, own], -1), *groups)
+    return (np.concatenate([task, private], -1), *groups)
 
 
 def _prior_gradient(logs: Floats) -> Floats:
@@ -110,4 +110,4 @@ def level_gradients(
         change = identity_like(moments) - bordered(response)[..., :-1]
         moments = change @ moments @ change.mT + bordered(spread)
     each = zip(squares[:0:-1], deviations, strict=True)
-    return np.stack([(own / deviation**2 - 1).sum(-2, keepdims=True) for own, deviation in each])
+    return np.stack([(part / deviation**2 - 1).sum(-2, keepdims=True) for part, deviation in each])

@@ -31,15 +31,15 @@ def learn_module(module: nn.Module, job: Job) -> Candidate:
 
 def _learn(job: Job, network: Trainable) -> Candidate:
     trainer = Trainer(network, job)
-    score = trainer.train(job.trial, partial(job.progress, "Training the neural trunk"))
+    score = trainer.train(job.split, partial(job.progress, "Training the neural trunk"))
 
     def finish() -> Family:
         trainer.train_on_all_rows()
-        remix(network, _standardising_map(job, *trainer.on_trial(), share=1.0))
+        remix(network, _standardising_map(job, *trainer.on_validation(), share=1.0))
         return to_numpy(Family(network.trunk, trainer.noise))
 
-    outputs, noise = trainer.on_trial()
-    outputs = outputs @ _standardising_map(job, outputs, noise, job.folds.training(job.trial.rows))
+    outputs, noise = trainer.on_validation()
+    outputs = outputs @ _standardising_map(job, outputs, noise, job.folds.training(job.split.rows))
     freedom = tuning.STOPPING_FREEDOM / len(job.rows)
     return Candidate(Family(Recorded(outputs), noise), finish, job.relevance, score, freedom)
 
@@ -52,6 +52,6 @@ def _standardising_map(
     Predictions hardly depend on it, so descent stops long before it has found it. Distances and
     explanations do depend on it.
     """
-    rows = job.trial.rows
+    rows = job.split.rows
     sums = heads.absorb(rows, Scores.of(outputs, rows), job.likelihood, noise, share, roughly=True)
     return job.workload.ranks.first(standardising(sums, tuning.DESCENT_TASKS))

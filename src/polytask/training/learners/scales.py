@@ -45,7 +45,7 @@ class Scales:
             used=np.ones(len(axis), dtype=bool),
             outputs=outputs,
         )
-        self.own = Process(
+        self.varying = Process(
             term=np.append(0, group[design.slopes]),
             start=np.repeat([-0.7, typical - 2], [1, n_slopes]),
             axis=axis,
@@ -63,23 +63,23 @@ class Scales:
 
     @property
     def count(self) -> int:
-        return self.shared.logs.size + self.own.logs.size + self.log_noise.size
+        return self.shared.logs.size + self.varying.logs.size + self.log_noise.size
 
     def trunk(self) -> KernelTrunk:
         """Its `mean` is still a basis, to be weighted by coefficients."""
-        features = self.own.expansion(np.eye(len(self.coupling)) + self.coupling)
+        features = self.varying.expansion(np.eye(len(self.coupling)) + self.coupling)
         return KernelTrunk(self.design, self.shared.expansion(), features)
 
     def relevance(self, n_columns: int) -> Floats:
         """The share of variance that each input column moves, relative to the largest."""
-        design, shared, own = self.design, self.shared, self.own
+        design, shared, varying = self.design, self.shared, self.varying
         if not len(design.columns):
             return np.ones(n_columns)
         lines, ramps = np.split(shared.term_scale()[1:], [len(design.columns)])
         variance = lines**2
         np.add.at(variance, design.ramps.column, (ramps * design.ramps.scale / 2) ** 2)
-        variance[design.slopes] += own.term_scale()[1:] ** 2
-        for process in (shared, own):
+        variance[design.slopes] += varying.term_scale()[1:] ** 2
+        for process in (shared, varying):
             slope = process.kernel_scale() * process.coordinate_scale()
             np.add.at(variance, coordinate_columns(design), slope**2)
         everywhere = np.full(n_columns, variance.min())
@@ -93,7 +93,7 @@ class Scales:
         rows, smooth = self.rows, any(landmarks for _, landmarks, _ in rounds)
         optimisers = [
             Rprop(logs, first=0.3, least=0.02 if smooth else 1e-4, most=0.7)
-            for logs in (self.shared.logs, self.own.logs, self.log_noise)
+            for logs in (self.shared.logs, self.varying.logs, self.log_noise)
         ]
         optimisers.append(Rprop(self.coupling, first=0.05, least=1e-4, most=0.2))
         enough = (
@@ -104,7 +104,7 @@ class Scales:
         for steps, for_mean, for_tasks in rounds:
             noise = float(1 / self._sites().precision.mean()) if done else 0.0
             self.shared.place_landmarks(terms.coordinates[rows.input], for_mean, noise / 4, rng)
-            self.own.place_landmarks(terms.coordinates[rows.input], for_tasks, noise, rng)
+            self.varying.place_landmarks(terms.coordinates[rows.input], for_tasks, noise, rng)
             for _ in range(steps):
                 gradients = self.gradients(forms[self.dtype(rows, self._sites())], 1 if done else 3)
                 gain = sum(map(Rprop.climb, optimisers, gradients))
@@ -117,7 +117,7 @@ class Scales:
         """float32 is twice as quick, but rounds away the prior beside nearly noise-free rows."""
         variance = sum(
             (process.term_scale() ** 2).sum() + process.kernel_scale() ** 2
-            for process in (self.shared, self.own)
+            for process in (self.shared, self.varying)
         )
         information = (sites.precision * rows.observed).sum(-1).max() * max(variance, 1)
         return np.float32 if information < _SINGLE_PRECISION else np.float64
@@ -126,23 +126,25 @@ class Scales:
         """The log posterior's gradient in each block of parameters. It also updates `belief`."""
         rows, likelihood, exact = self.rows, self.likelihood, self.likelihood.exact
         shared = self.shared.run(terms.shared, terms.coordinates)
-        own = self.own.run(terms.own, terms.coordinates, np.eye(len(self.coupling)) + self.coupling)
+        varying = self.varying.run(
+            terms.varying, terms.coordinates, np.eye(len(self.coupling)) + self.coupling
+        )
         for _ in range(1 if exact else sweeps):
-            found = evidence(rows, shared.values, own.values, self._sites())
+            found = evidence(rows, shared.values, varying.values, self._sites())
             self.belief = found.belief if exact else heads.move_towards(self.belief, found.belief)
         by_shared, _ = shared.pull_back(found.basis_gradient)
-        by_own, by_coupling = own.pull_back(found.features_gradient)
+        by_varying, by_coupling = varying.pull_back(found.features_gradient)
 
-        term = self.own.term[1:]
-        slopes = self.own.term_scale()[1:] / np.bincount(term)[term]
-        by_own -= likelihood.slope_cost * np.bincount(term, slopes, len(by_own))
+        term = self.varying.term[1:]
+        slopes = self.varying.term_scale()[1:] / np.bincount(term)[term]
+        by_varying -= likelihood.slope_cost * np.bincount(term, slopes, len(by_varying))
         # Heavy tails: most slopes are nearly independent, and a few may be tied closely. A lone
         # slope is often tied to the intercept, as in any growth from a common start.
         typical = max(0.25, 2 / max(len(term), 1) ** 2)
         by_coupling = by_coupling - 4 * self.coupling / (3 * typical**2 + self.coupling**2)
         return [
             by_shared - self.shared.logs / self.shared.prior_variance,
-            by_own - self.own.logs / self.own.prior_variance,
+            by_varying - self.varying.logs / self.varying.prior_variance,
             self._noise_gradient(),
             by_coupling * self.may_couple,
         ]

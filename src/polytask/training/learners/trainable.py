@@ -41,7 +41,7 @@ class Trainable(Protocol):
 
 class TrainableNetwork:
     def __init__(self, job: Job, hidden: int) -> None:
-        x, members = job.trial.rows.inputs[job.trial.rows.input], job.folds.count
+        x, members = job.split.rows.inputs[job.split.rows.input], job.folds.count
         # The fourth root mutes columns that the kernel trunk found idle, without silencing them.
         ramps, gain = fit_ramps(x), job.relevance**0.25
         encoded = encode(x, ramps, gain)
@@ -74,7 +74,7 @@ class TrainableNetwork:
 
 class TrainableModule:
     def __init__(self, job: Job, module: nn.Module) -> None:
-        x = to_torch(job.trial.rows.inputs[job.trial.rows.input[:2]], job.device)
+        x = to_torch(job.split.rows.inputs[job.split.rows.input[:2]], job.device)
         copies = nn.ModuleList(copy.deepcopy(module) for _ in range(job.folds.count))
         with torch.no_grad():  # this also gives lazy layers their shapes
             fan_in = run_copies(copies.to(x.device).eval(), x).shape[-1]

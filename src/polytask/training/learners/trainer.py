@@ -11,12 +11,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from polytask.model.arrays import Floats
 from polytask.model.beliefs import Noise, TrunkOutputs
 from polytask.training import tuning
 from polytask.training.learners.base import Job, positive_noise
 from polytask.training.learners.feed import Feed
-from polytask.training.learners.folds import Judge, Trial
+from polytask.training.learners.folds import Judge, ValidationSet
 from polytask.training.learners.optimisers import AdamW
 from polytask.training.learners.trainable import Trainable
 from polytask.training.scale.devices import random_states, restore_random_states, to_numpy, to_torch
@@ -42,7 +41,7 @@ class Trainer:
         )
         self._prior, self._n_rows = to_torch(_prior_precision(job), job.device), workload.n_rows
         self._feed = Feed(job, trunk.prepare)
-        self._trial_inputs = trunk.prepare(to_torch(job.trial.rows.inputs, job.device))
+        self._validation_inputs = trunk.prepare(to_torch(job.split.rows.inputs, job.device))
         self._live = [*trunk.state(), self._log_noise]
         self._ranks.average(self._live)
         self._average, self._kept = ([v.detach().clone() for v in self._live] for _ in range(2))
@@ -57,25 +56,25 @@ class Trainer:
         return positive_noise(self._log_noise.detach())
 
     @torch.no_grad()
-    def on_trial(self) -> tuple[TrunkOutputs, Noise]:
-        """The outputs at the trial's inputs, and the noise, on NumPy."""
-        return to_numpy((self._trunk.run(self._trial_inputs).contiguous(), self.noise))
+    def on_validation(self) -> tuple[TrunkOutputs, Noise]:
+        """The outputs at the validation set's inputs, and the noise, on NumPy."""
+        return to_numpy((self._trunk.run(self._validation_inputs).contiguous(), self.noise))
 
-    def train(self, trial: Trial, on_step: Callable[[float], None]) -> float:
+    def train(self, split: ValidationSet, on_step: Callable[[float], None]) -> float:
         """Leave the trunk with the averaged weights that did best; give their held-out loss.
 
         A network often starts far behind the kernel and gains late, so only its own loss stops it.
         """
         most = 800 + min(200 * (self._n_batches - 1), 5000 + 3 * self._n_batches)
-        interval = max(10, min(3 * self._n_batches, 50), 3 * len(trial.rows) // tuning.BATCH_ROWS)
-        judge = Judge(trial, self._likelihood)
+        interval = max(10, min(3 * self._n_batches, 50), 3 * len(split.rows) // tuning.BATCH_ROWS)
+        judge = Judge(split, self._likelihood)
         self._resume()
         patience = max(tuning.PATIENCE, 3 * interval, min(6 * self._n_batches, 600))
         while self._steps < min(most, self._best_step + max(patience, self._best_step // 4)):
             for _ in range(interval):
                 self.step()
             with self._averaged():
-                outputs, noise = self.on_trial()
+                outputs, noise = self.on_validation()
             score = judge(outputs, noise)
             is_due = self._checkpoint is not None and self._checkpoint.is_due()
             score, is_due = self._ranks.first((score, is_due))
@@ -161,7 +160,7 @@ def _cooling(steps: int) -> float:
     return math.sqrt(tuning.STEADY_STEPS / max(steps, tuning.STEADY_STEPS))
 
 
-def _prior_precision(job: Job) -> Annotated[Floats, "outputs 1 1"]:
+def _prior_precision(job: Job) -> Annotated[np.ndarray, "outputs 1 1"]:
     """The precision of a prior on the trunk's outputs, which fades as events grow in number.
 
     With very few events, held-out rows cannot stop a score on its way to infinity.

@@ -95,18 +95,18 @@ def _narrowed(family: Family, rows: Rows) -> Family:
 
 def _boost(job: Job, smooth: Candidate, to_beat: float) -> Candidate | None:
     """`smooth` gives the features. The trees give up once the score `to_beat` is out of reach."""
-    trial, limit = job.trial, tuning.TREE_ROWS // math.isqrt(len(job.rows.y))
+    split, limit = job.split, tuning.TREE_ROWS // math.isqrt(len(job.rows.y))
     sample = job.rows.sample(job.rng, max_rows=limit, max_tasks=limit)
-    rows = job.rows.take(np.union1d(sample.origin, trial.rows.origin))
+    rows = job.rows.take(np.union1d(sample.origin, split.rows.origin))
     seeds = job.rng.integers(2**31, size=job.folds.count).tolist()
-    base = _narrowed(smooth.on_folds, trial.rows)
+    base = _narrowed(smooth.on_folds, split.rows)
     boosting = _Boosting(job, rows, base, job.folds.training(rows), seeds)
-    features = base.trunk(trial.rows.inputs)[..., 1:]
-    judge, scores, best_step = Judge(trial, job.likelihood), [np.inf], 0
+    features = base.trunk(split.rows.inputs)[..., 1:]
+    judge, scores, best_step = Judge(split, job.likelihood), [np.inf], 0
     for step in range(1, tuning.TREE_STEPS + 1):
         boosting.grow()
         job.progress("Boosting trees", step / tuning.TREE_STEPS)
-        outputs = np.concatenate([boosting.at_inputs(trial.rows), features], -1)
+        outputs = np.concatenate([boosting.at_inputs(split.rows), features], -1)
         scores.append(judge(outputs, base.noise))
         if scores[step] < scores[best_step] - tuning.STOPPING_GAIN:
             best_step, kept = step, outputs
@@ -119,7 +119,7 @@ def _boost(job: Job, smooth: Candidate, to_beat: float) -> Candidate | None:
     final_steps = min(best_step * (tuning.TREE_TAIL if is_gaining else 1), tuning.TREE_STEPS)
 
     def finish() -> Family:
-        whole = _narrowed(smooth.finish(), trial.rows)
+        whole = _narrowed(smooth.finish(), split.rows)
         final = _Boosting(job, rows, whole, 1.0, seeds[:1])
         for _ in range(round(tuning.MORE_TREES * final_steps)):
             final.grow()

@@ -58,8 +58,8 @@ def own_device(name: str | torch.device, *, distributed: bool) -> torch.device:
 
 
 def random_states(device: torch.device) -> dict[str, torch.Tensor]:
-    own = {"device rng": torch.cuda.get_rng_state(device)} if device.type == "cuda" else {}
-    return own | {"rng": torch.get_rng_state()}
+    of_device = {"device rng": torch.cuda.get_rng_state(device)} if device.type == "cuda" else {}
+    return of_device | {"rng": torch.get_rng_state()}
 
 
 def restore_random_states(device: torch.device, states: dict[str, torch.Tensor]) -> None:

@@ -115,14 +115,14 @@ def open_shards(
     size = max(streams.SHARD_ROWS // ranks.size, 1)
     if isinstance(source, Raw):
         names, kept = list(map(source.table.resolve, task)), source.usable()
-        own = read_ids(kept.table, names)[1]
-        shard = streams.dealer(np.bincount(own), -(-len(own) // size) or 1, rng)(own)
+        code = read_ids(kept.table, names)[1]
+        shard = streams.dealer(np.bincount(code), -(-len(code) // size) or 1, rng)(code)
         parts = np.split(np.argsort(shard, kind="stable"), np.bincount(shard).cumsum()[:-1])
         loaders: list[Callable[[], Raw]] = [partial(kept.take, rows) for rows in parts]
         cells = None if y is None or isinstance(y, Table) else np.asarray(y, dtype=object)
         if cells is not None and (numbers := source.targets.row_numbers) is not None:
             cells = cells[np.searchsorted(numbers, np.arange(numbers[-1] + 1))]  # rows were copied
-        yield _survey(loaders, names, source.table.n_rows - len(own), cells, ranks)
+        yield _survey(loaders, names, source.table.n_rows - len(code), cells, ranks)
         return
     named = [y] if isinstance(y, str) else y if is_list_of_text(y) else None
     if named is None or len(named) > len(source.sample.names):
@@ -132,8 +132,8 @@ def open_shards(
     def raw(load: Callable[[], Table]) -> Raw:
         whole = load()
         assert whole.row_numbers is not None
-        own = None if weight is None else weight[whole.row_numbers - 1]
-        return Raw(whole.without(named), whole.select(named), own)
+        weights = None if weight is None else weight[whole.row_numbers - 1]
+        return Raw(whole.without(named), whole.select(named), weights)
 
     names = list(map(source.sample.without(named).resolve, task))
     with source.shards(names, size, rng) as tables:
@@ -180,14 +180,14 @@ def _survey(
     assert census is not None
     in_hand = _stacked(sample)
     originals = None if y is None else y[in_hand.targets.row_numbers]
-    own = Shards(
+    local = Shards(
         useful, in_hand, originals, frozenset(ids), n_rows, len(ids), ranks, census.recurring
     )
-    return _with_other_ranks(own) if ranks.size > 1 else own
+    return _with_other_ranks(local) if ranks.size > 1 else local
 
 
-def _with_other_ranks(own: Shards) -> Shards:
-    each_rank = own.ranks.gather(replace(own, loaders=()))
+def _with_other_ranks(local: Shards) -> Shards:
+    each_rank = local.ranks.gather(replace(local, loaders=()))
     counts = Counter(chain.from_iterable(rank.ids for rank in each_rank))
     if repeated := sorted(task for task, count in counts.items() if count > 1):
         raise PolytaskError(
@@ -197,19 +197,19 @@ def _with_other_ranks(own: Shards) -> Shards:
     n_rows = sum(rank.n_rows for rank in each_rank)
     originals = [rank.originals for rank in each_rank if rank.originals is not None]
     return replace(
-        own,
+        local,
         in_hand=_stacked([rank.in_hand for rank in each_rank]),
         originals=np.concatenate(originals) if len(originals) == len(each_rank) else None,
         n_rows=n_rows,
         n_tasks=len(counts),
-        ranks=replace(own.ranks, share=own.n_rows / n_rows),
+        ranks=replace(local.ranks, share=local.n_rows / n_rows),
     )
 
 
 def _stacked(parts: Sequence[Raw]) -> Raw:
     tables, targets, weights = zip(*parts, strict=True)
     each = [np.ones(part.table.n_rows) if part.weight is None else part.weight for part in parts]
-    weight = None if all(own is None for own in weights) else np.concatenate(each)
+    weight = None if all(weight is None for weight in weights) else np.concatenate(each)
     return Raw(_joined(tables), _joined(targets), weight)
 
 

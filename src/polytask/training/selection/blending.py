@@ -17,14 +17,14 @@ from polytask.model.blend import Blend
 from polytask.model.heads.independent import IndependentHeads
 from polytask.model.heads.memory import Memory
 from polytask.training import tuning
-from polytask.training.learners.folds import Trial
+from polytask.training.learners.folds import ValidationSet
 from polytask.training.learners.levels import with_levels
 
 
 class Validation(NamedTuple):
     """Held-out forecasts, with a member for each fold, from which intervals are tuned."""
 
-    trial: Trial
+    split: ValidationSet
     forecast: Forecast
     memory: Memory
     prior: Forecast  # had no task any rows
@@ -75,15 +75,15 @@ def _as_deviance(nats: float) -> float:
 class Selection:
     """Each family of `blend` has one member for each fold."""
 
-    def __init__(self, blend: Blend, trial: Trial, freedom: Sequence[float]) -> None:
-        self._trial, self._optimism = trial, np.array(freedom)
-        self._scored = blend.score(trial.rows)
-        self._continuous = blend.likelihood.continuous(trial.rows)
-        self._heads = with_levels(IndependentHeads(), self._scored, trial.shown)
-        self._memory = self._heads.absorb(self._scored, shown=trial.shown)
+    def __init__(self, blend: Blend, split: ValidationSet, freedom: Sequence[float]) -> None:
+        self._split, self._optimism = split, np.array(freedom)
+        self._scored = blend.score(split.rows)
+        self._continuous = blend.likelihood.continuous(split.rows)
+        self._heads = with_levels(IndependentHeads(), self._scored, split.shown)
+        self._memory = self._heads.absorb(self._scored, shown=split.shown)
 
     def choose(self) -> tuple[list[float], IndependentHeads, Validation]:
-        heads, rows = self._heads, self._trial.rows
+        heads, rows = self._heads, self._split.rows
         loss, weights = self._weigh(forecasts := self._forecasts(heads))
         if self._continuous.any() and not (rows.outer or rows.crossed):
             wary = replace(heads, distrust_noisy_tasks=True)
@@ -93,9 +93,9 @@ class Selection:
         # The rest concerns only the families that stay.
         stays, kept = (weights > 0).tolist(), weights[weights > 0]
         heads, self._memory = heads.of_families(stays), self._memory.of_families(stays)
-        scores, noise = (list(compress(own, stays)) for own in self._scored[2:])
+        scores, noise = (list(compress(each, stays)) for each in self._scored[2:])
         self._scored = self._scored._replace(scores=scores, noise=noise)
-        forecasts = Forecast(*(own[stays] for own in forecasts))
+        forecasts = Forecast(*(forecast[stays] for forecast in forecasts))
         if self._continuous.any():
             count = self._best_prior_rows(heads, forecasts, kept)
             if count != heads.noise_prior_rows:
@@ -104,7 +104,7 @@ class Selection:
         memory = self._memory
         empty = memory._replace(sums=tuple(0 * s for s in memory.sums), n_rows=0 * memory.n_rows)
         prior = mix(self._forecasts(heads, empty), kept)
-        return weights.tolist(), heads, Validation(self._trial, mix(forecasts, kept), memory, prior)
+        return weights.tolist(), heads, Validation(self._split, mix(forecasts, kept), memory, prior)
 
     def _best_prior_rows(
         self, heads: IndependentHeads, forecasts: Forecast, weights: Floats
@@ -112,7 +112,7 @@ class Selection:
         """A task's noise scales its variances, so no option needs the heads solved again."""
         counts = np.array([heads.noise_prior_rows, *tuning.NOISE_PRIOR_ROWS])
         now, *ratios = np.stack(heads.noise_ratios(self._memory, counts), 1)[
-            ..., self._trial.rows.task
+            ..., self._split.rows.task
         ]
         mean, var, noise = forecasts
         losses = [
@@ -129,12 +129,12 @@ class Selection:
 
     def _weigh(self, forecasts: Forecast) -> tuple[float, Floats]:
         """The least held-out loss, and the families' weights that reach it."""
-        rows, likelihood = self._trial.rows, self._scored.likelihood
+        rows, likelihood = self._split.rows, self._scored.likelihood
 
         @cache
         def loss_at(weights: tuple[float, ...]) -> float:
             mixed = mix(forecasts, np.array(weights))
-            score = self._trial.score(likelihood.loss(rows, mixed.belief, mixed.noise))
+            score = self._split.score(likelihood.loss(rows, mixed.belief, mixed.noise))
             if likelihood.loss_is_in_nats:
                 score = _as_deviance(math.exp(score) * likelihood.n_outputs)
             return score + 2 * float(weights @ self._optimism)  # Akaike's correction
@@ -147,8 +147,8 @@ class Selection:
 
     def _log_loss(self, forecast: Forecast) -> float:
         """Gaussian, of held-out rows, up to one scale that the spread will set."""
-        rows = self._trial.rows
-        held = (1 - self._trial.shown) * rows.observed * self._continuous > 0
+        rows = self._split.rows
+        held = (1 - self._split.shown) * rows.observed * self._continuous > 0
         var = forecast.var + forecast.noise / rows.weight
         squares = (rows.y - forecast.mean) ** 2 / var
         return float(np.log(squares[held].mean() + 1e-12) + np.log(var[held]).mean())

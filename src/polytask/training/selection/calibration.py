@@ -36,7 +36,7 @@ def with_spreads(fitted: Fitted, in_hand: Encoded, validation: Validation) -> Fi
     """Unless backtests have set them."""
     if fitted.calibrator.spreads:
         return fitted
-    origin, outcomes = validation.trial.rows.origin, fitted.schema.targets.outcomes
+    origin, outcomes = validation.split.rows.origin, fitted.schema.targets.outcomes
     of_gaps = fitted.domain.gap_effect @ in_hand.features.unknown[in_hand.row[origin]].T
     shared = np.zeros((3, len(of_gaps)))
     if any(outcome.is_continuous for outcome in outcomes):
@@ -80,12 +80,12 @@ def _fit_spread(held: _Errors) -> Spread:
 def _held_out(
     validation: Validation, part: int, of_gaps: Floats, shared: Annotated[Floats, "cases outputs"]
 ) -> _Errors:
-    """Predictions add the variances `of_gaps` and `shared` themselves. So rows with much of the first
-    are left out, and the second is counted here too.
+    """Predictions add the variances `of_gaps` and `shared` themselves. So rows with much of the
+    first are left out, and the second is counted here too.
     """
-    trial, rows, memory = validation.trial, validation.trial.rows, validation.memory
+    split, rows, memory = validation.split, validation.split.rows, validation.memory
     cases = []
-    for case, mask in enumerate((trial.unseen, trial.new, trial.known)):
+    for case, mask in enumerate((split.unseen, split.new, split.known)):
         forecast = validation.forecast if case else validation.prior
         held = mask * rows.observed * (rows.part == part) > 0
         is_complete = held & (of_gaps <= (forecast.var + forecast.noise) / 4)

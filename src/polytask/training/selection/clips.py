@@ -16,7 +16,7 @@ from polytask.training.selection.blending import Validation
 
 
 def with_clips(targets: Targets, encoded: Encoded, validation: Validation) -> Targets:
-    rows, columns = validation.trial.rows, list(targets.columns)
+    rows, columns = validation.split.rows, list(targets.columns)
     owner = encoded.target[rows.origin] + np.arange(len(rows.y))[:, None]
     for group in targets.alike():
         clip = _clip(columns[group[0]], np.isin(owner, group) & (rows.observed > 0), validation)
@@ -26,16 +26,16 @@ def with_clips(targets: Targets, encoded: Encoded, validation: Validation) -> Ta
 
 
 def _clip(target: Target, cells: Mask, validation: Validation) -> float:
-    trial, outcome, typical = validation.trial, target.outcome, 0.0
+    split, outcome, typical = validation.split, target.outcome, 0.0
     if target.classes or not isinstance(outcome, Quantity):
         return 1.0
     # With few tasks or rows there may be no new task, and then no held-out row either.
-    for mask in (trial.new, trial.known, trial.shown):
+    for mask in (split.new, split.known, split.shown):
         if (held := cells & (mask > 0)).any():
-            if trial.rows.given is not None:
-                outcome = outcome.at(np.broadcast_to(trial.rows.given, held.shape)[held])
+            if split.rows.given is not None:
+                outcome = outcome.at(np.broadcast_to(split.rows.given, held.shape)[held])
             forecast = Forecast(*(part[held] for part in validation.forecast))
-            actual = outcome.decode(np.broadcast_to(trial.rows.y, held.shape)[held], target.scale)
+            actual = outcome.decode(np.broadcast_to(split.rows.y, held.shape)[held], target.scale)
             errors = actual - outcome.expect(forecast, target.scale)
             typical = abs(float(np.hypot.reduce(errors))) / len(errors) ** 0.5
             break

@@ -1,7 +1,8 @@
 """The pilot: one quick fit, which settles what the encoding has to know before the real one.
 
-That is the shape of a likelihood, and the noise that gaps add. A row with a gap is noisier by as much
-as the empty column explains, and a flexible trunk would fit that noise if the row had full weight.
+That is the shape of a likelihood, and the noise that gaps add. A row with a gap is noisier by as
+much as the empty column explains, and a flexible trunk would fit that noise if the row had full
+weight.
 """
 
 from __future__ import annotations
@@ -68,10 +69,10 @@ def after_pilot(
 
 
 def _likeliest_shape(outcome: Outcome, part: int, validation: Validation) -> tuple[float, ...]:
-    trial, rows = validation.trial, validation.trial.rows
-    held = (trial.known + trial.new) * rows.observed * (rows.part == part) > 0
+    split, rows = validation.split, validation.split.rows
+    held = (split.known + split.new) * rows.observed * (rows.part == part) > 0
     fold, output, row = (index[:: 1 + held.sum() // _CELLS] for index in np.nonzero(held))
-    mean, var, noise = (own[fold, output, row] for own in validation.forecast)
+    mean, var, noise = (each[fold, output, row] for each in validation.forecast)
     given = None if rows.given is None else rows.given[output, row]
     cells = replace(rows, y=rows.y[output, row], given=given)
     scores, weights = at_nodes(Belief(mean, var), MIXED_NODES)
@@ -95,8 +96,8 @@ def gap_effect(effect: Floats, in_hand: Encoded, validation: Validation, blend: 
 
     A gap that means "does not apply" hides nothing.
     """
-    trial, rows = validation.trial, validation.trial.rows
-    held = trial.known * rows.observed * blend.likelihood.continuous(rows)
+    split, rows = validation.split, validation.split.rows
+    held = split.known * rows.observed * blend.likelihood.continuous(rows)
     squares, counts = ((rows.y - validation.forecast.mean) ** 2 * held).sum(0), held.sum(0)
     unknown = in_hand.features.unknown[in_hand.row[rows.origin]]
     n_gaps, n_others = counts @ unknown, counts @ ~unknown

@@ -35,7 +35,7 @@ def learn(job: Job, learners: Sequence[Learner]) -> tuple[Blend, Validation]:
     job.progress("Blending", 0.0)
     on_folds = Blend(tuple(c.on_folds for c in candidates), job.likelihood, IndependentHeads())
     weights, heads, validation = Selection(
-        on_folds, job.trial, [c.freedom for c in candidates]
+        on_folds, job.split, [c.freedom for c in candidates]
     ).choose()
     shares = job.workload.ranks.first(weights)
     finishes = [c.finish for c, share in zip(candidates, shares, strict=True) if share > 0]

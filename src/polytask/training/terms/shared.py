@@ -87,7 +87,7 @@ def _is_constant(x: Floats, group: Index) -> Mask:
 
 
 def _choose_basis(fitted: Fitted, rows: Rows) -> tuple[Basis, Index, Mask, Floats]:
-    """Also which functions share a prior, which are straight, and each column's independent values."""
+    """Also the functions' prior groups, which are lines, and each column's independent values."""
     encoder, x = fitted.schema.encoder, rows.inputs[rows.input]
     widths = np.diff([*encoder.starts, encoder.width])[: len(encoder.columns)]
     ranked = np.argsort(-fitted.domain.effect.sum(0), kind="stable")

@@ -67,7 +67,7 @@ def occasions(days: Floats) -> Annotated[Index, "rules rows"]:
     month = date.astype("M8[M]")
     day, left = (date - month).astype(int), (month + 1 - date).astype(int)
     years, year = np.unique(date.astype("M8[Y]").astype(int) + 1970, return_inverse=True)
-    sundays = np.array([easter(int(np.clip(own, 1583, 4099))) for own in years], "M8[D]")
+    sundays = np.array([easter(int(np.clip(year, 1583, 4099))) for year in years], "M8[D]")
     since, named = (date - sundays[year]).astype(int), month.astype(int) % 12 * 100
     return np.stack(
         [

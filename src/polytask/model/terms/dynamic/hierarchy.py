@@ -64,14 +64,14 @@ class Series:
 
 
 class Expected(NamedTuple):
-    own: Outlook  # given the parent's path
+    outlook: Outlook  # given the parent's path
     path: Belief | None
 
     @property
     def belief(self) -> Belief:
-        own = self.own
-        inherited = 0 if self.path is None else own.last_coefficient**2 * self.path.var
-        return Belief(own.mean, own.var + inherited)
+        outlook = self.outlook
+        inherited = 0 if self.path is None else outlook.last_coefficient**2 * self.path.var
+        return Belief(outlook.mean, outlook.var + inherited)
 
 
 def _path(parents: Hierarchy, series: Series) -> Belief | None:
@@ -114,7 +114,7 @@ def measured(series: Series, depth: int, found: Expected | None = None) -> tuple
     """The groups' rows, from what their members show beyond what was `found` likely."""
     (groups, cell), track = series.cells(depth), series.track
     start = np.zeros(len(groups.track.y))
-    if found is None or found.path is None or np.isinf(found.own.ahead).all():
+    if found is None or found.path is None or np.isinf(found.outlook.ahead).all():
         effect = averaged(track, cell, np.ones(len(cell), dtype=bool), own_variance(track))
         left = track._replace(y=track.y - effect.mean[cell])
         variance = own_variance(left)
@@ -124,10 +124,10 @@ def measured(series: Series, depth: int, found: Expected | None = None) -> tuple
             sizes = np.bincount(groups.track.series)
             start = (np.bincount(groups.track.series, start) / sizes)[groups.track.series]
     else:
-        own, is_new = found.own, np.isinf(found.own.ahead)
-        variance = np.where(is_new, own_variance(track), own.var + own.noise + track.known)
-        errors = track._replace(y=track.y - own.mean)
-        effect = averaged(errors, cell, is_new, variance, own.last_coefficient)
+        outlook, is_new = found.outlook, np.isinf(found.outlook.ahead)
+        variance = np.where(is_new, own_variance(track), outlook.var + outlook.noise + track.known)
+        errors = track._replace(y=track.y - outlook.mean)
+        effect = averaged(errors, cell, is_new, variance, outlook.last_coefficient)
         start[cell] = found.path.mean
     rows = groups.track._replace(y=start + effect.mean, known=effect.var / 4)
     return replace(groups, track=rows), cell
@@ -138,7 +138,7 @@ def update_parents(levels: Hierarchy, series: Series, fewest: int = FEWEST_MEMBE
     if len(levels) == 1:
         return levels
     groups, cell = series.cells(levels[1].depth)
-    is_ahead = expect(levels[1:], groups, noisy=True).own.ahead > 0.5
+    is_ahead = expect(levels[1:], groups, noisy=True).outlook.ahead > 0.5
     is_ahead &= series.members(cell) >= fewest
     if not is_ahead.any():
         return levels
@@ -162,11 +162,11 @@ def errors(
     levels: Hierarchy, series: Series, n_draws: int, rng: np.random.Generator, *, noisy: bool
 ) -> Annotated[Floats, "rows draws"]:
     """Joint draws of each score, less its mean."""
-    own, path = expect(levels, series, noisy=noisy)
+    outlook, path = expect(levels, series, noisy=noisy)
     normals = levels[0].normals(series.ids, series.following(path), n_draws, rng, noisy=noisy)
-    found = normals * np.sqrt(own.var)[:, None]
+    found = normals * np.sqrt(outlook.var)[:, None]
     if path is not None:
         groups, cell = series.cells(levels[1].depth, in_steps=False)
         shared = errors(levels[1:], groups, n_draws, rng, noisy=True)
-        found += own.last_coefficient[:, None] * shared[cell]
+        found += outlook.last_coefficient[:, None] * shared[cell]
     return found

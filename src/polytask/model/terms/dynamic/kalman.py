@@ -158,8 +158,10 @@ def filtered(
         noise, variance = noise + variance * (excess - 1), variance * excess
         gain = shared / variance
         now.mean[:] += gain * error
-        for row, own in zip(now.covariance, gain, strict=True):  # row by row stays in the cache
-            row -= own * shared
+        for row, row_gain in zip(
+            now.covariance, gain, strict=True
+        ):  # row by row stays in the cache
+            row -= row_gain * shared
         yield Update(rows, step, loading, gain, error, variance, noise, known)
 
 

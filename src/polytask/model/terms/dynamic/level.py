@@ -37,9 +37,13 @@ def longest_first(track: Track, size: int) -> Iterator[tuple[Index, Index, Track
     place = order.argsort()[track.series]
     rows = np.argsort(place, kind="stable")
     for start in range(0, int((sizes > 0).sum()), size):
-        own = rows[slice(*np.searchsorted(place, [start, start + size], sorter=rows))]
+        positions = rows[slice(*np.searchsorted(place, [start, start + size], sorter=rows))]
         series = order[start : start + size]
-        yield series[sizes[series] > 0], own, track.take(own)._replace(series=place[own] - start)
+        yield (
+            series[sizes[series] > 0],
+            positions,
+            track.take(positions)._replace(series=place[positions] - start),
+        )
 
 
 def roughness(track: Track, n_series: int) -> tuple[Floats, Floats]:
@@ -55,8 +59,10 @@ def roughness(track: Track, n_series: int) -> tuple[Floats, Floats]:
 
     weight = 1 / (known + np.median(squares) + 1e-12) ** 2 if len(squares) else squares
     whole = average(squares, weight)
-    own = np.maximum(whole - average(known, weight), whole / 10)
-    return own, np.bincount(series, minlength=n_series) * (own / (whole + 1e-300)) ** 2 * (own > 0)
+    change = np.maximum(whole - average(known, weight), whole / 10)
+    return change, np.bincount(series, minlength=n_series) * (change / (whole + 1e-300)) ** 2 * (
+        change > 0
+    )
 
 
 @dataclass(frozen=True)
@@ -86,22 +92,22 @@ class Level:
         return np.hstack([np.moveaxis(p, -2, 0).reshape(len(state.mass), -1) for p in parts])
 
     def first_scales(self, track: Track, n_series: int) -> Floats:
-        own, count = roughness(track, n_series)
-        own = np.maximum(own * self.scale_per_roughness / self.scale, 1e-300)
-        return self.scale * own ** (count / (count + self.scale_rows))
+        change, count = roughness(track, n_series)
+        change = np.maximum(change * self.scale_per_roughness / self.scale, 1e-300)
+        return self.scale * change ** (count / (count + self.scale_rows))
 
     def recall(self, ids: Sequence[str], scales: Floats | None = None) -> tuple[State, past.Knots]:
         """An unknown series has the prior, at its entry of `scales`."""
         scales = np.full(len(ids), self.scale) if scales is None else scales
         state, knots = State.first(self.regimes, scales), past.no_knots(len(ids), self.n_knots)
-        if known := [i for i, own in enumerate(ids) if own in self.store]:
+        if known := [i for i, key in enumerate(ids) if key in self.store]:
             blank = self.store.segments[0].records[0]
             records, triangle = self.store.recall([ids[i] for i in known], blank), self._triangle
             upper = state.covariance[triangle]
             for part in (state.mean, upper, *state[2:], knots):
                 view = np.moveaxis(part, -2, 0)
-                own, records = np.split(records, [view[0].size], 1)
-                view[known] = own.reshape(-1, *view.shape[1:])
+                entries, records = np.split(records, [view[0].size], 1)
+                view[known] = entries.reshape(-1, *view.shape[1:])
             state.covariance[triangle] = state.covariance[triangle[::-1]] = upper
         return state, knots
 
@@ -109,19 +115,19 @@ class Level:
         """Also the rows as they then look. `noisy` keeps the noise in the remembered past."""
         store, scales = self.store, self.first_scales(track, len(ids))
         found = np.empty((2, 2, len(track.y)))
-        for series, rows, own in longest_first(track, self._chunk):
+        for series, rows, chunk in longest_first(track, self._chunk):
             names = [ids[i] for i in series]
             state, knots = self.recall(names, scales[series])
             before = state.take(np.arange(len(series)))
-            kalman.absorb(self.regimes, state, own, self.robustness)
+            kalman.absorb(self.regimes, state, chunk, self.robustness)
             weights = kalman.weights_of(self.regimes, state, self.trust)
             best = weights.argmax(1)
             smoothed = kalman.smooth(
-                self.regimes.one_each(best), before.one_each(best), own, self.robustness
+                self.regimes.one_each(best), before.one_each(best), chunk, self.robustness
             )
             found[..., rows], (value, variance) = smoothed, smoothed[noisy]
-            value = value - _regressed(state, weights, own)
-            knots = past.extended(knots, own.series, np.stack([own.time, value, variance]))
+            value = value - _regressed(state, weights, chunk)
+            knots = past.extended(knots, chunk.series, np.stack([chunk.time, value, variance]))
             store = store.keeping(names, self._packed(state, knots))
         return replace(self, store=store), Smoothed(Belief(*found[0]), Belief(*found[1]))
 
@@ -132,33 +138,33 @@ class Level:
         self, ids: Sequence[str], track: Track
     ) -> Iterator[tuple[Index, Track, State, past.Knots, Floats, Mask]]:
         """Positions, rows, their series' states, knots and weights, and which rows are past."""
-        for series, rows, own in longest_first(track, self._chunk):
+        for series, rows, chunk in longest_first(track, self._chunk):
             state, knots = self.recall([ids[i] for i in series])
             weights = kalman.weights_of(self.regimes, state, self.trust)
             yield (
                 rows,
-                own,
+                chunk,
                 state,
                 knots,
                 weights,
-                own.time < state.latest[own.series, 0] + _SAME_TIME,
+                chunk.time < state.latest[chunk.series, 0] + _SAME_TIME,
             )
 
     def outlook(self, ids: Sequence[str], track: Track, *, noisy: bool) -> Outlook:
         """With `noisy`, the noise counts as part of the score, as it did in `absorbed`."""
         found = np.empty((5, len(track.y)))
-        for rows, own, state, knots, weights, is_past in self._each(ids, track):
-            noise = (weights * state.scale * self.regimes.noise).sum(1)[own.series]
-            noise *= own.loading[SHOCK] ** 2
+        for rows, chunk, state, knots, weights, is_past in self._each(ids, track):
+            noise = (weights * state.scale * self.regimes.noise).sum(1)[chunk.series]
+            noise *= chunk.loading[SHOCK] ** 2
             found[2, rows] = noise * (not noisy)
-            found[3, rows] = own.time - state.latest[own.series, 0]
-            found[4, rows] = (weights * state.mean[-1]).sum(1)[own.series]
-            for series, at, later in longest_first(own.take(~is_past), len(weights)):
+            found[3, rows] = chunk.time - state.latest[chunk.series, 0]
+            found[4, rows] = (weights * state.mean[-1]).sum(1)[chunk.series]
+            for series, at, later in longest_first(chunk.take(~is_past), len(weights)):
                 each = kalman.forecast(self.regimes, state.take(series), later)
                 mixed = mix(Forecast(*(part.T for part in each)), weights[series][later.series].T)
                 found[:2, rows[~is_past][at]] = mixed.mean, mixed.var + noisy * mixed.noise
             if is_past.any():
-                earlier = own.take(is_past)
+                earlier = chunk.take(is_past)
                 value, variance, gap = past.interpolated(knots, earlier.series, earlier.time)
                 moved = Step(self.regimes, gap).variance(earlier.loading)
                 variance += (moved * (weights * state.scale)[earlier.series]).sum(1)
@@ -177,8 +183,8 @@ class Level:
     ) -> Annotated[Floats, "rows draws"]:
         """Standard normals, correlated as the scores are under each series' likeliest regime."""
         found = rng.standard_normal((len(track.y), n_draws))
-        for rows, own, state, _, weights, is_past in self._each(ids, track):
-            for series, at, later in longest_first(own.take(~is_past), len(weights)):
+        for rows, chunk, state, _, weights, is_past in self._each(ids, track):
+            for series, at, later in longest_first(chunk.take(~is_past), len(weights)):
                 best, at = weights[series].argmax(1), rows[~is_past][at]
                 regimes, now = self.regimes.one_each(best), state.take(series).one_each(best)
                 _, var, noise = kalman.forecast(regimes, now, later)

@@ -51,8 +51,8 @@ class Regressors:
         chunks = in_chunks(inputs, CHUNK_SCORES)
         shared = np.concatenate([blend.represent(x) @ self.weights for x in chunks], 1)
         shared = shared.take(rows.input, 1, mode="clip").swapaxes(1, 2)
-        own = np.tile(rows.inputs[:, self.columns][rows.input].T, (outputs, 1, 1))
-        return shared[:, 0] + rows.offset, np.concatenate([shared[:, 1:], own], 1)
+        plain = np.tile(rows.inputs[:, self.columns][rows.input].T, (outputs, 1, 1))
+        return shared[:, 0] + rows.offset, np.concatenate([shared[:, 1:], plain], 1)
 
 
 class Timed(NamedTuple):
@@ -124,7 +124,7 @@ class Dynamic(Term):
         for i, levels in enumerate(self.hierarchies):
             series = timed.series(i, self.calendar)
             expected = hierarchy.expect(levels, series, noisy=False)
-            jitter = (expected.own.noise * ~timed.likelihood.continuous(timed.rows)[i])[:, None]
+            jitter = (expected.outlook.noise * ~timed.likelihood.continuous(timed.rows)[i])[:, None]
             errors = hierarchy.errors(levels, series, n_draws, rng, noisy=False)
             errors += jitter**0.5 * rng.standard_normal(errors.shape) if jitter.any() else 0
             found.append(errors / np.sqrt(expected.belief.var[:, None] + jitter + 1e-300))
@@ -183,16 +183,16 @@ class Dynamic(Term):
         found = []
         for i, levels in enumerate(self.hierarchies):
             expected = hierarchy.expect(levels, timed.series(i, self.calendar), noisy=False)
-            found.append((*expected.belief, expected.own.noise, expected.own.ahead))
-        mean, var, own, ahead = np.stack(found, 1)
+            found.append((*expected.belief, expected.outlook.noise, expected.outlook.ahead))
+        mean, var, jitter, ahead = np.stack(found, 1)
         is_continuous = timed.likelihood.continuous(timed.rows)
-        noise = np.where(is_continuous, own, noise_of(timed.rows, self.noise)[0])
-        return Forecast(timed.mean + mean, var + own * ~is_continuous, noise), ahead
+        noise = np.where(is_continuous, jitter, noise_of(timed.rows, self.noise)[0])
+        return Forecast(timed.mean + mean, var + jitter * ~is_continuous, noise), ahead
 
     def has_rows_at(self, ids: Sequence[str], rows: Rows, time: Floats, n_rows: PerCell) -> Mask:
         """Whether each row's series has all of its targets at that time already."""
         each = zip(self.hierarchies, n_rows, strict=True)
-        found = [levels[0].has_row(ids, rows.task, time, own) for levels, own in each]
+        found = [levels[0].has_row(ids, rows.task, time, part) for levels, part in each]
         return np.asarray(np.all(np.array(found) | (rows.observed == 0), 0))
 
     def with_stores(self, change: Callable[[Level, bool], HeadStore]) -> Dynamic:

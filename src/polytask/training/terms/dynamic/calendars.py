@@ -108,7 +108,7 @@ def _echoing(time: Floats, series: Index, y: Floats) -> tuple[Season, ...]:
     echoes = [echo(p) - max(min(echo(p - 1), echo(p + 1)), 0) for p in _PERIODS]
     if max(echoes) < _ECHO:
         return ()
-    period = next(p for p, own in zip(_PERIODS, echoes, strict=True) if own > 0.8 * max(echoes))
+    period = next(p for p, echo in zip(_PERIODS, echoes, strict=True) if echo > 0.8 * max(echoes))
     return (Season(period, min(period // 2, 10)),)
 
 
@@ -146,11 +146,11 @@ def with_holidays(calendar: Calendar, common: Track) -> Calendar:
         return calendar
     days, day = np.unique(np.floor(calendar.moments(common.time) + 1e-6), return_inverse=True)
     left, of_week = np.bincount(day, common.y) / np.bincount(day), weekday(days)
-    for own in np.unique(of_week):
-        left[of_week == own] -= ndimage.median_filter(left[of_week == own], 7, mode="mirror")
+    for each in np.unique(of_week):
+        left[of_week == each] -= ndimage.median_filter(left[of_week == each], 7, mode="mirror")
     unit = np.quantile(np.abs(left), 0.75) / 1.15 + 1e-300
     keys, holidays = occasions(days), []
-    options = [(rule, key) for rule, own in enumerate(keys) for key in np.unique(own[own >= 0])]
+    options = [(rule, key) for rule, each in enumerate(keys) for key in np.unique(each[each >= 0])]
     masks = np.array([keys[rule] == key for rule, key in options])
     for _ in range(len(options) // 10):
         effect = masks @ left / masks.sum(1)
@@ -163,8 +163,10 @@ def with_holidays(calendar: Calendar, common: Track) -> Calendar:
         holidays.append((options[best][0], int(options[best][1]), float(effect[best])))
         left -= masks[best] * effect[best]
     # Of a day that has come only once, it is unknown whether it keeps its date or its weekday.
-    for rule, key in (own for own, mask in zip(options, masks, strict=True) if mask.sum() == 1):
-        [own] = left[keys[rule] == key]
-        if rule < 2 and abs(own) > _ALONE * unit:
-            holidays.append((rule, int(key), float(own / 3)))
+    for rule, key in (
+        option for option, mask in zip(options, masks, strict=True) if mask.sum() == 1
+    ):
+        [excess] = left[keys[rule] == key]
+        if rule < 2 and abs(excess) > _ALONE * unit:
+            holidays.append((rule, int(key), float(excess / 3)))
     return replace(calendar, holidays=tuple(holidays))

@@ -145,7 +145,7 @@ class _Study(NamedTuple):
 def _settled(term: Dynamic, timed: Timed, belief: Belief) -> tuple[Dynamic, Belief]:
     """Bring the sites, and the likelihood's noise, into agreement with scores that move."""
     term = term.with_stores(lambda *_: HeadStore())
-    for _ in range(tuning.SETTLING_SWEEPS):
+    for _ in range(tuning.SITE_SWEEPS):
         belief = linear.move_towards(belief, term.sweep(timed, belief)[1])
         if timed.likelihood.has_noise:
             term = replace(term, noise=_likeliest_noise(timed, belief, term.noise))

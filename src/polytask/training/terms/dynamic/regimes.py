@@ -59,7 +59,7 @@ class Start(NamedTuple):
     @classmethod
     def guessed(cls, calendar: Calendar, track: Track, prior: Floats, has_parent: bool) -> Start:
         """`prior` holds the means and variances of the coefficients after the seasons."""
-        seasons = [own.prior for own in calendar.seasons]
+        seasons = [season.prior for season in calendar.seasons]
         mean, variance = np.zeros((2, len(track.loading)))
         rest = slice(N_CORE + sum(map(len, seasons)), len(mean) - has_parent)
         mean[rest], variance[rest] = prior
@@ -69,7 +69,7 @@ class Start(NamedTuple):
         mean[LEVEL] = left.mean()
         variance[LEVEL] = max(left.var() - variance @ size, left.var() / 10, 1e-12)
         return cls(
-            mean, seasons, [own.drift for own in calendar.seasons], variance, size, has_parent
+            mean, seasons, [season.drift for season in calendar.seasons], variance, size, has_parent
         )
 
     def regimes(self, genes: Genes) -> Regimes:
@@ -81,9 +81,9 @@ class Start(NamedTuple):
             relative[i, i] = gene[name]
         end = N_CORE
         for i, season in enumerate(self.seasons):
-            own, name = slice(end, end := end + len(season)), "other season" if i else "season"
-            relative[own, own] = season[..., None] * gene[name]
-            moves[own] = np.outer(self.drifts[i], gene[f"{name} drift"])
+            place, name = slice(end, end := end + len(season)), "other season" if i else "season"
+            relative[place, place] = season[..., None] * gene[name]
+            moves[place] = np.outer(self.drifts[i], gene[f"{name} drift"])
         variance = np.outer(self.variance, gene["coefficients"])
         variance[LEVEL] = self.variance[LEVEL]
         mean = np.repeat(self.mean[:, None], genes.shape[1], 1)
@@ -98,18 +98,23 @@ class Start(NamedTuple):
         count, held = len(weights), tuning.PRIOR_SERIES
         gene, seasons, end = dict(zip(_RANGES, np.exp(genes), strict=True)), [], N_CORE
         for i, old in enumerate(self.seasons):
-            own, size = slice(end, end := end + len(old)), gene["other season" if i else "season"]
-            mean = state.mean[own] * np.sqrt(weights / state.scale / size)
+            place, size = slice(end, end := end + len(old)), gene["other season" if i else "season"]
+            mean = state.mean[place] * np.sqrt(weights / state.scale / size)
             scatter = np.einsum("isk,jsk->ij", mean, mean)
-            scatter += np.einsum("ijsk,sk->ij", state.covariance[own, own], weights / size)
+            scatter += np.einsum("ijsk,sk->ij", state.covariance[place, place], weights / size)
             seasons.append((scatter + held * old) / (count + held))
         mean, variance = self.mean.copy(), self.variance.copy()
-        slopes, doubt = state.mean[is_learnt], state.covariance[is_learnt, is_learnt] * state.scale
-        known = weights * (1 - doubt / (variance[is_learnt, None, None] * gene["coefficients"]))
+        slopes, posterior_var = (
+            state.mean[is_learnt],
+            state.covariance[is_learnt, is_learnt] * state.scale,
+        )
+        known = weights * (
+            1 - posterior_var / (variance[is_learnt, None, None] * gene["coefficients"])
+        )
         known = known.clip(1e-6, None).sum((1, 2))
         shift = ((slopes - mean[is_learnt, None, None]) * weights).sum((1, 2)) / (known + 0.5)
         scatter = (
-            ((slopes - (mean[is_learnt] + shift)[:, None, None]) ** 2 + doubt) * weights
+            ((slopes - (mean[is_learnt] + shift)[:, None, None]) ** 2 + posterior_var) * weights
         ).sum((1, 2))
         mean[is_learnt] += shift
         variance[is_learnt] = (scatter + 2 * variance[is_learnt]) / (count + 2)
@@ -147,10 +152,10 @@ def _chosen(log_fit: Annotated[Floats, "series regimes"], count: int) -> tuple[I
 
 def _typical_scale(track: Track) -> tuple[float, float]:
     """The roughness of a typical series, and the rows that it takes to trust one's own."""
-    own, count = roughness(track, track.series.max() + 1)
+    change, count = roughness(track, track.series.max() + 1)
     if not count.any():
         return float(track.y.var() + 1e-6), 4.0
-    logs = np.log(own[count > 0])
+    logs = np.log(change[count > 0])
     centre = np.average(logs, weights=(weight := np.minimum(count[count > 0], 10)))
     between = np.average((logs - centre) ** 2, weights=weight) - 3 / np.median(count[count > 0])
     return float(np.exp(centre)), float(3 / max(between, 0.15))
@@ -161,7 +166,7 @@ def _is_steady(track: Track) -> bool:
     cells, cell = np.unique([track.series, track.time.round()], axis=1, return_inverse=True)
     means, series = np.bincount(cell, track.y) / np.bincount(cell), cells[0].astype(np.intp)
     change = np.diff(means) * (np.diff(series) == 0)
-    net, gross = (np.abs(np.bincount(series[1:], own)) for own in (change, np.abs(change)))
+    net, gross = (np.abs(np.bincount(series[1:], part)) for part in (change, np.abs(change)))
     return bool(net.sum() > gross.sum() / 2)
 
 
