@@ -34,7 +34,7 @@ def test_the_loss_of_6_2_has_its_reference_value():
 @pytest.mark.parametrize(("loss", "side"), [("linear", 1.0), ("angular", (8 / 3) ** 0.5)])
 def test_error_6_1_puts_classes_on_the_corners_of_a_simplex(loss, side):
     x, y = blobs(4, 20)
-    points = FewShotClassifier(loss=loss, width=3, random_state=0).fit(x[:, :3], y)
+    points = FewShotClassifier(loss=loss, width=3, n_steps=1500, random_state=0).fit(x[:, :3], y)
     corners = points.transform(x[:, :3]).reshape(4, 20, 3).mean(1)
     assert_allclose(pdist(corners), side, rtol=0.05)
 

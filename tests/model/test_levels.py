@@ -69,17 +69,15 @@ def test_nested_heads_are_the_dense_posterior_after_a_fit_and_after_adapting(nes
     ):
         fitted = fitted_of(own)
         forecast = fitted.predict(fitted.read(asked)).marginals[0].expected
-        assert_allclose(
-            [forecast.mean[0, 0], forecast.var[0, 0]], dense(fitted, seen, asked), atol=1e-7
-        )
+        assert_allclose([forecast.mean[0], forecast.var[0]], dense(fitted, seen, asked), atol=1e-7)
 
 
 def test_crossed_heads_have_the_dense_mean_and_nearly_its_variance(crossed):
     fitted, asked = fitted_of(with_one_noise(crossed)), schools(seed=2, regions=7, rater=1)[::9]
     forecast = fitted.predict(fitted.read(asked)).marginals[0].expected
     mean, var = dense(fitted, schools(rater=1), asked)
-    assert_allclose(forecast.mean[0, 0], mean, atol=0.01)
-    assert_allclose(forecast.var[0, 0] ** 0.5, var**0.5, rtol=0.15)
+    assert_allclose(forecast.mean[0], mean, atol=0.01)
+    assert_allclose(forecast.var[0] ** 0.5, var**0.5, rtol=0.15)
 
 
 @pytest.mark.parametrize(

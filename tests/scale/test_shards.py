@@ -156,12 +156,10 @@ def test_the_kind_of_target_and_excels_numbers_are_settled_by_the_whole_file(run
     assert read_table("out.xlsx")["code"].to_list() == table["code"].to_list()
 
 
-@pytest.mark.parametrize(("large_rows", "last_share"), [(100, 0.5), (10_000, 1.0)])
-def test_only_a_large_table_cools_its_learning_rate(monkeypatch, large_rows, last_share):
+def test_the_learning_rate_cools(monkeypatch):
     rates, step = [], AdamW.step
     monkeypatch.setattr(AdamW, "step", lambda self: (rates.append(self.rate), step(self)))
-    monkeypatch.setattr(tuning, "LARGE_ROWS", large_rows)
     monkeypatch.setattr(tuning, "STEADY_STEPS", 5)
     MultiTaskRegressor("task", trunk="neural", random_state=0).fit(curve_tasks(20, 10), "y")
     shares = np.array(rates[::2]) / tuning.LEARNING_RATE  # the others are the noise's
-    assert shares[[0, 5, 20]] == pytest.approx([1, 1, last_share])
+    assert shares[[0, 5, 20]] == pytest.approx([1, 1, 0.5])

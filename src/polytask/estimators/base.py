@@ -147,7 +147,8 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
     def _limits(self, X: Any, level: float, of: str, of_target: Callable[..., Floats]) -> Floats:
         is_band, level = checks.one_of("of", of, KINDS_OF_DRAW) == "mean", check_level(level)
         question = partial(Predictive.band if is_band else of_target, level=level)
-        return answer(fitted_of(self), X, question, needs_spread=True)
+        warns_of = ["inputs"] if is_band else ["inputs", "tasks"]  # a band is often of a new task
+        return answer(fitted_of(self), X, question, needs_spread=True, warns_of=warns_of)
 
     def transform(self, X: Any) -> Floats:
         """The representation: the shared mean, then the features along which tasks differ.
@@ -170,7 +171,7 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
 
     def task_rows(self, X: Any) -> NDArray[np.int64]:
         """For each row, how many labelled rows its task's head has learnt from; 0 if unseen."""
-        counts = answer(fitted_of(self), X, lambda predictive: predictive.task_rows, warns=False)
+        counts = answer(fitted_of(self), X, lambda predictive: predictive.task_rows, warns_of=())
         return counts.astype(np.int64)
 
     def save(self, path: str | os.PathLike[str], heads: bool = True) -> None:

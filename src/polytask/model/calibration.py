@@ -37,6 +37,11 @@ class ErrorLaw(ABC):
     @abstractmethod
     def _reaches(self, levels: Floats) -> Floats: ...
 
+    def quantile(self, level: float) -> float:
+        return math.copysign(self.reach(round(abs(2 * level - 1), 12)), level - 0.5) * (
+            level != 0.5
+        )
+
     @cached_property
     def _table(self) -> tuple[Floats, Floats]:
         """Normal deviates and the errors at them. Beyond 99%, the tails go on as a Gaussian's, as
@@ -77,6 +82,9 @@ class Spread(ErrorLaw):
 
     def cdf(self, errors: Floats) -> Floats:
         return special.stdtr(self.freedom, errors)
+
+
+NORMAL = Spread(math.inf)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """One target's predictive distribution, row by row.
 
-A continuous target is its score plus an error, whose size and law the calibrator gives. So is any
-number under a conformal law. Every other target is its likelihood, averaged over the score.
+A number is a rising function of one standard error, whose law the calibrator gives. For a
+continuous target, that function is the score plus the error times a deviation. For any other, it is
+the quantile function of the likelihood averaged over the score, and the error is a normal score.
 """
 
 from __future__ import annotations
@@ -16,7 +17,7 @@ from scipy import special
 
 from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.beliefs import Forecast
-from polytask.model.calibration import Conformal, ErrorLaw, Spread
+from polytask.model.calibration import NORMAL, Conformal, ErrorLaw, Spread
 from polytask.model.likelihoods.base import (
     Choice,
     Draws,
@@ -29,6 +30,11 @@ from polytask.model.likelihoods.base import (
 )
 from polytask.model.scale import Scale
 from polytask.model.terms.base import Moments
+
+Quantiles = Annotated[Floats, "levels rows"]
+
+_MAX_NORMAL = 7.0  # beyond which a normal score is lost to rounding
+_DRAWN = np.linspace(-4, 4, 65)  # normal deviates, between whose quantiles a draw is interpolated
 
 
 @dataclass(frozen=True)
@@ -45,9 +51,8 @@ class Marginal:
     def _variances(self) -> tuple[Floats, Floats]:
         """The part of the score's variance that an expected value averages over, and the rest."""
         var, most = np.minimum(self.moments.var, self.usual_var), self.outcome.max_unknown_var
-        return var, np.minimum(
-            self.moments.domain_var + self.moments.var - var, most / self.scale.spread**2
-        )
+        unknown = self.moments.domain_var + self.moments.var - var
+        return var, np.minimum(unknown, most / self.scale.spread**2)
 
     @property
     def unknown_var(self) -> Annotated[Floats, "outputs rows"]:
@@ -62,10 +67,12 @@ class Marginal:
 
     @cached_property
     def whole(self) -> Annotated[Forecast, "outputs rows"]:
-        """With all the variance. The shared mean's must not raise an expected size or count."""
-        mean, _, noise, shared, *_ = self.moments
-        mean = mean - self.outcome.is_exponential * self.scale.spread * shared / 2
-        return Forecast(mean, sum(self._variances) + shared, noise)
+        """With all the variance. Moderate ignorance leaves an expected size as it is."""
+        (mean, _, noise, shared, *_), (var, unknown) = self.moments, self._variances
+        if self.outcome.is_exponential:
+            unit = self.scale.spread
+            mean = mean - np.minimum(unit**2 * (shared + unknown), 1) / (2 * unit)
+        return Forecast(mean, var + unknown + shared, noise)
 
     @property
     def _quantity(self) -> Quantity:
@@ -73,66 +80,77 @@ class Marginal:
         return self.outcome
 
     @cached_property
-    def _centre(self) -> Annotated[Forecast, "rows"]:
-        """From which errors are measured."""
-        return _first(self.whole if self.outcome.is_continuous else self.expected)
-
-    @cached_property
-    def deviation(self) -> Values:
-        """The unit of its errors."""
-        if not self.outcome.is_continuous:
-            return np.sqrt(self._quantity.variance(_first(self.whole)))
+    def _deviation(self) -> Values:
+        """Of a continuous target, on the scores' scale."""
         unknown = self.unknown_var[0]
         variance = self._quantity.variance(_first(self.whole)) - unknown
         return self.spread.deviation(variance, self.moments.n_rows[0], unknown)
 
     def _laws(self) -> Iterator[tuple[ErrorLaw, Mask]]:
-        """Each law of errors that applies, with its rows."""
-        if self.outcome.is_continuous:
-            yield self.spread, self.covered_by < 0
-        for i, law in enumerate(() if isinstance(self.outcome, Choice) else self.conformal):
-            if (rows := self.covered_by == i).any():
-                yield law, rows
+        """Each law that applies, with its rows."""
+        is_covered = (self.covered_by >= 0) & (not isinstance(self.outcome, Choice))
+        if not is_covered.all():
+            yield self.spread if self.outcome.is_continuous else NORMAL, ~is_covered
+        for i in np.unique(self.covered_by[is_covered]):
+            yield self.conformal[i], self.covered_by == i
 
-    def _beside(self, errors: Floats) -> Floats:
-        return self._quantity.beside(self._centre, self.scale, errors * self.deviation)
+    def _at(self, errors: Annotated[Floats, "k 1|rows"]) -> Annotated[Floats, "k rows"]:
+        """The values that have these standard errors."""
+        if not isinstance(self.outcome, Mixture):
+            return self.outcome.decode(self.whole.mean + errors * self._deviation, self.scale)
+        levels = special.ndtr(errors.clip(-_MAX_NORMAL, _MAX_NORMAL))
+        found = self.outcome.quantiles(levels[:, 0], _first(self.whole), self.scale)
+        least, most = self.outcome.support
+        return np.where(errors >= _MAX_NORMAL, most, np.where(errors <= -_MAX_NORMAL, least, found))
+
+    def errors(self, values: Values, rng: np.random.Generator) -> Values:
+        """The inverse of `_at`. A count takes a random place within its step."""
+        if not isinstance(self.outcome, Mixture):
+            encoded = self.outcome.encode(values, self.scale, np.ones_like(values))[0]
+            return (encoded - self.whole.mean[0]) / self._deviation
+        low, high = self.outcome.cdf(values, _first(self.whole), self.scale)
+        normal = special.ndtri((low + rng.random(len(values)) * (high - low)).clip(0, 1))
+        return np.where(np.isnan(values), np.nan, normal.clip(-_MAX_NORMAL, _MAX_NORMAL))
 
     def mean(self) -> Values:
         return self._quantity.expect(_first(self.expected), self.scale)
 
-    def errors(self, values: Values) -> Values:
-        """In deviations, with their signs."""
-        return self._quantity.error(values, self._centre, self.scale) / self.deviation
+    def quantiles(self, levels: Sequence[float] | Floats) -> Quantiles:
+        found = np.empty((len(levels), len(self.covered_by)))
+        for law, rows in self._laws():
+            found[:, rows] = self._at(np.array([[law.quantile(level)] for level in levels]))[
+                :, rows
+            ]
+        return found
 
     def interval(self, level: float) -> Limits:
-        reach = np.full(len(self.covered_by), np.nan)
-        for law, rows in self._laws():
-            reach[rows] = law.reach(level)
-        if not (is_open := np.isnan(reach)).any():
-            return self._beside(np.outer([-1, 1], reach))
-        assert isinstance(self.outcome, Mixture)
-        found = self.outcome.quantiles(tails_of(level), _first(self.whole), self.scale)
-        return (
-            found
-            if is_open.all()
-            else np.where(is_open, found, self._beside(np.outer([-1, 1], reach)))
-        )
+        return self.quantiles(tails_of(level))
 
     def cdf(self, values: Values) -> Limits:
         """The chances of a value below each of these, and of one that is not above it."""
-        found = np.empty((2, len(values)))
         if isinstance(self.outcome, Mixture):
-            found = self.outcome.cdf(values, _first(self.whole), self.scale)
+            errors = special.ndtri(
+                self.outcome.cdf(values, _first(self.whole), self.scale).clip(0, 1)
+            )
+        else:
+            is_possible = self.outcome.accepts(values)
+            errors = self.errors(np.where(is_possible, values, 1), np.random.default_rng(0))
+            errors = np.tile(
+                np.where(is_possible, errors, np.where(values > 0, np.inf, -np.inf)), (2, 1)
+            )
+        found = np.empty(errors.shape)
         for law, rows in self._laws():
-            found[:, rows] = law.cdf(self.errors(values)[rows])
+            found[:, rows] = law.cdf(errors[:, rows])
         return found
 
     def standard_error(self) -> Values:
         """The root of the squared error to expect, in the target's units."""
         if not self.outcome.is_continuous:
-            return self.outcome.decode(self.deviation, self.scale)
+            return self.outcome.decode(
+                np.sqrt(self._quantity.variance(_first(self.whole))), self.scale
+            )
         size = (self.spread.freedom / (self.spread.freedom - 2)) ** 0.5
-        return self._beside(np.array(size)) / 2 - self._beside(np.array(-size)) / 2
+        return np.diff(self._at(np.array([[-size], [size]])) / 2, axis=0)[0]
 
     def scores(self, normals: Draws) -> Draws:
         return self.whole.mean + np.sqrt(self.whole.var) * normals
@@ -146,15 +164,27 @@ class Marginal:
 
     def draw(self, normals: Draws, rng: np.random.Generator) -> Annotated[Floats, "draws rows"]:
         found, whole = np.empty(normals[:, 0].shape), _first(self.whole)
-        if isinstance(self.outcome, Mixture | Choice):
-            found = self.outcome.draw(self.scores(normals), whole.noise, self.scale, rng)
         for law, rows in self._laws():
-            share = whole.var / (whole.var + self.outcome.score_noise(whole))
-            noisy = share**0.5 * normals[:, 0] + (1 - share) ** 0.5 * rng.standard_normal(
-                found.shape
-            )
-            found[:, rows] = self._beside(law.errors(noisy))[:, rows]
+            if law is NORMAL:  # the likelihood's own draws are exact, and quicker
+                assert isinstance(self.outcome, Mixture | Choice)
+                drawn = self.outcome.draw(self.scores(normals), whole.noise, self.scale, rng)
+            else:
+                share = whole.var / (whole.var + self.outcome.score_noise(whole))
+                noise = (1 - share) ** 0.5 * rng.standard_normal(found.shape)
+                drawn = self._at_normals(share**0.5 * normals[:, 0] + noise, law)
+            found[:, rows] = drawn[:, rows]
         return found
+
+    def _at_normals(self, normals: Annotated[Floats, "draws rows"], law: ErrorLaw) -> Floats:
+        if self.outcome.is_continuous:
+            return self._at(law.errors(normals))
+        known = self._at(law.errors(_DRAWN).clip(1 - _MAX_NORMAL, _MAX_NORMAL - 1)[:, None])
+        place = np.interp(normals, _DRAWN, np.arange(len(_DRAWN)))
+        below, above = (
+            np.take_along_axis(known, end(place).astype(int), 0) for end in (np.floor, np.ceil)
+        )
+        found = below + place % 1 * (above - below)
+        return found if (known % 1).any() else found.round()
 
 
 def _first(forecast: Forecast) -> Forecast:

@@ -91,15 +91,15 @@ class Predictive:
         """The root of the squared error to expect, in the targets' units."""
         return np.array([each.standard_error() for each in self.marginals])
 
-    def misses(self, values: PerCell) -> PerCell:
-        """What a conformal law measures: a number's distance from its forecast in deviations, or
+    def misses(self, values: PerCell, rng: np.random.Generator) -> PerCell:
+        """What a conformal law measures: the size of a number's standard error, or
         the chance that a classifier gave to other classes. A label among numbers has none.
         """
         if self.query.model.schema.targets.are_classes:
             return 1 - chance_of(self.chances(), values)
         pairs = zip(self.marginals, values, strict=True)
         return np.abs(
-            [np.nan * y if isinstance(m.outcome, Choice) else m.errors(y) for m, y in pairs]
+            [np.nan * y if isinstance(m.outcome, Choice) else m.errors(y, rng) for m, y in pairs]
         )
 
     def normal_scores(

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from typing import Annotated, Any
 
 import numpy as np
@@ -33,7 +33,7 @@ def answer(
     question: Callable[[Predictive], NDArray[Any]],
     *,
     needs_spread: bool = False,
-    warns: bool = True,
+    warns_of: Collection[str] = ("inputs", "tasks"),
 ) -> Annotated[NDArray[Any], "rows targets? ..."]:
     """There is an axis for targets only if y had one."""
     parts, n_unseen = [], 0
@@ -44,9 +44,9 @@ def answer(
         found = np.moveaxis(question(predictive), -1, 0)
         parts.append(found if fitted.schema.targets.wide else found[:, 0])
     answers = np.ascontiguousarray(np.concatenate(parts))
-    for notice in notices.values() if warns else ():
+    for notice in notices.values() if "inputs" in warns_of else ():
         warn(notice)
-    if warns and fitted.store.segments:
+    if "tasks" in warns_of and fitted.store.segments:
         warn_if_mostly_unseen(n_unseen / len(answers))
     return answers
 

@@ -29,7 +29,7 @@ def calibrate(
 
     def where_it_will_apply(predictive: Predictive, values: PerCell) -> PerCell:
         applies = (predictive.task_rows == shots) | (scope == "known")
-        return np.where(applies, predictive.misses(values), np.nan)
+        return np.where(applies, predictive.misses(values, rng), np.nan)
 
     measured = held.measure(shots, where_it_will_apply, rng)
     # A censored value may miss by any amount, and only the worst case keeps the guarantee.

@@ -144,25 +144,24 @@ class Quantity(Outcome):
 
     @abstractmethod
     def variance(self, forecast: Forecast) -> Values:
-        """In the units of `error`."""
-
-    def error(self, values: Values, forecast: Forecast, scale: Scale) -> Values:
-        return values - self.expect(forecast, scale)
-
-    def beside(self, forecast: Forecast, scale: Scale, error: Floats) -> Floats:
-        """The values that have these errors, or the nearest further out that can occur."""
-        return self.expect(forecast, scale) + error
+        """Of the encoded target."""
 
 
 class Mixture(Quantity):
     """A number whose distribution is its likelihood, averaged over the belief about its score."""
+
+    @property
+    def support(self) -> tuple[float, Floats | float]:
+        return 0.0, np.inf
 
     @abstractmethod
     def cdf(self, values: Values, forecast: Forecast, scale: Scale) -> Limits:
         """The chances of a value below each of these, and of one that is not above it."""
 
     @abstractmethod
-    def quantiles(self, levels: Floats, forecast: Forecast, scale: Scale) -> Limits: ...
+    def quantiles(
+        self, levels: Annotated[Floats, "levels"], forecast: Forecast, scale: Scale
+    ) -> Annotated[Floats, "levels rows"]: ...
 
     @abstractmethod
     def draw(self, scores: Draws, noise: Values, scale: Scale, rng: np.random.Generator) -> Floats:
@@ -205,11 +204,6 @@ def log_mean(median: Array, var: Array) -> Array:
     The mean of a very uncertain exponential lies in a tail that no data have shown.
     """
     return median + arrays.namespace(var).minimum(var / 2, 1.28 * (var + 1e-12) ** 0.5)
-
-
-def outwards(values: Floats, error: Floats) -> Floats:
-    """Rounded to whole numbers, away from the forecast."""
-    return np.where(error < 0, np.floor(values), np.ceil(values))
 
 
 def tails_of(level: float) -> Annotated[Floats, "2"]:

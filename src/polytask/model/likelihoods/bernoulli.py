@@ -54,9 +54,18 @@ class Bernoulli(base.Choice, base.Mixture):
         chance = self._second_chance(forecast.belief)
         return chance * (1 - chance)
 
+    @property
+    def support(self) -> tuple[float, Floats | float]:
+        return 0.0, 1.0
+
     def cdf(self, values: Values, forecast: Forecast, scale: Scale) -> Limits:
         first = 1 - self.expect(forecast, scale)
-        return np.stack([values * first, np.maximum(values, first)])
+        return np.stack(
+            [
+                np.where(values > 1, 1, first * (values > 0)),
+                np.where(values >= 1, 1, first * (values >= 0)),
+            ]
+        )
 
     def quantiles(self, levels: Floats, forecast: Forecast, scale: Scale) -> Limits:
         return (self.expect(forecast, scale) > 1 - levels[:, None]).astype(float)

@@ -109,10 +109,16 @@ class Beta(ByDensity, Mixture):
         shapes = matched_beta(chances_of(inner), forecast.noise[:, None, None], inner_weights)
         return zero @ weights, one @ weights, between * weights, *shapes
 
+    @property
+    def support(self) -> tuple[float, Floats | float]:
+        return 0.0, 1.0
+
     def cdf(self, values: Values, forecast: Forecast, scale: Scale) -> Limits:
         zero, one, weights, a, b = self._mixture(forecast)
-        below = zero + (weights * special.betainc(a, b, values[:, None])).sum(1)
-        return np.stack([below * (values > 0), below + one * (values >= 1)])
+        below = zero + (weights * special.betainc(a, b, values.clip(0, 1)[:, None])).sum(1)
+        return np.stack(
+            [below * (values > 0) + one * (values > 1), below * (values >= 0) + one * (values >= 1)]
+        )
 
     def quantiles(self, levels: Floats, forecast: Forecast, scale: Scale) -> Limits:
         zero, one, weights, a, b = self._mixture(forecast)
@@ -123,6 +129,3 @@ class Beta(ByDensity, Mixture):
         inner = special.expit(bisect(cumulative, levels, -36.0, np.full_like(one, 36), 22))
         tails = levels[:, None]
         return np.where(tails <= zero, 0, np.where(tails > 1 - one, 1, inner))
-
-    def beside(self, forecast: Forecast, scale: Scale, error: Floats) -> Floats:
-        return super().beside(forecast, scale, error).clip(0, 1)

@@ -17,7 +17,6 @@ from polytask.model.likelihoods.base import (
     Limits,
     Mixture,
     Values,
-    outwards,
 )
 from polytask.model.likelihoods.density import AtNodes, ByDensity, bisect
 from polytask.model.likelihoods.quadrature import FINE_NODES, NODES, at_nodes
@@ -152,9 +151,15 @@ class Binomial(ByDensity, Mixture):
         a, b = self._shape(forecast)
         return self.trials * a * b * (a + b + self.trials) / (a + b) ** 2 / (a + b + 1)
 
+    @property
+    def support(self) -> tuple[float, Floats | float]:
+        return 0.0, self.trials
+
     def cdf(self, values: Values, forecast: Forecast, scale: Scale) -> Limits:
         shape, values = self._shape(forecast), np.nan_to_num(values)
-        return np.stack([_at_most(values - step, self.trials, *shape) for step in (1, 0)])
+        return np.stack(
+            [_at_most(y, self.trials, *shape) for y in (np.ceil(values) - 1, np.floor(values))]
+        )
 
     def quantiles(self, levels: Floats, forecast: Forecast, scale: Scale) -> Limits:
         shape = self._shape(forecast)
@@ -167,9 +172,6 @@ class Binomial(ByDensity, Mixture):
             halvings,
         )
         return np.floor(found)
-
-    def beside(self, forecast: Forecast, scale: Scale, error: Floats) -> Floats:
-        return outwards(super().beside(forecast, scale, error), error).clip(0, self.trials)
 
     def _shape(self, forecast: Forecast) -> tuple[Values, Values]:
         return _matched(forecast.belief, forecast.noise, FINE_NODES)

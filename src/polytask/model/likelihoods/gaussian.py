@@ -54,9 +54,3 @@ class Gaussian(Quantity):
 
     def variance(self, forecast: Forecast) -> Values:
         return forecast.var + forecast.noise
-
-    def error(self, values: Values, forecast: Forecast, scale: Scale) -> Values:
-        return self.encode(values, scale, np.ones_like(values))[0] - forecast.mean
-
-    def beside(self, forecast: Forecast, scale: Scale, error: Floats) -> Floats:
-        return self.decode(forecast.mean + error, scale)

@@ -21,7 +21,7 @@ from polytask.model.likelihoods.base import (
     newton_sites,
 )
 from polytask.model.likelihoods.density import bisect
-from polytask.model.likelihoods.quadrature import MIXED_NODES, at_nodes, in_two
+from polytask.model.likelihoods.quadrature import FINE_NODES, at_nodes
 from polytask.model.rows import Rows
 from polytask.model.scale import Scale
 
@@ -98,22 +98,28 @@ class Poisson(Mixture):
 
     def _at_most(self, forecast: Forecast) -> Callable[[Values], Values]:
         """A count is a mixture of negative binomials, each with its moments around one node."""
-        coarse, fine = in_two(forecast.belief)
-        scores, weights = at_nodes(coarse, MIXED_NODES)
+        mean, var, noise = forecast
+        fine = np.minimum(var, np.maximum(0.04 * var - noise * self.has_noise, 0.1))
+        scores, weights = at_nodes(coarse := Belief(mean, var - fine), FINE_NODES)
+        scores, weights = (
+            scores[:, weights > 1e-6],
+            weights[weights > 1e-6] / weights[weights > 1e-6].sum(),
+        )
         around = Belief(scores, fine[:, None])
         size = 1 / self._dispersion(around, forecast.noise[:, None]) + 0 * scores
         chance, is_mixed = size / (size + expected_rate(around)), coarse.var > 0
 
         def at_most(y: Values) -> Values:
-            found, at = special.betainc(size[:, 0], y + 1, chance[:, MIXED_NODES // 2]), is_mixed
-            found[at] = special.betainc(size[at], y[at, None] + 1, chance[at]) @ weights
+            count = np.maximum(y, 0) + 1
+            found, at = special.betainc(size[:, 0], count, chance[:, 0]), is_mixed
+            found[at] = special.betainc(size[at], count[at, None], chance[at]) @ weights
             return np.where(y < 0, 0, found)
 
         return at_most
 
     def cdf(self, values: Values, forecast: Forecast, scale: Scale) -> Limits:
         at_most = self._at_most(forecast)
-        return np.stack([at_most(values - 1), at_most(values)])
+        return np.stack([at_most(np.ceil(values) - 1), at_most(np.floor(values))])
 
     def quantiles(self, levels: Floats, forecast: Forecast, scale: Scale) -> Limits:
         at_most, centre = self._at_most(forecast), np.minimum(forecast.mean, _MAX_LOG_RATE)
@@ -121,9 +127,6 @@ class Poisson(Mixture):
         low, high = np.logaddexp(0, [centre - reach, np.minimum(centre + reach, _MAX_LOG_RATE)])
         logs = bisect(lambda x: at_most(np.floor(np.expm1(x))), levels, low, high + 1e-9, _HALVINGS)
         return np.floor(np.expm1(logs))
-
-    def beside(self, forecast: Forecast, scale: Scale, error: Floats) -> Floats:
-        return np.maximum(base.outwards(super().beside(forecast, scale, error), error), 0)
 
     def _dispersion(self, belief: Belief, noise: PerRow) -> PerRow:
         """The α for which the variance is μ + α μ², with the variance of the score."""

@@ -172,9 +172,9 @@ class Tweedie(ByDensity, Mixture):
 
     def cdf(self, values: Values, forecast: Forecast, scale: Scale) -> Limits:
         zero, weights, shape, size = self._mixture(forecast)
-        y = values[:, None] / _units(scale).amount
+        y = np.maximum(values, 0)[:, None] / _units(scale).amount
         below = zero + (weights * special.gammainc(shape, y / size)).sum(1)
-        return np.stack([below * (values > 0), below])
+        return np.stack([below * (values > 0), below * (values >= 0)])
 
     def quantiles(self, levels: Floats, forecast: Forecast, scale: Scale) -> Limits:
         zero, weights, shape, size = self._mixture(forecast)
@@ -184,12 +184,6 @@ class Tweedie(ByDensity, Mixture):
 
         logs = bisect(cumulative, levels, -60.0, np.full_like(zero, 60), 22)
         return self.decode(np.exp(logs) * (levels[:, None] > zero), scale)
-
-    def error(self, values: Values, forecast: Forecast, scale: Scale) -> Values:
-        return super().error(values, forecast, scale) / _units(scale).amount
-
-    def beside(self, forecast: Forecast, scale: Scale, error: Floats) -> Floats:
-        return np.maximum(super().beside(forecast, scale, self.decode(error, scale)), 0)
 
 
 def deviance(y: Array, mean: Array, power: float) -> Array:
