@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -38,3 +39,9 @@ def check_level(level: float, name: str = "level") -> float:
     if not isinstance(level, numbers.Real) or not 0 < level < 1:
         raise PolytaskError(f"{name} must be between 0 and 1, such as 0.9, not {level!r}.")
     return float(level)
+
+
+def check_quantiles(levels: Any, name: str = "quantiles") -> Any:
+    if not np.size(levels) or np.ndim(levels) > 1:
+        raise PolytaskError(f"{name} must be a list of levels, such as [0.1, 0.5, 0.9].")
+    return np.array([check_level(level, f"Each of {name}") for level in np.ravel(levels).tolist()])

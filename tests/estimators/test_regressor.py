@@ -38,7 +38,7 @@ def test_new_tasks_are_learnt_from_a_few_rows_and_intervals_cover(model, curves)
     assert rmse(adapted, query) < 0.25
     assert rmse(linear().fit(curves, "y").adapt(support, "y"), query) > 0.6
     lower, upper = adapted.predict_interval(query).T
-    assert 0.82 < query["y"].between(lower, upper).mean() < 0.96
+    assert 0.84 < query["y"].between(lower, upper).mean() < 0.96
 
 
 @pytest.mark.parametrize("trunk", ["kernel", "neural"])

@@ -95,7 +95,7 @@ class _Boosted:
 
     def __call__(self, support: Mask, query: Mask) -> Floats:
         columns = self._problem.schema.targets.columns
-        width = len(columns[0].classes) if self._problem.of_labels else 2 if self._linear else 1
+        width = len(columns[0].classes) if self._problem.of_labels else 3 if self._linear else 1
         values = self._values(support)
         answers = np.ones((len(query), width, query.shape[1]))
         for group in self._groups:
@@ -116,7 +116,7 @@ class _Boosted:
             return data.values
         answers = normal_answers(adapted(problem, self._linear, support).predict(data.table))
         y, side = (
-            normal_values(problem.schema, data.values),
+            normal_values(answers, data.values),
             problem.schema.targets.read_sides(data.table),
         )
         return imputed(y, side, answers[:, 0], answers[:, 1], np.random.default_rng(0))
@@ -144,7 +144,8 @@ class _Boosted:
             found = np.hstack([1 - found, found]) if len(target.classes) == 2 else found
         if self._linear:
             variance = self._variances.get(group, 1.0) * np.var(y) + 1e-12
-            return np.column_stack([found, np.full(len(found), variance)])
+            is_logged = self._linear.schema.targets.columns[group].outcome.is_exponential
+            return np.column_stack([found, np.tile([variance, is_logged], (len(found), 1))])
         if target.likelihood in ("binomial", "beta"):
             found = found.clip(1e-3, 1 - 1e-3)
         return found if self._problem.of_labels else found[:, -1:] * exposure[asked_row, None]

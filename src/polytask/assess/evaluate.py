@@ -13,7 +13,7 @@ from scipy import special
 
 from polytask import checks
 from polytask.arguments import RandomState, generator
-from polytask.assess import shapes
+from polytask.assess import distribution, shapes
 from polytask.assess.backtest import backtest, by_horizon
 from polytask.assess.baselines import SEPARATE, adapted, baseline, baseline_names
 from polytask.assess.certify import Certificate, certificate
@@ -42,6 +42,7 @@ class _Run:
 
     losses: dict[Case, Floats] = field(default_factory=dict)
     promises: dict[Case, Floats] = field(default_factory=dict)  # (3, n): said, came true, count
+    distributions: dict[Case, Floats] = field(default_factory=dict)
     fitted: Fitted | None = None
     forecasts: pl.DataFrame | None = None
 
@@ -77,9 +78,9 @@ def evaluate(
     if None not in folds[0].cases:
         raise PolytaskError("The tasks have too few rows, or distinct times, to hold some out.")
 
-    jobs = [partial(_run_model, part, fold) for part in problems.values() for fold in folds]
-    candidates = _by_method(list(problems), run_all(jobs, "Fitting the model", n_jobs, verbose))
     few = min((k for k in usable if k), key=lambda k: abs(k - _FEW_SHOTS), default=None)
+    jobs = [partial(_run_model, part, fold, few) for part in problems.values() for fold in folds]
+    candidates = _by_method(list(problems), run_all(jobs, "Fitting the model", n_jobs, verbose))
     mean_losses = {name: _mean_loss(problem, runs, few) for name, runs in candidates.items()}
     chosen = min(mean_losses, key=mean_losses.__getitem__)
     problem = problems[chosen]
@@ -117,6 +118,15 @@ def evaluate(
         "skipped": _skipped(problem, counts, usable),
         "tasks": _tasks(problem, runs),
         "promises": _promise_rows(runs[MODEL], few),
+        "distribution": [
+            {"shots": case} | distribution.summarise(found)
+            for case in dict.fromkeys((None, few))
+            if (
+                found := [
+                    run.distributions[case] for run in runs[MODEL] if case in run.distributions
+                ]
+            )
+        ],
         "promised": "probability" if problem.of_labels else "interval",
         "curves": shapes.feature_curves(fitted, table, rng),
         "task_map": shapes.task_map(whole, table, rng),
@@ -146,7 +156,7 @@ def _by_method(names: Sequence[str], runs: list[_Run]) -> dict[str, list[_Run]]:
     return {name: runs[i * each : (i + 1) * each] for i, name in enumerate(names)}
 
 
-def _run_model(problem: Problem, fold: Fold) -> _Run:
+def _run_model(problem: Problem, fold: Fold, few: int | None) -> _Run:
     fitted = problem.fit(fold.train)
     run = _Run(
         fitted=fitted, forecasts=backtest(problem, fitted, fold) if None in fold.cases else None
@@ -155,6 +165,10 @@ def _run_model(problem: Problem, fold: Fold) -> _Run:
         predictive = adapted(problem, fitted, support).predict(problem.rows(query).table)
         run.losses[case] = problem.losses(problem.score.answers(predictive), query)
         run.promises[case] = _promises(problem, predictive, query)
+        if not problem.of_labels and case in (None, few):
+            table, values, _ = problem.rows(query)
+            sides = problem.schema.targets.read_sides(table)
+            run.distributions[case] = distribution.measure(predictive, values, sides)
     return run
 
 

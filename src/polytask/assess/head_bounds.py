@@ -9,6 +9,7 @@ import numpy as np
 from polytask import bounds
 from polytask.errors import PolytaskError
 from polytask.model.arrays import Floats
+from polytask.model.warp import Warp
 from polytask.serving.answers import head_means
 from polytask.serving.held_out import HeldOut
 
@@ -27,9 +28,14 @@ def head_bound(
     at = int(cells.observed.any(1).argmax())
     encoded = schema.encode(cells.data.table, cells.data)
     target, rows = schema.targets.columns[at], encoded.rows
-    if len(rows.y) > 1 or target.likelihood not in _LINEAR_IN_THE_HEAD:
+    if (
+        len(rows.y) > 1
+        or target.likelihood not in _LINEAR_IN_THE_HEAD
+        or isinstance(target.scale, Warp)
+    ):
         raise PolytaskError(
-            "The scope 'head' covers one target that is a plain number or has two classes. "
+            "The scope 'head' covers one target that has two classes or is modelled as it is, "
+            "which likelihood='gaussian' ensures. "
             "Hold out some rows, adapt on the others, and use the scope 'known'."
         )
     if method == "margin" and not target.classes:

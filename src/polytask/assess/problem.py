@@ -51,7 +51,7 @@ class Problem:
             own.set_params(random_state=seed)
         options = options_of(own)
         schema, data = options.roles.read(X, y, sample_weight)
-        screen(schema, data)  # so that notes about rows and columns come once, and now
+        data = screen(schema, data)  # so that notes about rows and columns come once, and now
         hint(options.roles, schema, data)
         encoding = options.roles.fit(schema, data)
         (data, original), clock = without_spare(encoding, data), encoding.clock

@@ -73,24 +73,26 @@ def _tweedie_deviance(unit: Floats, mean: Floats, data: Labelled) -> Floats:
     return tweedie.deviance(data.values / unit, np.maximum(mean / unit, 1e-6), _POWER)
 
 
-def normal_answers(predictive: Predictive) -> Annotated[Floats, "targets 2 rows"]:
-    """The mean and variance of each uncensored target, or of its logarithm."""
+def normal_answers(predictive: Predictive) -> Annotated[Floats, "targets 3 rows"]:
+    """The mean and variance of each uncensored target, and whether they are of its logarithm."""
     found = []
     for each in predictive.marginals:
         (mean, var, noise), scale = each.whole, each.scale
-        found.append([scale.centre + scale.spread * mean[0], scale.spread**2 * (var + noise)[0]])
+        is_logged = np.full_like(mean[0], each.outcome.is_exponential)
+        found.append([scale.inverse(mean[0]), scale.spread**2 * (var + noise)[0], is_logged])
     return np.array(found)
 
 
-def normal_values(schema: Schema, values: Floats) -> Floats:
+def normal_values(answers: Floats, values: Floats) -> Floats:
     """On the scale of `normal_answers`."""
-    pairs = zip(schema.targets.columns, values, strict=True)
-    return np.array([np.log(each) if t.outcome.is_exponential else each for t, each in pairs])
+    return np.log(values, out=values.copy(), where=answers[:, 2] > 0)
 
 
 def _censored_log_loss(schema: Schema, answers: Floats, data: Labelled) -> Floats:
-    y, side = normal_values(schema, data.values), schema.targets.read_sides(data.table)
-    return -censored.log_chance(y, side, answers[:, 0], answers[:, 1])
+    """Of the density in the target's own units, so that fits on different scales compare."""
+    y, side = normal_values(answers, data.values), schema.targets.read_sides(data.table)
+    jacobian = answers[:, 2] * (side == 0) * y
+    return jacobian - censored.log_chance(y, side, answers[:, 0], answers[:, 1])
 
 
 def _squared_error(units: Floats, mean: Floats, data: Labelled) -> Floats:

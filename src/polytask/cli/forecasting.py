@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from cyclopts import Parameter
 
 from polytask.cli.models import open_saved, prediction_columns, totals
-from polytask.cli.options import AS_FOUND, Model, Reading, TableOut, Words
+from polytask.cli.options import AS_FOUND, USUAL, Asked, Model, Reading, TableOut, Words
 from polytask.cli.output import beside, check_destination, emit, note
 from polytask.errors import PolytaskError, warn
 
@@ -26,8 +26,7 @@ def forecast(
     /,
     *,
     steps: int = 12,
-    level: float = 0.9,
-    total_by: Words = (),
+    asked: Asked = USUAL,
     plot: Path | None = None,
     output: TableOut = None,
     reading: Reading = AS_FOUND,
@@ -37,19 +36,16 @@ def forecast(
     Args:
         file: Future values of other columns that the model reads, and past rows to plot.
         steps: How many steps ahead.
-        level: The share of targets that should lie between lower and upper.
-        total_by: Write the totals for each value of these columns, in place of the rows.
         plot: A .png, .svg or .pdf file for a fan chart.
     """
     for path in (output, plot):
         check_destination(path, model, *filter(None, [file]))
     if plot and plot.suffix[1:].lower() not in _PICTURES:
         raise PolytaskError(f"--plot takes a .png, .svg or .pdf file, not {plot.name}.")
-    from polytask.arguments import check_level
     from polytask.serving.future import future, needed_ahead, with_known_columns
     from polytask.serving.notices import novelties
 
-    check_level(level, "--level")
+    asked.checked()
     fitted = open_saved(model).fitted
     if plot and fitted.schema.targets.are_classes:
         raise PolytaskError("A fan chart needs a target that is a number.")
@@ -59,14 +55,14 @@ def forecast(
     predictive = fitted.predict(table)
     for notice in novelties(predictive, table).values():
         warn(notice)
-    columns = prediction_columns(fitted.schema.targets, predictive, level)
+    columns = prediction_columns(fitted.schema.targets, predictive, asked)
     found = (
-        totals(fitted, table, total_by, level, output)
-        if total_by
+        totals(fitted, table, asked, output)
+        if asked.total_by
         else beside(table, columns, output, fitted.schema)
     )
     if plot:
-        _draw(fitted, table, known, total_by, level, plot)
+        _draw(fitted, table, known, asked.total_by, asked.level, plot)
     emit([found], output)
 
 
@@ -98,6 +94,7 @@ def _draw(
     import numpy as np
 
     from polytask.cli.models import total_columns
+    from polytask.model.likelihoods.base import tails_of
     from polytask.report.fans import MOST_FANS, Fan, fan_chart
     from polytask.report.text import task_name
     from polytask.serving.future import timing
@@ -122,7 +119,9 @@ def _draw(
         rows, times, cell = cells(table, name)
         part = fitted.predict(table.take(rows))
         bands = {
-            each: part.totals(cell, each, np.random.default_rng(0))[..., 0]
+            each: np.quantile(
+                part.totals(cell, np.random.default_rng(0))[..., 0], tails_of(each), axis=0
+            )
             if len(rows) > len(times)
             else part.interval(each)[0]
             for each in (_INNER, level)

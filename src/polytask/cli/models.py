@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -10,6 +11,8 @@ from cyclopts import Parameter
 
 from polytask.cli.options import (
     AS_FOUND,
+    USUAL,
+    Asked,
     File,
     Model,
     ModelOut,
@@ -18,7 +21,6 @@ from polytask.cli.options import (
     Seed,
     TableOut,
     Weight,
-    Words,
     weights_in,
 )
 from polytask.cli.output import beside, check_destination, emit, note
@@ -112,27 +114,20 @@ def predict(
     file: File,
     /,
     *,
-    level: float = 0.9,
-    total_by: Words = (),
+    asked: Asked = USUAL,
     output: TableOut = None,
     reading: Reading = AS_FOUND,
 ) -> None:
-    """Write the file's rows with their predictions.
-
-    Args:
-        level: The share of targets that should lie between lower and upper.
-        total_by: Write the totals for each value of these columns, in place of the rows.
-    """
+    """Write the file's rows with their predictions."""
     check_destination(output, model, file)
-    from polytask.arguments import check_level
     from polytask.serving.notices import novelties
     from polytask.tables.writing import check_sheet_rows, ending_of
 
-    check_level(level, "--level")
+    asked.checked()
     fitted = open_saved(model).fitted
-    if total_by:
+    if asked.total_by:
         table = fitted.read(reading.read(file, fitted.schema.needed))
-        emit([totals(fitted, table, total_by, level, output)], output)
+        emit([totals(fitted, table, asked, output)], output)
         return
     stream, n_rows, unseen = reading.stream(file), 0, 0
     said: set[str] = set()
@@ -148,7 +143,7 @@ def predict(
                 said.add(cause)
                 warn(notice)
         n_rows, unseen = n_rows + table.n_rows, unseen + predictive.n_unseen
-        results = prediction_columns(fitted.schema.targets, predictive, level)
+        results = prediction_columns(fitted.schema.targets, predictive, asked)
         return beside(table, results, output, fitted.schema)
 
     chunks = stream.chunks() if stream else [reading.read(file, fitted.schema.needed)]
@@ -167,9 +162,7 @@ def total_columns(table: Table, by: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(table.resolve(name) for names in words for name in names))
 
 
-def totals(
-    fitted: Fitted, table: Table, by: Sequence[str], level: float, output: Path | None
-) -> Any:
+def totals(fitted: Fitted, table: Table, asked: Asked, output: Path | None) -> Any:
     """One row for each group, in the order in which the table first has them."""
     import numpy as np
     import polars as pl
@@ -182,30 +175,53 @@ def totals(
         len(targets.classes) > 2 or targets.columns[0].likelihood == "ordinal"
     ):
         raise PolytaskError("Totals are of numbers, or of a yes/no target.")
-    keys = table.select(total_columns(table, by))
+    keys = table.select(total_columns(table, asked.total_by))
     hashes = pl.DataFrame(
         {name: as_text(keys[name]).str.strip_chars() for name in keys.names}
     ).hash_rows()
     _, first, group = np.unique(hashes.to_numpy(), return_index=True, return_inverse=True)
     group, predictive = first.argsort().argsort()[group], announced(fitted, table)
-    lower, upper = predictive.totals(group, level, np.random.default_rng(0))
+    sums = predictive.totals(group, np.random.default_rng(0))
     results: dict[str, Any] = {"rows": np.bincount(group)}
-    for i, (target, mean) in enumerate(zip(targets.names, predictive.mean(), strict=True)):
-        own = {"total": np.bincount(group, mean), "lower": lower[:, i], "upper": upper[:, i]}
-        results |= {f"{target}_{name}" if targets.wide else name: v for name, v in own.items()}
+    for target, mean, draws in zip(
+        targets.names, predictive.mean(), sums.transpose(2, 0, 1), strict=True
+    ):
+        columns = {"total": np.bincount(group, mean)} | _distribution(
+            asked, partial(np.quantile, draws, axis=0), partial(_share_at_most, draws)
+        )
+        results |= {f"{target}_{name}" if targets.wide else name: v for name, v in columns.items()}
     return beside(keys.take(np.sort(first)), results, output, fitted.schema)
 
 
-def prediction_columns(targets: Targets, predictive: Predictive, level: float) -> dict[str, Any]:
+def _share_at_most(draws: Any, value: float) -> Any:
+    return (draws <= value).mean(0)
+
+
+def _distribution(
+    asked: Asked, quantiles: Callable[[Any], Any], cdf: Callable[[float], Any]
+) -> dict[str, Any]:
+    levels = asked.numbers("quantiles")
+    names = ["lower", "upper", *(f"quantile_{level:.12g}" for level in levels)]
+    found = quantiles([(1 - asked.level) / 2, (1 + asked.level) / 2, *levels])
+    return dict(zip(names, found, strict=True)) | {
+        f"cdf_{value:.12g}": cdf(value) for value in asked.numbers("cdf")
+    }
+
+
+def prediction_columns(targets: Targets, predictive: Predictive, asked: Asked) -> dict[str, Any]:
     each: list[dict[str, Any]] = []
     if targets.are_classes:
+        if asked.quantiles or asked.cdf:
+            raise PolytaskError("--quantiles and --cdf need a target that is a number.")
         for chances in predictive.chances():
             names = (f"probability_{label}" for label in targets.classes)
             likeliest = targets.classes[chances.argmax(0)].tolist()
             each.append({"prediction": likeliest, **dict(zip(names, chances, strict=True))})
     else:
-        for mean, (lower, upper) in zip(predictive.mean(), predictive.interval(level), strict=True):
-            each.append({"prediction": mean, "lower": lower, "upper": upper})
+        for one in predictive.marginals:
+            each.append(
+                {"prediction": one.mean()} | _distribution(asked, one.quantiles, one.at_most)
+            )
     return {
         f"{target}_{name}" if targets.wide else name: values
         for target, part, count in zip(targets.names, each, predictive.task_rows, strict=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -111,7 +112,7 @@ class Problem:
     categorical: Words = ()
     """Columns whose numbers are codes for categories."""
     likelihood: Words = ()
-    """The kind of target, as NAME or COLUMN=NAME; guessed if not given. The names are gaussian, \
+    """The kind of target, as NAME or COLUMN=NAME; learnt if not given. The names are gaussian, \
 student_t, lognormal, poisson, negative_binomial, binomial, tweedie, beta, bernoulli and \
 categorical."""
     exposure: str | None = None
@@ -130,3 +131,39 @@ categorical."""
     device: str = "cpu"
     """Where to train, such as cuda."""
     seed: Seed = 0
+
+
+@Parameter(name="*")
+@dataclass(frozen=True)
+class Asked:
+    level: float = 0.9
+    """The share of targets that should lie between lower and upper."""
+    quantiles: Words = ()
+    """Also write these quantiles, such as 0.1,0.5,0.95."""
+    cdf: Annotated[Words, Parameter(allow_leading_hyphen=True)] = ()
+    """Also write the chance that the target is at most each of these values."""
+    total_by: Words = ()
+    """Write the totals for each value of these columns, in place of the rows."""
+
+    def checked(self) -> Asked:
+        from polytask.arguments import check_level
+
+        check_level(self.level, "--level")
+        for level in self.numbers("quantiles"):
+            check_level(level, "Each of --quantiles")
+        self.numbers("cdf")
+        return self
+
+    def numbers(self, flag: str) -> list[float]:
+        words = [
+            piece for word in getattr(self, flag) for piece in word.split(",") if piece.strip()
+        ]
+        try:
+            if all(map(math.isfinite, numbers := list(map(float, words)))):
+                return numbers
+        except ValueError:
+            pass
+        raise PolytaskError(f"--{flag} takes numbers with commas between, not {','.join(words)!r}.")
+
+
+USUAL = Asked()

@@ -20,6 +20,7 @@ from polytask.estimators.classifier import MultiTaskClassifier
 from polytask.estimators.regressor import MultiTaskRegressor
 from polytask.model.arrays import Floats
 from polytask.model.likelihoods import OUTCOMES
+from polytask.model.warp import Warp
 from polytask.tables.ids import read_ids
 from polytask.tables.reading import matching
 from polytask.tables.streams import Stream
@@ -124,11 +125,9 @@ def _likelihoods(table: Table, targets: list[str], problem: Problem) -> dict[str
         chosen |= dict.fromkeys(named, own)
     for name in targets:
         if chosen.setdefault(name, "auto") == "auto":
-            guess = guess_likelihood(table, name, has_exposure=bool(problem.exposure))
-            is_censored = problem.censored or problem.event
-            is_plain = guess == "gaussian" or (is_censored and guess != "lognormal")
-            # Left as "auto", a Gaussian target gets a note if another kind would suit it.
-            chosen[name] = guess if not is_plain else "gaussian" if problem.exposure else "auto"
+            chosen[name] = guess_likelihood(
+                table, name, is_measured=any(_measures(problem).values())
+            )
     return chosen
 
 
@@ -175,5 +174,7 @@ def describe(schema: Schema) -> list[tuple[str, str]]:
 
 def _describe_target(target: Target) -> str:
     values = f"classes {listing(target.classes)}" if target.classes else target.outcome.description
+    if isinstance(target.scale, Warp):
+        return f"target: numbers from 0, by their {target.scale.kind}"
     name = target.likelihood.removeprefix("censored ")
     return f"target: {values} ({'--ordinal' if name == 'ordinal' else f'--likelihood {name}'})"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
@@ -28,18 +29,32 @@ def copies_among(rows: Rows) -> Copies:
 def spare_rows(schema: Schema, data: Labelled, rows: Rows) -> Mask:
     """Those that carry nothing. A row with a target of whole numbers or classes never is."""
     none = np.zeros(len(rows), dtype=bool)
-    is_measured = np.nan_to_num(data.values % 1).any(1) | np.isnan(data.values).all(1)
-    if schema.weights_are_counts or not is_measured.all():
+    if schema.weights_are_counts or not _are_measured(data):
         return none
     copies = copies_among(rows)
     return copies.is_spare if copies.proven_share >= _MANY else none
+
+
+def _are_measured(data: Labelled) -> bool:
+    return bool((np.nan_to_num(data.values % 1).any(1) | np.isnan(data.values).all(1)).all())
+
+
+def distinct(schema: Schema, data: Labelled, encoded: Encoded) -> Encoded:
+    """The rows for a trunk, to which a measurement's exact copies would suggest that it has no
+    noise. Those that frequency weights stand for become one heavier row.
+    """
+    if not (schema.weights_are_counts and _are_measured(data)):
+        return encoded.take(~spare_rows(schema, data, encoded.rows))
+    kept, count = np.unique(copies_among(encoded.rows).original, return_counts=True)
+    encoded = encoded.take(kept)
+    return encoded._replace(rows=replace(encoded.rows, weight=count / count.mean()))
 
 
 def without_spare(schema: Schema, data: Labelled) -> tuple[Labelled, Index]:
     """Also, for each cell that is left, the row that it copies, or its own: (targets, rows)."""
     encoded = schema.encode(data.table, data)
     if (is_spare := spare_rows(schema, data, encoded.rows)).any():
-        warn(describe(is_spare))
+        warn(describe(int(is_spare.sum()), len(is_spare)))
         data = without_rows(schema, data, encoded, is_spare)
         encoded = schema.encode(data.table, data)
     original = np.tile(np.arange(data.table.n_rows), (len(data.values), 1))
@@ -55,7 +70,7 @@ def independent_rows(schema: Schema, data: Labelled) -> Labelled:
     if schema.weights_are_counts or not (is_copy := copies_among(encoded.rows).is_copy).any():
         return data
     if is_copy.mean() >= _MANY:
-        warn(describe(is_copy))
+        warn(describe(int(is_copy.sum()), len(is_copy)))
     return without_rows(schema, data, encoded, is_copy)
 
 
@@ -81,8 +96,8 @@ def without_wild(
     return data.only(~np.isnan(data.values) & ~is_wild)
 
 
-def describe(is_copy: Mask) -> str:
+def describe(n_copies: int, n_rows: int) -> str:
     return (
-        f"{is_copy.sum():,} of {len(is_copy):,} rows are exact copies of others, too many for "
+        f"{n_copies:,} of {n_rows:,} rows are exact copies of others, too many for "
         "chance, so each counts once. Remove them, or use the weighting 'frequency'."
     )

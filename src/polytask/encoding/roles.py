@@ -6,13 +6,15 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from polytask import checks
 from polytask.arguments import ColumnRef, ColumnRefs, listed
 from polytask.encoding.censoring import refuse_if_it_could_be_an_event
 from polytask.encoding.crossed import FEW_LEVELS, CrossedColumn, many_levelled
 from polytask.encoding.inputs import read_weights, split_target
 from polytask.encoding.schema import Labelled, Schema
-from polytask.encoding.targets import Targets
+from polytask.encoding.targets import Target, Targets
 from polytask.errors import PolytaskError
 from polytask.tables.ids import read_ids
 from polytask.tables.table import Table, listing
@@ -95,8 +97,9 @@ class Roles:
     def _targets(self, table: Table, wide: bool, y: Any, features: Table) -> Targets:
         if self.are_classes:
             return Targets.of_classes(table, wide, y, self.ordinal, features)
-        default = "gaussian" if self.exposure is None else "negative_binomial"
-        targets = Targets.of_numbers(table, wide, self.likelihood, default)
+        targets = Targets.of_numbers(table, wide, self.likelihood, "gaussian")
+        if self.exposure is not None:
+            targets = replace(targets, columns=tuple(_as_rate(t, table) for t in targets.columns))
         if self.exposure is not None and not any(t.outcome.takes_exposure for t in targets.columns):
             raise PolytaskError(
                 "An exposure applies to counts, trials and amounts: choose the poisson, "
@@ -129,3 +132,11 @@ class Roles:
         for name in dict.fromkeys(statuses.values()):
             refuse_if_it_could_be_an_event(table, name)
         return read
+
+
+def _as_rate(target: Target, table: Table) -> Target:
+    """Beside an exposure, an automatic target is a count or an amount, unless it has negatives."""
+    if not target.is_auto or ((values := target.read(table, target.name)) < 0).any():
+        return target
+    is_count = not np.nan_to_num(values % 1).any()
+    return replace(target, likelihood="negative_binomial" if is_count else "tweedie")

@@ -164,6 +164,12 @@ class Schema:
             unit_weight=1.0 if data.weight is None else float(np.sort(data.weight[uses]).mean()),
         )
 
+    def with_logs(self, data: Labelled) -> Schema:
+        """Once the targets are known to be exponentials, in which a size should act as a power."""
+        if not all(t.outcome.log_unit(t.scale) for t in self.targets.columns):
+            return self
+        return replace(self, encoder=self.encoder.with_logs(data.table))
+
     @property
     def estimator(self) -> str:
         return "MultiTaskClassifier" if self.targets.are_classes else "MultiTaskRegressor"

@@ -37,6 +37,10 @@ class Target:
     shape: tuple[float, ...] = ()  # of the likelihood
     status: str | None = None  # the column that says which values are censored
     is_event: bool = False  # whether that column says instead that the event was seen
+    is_auto: bool = (
+        False  # whether the fit chooses its likelihood and scale, so any number is taken
+    )
+    bounds: tuple[float, float] = (-np.inf, np.inf)  # that its values kept to at the fit
 
     @cached_property
     def outcome(self) -> Outcome:
@@ -47,6 +51,8 @@ class Target:
         if self.classes:
             return read_labels(table, name, self.classes)
         values = read_numbers(table, name, _HINT)
+        if self.is_auto:
+            return values
         if (refused := ~self.outcome.accepts(values) & ~np.isnan(values)).any():
             raise table.error(
                 name,
@@ -61,7 +67,19 @@ class Target:
         known = ~np.isnan(values)
         if not known.any():
             raise PolytaskError(f"The target {self.name!r} is empty in every row.")
-        return replace(self, scale=self.outcome.fit_scale(values[known], exposure[known]))
+        return replace(
+            self, scale=self.outcome.fit_scale(self._nearest(values)[known], exposure[known])
+        )
+
+    def encode(self, values: Floats, exposure: Floats) -> tuple[Floats, Floats]:
+        return self.outcome.encode(self._nearest(values), self.scale, exposure)
+
+    def _nearest(self, values: Floats) -> Floats:
+        """Where the fit chose a logarithm, a later refund counts as a value near 0."""
+        if not (self.is_auto and self.outcome.is_exponential):
+            return values
+        least = np.exp(self.scale.inverse(np.array(-6.0))) * self.outcome.is_continuous
+        return np.where(values <= 0, least, values)
 
 
 class EncodedTargets(NamedTuple):
@@ -119,7 +137,9 @@ class Targets:
                 shown = listing(["auto", *sorted(options)], most=20)
                 raise PolytaskError(f"likelihood must be one of {shown}, not {stated!r}.")
             classes = _two_labels(table, name) if issubclass(OUTCOMES[stated], Choice) else ()
-            columns.append(Target(name, stated, classes))
+            columns.append(
+                Target(name, stated, classes, is_auto=chosen.get(name, "auto") == "auto")
+            )
         return cls(tuple(columns), wide, table.named)
 
     @property
@@ -152,10 +172,27 @@ class Targets:
     def likelihood(self) -> Likelihood:
         return Mixed(tuple(self.outcomes)) if len(self.outcomes) > 1 else self.outcomes[0]
 
+    @cached_property
+    def encoded_bounds(self) -> Annotated[Floats, "2 targets"]:
+        """Of the targets that are modelled as they are. Any other never passes its bounds."""
+        plain = [t.likelihood.endswith("gaussian") and type(t.scale) is Scale for t in self.columns]
+        found = [
+            t.scale(np.array(t.bounds)) if is_plain else np.array([-np.inf, np.inf])
+            for t, is_plain in zip(self.columns, plain, strict=True)
+        ]
+        return np.transpose(found)
+
+    @cached_property
+    def are_bounded(self) -> bool:
+        return bool(np.isfinite(self.encoded_bounds).any())
+
     @property
     def link_unit(self) -> float:
         """That turns scores into log rates or logits; 0 if no target has such a link."""
-        return max(t.scale.spread * (t.outcome.max_unknown_var < np.inf) for t in self.columns)
+        return max(
+            t.outcome.log_unit(t.scale) or t.scale.spread * (t.outcome.max_unknown_var < np.inf)
+            for t in self.columns
+        )
 
     @property
     def share_units(self) -> bool:
@@ -279,7 +316,7 @@ class Targets:
     def encode(self, values: Annotated[Floats, "targets rows"], exposure: Floats) -> EncodedTargets:
         y, offset = np.empty((2, len(values), self.columns[0].outcome.n_outputs, values.shape[1]))
         for i, target in enumerate(self.columns):
-            y[i], offset[i] = target.outcome.encode(values[i], target.scale, exposure)
+            y[i], offset[i] = target.encode(values[i], exposure)
         observed, part = np.empty_like(y), np.empty(y.shape, dtype=np.intp)
         observed[:], part.T[:] = ~np.isnan(values)[:, None], self.parts
         return EncodedTargets(np.where(observed, y, 0.0), observed, offset, part)

@@ -7,9 +7,11 @@ from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 from sklearn.base import RegressorMixin
 
-from polytask.arguments import ColumnRef, ColumnRefs, RandomState
+from polytask import checks
+from polytask.arguments import ColumnRef, ColumnRefs, RandomState, check_quantiles
 from polytask.estimators.base import MultiTaskModel
 from polytask.model.arrays import Floats
 from polytask.model.predictive import Of, Predictive
@@ -36,7 +38,8 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
         "gaussian", "student_t" (outliers), "lognormal" (positive and skewed), "poisson" or
         "negative_binomial" (counts), "binomial" (successes out of trials), "tweedie" (amounts with
         zeros), "beta" (shares), "bernoulli" (yes or no), or a mapping from the columns of y to
-        those. "auto" is Gaussian, or negative binomial if there is an exposure.
+        those. "auto" learns from held-out rows whether to model the target as it is, by its root,
+        logarithm or logit, as counts or as amounts.
     exposure
         The column of X to which expected counts or amounts are proportional, or the trials.
     censored
@@ -113,6 +116,16 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
         With `of="mean"`, they are the band around the expected target itself.
         """
         return self._limits(X, level, of, Predictive.interval)
+
+    def predict_quantiles(self, X: Any, quantiles: ArrayLike) -> Floats:
+        """Each row's target at these levels: (rows, quantiles) or (rows, targets, quantiles)."""
+        levels = check_quantiles(quantiles)
+        return answer(fitted_of(self), X, lambda each: each.quantiles(levels), needs_spread=True)
+
+    def predict_cdf(self, X: Any, values: ArrayLike) -> Floats:
+        """The chance that each row's target is at most each value, shaped as quantiles are."""
+        limits = checks.array("values", np.atleast_1d(values))
+        return answer(fitted_of(self), X, lambda each: each.cdf(limits), needs_spread=True)
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² over the rows that have a target, averaged over the target columns."""

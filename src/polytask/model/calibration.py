@@ -21,6 +21,8 @@ from scipy import special
 from polytask.checks import exact
 from polytask.errors import warn
 from polytask.model.arrays import Floats, Index
+from polytask.model.rows import Rows
+from polytask.model.terms.base import Moments
 
 LEVELS = 1000  # of a conformal law; a level between two of them is rounded up
 _DRAWN_LEVELS = np.arange(1, 991) / LEVELS
@@ -61,11 +63,29 @@ class ErrorLaw(ABC):
 
 @dataclass(frozen=True)
 class Spread(ErrorLaw):
-    """An estimate: error ~ scale(the task's rows) · the model's deviation · Student's t."""
+    """An estimate: error ~ scale(the task's rows) · the model's deviation · a skewed t."""
 
     freedom: float = 8.0
     counts: tuple[float, ...] = (0.0,)
     scales: tuple[float, ...] = (1.0,)
+    knots: tuple[float, ...] = ()  # quantiles of that t
+    shifts: tuple[float, ...] = ()  # by which the errors' own quantiles differ from those
+    noise_share: float = 1.0  # of those errors' variance; with less of it, errors are less skewed
+
+    def skewed(self, errors: Floats, noise_share: Floats) -> Floats:
+        if not self.knots:
+            return errors
+        weight = np.minimum(noise_share / self.noise_share, 1)
+        return errors + weight * np.interp(errors, self.knots, self.shifts)
+
+    def unskewed(self, errors: Annotated[Floats, "rows"], noise_share: Floats) -> Floats:
+        if not self.knots:
+            return errors
+        knots = np.array([self.knots[0] - 1, *self.knots, self.knots[-1] + 1])
+        moved = self.skewed(knots[:, None], noise_share)
+        at, row = (moved[1:-1] < errors).sum(0), np.arange(len(errors))
+        slope = np.diff(knots)[at] / (moved[at + 1, row] - moved[at, row])
+        return knots[at] + slope * (errors - moved[at, row])
 
     def deviation(self, variance: Floats, n_rows: Floats, unmeasured: Floats) -> Floats:
         """No held-out error has met the `unmeasured` variance, so it is taken as it is."""
@@ -129,11 +149,43 @@ def horizon_terms(ahead: Floats, n_rows: Floats) -> Annotated[Floats, "... 3"]:
 
 
 @dataclass(frozen=True)
+class Curve:
+    """The logarithm of a factor on one part of an output's variance, as one driver varies."""
+
+    output: int
+    part: str  # "var" or "noise"
+    driver: int  # an input, or one of the two below
+    knots: Floats
+    logs: Floats
+
+
+LEVEL, TASK_NOISE = -1, -2
+
+
+def driver_of(driver: int, mean: Floats, noise: Floats, rows: Rows, at: Index | slice) -> Floats:
+    if driver < 0:
+        return mean if driver == LEVEL else np.log(noise)
+    return np.asarray(rows.inputs[rows.input[at], driver])
+
+
+@dataclass(frozen=True)
 class Calibrator:
     spreads: tuple[Spread, ...]  # for each part of the likelihood; only continuous ones read theirs
     by_horizon: tuple[float, ...] = (0.0, 0.0, 0.0)  # a forecast's log variance, in `horizon_terms`
     tested: float = 1.0  # steps ahead, beyond which backtests say nothing more
     conformal: tuple[Conformal, ...] = ()
+    curves: tuple[Curve, ...] = ()
+
+    def adjusted(self, moments: Moments, rows: Rows) -> Moments:
+        """With noise that varies with the predicted level, the inputs and the task."""
+        if not self.curves:
+            return moments
+        parts = {"var": moments.var.copy(), "noise": moments.noise.copy()}
+        for curve in self.curves:
+            given = moments.mean[curve.output], moments.noise[curve.output], rows, slice(None)
+            x = driver_of(curve.driver, *given)
+            parts[curve.part][curve.output] *= np.exp(np.interp(x, curve.knots, curve.logs))
+        return moments._replace(**parts)
 
     def stretch(self, ahead: Floats, n_rows: Floats) -> Floats:
         """The factor on a forecast's variance. A new series is infinitely far ahead."""

@@ -19,6 +19,7 @@ from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.beliefs import Forecast
 from polytask.model.calibration import NORMAL, Conformal, ErrorLaw, Spread
 from polytask.model.likelihoods.base import (
+    MAX_LOG_VARIANCE,
     Choice,
     Draws,
     Limits,
@@ -28,8 +29,10 @@ from polytask.model.likelihoods.base import (
     Values,
     tails_of,
 )
+from polytask.model.likelihoods.quadrature import BULK
 from polytask.model.scale import Scale
 from polytask.model.terms.base import Moments
+from polytask.model.warp import Warp
 
 Quantiles = Annotated[Floats, "levels rows"]
 
@@ -41,6 +44,7 @@ _DRAWN = np.linspace(-4, 4, 65)  # normal deviates, between whose quantiles a dr
 class Marginal:
     outcome: Outcome
     scale: Scale
+    bounds: Limits
     moments: Annotated[Moments, "outputs rows"]
     usual_var: float  # beyond it, a log rate's variance is ignorance, and not how tasks differ
     spread: Spread
@@ -51,8 +55,12 @@ class Marginal:
     def _variances(self) -> tuple[Floats, Floats]:
         """The part of the score's variance that an expected value averages over, and the rest."""
         var, most = np.minimum(self.moments.var, self.usual_var), self.outcome.max_unknown_var
-        unknown = self.moments.domain_var + self.moments.var - var
-        return var, np.minimum(unknown, most / self.scale.spread**2)
+        most = MAX_LOG_VARIANCE / self._log_unit**2 if self._log_unit else most
+        return var, np.minimum(self.moments.domain_var + self.moments.var - var, most)
+
+    @property
+    def _log_unit(self) -> float:
+        return self.outcome.log_unit(self.scale)
 
     @property
     def unknown_var(self) -> Annotated[Floats, "outputs rows"]:
@@ -69,8 +77,7 @@ class Marginal:
     def whole(self) -> Annotated[Forecast, "outputs rows"]:
         """With all the variance. Moderate ignorance leaves an expected size as it is."""
         (mean, _, noise, shared, *_), (var, unknown) = self.moments, self._variances
-        if self.outcome.is_exponential:
-            unit = self.scale.spread
+        if unit := self._log_unit:
             mean = mean - np.minimum(unit**2 * (shared + unknown), 1) / (2 * unit)
         return Forecast(mean, var + unknown + shared, noise)
 
@@ -86,6 +93,11 @@ class Marginal:
         variance = self._quantity.variance(_first(self.whole)) - unknown
         return self.spread.deviation(variance, self.moments.n_rows[0], unknown)
 
+    @cached_property
+    def _noise_share(self) -> Values:
+        var, noise = self.whole.var[0], self.outcome.score_noise(_first(self.whole))
+        return noise / (var + noise)
+
     def _laws(self) -> Iterator[tuple[ErrorLaw, Mask]]:
         """Each law that applies, with its rows."""
         is_covered = (self.covered_by >= 0) & (not isinstance(self.outcome, Choice))
@@ -97,7 +109,10 @@ class Marginal:
     def _at(self, errors: Annotated[Floats, "k 1|rows"]) -> Annotated[Floats, "k rows"]:
         """The values that have these standard errors."""
         if not isinstance(self.outcome, Mixture):
-            return self.outcome.decode(self.whole.mean + errors * self._deviation, self.scale)
+            scores = (
+                self.whole.mean + self.spread.skewed(errors, self._noise_share) * self._deviation
+            )
+            return self.outcome.decode(scores, self.scale).clip(*self.bounds)
         levels = special.ndtr(errors.clip(-_MAX_NORMAL, _MAX_NORMAL))
         found = self.outcome.quantiles(levels[:, 0], _first(self.whole), self.scale)
         least, most = self.outcome.support
@@ -106,14 +121,27 @@ class Marginal:
     def errors(self, values: Values, rng: np.random.Generator) -> Values:
         """The inverse of `_at`. A count takes a random place within its step."""
         if not isinstance(self.outcome, Mixture):
-            encoded = self.outcome.encode(values, self.scale, np.ones_like(values))[0]
-            return (encoded - self.whole.mean[0]) / self._deviation
+            is_inside = self.outcome.accepts(values) & (values == values.clip(*self.bounds))
+            y = self.outcome.encode(
+                np.where(is_inside, values, 1), self.scale, np.ones_like(values)
+            )[0]
+            errors = self.spread.unskewed(
+                (y - self.whole.mean[0]) / self._deviation, self._noise_share
+            )
+            beyond = np.where(values > np.maximum(self.bounds[0], 0), np.inf, -np.inf)
+            return np.where(is_inside, errors, beyond + 0 * values)
         low, high = self.outcome.cdf(values, _first(self.whole), self.scale)
         normal = special.ndtri((low + rng.random(len(values)) * (high - low)).clip(0, 1))
         return np.where(np.isnan(values), np.nan, normal.clip(-_MAX_NORMAL, _MAX_NORMAL))
 
     def mean(self) -> Values:
-        return self._quantity.expect(_first(self.expected), self.scale)
+        forecast = _first(self.expected)
+        if not isinstance(self.scale, Warp):
+            return self._quantity.expect(forecast, self.scale).clip(*self.bounds)
+        variance, (normals, weights) = self._quantity.variance(forecast), BULK
+        errors = self.spread.skewed(self.spread.errors(normals)[:, None], forecast.noise / variance)
+        deviation = self.spread.deviation(variance, self.moments.n_rows[0], 0 * variance)
+        return weights @ self.scale.inverse(forecast.mean + errors * deviation).clip(*self.bounds)
 
     def quantiles(self, levels: Sequence[float] | Floats) -> Quantiles:
         found = np.empty((len(levels), len(self.covered_by)))
@@ -133,15 +161,18 @@ class Marginal:
                 self.outcome.cdf(values, _first(self.whole), self.scale).clip(0, 1)
             )
         else:
-            is_possible = self.outcome.accepts(values)
-            errors = self.errors(np.where(is_possible, values, 1), np.random.default_rng(0))
-            errors = np.tile(
-                np.where(is_possible, errors, np.where(values > 0, np.inf, -np.inf)), (2, 1)
+            errors = np.tile(self.errors(values, np.random.default_rng(0)), (2, 1))
+            errors[0, values <= self.bounds[0]], errors[1, values >= self.bounds[1]] = (
+                -np.inf,
+                np.inf,
             )
         found = np.empty(errors.shape)
         for law, rows in self._laws():
             found[:, rows] = law.cdf(errors[:, rows])
         return found
+
+    def at_most(self, value: float) -> Values:
+        return self.cdf(np.full(len(self.covered_by), value))[1]
 
     def standard_error(self) -> Values:
         """The root of the squared error to expect, in the target's units."""
@@ -157,7 +188,8 @@ class Marginal:
 
     def means(self, normals: Draws) -> Annotated[Floats, "draws rows classes?"]:
         """The expected targets at the scores that these standard normals stand for."""
-        return self.outcome.mean_at(self.scores(normals), self.whole.noise[0], self.scale)
+        means = self.outcome.mean_at(self.scores(normals), self.whole.noise[0], self.scale)
+        return means.clip(*self.bounds) if self.outcome.is_continuous else means
 
     def band(self, level: float) -> Limits:
         return self.means(special.ndtri(tails_of(level))[:, None, None])
@@ -169,9 +201,10 @@ class Marginal:
                 assert isinstance(self.outcome, Mixture | Choice)
                 drawn = self.outcome.draw(self.scores(normals), whole.noise, self.scale, rng)
             else:
-                share = whole.var / (whole.var + self.outcome.score_noise(whole))
-                noise = (1 - share) ** 0.5 * rng.standard_normal(found.shape)
-                drawn = self._at_normals(share**0.5 * normals[:, 0] + noise, law)
+                noise = self._noise_share**0.5 * rng.standard_normal(found.shape)
+                drawn = self._at_normals(
+                    (1 - self._noise_share) ** 0.5 * normals[:, 0] + noise, law
+                )
             found[:, rows] = drawn[:, rows]
         return found
 

@@ -11,7 +11,7 @@ from scipy import special
 
 from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.beliefs import Forecast
-from polytask.model.likelihoods.base import Choice, Quantity, tails_of
+from polytask.model.likelihoods.base import Choice, Quantity
 from polytask.model.marginal import Marginal
 from polytask.model.terms.base import Moments, Query
 from polytask.tables import limits
@@ -31,9 +31,9 @@ class Predictive:
 
     @cached_property
     def _moments(self) -> Annotated[Moments, "targets outputs rows"]:
-        return Moments._make(
-            self._by_target(part[None])[0] for part in self.query.model.moments(self.query)
-        )
+        model, rows = self.query.model, self.query.rows
+        moments = model.calibrator.adjusted(model.moments(self.query), rows)
+        return Moments._make(self._by_target(part[None])[0] for part in moments)
 
     def _by_target(self, values: Annotated[Floats, "n outputs rows"]) -> Floats:
         """From the encoded rows to those of the table: (n, targets, outputs, rows)."""
@@ -59,14 +59,15 @@ class Predictive:
         task, ids = rows.task.reshape(-1, count.shape[1]), self.query.encoded.ids
         covered_by = calibrator.covering(ids, task, count, model.trained_tasks)
         given = np.zeros((len(count), 0)) if rows.given is None else rows.given.reshape(count.shape)
+        is_free = model.domain.unbounded.recall(ids, np.zeros(1))[task, 0] > 0
+        is_free = np.broadcast_to(is_free, count.shape)
         return [
             Marginal(
                 target.outcome.at(given[i]),
                 target.scale,
+                np.where(is_free[i], [[-np.inf], [np.inf]], np.array(target.bounds)[:, None]),
                 Moments._make(part[i] for part in self._moments),
-                model.domain.usual_var(i, target.scale)
-                if target.outcome.is_exponential
-                else np.inf,
+                model.domain.usual_var(i, target.outcome.log_unit(target.scale)),
                 calibrator.spreads[targets.parts[i]],
                 calibrator.conformal,
                 covered_by[i],
@@ -80,6 +81,13 @@ class Predictive:
 
     def interval(self, level: float) -> Annotated[Floats, "targets 2 rows"]:
         return np.array([each.interval(level) for each in self.marginals])
+
+    def quantiles(self, levels: Floats) -> Annotated[Floats, "targets levels rows"]:
+        return np.array([each.quantiles(levels) for each in self.marginals])
+
+    def cdf(self, values: Floats) -> Annotated[Floats, "targets values rows"]:
+        """The chance that the target is at most each value."""
+        return np.array([list(map(each.at_most, values)) for each in self.marginals])
 
     def band(self, level: float) -> Annotated[Floats, "targets classes? 2 rows"]:
         """Around the expected target."""
@@ -158,15 +166,15 @@ class Predictive:
         return np.stack([self._as_answer(each, each.means(normals)) for each, normals in pairs], 2)
 
     def totals(
-        self, group: Index, level: float, rng: np.random.Generator
-    ) -> Annotated[Floats, "2 groups targets"]:
-        """The limits of the targets' sum over each group of rows."""
+        self, group: Index, rng: np.random.Generator
+    ) -> Annotated[Floats, "draws groups targets"]:
+        """Of the targets over each group of rows."""
         size = int(np.clip(_ENTRIES // self.query.rows.y.size, 10, _TOTAL_DRAWS))
         order = np.argsort(group, kind="stable")
         starts = np.searchsorted(group[order], np.arange(group.max() + 1))
         draws = (self.sample(size, "target", rng) for _ in range(-(-_TOTAL_DRAWS // size)))
         sums = [np.add.reduceat(some[:, order], starts, 1) for some in draws]
-        return np.quantile(np.concatenate(sums), tails_of(level), axis=0)
+        return np.concatenate(sums)
 
     def _as_answer(self, marginal: Marginal, means: Floats) -> Floats:
         """Among a regressor's targets, a label counts as the chance of its second class."""

@@ -37,3 +37,6 @@ class Scale:
     def __call__(self, values: Floats) -> Floats:
         with np.errstate(over="ignore"):
             return (values / 2 - self.centre / 2) / self.spread * 2
+
+    def inverse(self, y: Floats) -> Floats:
+        return self.centre + self.spread * y

@@ -9,7 +9,7 @@ from __future__ import annotations
 from polytask.encoding import crossed as crossed_columns
 from polytask.encoding import schema, targets
 from polytask.encoding.features import columns, encoder
-from polytask.model import blend, calibration, fitted, ledger, profile, scale, store
+from polytask.model import blend, calibration, fitted, ledger, profile, scale, store, warp
 from polytask.model.heads import independent, nested
 from polytask.model.likelihoods import OUTCOMES, categorical, mixed, tweedie
 from polytask.model.terms import TERMS, crossed, shared
@@ -39,6 +39,8 @@ _MODEL: dict[str, type] = {
     "Calibrator": calibration.Calibrator,
     "Conformal": calibration.Conformal,
     "Crossing": crossed.Crossing,
+    "Curve": calibration.Curve,
+    "Warp": warp.Warp,
     "Design": kernel.Design,
     "Expansion": kernel.Expansion,
     "Family": blend.Family,

@@ -56,8 +56,17 @@ def gain_per_task(summary: Summary) -> Figure:
 
 
 def promises(summary: Summary) -> Figure:
-    figure, [panel] = panels(size=(7.6, 3.0))
     are_intervals = summary["promised"] == "interval"
+    figure, (panel, *others) = (
+        panels(1, 2, (3.8, 3.2)) if are_intervals else panels(size=(7.6, 3.0))
+    )
+    for right in others:
+        right.plot([0, 1], [0, 1], "--", color=GREY, lw=1)
+        for case in summary["distribution"]:
+            right.plot(
+                *zip(*((q["said"], q["came_true"]) for q in case["quantiles"]), strict=True), "o-"
+            )
+        right.set(xlabel="The quantile's stated level", ylabel="Share of values below")
     low = 0.4 if are_intervals else 0
     panel.plot([low, 1], [low, 1], "--", color=GREY, lw=1, label="exactly as stated")
     for shots in dict.fromkeys(row["shots"] for row in summary["promises"]):
@@ -69,11 +78,11 @@ def promises(summary: Summary) -> Figure:
         panel.plot(
             [r["said"] for r in own], [r["came_true"] for r in own], "o-", label=case_name(shots)
         )
-    for axis in (panel.xaxis, panel.yaxis):
+    for axis in (axis for each in (panel, *others) for axis in (each.xaxis, each.yaxis)):
         axis.set_major_formatter(PercentFormatter(1))
     panel.set_xlabel("The interval's stated level" if are_intervals else "The stated probability")
     panel.set_ylabel("Share of values inside" if are_intervals else "Share that came true")
-    figure.legend(loc="outside right center", frameon=False, fontsize=9)
+    figure.legend(loc="outside lower center", ncols=3, frameon=False, fontsize=9)
     return figure
 
 

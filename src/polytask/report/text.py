@@ -229,6 +229,22 @@ def worse_sentence(summary: Summary) -> str:
     return "Sharing made no task worse, beyond what chance explains."
 
 
+def distribution_table(summary: Summary) -> list[list[str]]:
+    shares = ("coverage", "low", "middle", "high", "below", "above")
+    body = [
+        [
+            case_name(row["shots"]),
+            "?" if row["crps"] is None else number(row["crps"]),
+            *("?" if row[name] is None else f"{row[name]:.0%}" for name in shares),
+        ]
+        for row in summary["distribution"]
+    ]
+    return [
+        ["", "CRPS", "all rows", "low third", "middle third", "high third", "below", "above"],
+        *body,
+    ]
+
+
 def describe_evaluation(summary: Summary) -> str:
     return paragraphs(
         summary["verdict"],
@@ -239,6 +255,10 @@ def describe_evaluation(summary: Summary) -> str:
         "Mean absolute error of forecasts for known tasks, from up to 3 origins:\n"
         + aligned(backtest_table(summary))
         if summary["backtest"]
+        else "",
+        "The CRPS; what 90% intervals hold, by the size of the prediction; and what falls "
+        "outside:\n" + aligned(distribution_table(summary))
+        if summary["distribution"]
         else "",
         worse_sentence(summary),
         describe_certificate(summary["certificate"]) if summary["certificate"] else "",

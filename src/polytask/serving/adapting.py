@@ -47,7 +47,7 @@ def adapt(fitted: Fitted, data: Labelled, *, discard: bool) -> Adapted:
         return Adapted(fitted, n_skipped)
 
     if (is_spare := spare_rows(fitted.schema, data, encoded.rows) & ~is_skipped).any():
-        warn(describe(is_spare))
+        warn(describe(int(is_spare.sum()), len(is_spare)))
     new = replays
     if (is_left_out := is_skipped | is_spare).any():
         new = Replays.of(fitted, without_rows(fitted.schema, data, encoded, is_left_out))

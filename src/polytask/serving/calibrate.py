@@ -34,7 +34,7 @@ def calibrate(
     measured = held.measure(shots, where_it_will_apply, rng)
     # A censored value may miss by any amount, and only the worst case keeps the guarantee.
     is_censored = fitted.schema.targets.read_sides(held.cells.data.table) != 0
-    measured = np.where(is_censored & ~np.isnan(measured), _ANY_MISS, measured)
+    measured = np.minimum(np.where(is_censored, measured + _ANY_MISS, measured), _ANY_MISS)
     if (share := is_censored[held.cells.observed].mean()) >= _MOST_CENSORED:
         raise PolytaskError(
             f"{share:.0%} of these values are censored, and might miss any interval, so none can "

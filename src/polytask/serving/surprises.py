@@ -14,6 +14,7 @@ from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.encoded import Encoded
 from polytask.model.fitted import Fitted
 from polytask.model.predictive import Predictive
+from polytask.model.warp import Warp
 from polytask.tables.ids import key_of
 from polytask.tables.table import Table, cell_text, first, listing
 
@@ -54,7 +55,11 @@ class Surprises(NamedTuple):
         is_other = is_far & (predictive.task_rows > 0) & (abs(np.log(factor)) > np.log(_OTHER_UNIT))
         # Where tasks lie to both sides of 0, a ratio says little unless no task is that large.
         has_one_sign = [
-            [not t.outcome.accepts(-np.ones(1))[0] or abs(t.scale.centre) > 2 * t.scale.spread]
+            [
+                not t.outcome.accepts(-np.ones(1))[0]
+                or isinstance(t.scale, Warp)
+                or abs(t.scale.centre) > 2 * t.scale.spread
+            ]
             for t in schema.targets.columns
         ]
         is_telling = has_one_sign | (size > most_of_any)

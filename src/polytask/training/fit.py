@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from polytask.arguments import generator, listed
-from polytask.encoding.copies import describe, spare_rows
+from polytask.encoding.copies import describe, distinct, spare_rows
 from polytask.encoding.hints import hint
 from polytask.encoding.inputs import copies_of, read_weights, split_target
 from polytask.encoding.schema import Labelled, Schema, in_canonical_order
@@ -32,7 +32,7 @@ from polytask.tables.table import Table
 from polytask.training import terms, tuning
 from polytask.training.learners import ALONE, learners_of
 from polytask.training.learners.base import Job, Learner
-from polytask.training.learners.kernel import learn_lines, learn_roughly
+from polytask.training.learners.kernel import learn_lines, learn_lines_roughly, learn_roughly
 from polytask.training.options import Options
 from polytask.training.scale.checkpoints import CheckpointFile
 from polytask.training.scale.devices import (
@@ -44,12 +44,13 @@ from polytask.training.scale.ranks import Ranks
 from polytask.training.scale.shards import Raw, Shards, open_shards
 from polytask.training.scale.threads import one_thread_each
 from polytask.training.scale.workload import Workload
-from polytask.training.screening import screen
+from polytask.training.screening import screen, wild_cells
 from polytask.training.selection.blending import Validation
-from polytask.training.selection.calibration import with_spreads
+from polytask.training.selection.calibration import with_calibrator
 from polytask.training.selection.clips import with_clips
 from polytask.training.selection.pilot import after_pilot, gap_effect, gap_noise
 from polytask.training.selection.race import learn
+from polytask.training.selection.scales import with_scales
 from polytask.training.terms.base import Context
 from polytask.training.terms.crossed import CrossedEstimate
 from polytask.training.terms.dynamic.learn import are_long
@@ -96,8 +97,8 @@ def _fit_rows(schema: Schema, data: Labelled, options: Options, shards: Shards |
     ranks = shards.ranks if shards else Ranks()
     rng = ranks.first(generator(options.random_state))
     device = own_device(options.device, distributed=options.distributed)
-    ordinary = screen(schema, data)
-    schema, batch, encoded = _prepare(schema, ordinary, options, ranks, rng)
+    data = screen(schema, data)
+    schema, batch, encoded = _prepare(schema, data, options, ranks, rng)
     crossed = CrossedEstimate.of(schema, encoded, rng)
     in_hand = encoded.shifted(crossed.from_others.mean)
     workload = Workload(len(in_hand.rows), in_hand.rows.n_tasks)
@@ -106,7 +107,7 @@ def _fit_rows(schema: Schema, data: Labelled, options: Options, shards: Shards |
         if schema.crossed:  # the effects in further shards are not known yet
             workload = replace(workload, n_rows=len(in_hand.rows), shards=())
     batches: Iterable[tuple[Batch, Encoded]] = [(batch, encoded)]
-    if shards or ordinary is not data:
+    if shards or schema.weights_are_counts:
         has_spares = len(encoded.rows) < len(batch.task)
         batches = _encoded(schema, shards.each(schema) if shards else [data], has_spares)
     checkpoint = None
@@ -129,7 +130,7 @@ def _fit_rows(schema: Schema, data: Labelled, options: Options, shards: Shards |
             fitted = learner(fitted, context)
         progress("Fitting the heads", 0.0)
         fitted = with_posterior(_with_heads(ranks.first(fitted), batches, ranks), encoded, rng)
-        fitted = ranks.first(with_spreads(fitted, in_hand, validation))
+        fitted = ranks.first(with_calibrator(fitted, in_hand, validation))
     if checkpoint:
         checkpoint.remove()
     return fitted
@@ -153,19 +154,34 @@ def _prepare(
     """Fit the encoding. Give all the rows for the ledger, and all but the spare ones to learn."""
     hint(options.roles, schema, data)
     schema = options.roles.fit(schema, data)
-    whole = schema.encode(data.table, data)
-    encoded = in_canonical_order(whole)
-    if (is_spare := spare_rows(schema, data, encoded.rows)).any():
-        warn(describe(is_spare))
-    encoded = encoded.take(~is_spare)
-    schema = ranks.first(after_pilot(schema, encoded, _quick_learner(schema, options), rng))
+    quick, whole = _quick_learner(schema, options), schema.encode(data.table, data)
+    encoded, plain = distinct(schema, data, in_canonical_order(whole)), schema.targets.columns
+    if len(encoded.rows) < len(whole.rows) and not schema.weights_are_counts:
+        warn(describe(len(whole.rows) - len(encoded.rows), len(whole.rows)))
+    schema = with_scales(
+        schema,
+        data,
+        encoded,
+        learn_lines_roughly if options.trunk == "linear" else learn_roughly,
+        rng,
+    )
+    is_changed = any(
+        t.scale != old.scale for t, old in zip(schema.targets.columns, plain, strict=True)
+    )
+    schema, is_changed = ranks.first((schema.with_logs(data) if is_changed else schema, is_changed))
+    if is_changed:
+        whole = schema.encode(data.table, data)
+        encoded = distinct(schema, data, in_canonical_order(whole))
+    schema = ranks.first(after_pilot(schema, encoded, quick, rng))
     return schema, Batch.of(schema.with_gaps(whole)), schema.with_gaps(encoded)
 
 
 def _encoded(
     schema: Schema, parts: Iterable[Labelled], has_spares: bool
 ) -> Iterator[tuple[Batch, Encoded]]:
-    for part in parts:
+    for whole in parts:
+        is_wild = wild_cells(schema, whole)
+        part = whole.only(~is_wild & ~np.isnan(whole.values)) if is_wild.any() else whole
         batch = Batch.of(encoded := schema.encode(part.table, part))
         yield (
             batch,

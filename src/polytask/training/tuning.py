@@ -12,14 +12,16 @@ MANY_OUTPUTS = 12  # Above this, the parts that are fitted output by output are 
 SHARE_STEPS = 10  # Weights move in tenths, since the loss is flat near its best.
 EVEN_PULL = 0.005  # This penalty keeps weights near equal when held-out rows say little.
 SCALE_FREEDOM = 0.3  # A kernel scale has a prior, so it counts as part of a parameter.
-STOPPING_FREEDOM = 2.0  # Stopping on held-out rows counts as this many parameters.
-SMALL_ROWS = 2000  # Lines join the blend up to this size, where curves may be noise.
+STOPPING_FREEDOM = 6.0  # Stopping on held-out rows counts as this many parameters.
+SMALL_ROWS = 2000  # Up to this size, curves and slopes may be noise, so plain intercepts join in.
 FAMILY_GAIN = 0.005  # A third family must gain this much to be worth its time in serving.
 LUCK = 4.0  # A needless family gains about this, divided by the rows, by chance.
-RULE_GAIN = 0.003  # A more complex rule for the heads must gain this much.
+RULE_GAIN = 0.01  # A more complex rule for the heads must gain this much.
 NOISE_PRIOR_ROWS = (3.0, 8.0, 24.0, 100.0)  # Larger values pool the tasks' noise more.
 
-# Levels
+# Pilot fits
+PILOT_ROWS, PILOT_TASKS = 2000, 250  # This sample is enough to choose a scale.
+SCALE_GAIN = 0.005  # A target is modelled as it is, unless another scale gains this much.
 PILOT_COLUMNS = 40  # Pilot fits stay quick by limiting their columns to this.
 
 # Moving heads
@@ -104,6 +106,7 @@ TREE_HANDICAP = 0.1  # Trees that trail the kernel by less may still help a blen
 # Intervals and the representation
 ANCHOR = 0.9  # Held-out coverage is matched exactly at this level, which is the default one.
 MIN_ERRORS, MAX_ERRORS = 12, 20_000  # Fewer held-out errors say nothing, and more add nothing.
+MIXTURE_ERRORS = 2500  # A count or an amount has fewer, as its distribution function is slow.
 PRIOR_ERRORS = 10.0  # The model's own variance counts as this many of them.
 NOISIER_GAPS = 2.0  # A gap hides something if its rows have this many times the squared error.
 CLIP = 3.0  # A certificate clips errors at so many times their root mean square on new tasks.

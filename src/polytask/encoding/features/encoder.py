@@ -73,6 +73,15 @@ class Encoder:
         )
         return cls(tuple(columns), tuple(left_out))
 
+    def with_logs(self, table: Table) -> Encoder:
+        columns = (
+            replace(NumberColumn.fit(c.name, c.read(table), may_log=True), in_hours=c.in_hours)
+            if isinstance(c, NumberColumn)
+            else c
+            for c in self.columns
+        )
+        return replace(self, columns=tuple(columns))
+
     def habits(self, table: Table) -> Habits:
         dated = [column.name for column in self.columns if isinstance(column, DateColumn)]
         orders = tuple((name, order) for name in dated if (order := order_of(table, name)))

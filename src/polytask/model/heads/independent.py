@@ -16,6 +16,8 @@ from polytask.model.beliefs import Forecast, noise_of
 from polytask.model.heads import linear
 from polytask.model.heads.memory import Layout, Memory, Outer, Scored, no_other_tasks
 
+_SETTLED_FREEDOM = 30  # from which averaging over the prior's variance changes next to nothing
+
 
 class Solved(NamedTuple):
     """Of one family. The root's columns run from the outermost group to the task."""
@@ -33,6 +35,7 @@ class IndependentHeads:
 
     noise_prior_rows: float = 8.0  # how many rows it takes to move a task's noise halfway
     distrust_noisy_tasks: bool = False  # whether a noisy task's head stays nearer the prior
+    prior_freedom: float = math.inf  # how many tasks' worth of evidence fixes the prior's variance
 
     def absorb(
         self, scored: Scored, earlier: Memory | None = None, shown: Array | None = None
@@ -71,7 +74,10 @@ class IndependentHeads:
             ratio = linear.noise_ratio(sums, posterior, memory.n_rows, self.noise_prior_rows)
             ratio = arrays.namespace(ratio).where(continuous, ratio, 1.0)
             if self.distrust_noisy_tasks:
-                posterior = linear.condition(sums / ratio[..., None, None])
+                sums = sums / ratio[..., None, None]
+                posterior = linear.condition(sums)
+            if self.prior_freedom < _SETTLED_FREEDOM and not memory.outer:
+                posterior = posterior._replace(mean=linear.averaged_mean(sums, self.prior_freedom))
             mean, root = self._condition(sums, family, memory.outer) if memory.outer else posterior
             root = root if self.distrust_noisy_tasks else root * ratio[..., None, None] ** 0.5
             found.append(Solved(linear.Posterior(mean, root), ratio))

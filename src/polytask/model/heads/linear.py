@@ -59,6 +59,23 @@ def condition(sums: Sums) -> Posterior:
     return Posterior((root @ (root.mT @ sums[..., :-1, -1:]))[..., 0], root)
 
 
+def averaged_mean(sums: Sums, freedom: float) -> Annotated[Array, "... tasks width"]:
+    """The head's mean where its prior's variance is unknown too, as a scaled inverse chi-square.
+
+    Each of a few variances counts by its prior and its evidence, which only rescale the sums.
+    """
+    values, vectors = np.linalg.eigh(sums[..., :-1, :-1])
+    moment = (sums[..., None, :-1, -1] @ vectors)[..., 0, :]
+    variance = np.exp(np.linspace(-2, 4, 9) * min(2 / freedom**0.5, 1)).reshape(
+        -1, *[1] * values.ndim
+    )
+    posterior_var = variance / (1 + variance * values.clip(0))
+    logs = (np.log(posterior_var / variance) + posterior_var * moment**2).sum(-1, keepdims=True)
+    logs = (logs - freedom * (np.log(variance) + 1 / variance)) / 2
+    weight = np.exp(logs - logs.max(0))
+    return (vectors @ (moment * (weight * posterior_var).sum(0) / weight.sum(0))[..., None])[..., 0]
+
+
 def project(rows: Rows, scores: Scores, heads: Posterior) -> Projection:
     blocks, xp = rows.blocks, arrays.namespace(rows.y)
     both = blocks.per_block(xp.concat([heads.mean[..., None], heads.root], -1))

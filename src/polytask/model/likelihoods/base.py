@@ -113,6 +113,10 @@ class Outcome(Likelihood):
     def mean_at(self, scores: Draws, noise: Values, scale: Scale) -> Floats:
         """The expected target at known scores, or the chances of classes on a last axis."""
 
+    def log_unit(self, scale: Scale) -> float:
+        """That turns scores into the logarithm of the expected target, or 0 if none does."""
+        return scale.spread * self.is_exponential
+
     def latent_noise(self, forecast: Forecast) -> Floats:
         """The variance of the noise on the scores' scale, as a share of variance counts it."""
         return self.score_noise(forecast)

@@ -11,8 +11,10 @@ from polytask.model import arrays
 from polytask.model.arrays import Floats
 from polytask.model.beliefs import Belief, Forecast, PerRow, Sites
 from polytask.model.likelihoods.base import Draws, Quantity, Values
+from polytask.model.likelihoods.quadrature import BULK
 from polytask.model.rows import Rows
 from polytask.model.scale import Scale
+from polytask.model.warp import Warp
 
 
 @dataclass(frozen=True)
@@ -44,10 +46,21 @@ class Gaussian(Quantity):
         return scale(values), np.zeros_like(values)
 
     def decode(self, y: Floats, scale: Scale) -> Floats:
-        return scale.centre + scale.spread * y
+        return scale.inverse(y)
 
     def expect(self, forecast: Forecast, scale: Scale) -> Values:
-        return self.decode(forecast.mean, scale)
+        if not isinstance(scale, Warp):
+            return self.decode(forecast.mean, scale)
+        deviation = np.sqrt(self.variance(forecast))
+        return np.asarray(
+            sum(
+                w * self.decode(forecast.mean + z * deviation, scale)
+                for z, w in zip(*BULK, strict=True)
+            )
+        )
+
+    def log_unit(self, scale: Scale) -> float:
+        return scale.log_unit if isinstance(scale, Warp) else super().log_unit(scale)
 
     def mean_at(self, scores: Draws, noise: Values, scale: Scale) -> Floats:
         return self.expect(Forecast(scores[:, 0], 0.0, noise), scale)

@@ -17,6 +17,10 @@ MIXED_NODES = 16  # of a mixture whose quantiles are searched for
 MIN_PROBABILITY = 1e-12
 _CHUNK_SCORES = 8192  # each is expanded up to hundreds of times
 
+# Normal deviates and their weights, for a mean that no tail beyond the data can blow up.
+_DEVIATES = np.linspace(-3, 3, 13)
+BULK = _DEVIATES, np.exp(-(_DEVIATES**2) / 2) / np.exp(-(_DEVIATES**2) / 2).sum()
+
 
 @cache
 def hermite(count: int) -> tuple[Floats, Floats]:

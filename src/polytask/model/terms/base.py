@@ -41,7 +41,7 @@ class Moments(NamedTuple):
     var: PerScore = 0.0  # of the heads and effects, given their rows
     noise: PerScore = 0.0  # the likelihood's variance or dispersion
     shared_var: PerScore = 0.0  # of the mean that all tasks share
-    domain_var: PerScore = 0.0  # from inputs unlike any that the fit saw
+    domain_var: PerScore = 0.0  # from inputs and groups unlike any that the fit saw
     n_rows: PerScore = 0.0  # that the row's task has learnt from
 
     def plus(self, other: Moments) -> Moments:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Annotated, TypeAlias
 
 import numpy as np
@@ -10,8 +11,7 @@ import numpy as np
 from polytask.model.arrays import Floats, Mask
 from polytask.model.blend import Blend
 from polytask.model.encoded import Encoded, Features
-from polytask.model.scale import Scale
-from polytask.model.store import in_chunks
+from polytask.model.store import HeadStore, in_chunks
 from polytask.model.terms.base import CHUNK_SCORES, Errors, Moments, Query, Term
 
 if TYPE_CHECKING:
@@ -44,15 +44,17 @@ class Extrapolation(Term):
     unit: float  # that turns scores into log rates or logits; 0 if no target has such a link
     is_forecast: bool = False  # whether another term covers the near future
     least_usual_var: float = 0.5  # of a log rate
+    walk: Annotated[Floats, "outputs columns"] | float = 0.0  # variance for each unit past a date
+    unbounded: HeadStore = field(default_factory=HeadStore)  # tasks that passed a target's bounds
 
     @property
     def span(self) -> PerColumn:
         return self.limits[1] - self.limits[0]
 
-    def usual_var(self, target: int, scale: Scale) -> float:
+    def usual_var(self, target: int, log_unit: float) -> float:
         """Up to this, the variance of a log rate is how tasks differ, and so raises its mean."""
         between = self.between_ids[target % len(self.between_ids)]
-        return max(2 * float(between), self.least_usual_var / scale.spread**2)
+        return max(2 * float(between), self.least_usual_var / log_unit**2) if log_unit else np.inf
 
     def excess(self, features: Features) -> Excess:
         x = features.inputs[:, features.starts]
@@ -73,7 +75,26 @@ class Extrapolation(Term):
         slopes = SLOPE_ERROR**2 * np.maximum(self.effect, _LEAST_EFFECT) @ squares.T
         distance = squares.sum(1)
         forgotten = self.between[:, None] * distance / (distance + _HALF_FORGOTTEN**2)
-        return Moments(domain_var=slopes + forgotten + self.gap_effect @ features.unknown.T)
+        walked = (self.walk + 0 * self.effect) @ np.abs(excess).T
+        return Moments(
+            domain_var=slopes + forgotten + walked + self.gap_effect @ features.unknown.T
+        )
+
+    def absorb(self, query: Query) -> Extrapolation:
+        encoded, rows, targets = query.encoded, query.rows, query.model.schema.targets
+        unbounded = self.unbounded.without(set(encoded.ids)) if query.discard else self.unbounded
+        if targets.are_bounded:
+            limits = targets.encoded_bounds[:, encoded.target + np.arange(len(rows.y))[:, None]]
+            is_outside = (((rows.y < limits[0]) | (rows.y > limits[1])) * rows.observed).any(0)
+            if ids := [encoded.ids[task] for task in np.unique(rows.task[is_outside])]:
+                unbounded = unbounded.keeping(ids, np.ones((len(ids), 1)))
+        return self if unbounded is self.unbounded else replace(self, unbounded=unbounded)
+
+    def forget(self, ids: Collection[str], blend: Blend) -> Extrapolation:
+        return replace(self, unbounded=self.unbounded.without(ids))
+
+    def for_new_tasks(self) -> Extrapolation:
+        return replace(self, unbounded=HeadStore())
 
     def draw(self, query: Query, before: Moments, n_draws: int, rng: np.random.Generator) -> Errors:
         """A trend that is wrong is wrong for all rows."""

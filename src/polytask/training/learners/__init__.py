@@ -7,13 +7,13 @@ from functools import partial
 from torch import nn
 
 from polytask.training.learners.base import Learner
-from polytask.training.learners.kernel import add_lines, learn_alone, learn_kernel, learn_lines
+from polytask.training.learners.kernel import add_intercepts, learn_alone, learn_kernel, learn_lines
 from polytask.training.learners.neural import learn_module, learn_network
 from polytask.training.learners.trees import add_trees, learn_trees
 
 ALONE = "alone"  # a baseline, not offered to users
 LEARNERS: dict[str, tuple[Learner, ...]] = {
-    "auto": (learn_kernel, add_lines, learn_network, add_trees),
+    "auto": (learn_kernel, add_intercepts, learn_network, add_trees),
     "linear": (learn_lines,),
     "kernel": (learn_kernel,),
     "neural": (learn_network,),

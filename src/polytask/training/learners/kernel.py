@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cache, partial
 
 import numpy as np
@@ -33,10 +34,15 @@ def learn_lines(job: Job) -> Candidate:
     return _learn(job, KernelFit, tuning.LINEAR_ROUNDS)
 
 
-def add_lines(job: Job) -> Candidate | None:
+def learn_lines_roughly(job: Job) -> Candidate:
+    return _learn(job, KernelFit, tuning.RIVAL_LINEAR_ROUNDS)
+
+
+def add_intercepts(job: Job) -> Candidate | None:
+    """Few tasks differ in their slopes by chance, so the blend may lean on a model with none."""
     if len(job.rows) > tuning.SMALL_ROWS:
         return None
-    return _learn(job, KernelFit, tuning.RIVAL_LINEAR_ROUNDS)
+    return _learn(job, partial(KernelFit, has_slopes=False), tuning.RIVAL_LINEAR_ROUNDS)
 
 
 def learn_alone(job: Job) -> Candidate:
@@ -44,7 +50,10 @@ def learn_alone(job: Job) -> Candidate:
 
 
 def _learn(
-    job: Job, method: type[KernelFit], rounds: Rounds, free_shares: tuple[float, ...] = (0.0,)
+    job: Job,
+    method: Callable[..., KernelFit],
+    rounds: Rounds,
+    free_shares: tuple[float, ...] = (0.0,),
 ) -> Candidate:
     smooth = any(landmarks for _, landmarks, _ in rounds)
     fit = method(job, smooth=smooth)

@@ -47,7 +47,7 @@ class _Expanded(NamedTuple):
 class KernelFit:
     """Call `learn`, and then `finish` for each set of members."""
 
-    def __init__(self, job: Job, *, smooth: bool) -> None:
+    def __init__(self, job: Job, *, smooth: bool, has_slopes: bool = True) -> None:
         self._likelihood, self._rng, self._smooth = job.likelihood, job.rng, smooth
         outputs, shrink = len(job.rows.y), math.isqrt(len(job.rows.y))
         self._budget = min(max(tuning.MANY_OUTPUTS / outputs, 1 / 8), 1)  # each output has a basis
@@ -60,6 +60,7 @@ class KernelFit:
             max_tasks=more * tuning.MEAN_TASKS // outputs,
         )
         design = fit_design(self._rows, round(self._budget * tuning.RAMP_BUDGET) * smooth)
+        design = design if has_slopes else replace(design, slopes=design.slopes[:0])
         sample = job.rows.sample(
             job.rng, max_rows=tuning.SCALE_ROWS // shrink, max_tasks=tuning.SCALE_TASKS // shrink
         )

@@ -36,7 +36,8 @@ def _learn(job: Job, network: Trainable) -> Candidate:
     def finish() -> Family:
         trainer.train_on_all_rows()
         remix(network, _standardising_map(job, *trainer.on_validation(), share=1.0))
-        return to_numpy(Family(network.trunk, trainer.noise))
+        # Its noise may still be falling, but intervals are calibrated to the one that was judged.
+        return Family(to_numpy(network.trunk), noise)
 
     outputs, noise = trainer.on_validation()
     outputs = outputs @ _standardising_map(job, outputs, noise, job.folds.training(job.split.rows))

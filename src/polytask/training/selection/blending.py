@@ -79,7 +79,11 @@ class Selection:
         self._split, self._optimism = split, np.array(freedom)
         self._scored = blend.score(split.rows)
         self._continuous = blend.likelihood.continuous(split.rows)
-        self._heads = with_levels(IndependentHeads(), self._scored, split.shown)
+        self._heads = with_levels(
+            IndependentHeads(prior_freedom=max(split.rows.n_tasks - 1.0, 1)),
+            self._scored,
+            split.shown,
+        )
         self._memory = self._heads.absorb(self._scored, shown=split.shown)
 
     def choose(self) -> tuple[list[float], IndependentHeads, Validation]:
@@ -88,7 +92,7 @@ class Selection:
         if self._continuous.any() and not (rows.outer or rows.crossed):
             wary = replace(heads, distrust_noisy_tasks=True)
             wary_loss, wary_weights = self._weigh(wary_forecasts := self._forecasts(wary))
-            if wary_loss < loss - tuning.RULE_GAIN:
+            if wary_loss < loss - tuning.RULE_GAIN - 4 * tuning.LUCK / rows.observed.sum():
                 heads, weights, forecasts = wary, wary_weights, wary_forecasts
         # The rest concerns only the families that stay.
         stays, kept = (weights > 0).tolist(), weights[weights > 0]

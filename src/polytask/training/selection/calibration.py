@@ -1,122 +1,176 @@
 """Interval widths, tuned on the rows and tasks that each member was kept from.
 
 The model's own variance says which rows are harder than others. Held-out errors then set its
-overall size for tasks with no, few and many rows, and the weight of its tails.
+size for tasks with no, few and many rows, how it varies, its skew and the weight of its tails.
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Annotated, NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+from scipy import optimize, special, stats
 
 from polytask.model.arrays import Floats, Index
-from polytask.model.calibration import Spread
+from polytask.model.beliefs import Forecast
+from polytask.model.calibration import Calibrator, Curve, Spread, driver_of
 from polytask.model.encoded import Encoded
 from polytask.model.fitted import Fitted
+from polytask.model.likelihoods.base import Mixture, Outcome, Quantity
 from polytask.model.likelihoods.censored import imputed
+from polytask.model.rows import Rows
+from polytask.model.scale import Scale
 from polytask.model.terms.base import Query
 from polytask.training import tuning
 from polytask.training.selection.blending import Validation
+from polytask.training.selection.noise import Errors, fit_curves
 
 
-class _Errors(NamedTuple):
-    """Held-out errors. Their cases are 0, 1 and 2, for tasks with no, few and many rows."""
-
-    error: Floats
-    variance: Floats
-    n_rows: Floats
-    case: Index
-    task: Index
-
-
-def with_spreads(fitted: Fitted, in_hand: Encoded, validation: Validation) -> Fitted:
-    """Unless backtests have set them."""
+def with_calibrator(fitted: Fitted, in_hand: Encoded, validation: Validation) -> Fitted:
+    """Unless backtests have set it."""
     if fitted.calibrator.spreads:
         return fitted
-    origin, outcomes = validation.split.rows.origin, fitted.schema.targets.outcomes
-    of_gaps = fitted.domain.gap_effect @ in_hand.features.unknown[in_hand.row[origin]].T
-    shared = np.zeros((3, len(of_gaps)))
-    if any(outcome.is_continuous for outcome in outcomes):
-        some = in_hand.take(origin[:: 1 + len(origin) // 256])
-        new, known = (
-            model.moments(Query(model, some)).shared_var.mean(1)
-            for model in (fitted.for_new_tasks(), fitted)
+    targets, rows, spreads, curves = fitted.schema.targets, validation.split.rows, [], []
+    if not any(outcome.has_noise for outcome in targets.outcomes):
+        return replace(fitted, calibrator=Calibrator((Spread(),) * len(targets.outcomes)))
+    everything = _held_out(fitted, in_hand, validation)
+    for part, outcome in enumerate(targets.outcomes):
+        held = everything.take(rows.part[everything.output, everything.row] == part)
+        # Where targets are tasks, curves would reach those of other likelihoods too.
+        may_vary = (
+            isinstance(outcome, Quantity)
+            and outcome.has_noise
+            and (len(targets.outcomes) == 1 or not fitted.schema.targets_are_tasks)
         )
-        shared = np.array([new, (new + known) / 2, known])
-    spreads = (
-        _fit_spread(_held_out(validation, part, of_gaps, shared))
-        if each.is_continuous
-        else Spread()
-        for part, each in enumerate(outcomes)
+        for output in np.unique(held.output)[: tuning.MANY_OUTPUTS * may_vary]:
+            at = np.flatnonzero((held.output == output) & (held.case > 0))
+            if len(at) >= tuning.MIN_ERRORS:
+                curves += _curves(held, at, rows, outcome, targets.columns[output].scale)
+        if outcome.is_continuous:
+            held = _adjusted(held, Calibrator((), curves=tuple(curves)), rows)
+            spreads.append(
+                _fit_spread(
+                    held._replace(noise=held.noise / rows.weight[held.row]),
+                    rows,
+                    len(curves) / len(rows.y),
+                )
+            )
+        else:
+            spreads.append(Spread())
+    return replace(fitted, calibrator=Calibrator(tuple(spreads), curves=tuple(curves)))
+
+
+def _curves(held: Errors, at: Index, rows: Rows, outcome: Outcome, scale: Scale) -> list[Curve]:
+    if not isinstance(outcome, Mixture):
+        held = held.take(at)
+        weighed = held._replace(noise=held.noise / rows.weight[held.row])
+        return fit_curves(weighed, held.noise, rows, ("noise", "var"))
+    # Its errors are normal scores, and its noise has only its own share of their variance.
+    held = held.take(at[:: 1 + len(at) // tuning.MIXTURE_ERRORS])
+    cells, forecast = (held.output, held.row), Forecast(held.mean, held.var, held.noise)
+    outcome = outcome if rows.given is None else outcome.at(rows.given[cells])
+    low, high = outcome.cdf(outcome.decode(rows.y[cells], scale), forecast, scale)
+    place = low + np.random.default_rng(0).random(len(low)) * (high - low)
+    rest = outcome.variance(forecast._replace(noise=1e-4 * held.noise)) / outcome.variance(forecast)
+    scores = held._replace(
+        error=special.ndtri(place.clip(1e-9, 1 - 1e-9)), var=0 * rest, noise=1 - rest, rest=rest
     )
-    return replace(fitted, calibrator=replace(fitted.calibrator, spreads=tuple(spreads)))
+    return fit_curves(scores, held.noise, rows, ("noise",))
 
 
-def _fit_spread(held: _Errors) -> Spread:
+def _adjusted(held: Errors, calibrator: Calibrator, rows: Rows) -> Errors:
+    parts = {"var": held.var, "noise": held.noise}
+    for curve in calibrator.curves:
+        logs = np.interp(
+            driver_of(curve.driver, held.mean, held.noise, rows, held.row), curve.knots, curve.logs
+        )
+        parts[curve.part] = parts[curve.part] * np.exp(logs * (held.output == curve.output))
+    return held._replace(var=parts["var"], noise=parts["noise"])
+
+
+def _fit_spread(held: Errors, rows: Rows, n_curves: float) -> Spread:
     if len(held.error) < tuning.MIN_ERRORS:
         return Spread()
-    freedom = _fit_freedom(held)
-    standard = np.abs(held.error) / np.sqrt(held.variance)
+    freedom, standard = _fit_freedom(held), held.error / np.sqrt(held.variance)
     quantile = special.stdtrit(freedom, (1 + tuning.ANCHOR) / 2)
-    normal = special.ndtri((1 + tuning.ANCHOR) / 2)
-    scales = {}
+    normal, scales, task = special.ndtri((1 + tuning.ANCHOR) / 2), {}, rows.task[held.row]
+    evidences = np.zeros(3)
     for case in np.unique(held.case):
         among = held.case == case
         # A new task's errors share its unknown head, so they count as far fewer.
-        tasks = len(np.unique(held.task[among]))
+        tasks = len(np.unique(task[among] * len(rows.y) + held.output[among]))
         evidence = min(among.sum(), tasks * (1, 3, 10)[case])
-        level = min(tuning.ANCHOR * (1 + 1 / max(among.sum(), evidence)), 1)
-        measured = max(np.quantile(standard[among], level), 1e-3 * normal)
+        # Each parameter that saw these errors lowers the coverage of fresh ones.
+        level = min(tuning.ANCHOR + (1.5 + 1.2 * n_curves) / among.sum(), 1)
+        measured = max(np.quantile(np.abs(standard[among]), level), 1e-3 * normal)
         trust = evidence / (evidence + tuning.PRIOR_ERRORS)
-        reach = normal * (measured / normal) ** trust
-        scales[float(np.median(held.n_rows[among]))] = float(reach / quantile)
+        scale = normal * (measured / normal) ** trust / quantile
+        scales[float(np.median(held.n_rows[among]))] = float(scale)
+        standard[among] *= quantile / measured
+        evidences[case] = evidence
     counts, values = zip(*sorted(scales.items()), strict=True)
-    return Spread(freedom, counts, values)
+    # The noise's skew shows best in tasks with many rows.
+    first = 2 if evidences[2] > 2 * evidences[1] else 1
+    spread, has_rows, n_errors = (
+        Spread(freedom, counts, values),
+        held.case >= first,
+        int(evidences[first:].sum()),
+    )
+    if n_errors < 3 * tuning.MIN_ERRORS:
+        return spread
+    share = np.median((held.noise / held.variance)[has_rows])
+    return _with_skew(replace(spread, noise_share=float(share)), standard[has_rows], n_errors)
 
 
-def _held_out(
-    validation: Validation, part: int, of_gaps: Floats, shared: Annotated[Floats, "cases outputs"]
-) -> _Errors:
-    """Predictions add the variances `of_gaps` and `shared` themselves. So rows with much of the
-    first are left out, and the second is counted here too.
+def _with_skew(spread: Spread, errors: Floats, n_errors: int) -> Spread:
+    """The errors' own quantiles, shrunk to the t's as James and Stein would."""
+    normals = np.linspace(-2.8, 2.8, 17)
+    normals = normals[special.ndtr(-np.abs(normals)) * n_errors >= 3]
+    levels = special.ndtr(normals)
+    knots = special.stdtrit(spread.freedom, levels)
+    shifts = np.quantile(errors, levels) - knots
+    variance = levels * (1 - levels) / n_errors / stats.t.pdf(knots, spread.freedom) ** 2
+    kept = np.clip(1 - 1 / np.mean(shifts**2 / variance + 1e-300), 0, 0.98)
+    if not kept:
+        return spread
+    return replace(spread, knots=tuple(knots.tolist()), shifts=tuple((kept * shifts).tolist()))
+
+
+def _held_out(fitted: Fitted, in_hand: Encoded, validation: Validation) -> Errors:
+    """Predictions add the variance of gaps and of the shared mean themselves. So rows with much of
+    the first are left out, and the second is counted here too.
     """
     split, rows, memory = validation.split, validation.split.rows, validation.memory
+    of_gaps = fitted.domain.gap_effect @ in_hand.features.unknown[in_hand.row[rows.origin]].T
+    some = in_hand.take(rows.origin[:: 1 + len(rows) // 256])
+    new, known = (
+        m.moments(Query(m, some)).shared_var.mean(1) for m in (fitted.for_new_tasks(), fitted)
+    )
+    is_censored = np.array([o.name.startswith("censored") for o in fitted.schema.targets.outcomes])
     cases = []
     for case, mask in enumerate((split.unseen, split.new, split.known)):
         forecast = validation.forecast if case else validation.prior
-        held = mask * rows.observed * (rows.part == part) > 0
+        held = mask * rows.observed > 0
         is_complete = held & (of_gaps <= (forecast.var + forecast.noise) / 4)
         held = is_complete if is_complete.sum() >= min(held.sum() / 2, 50) else held
         fold, output, row = (
             index[:: 1 + held.sum() // tuning.MAX_ERRORS] for index in np.nonzero(held)
         )
-        at, task = (fold, output, row), rows.task[row]
-        variance = forecast.var + forecast.noise / rows.weight + shared[case, :, None]
-        y = rows.y[output, row]
-        if rows.given is not None:  # a censored error is as the model expects, given its side
-            y = imputed(
-                y,
-                rows.given[output, row],
-                forecast.mean[at],
-                variance[at],
-                np.random.default_rng(0),
-            )
-        cases.append(
-            (
-                y - forecast.mean[at],
-                variance[at],
-                np.minimum(memory.n_rows[fold, output, task], (0, tuning.SHOTS, np.inf)[case]),
-                np.full(len(row), case),
-                task * len(rows.y) + output,
-            )
+        mean, var, noise = (part[fold, output, row] for part in forecast)
+        y, shared = rows.y[output, row], (new + (known - new) * case / 2)[output]
+        if is_censored.any():  # a censored error is as the model expects, given its side
+            side = rows.given[output, row] * is_censored[rows.part[output, row]]
+            y = imputed(y, side, mean, var + noise / rows.weight[row], np.random.default_rng(0))
+        n_rows = np.minimum(
+            memory.n_rows[fold, output, rows.task[row]], (0, tuning.SHOTS, np.inf)[case]
         )
-    return _Errors(*(np.concatenate(parts) for parts in zip(*cases, strict=True)))
+        cases.append(
+            (y - mean, mean, var, noise, shared, n_rows, np.full(len(row), case), output, row)
+        )
+    return Errors._make(map(np.concatenate, zip(*cases, strict=True)))
 
 
-def _fit_freedom(held: _Errors) -> float:
+def _fit_freedom(held: Errors) -> float:
     """By maximum likelihood, with a free scale for each case."""
 
     def log_loss(logs: Floats) -> float:

@@ -9,19 +9,21 @@ from __future__ import annotations
 
 import copy
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
 from scipy import optimize, special
 
 from polytask.encoding.features.columns import CategoryColumn
 from polytask.encoding.schema import Schema
-from polytask.model.arrays import Floats, Mask
+from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.beliefs import Belief
 from polytask.model.blend import Blend
 from polytask.model.encoded import Encoded
-from polytask.model.likelihoods.base import Outcome
+from polytask.model.likelihoods.base import Likelihood, Outcome
 from polytask.model.likelihoods.density import ByDensity
 from polytask.model.likelihoods.quadrature import MIXED_NODES, at_nodes
+from polytask.model.rows import Rows
 from polytask.model.terms.extrapolation import measure_effects
 from polytask.training import tuning
 from polytask.training.learners.base import Job, Learner
@@ -33,13 +35,20 @@ _CELLS = 3000  # suffice for a few parameters
 
 
 def quick_fit(
-    schema: Schema, in_hand: Encoded, learner: Learner, rng: np.random.Generator
+    rows: Rows, groups: Index, likelihood: Likelihood, learner: Learner, rng: np.random.Generator
 ) -> tuple[Blend, Validation]:
     """It leaves `rng` as it is, so that a pilot which finds nothing changes nothing."""
-    rows, groups = in_hand.rows, schema.encoder.groups
     workload, rng = Workload(len(rows), rows.n_tasks), copy.deepcopy(rng)
-    job = Job.of(rows, groups, schema.targets.likelihood, rng, lambda *_: None, workload)
-    return learn(job, [learner])
+    return learn(Job.of(rows, groups, likelihood, rng, lambda *_: None, workload), [learner])
+
+
+def telling_inputs(rows: Rows, x: Annotated[Floats, "rows inputs"]) -> Index:
+    """As many as a pilot can afford, of those that move most with the targets."""
+    y = rows.y - (rows.y * rows.observed).sum(1, keepdims=True) / (
+        rows.observed.sum(1)[:, None] + 1
+    )
+    association = (((y * rows.observed) @ x) ** 2).sum(0) / ((x**2).sum(0) + 1e-12)
+    return np.sort(np.argsort(-association, kind="stable")[: tuning.PILOT_COLUMNS])
 
 
 def after_pilot(
@@ -57,7 +66,7 @@ def after_pilot(
     ) & all(outcome.is_continuous for outcome in targets.outcomes)
     if not (has_gaps.any() or any(outcome.shape_limits() for outcome in targets.outcomes)):
         return schema
-    blend, validation = quick_fit(schema, in_hand, learner, rng)
+    blend, validation = quick_fit(in_hand.rows, encoder.groups, targets.likelihood, learner, rng)
     for part, outcome in enumerate(targets.outcomes):
         if outcome.shape_limits():
             targets = targets.shaped(outcome.name, _likeliest_shape(outcome, part, validation))

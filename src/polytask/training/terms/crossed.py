@@ -23,7 +23,7 @@ from polytask.model.likelihoods.base import Likelihood
 from polytask.model.rows import Rows
 from polytask.model.solver import MixedEquations, indicators
 from polytask.model.terms.crossed import Crossed, Crossing
-from polytask.training import tuning
+from polytask.training.selection.pilot import telling_inputs
 from polytask.training.terms.base import Context
 
 _ROUNDS = 12
@@ -99,16 +99,6 @@ class _MixedModel:
         return scores
 
 
-def _telling_inputs(rows: Rows) -> Annotated[Floats, "rows columns+1"]:
-    x = rows.inputs[rows.input]
-    y = rows.y - (rows.y * rows.observed).sum(1, keepdims=True) / (
-        rows.observed.sum(1)[:, None] + 1
-    )
-    association = (((y * rows.observed) @ x) ** 2).sum(0) / ((x**2).sum(0) + 1e-12)
-    chosen = np.argsort(-association, kind="stable")[: tuning.PILOT_COLUMNS]
-    return np.column_stack([x[:, chosen].clip(-4, 4), np.ones(len(x))])
-
-
 def _overlap(ids: Any, rows: Rows) -> float:
     counts = (indicators(rows.task).T @ ids).data
     return float(counts @ (counts - 1) / max(rows.sizes @ (rows.sizes - 1), 1))
@@ -118,7 +108,8 @@ def _fit(
     rows: Rows, blocks: list[Any], likelihood: Likelihood, rng: np.random.Generator
 ) -> tuple[Annotated[Floats, "columns outputs"], Belief]:
     """The variances, and each row's effects with that row left out."""
-    x, task = _telling_inputs(rows), indicators(rows.task)
+    x, task = rows.inputs[rows.input], indicators(rows.task)
+    x = np.column_stack([x[:, telling_inputs(rows, x)].clip(-4, 4), np.ones(len(x))])
     models = [_MixedModel(task, blocks, x, rng) for _ in rows.y]
     belief, noise = linear.first_belief(rows, likelihood), np.full((1, len(rows.y), 1), 0.3)
     for _ in range(_ROUNDS):

@@ -2,23 +2,27 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
 
-from polytask.encoding.features.columns import CategoryColumn
+from polytask.encoding.features.columns import CategoryColumn, DateColumn
 from polytask.encoding.schema import Schema
 from polytask.model.arrays import Floats
 from polytask.model.blend import Blend
 from polytask.model.encoded import Encoded, Features
+from polytask.model.fitted import Fitted
 from polytask.model.profile import Profile, profile_of
 from polytask.model.rows import Rows
-from polytask.model.terms.base import CHUNK_SCORES
+from polytask.model.terms.base import CHUNK_SCORES, Query
 from polytask.model.terms.extrapolation import Extrapolation, Sides, measure_effects
 from polytask.training import tuning
+from polytask.training.terms.base import Context
 
 _TAIL = 0.05  # fresh rows may pass a limit by twice the length of this share of the rows
 _LEAST_MARGIN = 0.1  # of the range
+_WALK_ROWS = 6000
 _TIMELIKE = 0.9  # correlation with `order_by`
 _SAMPLE_ROWS, _PROBES = 20_000, 3000  # the second counts rows times columns
 
@@ -51,6 +55,29 @@ def survey(
     )
     unit = schema.targets.link_unit
     return Extrapolation(limits, margins, is_time, effect, effect, between, between, unit), profiles
+
+
+def with_walk(fitted: Fitted, context: Context) -> Fitted:
+    """Without `order_by`, a task may still wander with the date. Heads that learn only the early
+    rows show how fast their error grows beyond those.
+    """
+    columns, encoded = fitted.schema.encoder.columns, context.in_hand
+    dates = [i for i, column in enumerate(columns) if isinstance(column, DateColumn)]
+    if fitted.schema.clock or not dates or not fitted.blend.likelihood.is_continuous:
+        return fitted
+    encoded = encoded.take(
+        encoded.rows.sample(context.rng, max_rows=_WALK_ROWS, max_tasks=_WALK_ROWS).origin
+    )
+    rows, walk = encoded.rows, np.zeros_like(fitted.domain.effect)
+    for i in dates[:2]:
+        time = rows.inputs[rows.input, encoded.features.starts[i]]
+        ahead = time - np.quantile(time, tuning.EARLY_SHARE)
+        if (is_late := (ahead > 0) & np.isin(rows.task, rows.task[ahead <= 0])).any():
+            early, late = fitted.absorb(encoded.take(ahead <= 0)), encoded.take(is_late)
+            mean, _, noise, *_ = early.moments(Query(early, late, needs_spread=False))
+            excess = ((late.rows.y - mean) ** 2 - noise) * late.rows.observed
+            walk[:, i] = excess.sum(1).clip(0) / (late.rows.observed @ ahead[is_late] + 1e-9)
+    return fitted.with_term(replace(fitted.domain, walk=walk))
 
 
 def leading_directions(

@@ -55,7 +55,9 @@ def with_dynamic(fitted: Fitted, context: Context) -> Fitted:
         held = backtests.from_several_origins(term, study.timed(term, fitted.blend, in_hand), rng)
     else:
         early = in_hand.take(~is_late)
-        blend = quick_fit(fitted.schema, early, context.quick, rng)[0]
+        blend = quick_fit(
+            early.rows, fitted.schema.encoder.groups, fitted.blend.likelihood, context.quick, rng
+        )[0]
         earlier = replace(fitted, blend=blend).absorb(early)
         static = earlier.moments(Query(earlier, in_hand)).mean
         tried = []

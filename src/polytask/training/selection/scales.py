@@ -1,0 +1,226 @@
+"""Choose each automatic target's scale, by how well a pilot predicts held-out rows in its own
+units.
+
+The candidates are the outputs of one quick fit, so they share its folds and its cost.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from polytask.encoding.schema import Labelled, Schema
+from polytask.encoding.targets import Target
+from polytask.model.arrays import Floats, Index
+from polytask.model.beliefs import Forecast
+from polytask.model.encoded import Encoded
+from polytask.model.likelihoods.base import Mixture
+from polytask.model.likelihoods.censored import log_chance
+from polytask.model.rows import Rows
+from polytask.model.warp import LOGIT, POWERS, Warp
+from polytask.training import tuning
+from polytask.training.learners.base import Learner
+from polytask.training.selection.blending import Validation
+from polytask.training.selection.pilot import quick_fit, telling_inputs
+
+_DRAWS = 64
+_PILE = 0.02  # of the values at one end, from which that end is a bound and not a coincidence
+
+
+class _Candidate(NamedTuple):
+    group: int  # of the columns that share a scale
+    target: Target
+    values: Annotated[Floats, "rows"]  # of the sampled rows
+    given: Floats
+
+
+def with_scales(
+    schema: Schema, data: Labelled, encoded: Encoded, learner: Learner, rng: np.random.Generator
+) -> Schema:
+    targets, exposure = schema.targets, schema.read_exposure(data.table)
+    stacked = schema.targets_are_tasks
+    groups = targets.alike() if stacked else [[i] for i in range(len(targets.columns))]
+    groups = [group for group in groups if all(targets.columns[i].is_auto for i in group)]
+    sample = encoded.take(
+        encoded.rows.sample(
+            np.random.default_rng(0), max_rows=tuning.PILOT_ROWS, max_tasks=tuning.PILOT_TASKS
+        ).origin
+    )
+    columns, candidates, sides = list(targets.columns), [], targets.read_sides(data.table)
+    for at, group in enumerate(groups):
+        values = data.values[group].ravel()
+        plain = replace(columns[group[0]], bounds=_bounds(values[~np.isnan(values)]))
+        for i in group:
+            columns[i] = replace(columns[i], bounds=plain.bounds)
+        cells = (sample.target if stacked else group[0]), sample.row
+        options = list(_options(plain, values, np.tile(exposure, len(group))))
+        if (
+            len(options) > 1
+            and (plain.status or not targets.statuses)
+            and (not stacked or targets.share_units)
+        ):
+            candidates += [
+                _Candidate(at, option, data.values[cells], sides[cells]) for option in options
+            ]
+
+    losses: dict[int, Floats] = {}
+    if candidates:
+        narrow, input_groups = _with_pilot_inputs(schema, data, sample)
+    for name in dict.fromkeys(each.target.likelihood for each in candidates):
+        alike = {i: each for i, each in enumerate(candidates) if each.target.likelihood == name}
+        rows = _side_by_side(list(alike.values()), narrow, exposure[sample.row])
+        outcome = next(iter(alike.values())).target.outcome
+        validation = quick_fit(rows, input_groups, outcome, learner, rng)[1]
+        losses |= {
+            i: _losses(each, output, validation) for output, (i, each) in enumerate(alike.items())
+        }
+    for at, group in enumerate(groups):
+        if rivals := [i for i, each in enumerate(candidates) if each.group == at]:
+            best = candidates[rivals[_best([losses[i] for i in rivals])]].target
+            for i in group:
+                columns[i] = replace(best, name=columns[i].name, status=columns[i].status)
+    return replace(schema, targets=replace(targets, columns=tuple(columns)))
+
+
+def _with_pilot_inputs(schema: Schema, data: Labelled, sample: Encoded) -> tuple[Rows, Index]:
+    """The most telling inputs and their groups. A size comes as its logarithm too."""
+    rows, encoder, logged = sample.rows, schema.encoder, schema.encoder.with_logs(data.table)
+    x, groups = rows.inputs[rows.input], encoder.groups
+    if sizes := [new for new in logged.columns if getattr(new, "is_logged", False)]:
+        table = data.table.take(sample.row)
+        x = np.column_stack([x, *(column.encode(table).blocks[0] for column in sizes)])
+        groups = np.append(groups, groups.max() + 1 + np.arange(len(sizes)))
+    kept = telling_inputs(rows, x)
+    inputs, position = np.unique(x[:, kept], axis=0, return_inverse=True)
+    return replace(rows, inputs=inputs, input=position.ravel()), groups[kept]
+
+
+def _bounds(values: Floats) -> tuple[float, float]:
+    """0 and 1 if no value passes them. Grades from 1 and percentages show by a pile at the end."""
+    low, high = values.min(), values.max()
+    if low == high:
+        return -np.inf, np.inf
+    is_piled = [np.sum(values == end) >= max(_PILE * len(values), 3) for end in (low, high)]
+    least = -np.inf if low < 0 else float(is_piled[0] and low == 1)
+    most = (
+        1.0
+        if low >= 0 and high <= 1
+        else high
+        if is_piled[1] and high == 100 and low >= 0
+        else np.inf
+    )
+    return float(least), float(most)
+
+
+def _options(plain: Target, values: Floats, exposure: Floats) -> Iterator[Target]:
+    """The target as it is, and every scale that its values allow and that would change much."""
+    yield plain
+    known = values[~np.isnan(values)]
+    low, high = np.quantile(known, [0.02, 0.98])
+    if plain.bounds[0] < 0 or not plain.outcome.is_continuous or len(np.unique(known)) < 3:
+        return
+
+    def following(likelihood: str) -> Target:
+        target = replace(plain, likelihood=likelihood).centred(values, exposure)
+        return replace(target, shape=target.outcome.first_shape(known, 0))
+
+    if plain.status:
+        yield from [following("censored lognormal")] * bool(known.min() > 0)
+        return
+    kinds = [*POWERS] * bool(high > 1.5 * low) + [LOGIT] * bool(
+        plain.bounds[1] == 1 and 1 - low > 1.5 * (1 - high)
+    )
+    yield from (replace(plain, scale=Warp.of(kind, values)) for kind in kinds)
+    if np.mean(known == 0) > _PILE and plain.bounds[1] > 1:
+        yield following("tweedie" if (known % 1).any() else "negative_binomial")
+
+
+def _side_by_side(candidates: list[_Candidate], rows: Rows, exposure: Floats) -> Rows:
+    """With an output for each candidate."""
+    y, offset = np.stack([each.target.encode(each.values, exposure) for each in candidates], 1)
+    observed, given = ~np.isnan([each.values for each in candidates]), []
+    for _, target, _, sides in candidates:
+        found = target.outcome.given(target.scale, exposure)
+        given.append(sides if found is None else found)
+    return replace(
+        rows,
+        y=np.where(observed, y, 0),
+        observed=observed * 1.0,
+        offset=offset,
+        part=0 * observed.astype(np.intp),
+        given=np.array(given),
+    )
+
+
+def _losses(
+    candidate: _Candidate, output: int, validation: Validation
+) -> Annotated[Floats, "scores tasks"]:
+    """Each task's total of each score, as a known task and as a new one."""
+    split, target, found = validation.split, candidate.target, []
+    rows, outcome = split.rows, target.outcome
+    for mask in (split.known, split.new):
+        fold, row = np.nonzero(mask[:, 0] * rows.observed[output])
+        if not len(row):
+            continue
+        values, y = candidate.values[rows.origin[row]], rows.y[output, row]
+        mean, var, noise = forecast = Forecast(
+            *(part[fold, output, row] for part in validation.forecast)
+        )
+        if target.status:  # only a density can judge a censored value
+            side = rows.given[output, row]
+            slope = target.scale.spread * (values if outcome.is_exponential else 1)
+            logs = (side == 0) * np.log(slope) - log_chance(y, side, mean, var + noise)
+            scores = [_as_size(logs)] * 3
+        else:
+            scores = _scores(target, forecast, y, rows.given[output, row], values)
+        found += [
+            np.bincount(rows.task[row], rows.weight[row] * each, rows.n_tasks) for each in scores
+        ]
+    return np.array(found)
+
+
+def _as_size(logs: Floats) -> Floats:
+    """Terms whose mean is the exponential of that of `logs`."""
+    return np.asarray(np.exp(logs.mean()) * (1 + logs - logs.mean()))
+
+
+def _scores(
+    target: Target, forecast: Forecast, y: Floats, given: Floats, values: Floats
+) -> list[Floats]:
+    """The CRPS, the squared error, and the scaled CRPS, in which small rows count as much."""
+    (mean, var, noise), outcome, rng = forecast, target.outcome, np.random.default_rng(0)
+    if isinstance(outcome, Mixture):
+        scores = mean + np.sqrt(var) * rng.standard_normal((_DRAWS, 1, len(y)))
+        draws = outcome.at(given).draw(scores, noise, target.scale, rng)
+        expected, pairs = outcome.at(given).expect(forecast, target.scale), _DRAWS * (_DRAWS - 1)
+    else:
+        deviation = np.sqrt(var + noise)
+        errors = np.quantile((y - mean) / deviation, (np.arange(_DRAWS) + 0.5) / _DRAWS)
+        draws = target.scale.inverse(mean + errors[:, None] * deviation).clip(*target.bounds)
+        expected, pairs = draws.mean(0), _DRAWS**2
+    # Serving levels off a trend beyond the data, which a pilot does not.
+    unit = values.max() + 1e-300
+    draws, expected, values = (np.minimum(part, unit) / unit for part in (draws, expected, values))
+    miss = np.abs(draws - values).mean(0)
+    spread = 2 * (2 * np.arange(_DRAWS) + 1 - _DRAWS) @ np.sort(draws, 0) / pairs
+    least = (
+        np.quantile(values[values > 0], 0.1) / 10 if values.any() else 1.0
+    )  # for ties at a bound
+    scaled = 2 * (miss + least) / (spread + least) + np.log(spread + least)
+    return [miss - spread / 2, (expected - values) ** 2, _as_size(scaled.clip(None, 20))]
+
+
+def _best(losses: list[Annotated[Floats, "scores tasks"]]) -> int:
+    """Any other scale must beat the first by a margin, and by half a standard error more."""
+    each = np.array(losses) + 1e-300
+    if not each.size:
+        return 0
+    totals = each.sum(-1, keepdims=True)
+    weight = np.resize([0.5, 0.15, 0.2], each.shape[1])  # so that a gain is a share of an error
+    gains = np.log(totals[0] / totals)[..., 0] @ weight
+    influence = weight @ (each / totals - each[0] / totals[0])
+    needed = np.linalg.norm(influence, axis=1) / 2 + tuning.SCALE_GAIN * len(weight) / 3
+    return int(np.argmax(gains * (gains > needed)))
