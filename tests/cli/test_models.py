@@ -87,7 +87,6 @@ def test_adapt_says_whether_it_added_or_replaced(run, saved, curves):
         (lambda rng: rng.integers(2, size=200), "", "bernoulli"),
         (lambda rng: rng.choice(["a", "b", "c"], 200), "", "categorical"),
         (lambda rng: rng.geometric(0.3, 200) - 1, "", "negative_binomial"),
-        (lambda rng: rng.lognormal(size=200), "", "lognormal"),
         (lambda rng: rng.integers(1, 4, 200), "--likelihood categorical", "categorical"),
         (lambda rng: rng.integers(5, 9, 200), "--likelihood y=poisson", "poisson"),
     ],

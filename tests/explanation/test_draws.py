@@ -9,6 +9,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from polytask import MultiTaskRegressor, PolytaskError
 from polytask.model.likelihoods import OUTCOMES
+from polytask.model.terms.population import excess_variance
 from samples import base_model, base_table, curve_tasks, rmse, schools
 
 pytestmark = pytest.mark.filterwarnings("ignore:Most rows belong")
@@ -48,7 +49,7 @@ def test_draws_share_each_groups_head_and_the_shared_mean():
     region, school, rater = (
         truth[0, :40].var(),
         0.49 * truth[1, :120].var(),
-        truth[4, :12].var(ddof=1),
+        truth[4, :12].var(ddof=1) * (1 + excess_variance(12)),
     )
     assert_allclose(covariance[[1, 2, 4]], [region + school, region, rater], rtol=0.3)
     strangers = rows.iloc[[0] * 400].assign(region=np.arange(400), rater=np.arange(400))

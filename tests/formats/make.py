@@ -69,6 +69,8 @@ def other_models():
     )
     moving = MultiTaskRegressor("task", order_by="day", random_state=0, **linear)
     yield "moving", moving.fit(long[[*plain, "day"]], long["y"])
+    sizes = rows("t", 30)
+    yield "warped", MultiTaskRegressor("task", random_state=0).fit(sizes[[*plain]], sizes["size"])
     yield "neural", fit("", MultiTaskRegressor("task", trunk="neural"), *plain)
     mixed = MultiTaskRegressor("task", likelihood=LIKELIHOODS, exposure="hours", **linear)
     yield "mixed", fit("mixed", mixed, *plain, "hours")

@@ -38,6 +38,7 @@ _TARGETS = {
     "moving_yes_no": "passed",
     "crossed_counts": "count",
     "censored": "size",
+    "warped": "size",
 } | {f"only_{likelihood}": target for target, likelihood in (LIKELIHOODS | KINDS).items()}
 
 

@@ -11,6 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import polytask
 from polytask import MultiTaskRegressor
 from polytask.model import arrays
+from polytask.model.heads.independent import IndependentHeads
 from polytask.model.likelihoods import OUTCOMES, LogNormal
 from polytask.persistence.estimator import fitted_of
 from polytask.training.learners import LEARNERS, TRUNKS
@@ -111,7 +112,8 @@ def test_numpy_and_torch_run_the_same_maths(likelihood):
         scores=[scores._make(map(torch.tensor, scores)) for scores in on_numpy.scores],
         noise=list(map(torch.tensor, on_numpy.noise)),
     )
-    ours, theirs = (blend.heads.believe(s, blend.heads.absorb(s))[0] for s in (on_numpy, on_torch))
+    heads = IndependentHeads()
+    ours, theirs = (heads.believe(s, heads.absorb(s))[0] for s in (on_numpy, on_torch))
     assert_allclose(ours, to_numpy(theirs), atol=1e-6)
 
 

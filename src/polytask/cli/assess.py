@@ -128,7 +128,7 @@ def calibrate(
         X, y = labelled(fitted_of(old).schema, file, reading)
         new = old.calibrate(X, y, shots, scope=scope, random_state=seed)
         new.save(output)
-    found = fitted_of(new).calibrations[-1]
+    found = fitted_of(new).calibrator.conformal[-1]
     whom = "those tasks" if found.shots is None else f"new tasks adapted on {shots} row(s)"
     print(
         f"Calibrated on {found.n_tasks:,} task(s). It applies to {whom}, at levels up to "

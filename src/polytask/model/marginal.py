@@ -56,7 +56,7 @@ class Marginal:
         """The part of the score's variance that an expected value averages over, and the rest."""
         var, most = np.minimum(self.moments.var, self.usual_var), self.outcome.max_unknown_var
         most = MAX_LOG_VARIANCE / self._log_unit**2 if self._log_unit else most
-        return var, np.minimum(self.moments.domain_var + self.moments.var - var, most)
+        return var, np.minimum(self.moments.total_var - self.moments.shared_var - var, most).clip(0)
 
     @property
     def _log_unit(self) -> float:
@@ -75,10 +75,11 @@ class Marginal:
 
     @cached_property
     def whole(self) -> Annotated[Forecast, "outputs rows"]:
-        """With all the variance. Moderate ignorance leaves an expected size as it is."""
+        """With all the variance. Unknown priors leave an expected size as it is."""
         (mean, _, noise, shared, *_), (var, unknown) = self.moments, self._variances
         if unit := self._log_unit:
-            mean = mean - np.minimum(unit**2 * (shared + unknown), 1) / (2 * unit)
+            of_priors = shared + np.maximum(unknown - self.moments.domain_var, 0)
+            mean = mean - np.minimum(unit**2 * of_priors, 1) / (2 * unit)
         return Forecast(mean, var + unknown + shared, noise)
 
     @property

@@ -33,7 +33,7 @@ CHUNK_SCORES = 4096
 class Moments(NamedTuple):
     """What a term adds to each row's score, or what all terms do. All of a row's variance is here.
 
-    An expected value averages over `var` and `noise`. The other two variances are ignorance, which
+    An expected value averages over `var` and `noise`. The other variances are ignorance, which
     widens an interval but must not raise an expected count.
     """
 
@@ -41,7 +41,8 @@ class Moments(NamedTuple):
     var: PerScore = 0.0  # of the heads and effects, given their rows
     noise: PerScore = 0.0  # the likelihood's variance or dispersion
     shared_var: PerScore = 0.0  # of the mean that all tasks share
-    domain_var: PerScore = 0.0  # from inputs and groups unlike any that the fit saw
+    domain_var: PerScore = 0.0  # from inputs unlike any that the fit saw
+    prior_var: PerScore = 0.0  # of a new group, since few groups leave the prior itself unknown
     n_rows: PerScore = 0.0  # that the row's task has learnt from
 
     def plus(self, other: Moments) -> Moments:
@@ -49,7 +50,7 @@ class Moments(NamedTuple):
 
     @property
     def total_var(self) -> PerScore:
-        return self.var + self.shared_var + self.domain_var
+        return self.var + self.shared_var + self.domain_var + self.prior_var
 
 
 @dataclass(frozen=True)

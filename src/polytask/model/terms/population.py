@@ -54,7 +54,7 @@ class Population(Term):
             yield share * column.variance[:, None] * is_new, code
 
     def moments(self, query: Query, before: Moments) -> Moments:
-        return Moments(domain_var=sum(variance for variance, _ in self._new_groups(query)))
+        return Moments(prior_var=sum(variance for variance, _ in self._new_groups(query)))
 
     def draw(
         self, query: Query, before: Moments, n_draws: int, rng: np.random.Generator

@@ -40,7 +40,7 @@ def learn_lines_roughly(job: Job) -> Candidate:
 
 def add_intercepts(job: Job) -> Candidate | None:
     """Few tasks differ in their slopes by chance, so the blend may lean on a model with none."""
-    if len(job.rows) > tuning.SMALL_ROWS:
+    if len(job.rows) > tuning.SMALL_ROWS or len(job.groups) > tuning.PILOT_COLUMNS:
         return None
     return _learn(job, partial(KernelFit, has_slopes=False), tuning.RIVAL_LINEAR_ROUNDS)
 

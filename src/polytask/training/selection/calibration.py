@@ -160,7 +160,9 @@ def _held_out(fitted: Fitted, in_hand: Encoded, validation: Validation) -> Error
         y, shared = rows.y[output, row], (new + (known - new) * case / 2)[output]
         if is_censored.any():  # a censored error is as the model expects, given its side
             side = rows.given[output, row] * is_censored[rows.part[output, row]]
-            y = imputed(y, side, mean, var + noise / rows.weight[row], np.random.default_rng(0))
+            y = imputed(
+                y, side, mean, var + shared + noise / rows.weight[row], np.random.default_rng(0)
+            )
         n_rows = np.minimum(
             memory.n_rows[fold, output, rows.task[row]], (0, tuning.SHOTS, np.inf)[case]
         )

@@ -1,7 +1,8 @@
 """Choose each automatic target's scale, by how well a pilot predicts held-out rows in its own
 units.
 
-The candidates are the outputs of one quick fit, so they share its folds and its cost.
+Each scale gets a quick fit of its own, on the same folds: shared priors would favour the middle
+one.
 """
 
 from __future__ import annotations
@@ -36,6 +37,11 @@ class _Candidate(NamedTuple):
     values: Annotated[Floats, "rows"]  # of the sampled rows
     given: Floats
 
+    @property
+    def kind(self) -> str:
+        scale = self.target.scale
+        return scale.kind if isinstance(scale, Warp) else self.target.likelihood
+
 
 def with_scales(
     schema: Schema, data: Labelled, encoded: Encoded, learner: Learner, rng: np.random.Generator
@@ -66,23 +72,45 @@ def with_scales(
                 _Candidate(at, option, data.values[cells], sides[cells]) for option in options
             ]
 
-    losses: dict[int, Floats] = {}
-    if candidates:
-        narrow, input_groups = _with_pilot_inputs(schema, data, sample)
-    for name in dict.fromkeys(each.target.likelihood for each in candidates):
-        alike = {i: each for i, each in enumerate(candidates) if each.target.likelihood == name}
-        rows = _side_by_side(list(alike.values()), narrow, exposure[sample.row])
-        outcome = next(iter(alike.values())).target.outcome
-        validation = quick_fit(rows, input_groups, outcome, learner, rng)[1]
-        losses |= {
-            i: _losses(each, output, validation) for output, (i, each) in enumerate(alike.items())
-        }
+    losses = _pilots(candidates, schema, data, sample, learner, rng) if candidates else {}
     for at, group in enumerate(groups):
-        if rivals := [i for i, each in enumerate(candidates) if each.group == at]:
-            best = candidates[rivals[_best([losses[i] for i in rivals])]].target
+        if rivals := [c for c in candidates if c.group == at and (at, c.kind) in losses]:
+            is_exact = np.array([isinstance(c.target.outcome, Mixture) for c in rivals])
+            best = rivals[_best([losses[at, c.kind] for c in rivals], is_exact)].target
             for i in group:
                 columns[i] = replace(best, name=columns[i].name, status=columns[i].status)
     return replace(schema, targets=replace(targets, columns=tuple(columns)))
+
+
+def _pilots(
+    candidates: list[_Candidate],
+    schema: Schema,
+    data: Labelled,
+    sample: Encoded,
+    learner: Learner,
+    rng: np.random.Generator,
+) -> dict[tuple[int, str], Floats]:
+    """By group and kind. A logarithm is tried only where a root has helped, and a fourth root lies
+    on the parabola through the losses of those two and of no warp.
+    """
+    (narrow, groups), (root, between, log) = _with_pilot_inputs(schema, data, sample), POWERS
+    exposure = schema.read_exposure(data.table)[sample.row]
+    losses: dict[tuple[int, str], Floats] = {}
+
+    def gains_by_root(group: int) -> bool:
+        return bool(_gains(np.array([losses[group, "gaussian"], losses[group, root]]))[0][1] > 0)
+
+    for kind in dict.fromkeys(each.kind for each in candidates if each.kind != between):
+        if alike := [
+            c for c in candidates if c.kind == kind and (kind != log or gains_by_root(c.group))
+        ]:
+            rows = _side_by_side(alike, narrow, exposure)
+            validation = quick_fit(rows, groups, alike[0].target.outcome, learner, rng)[1]
+            losses |= {(c.group, kind): _losses(c, i, validation) for i, c in enumerate(alike)}
+    for group in [group for group, kind in losses if kind == log]:
+        plain, rooted, logged = (losses[group, kind] for kind in ("gaussian", root, log))
+        losses[group, between] = (6 * rooted + 3 * logged - plain) / 8
+    return losses
 
 
 def _with_pilot_inputs(schema: Schema, data: Labelled, sample: Encoded) -> tuple[Rows, Index]:
@@ -213,14 +241,20 @@ def _scores(
     return [miss - spread / 2, (expected - values) ** 2, _as_size(scaled.clip(None, 20))]
 
 
-def _best(losses: list[Annotated[Floats, "scores tasks"]]) -> int:
-    """Any other scale must beat the first by a margin, and by half a standard error more."""
-    each = np.array(losses) + 1e-300
-    if not each.size:
-        return 0
-    totals = each.sum(-1, keepdims=True)
-    weight = np.resize([0.5, 0.15, 0.2], each.shape[1])  # so that a gain is a share of an error
-    gains = np.log(totals[0] / totals)[..., 0] @ weight
-    influence = weight @ (each / totals - each[0] / totals[0])
-    needed = np.linalg.norm(influence, axis=1) / 2 + tuning.SCALE_GAIN * len(weight) / 3
-    return int(np.argmax(gains * (gains > needed)))
+def _gains(losses: Annotated[Floats, "candidates scores tasks"]) -> tuple[Floats, Floats]:
+    """Over the first, as a share of its error, with their standard errors over tasks."""
+    if not losses.size:
+        return np.zeros(len(losses)), np.zeros(len(losses))
+    totals = losses.sum(-1, keepdims=True).clip(1e-300)
+    weight = np.resize([0.5, 0.15, 0.2], losses.shape[1]) * 3 / losses.shape[1]
+    influence = weight @ (losses / totals - losses[0] / totals[0])
+    return np.log(totals[0] / totals)[..., 0] @ weight, np.linalg.norm(influence, axis=1)
+
+
+def _best(losses: list[Annotated[Floats, "scores tasks"]], is_exact: np.ndarray) -> int:
+    """A warp must beat the first by a margin and a standard error. A likelihood of counts or
+    amounts wins a tie, since it alone `is_exact` about the chance of 0.
+    """
+    gains, errors = _gains(np.array(losses))
+    gains = gains + 3 * tuning.SCALE_GAIN * is_exact
+    return int(np.argmax(gains * (gains > (errors + tuning.SCALE_GAIN) * ~is_exact)))
