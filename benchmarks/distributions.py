@@ -10,9 +10,9 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
-from sets import SEEDS, SOURCES, select, split
 
 import polytask
+from sets import SEEDS, SOURCES, select, split
 
 LEVELS = np.arange(0.05, 1, 0.1)
 

@@ -99,7 +99,9 @@ def test_intervals_cover_the_values_that_censoring_hid(kind):
     rows = base_table(1, 60, "gaussian", 60)
     hidden = rows["y"] - 1 + np.random.default_rng(0).normal(0, (0.3**2 - 0.2**2) ** 0.5, len(rows))
     rows = rows.assign(y=np.exp(hidden) if "log" in kind else hidden)
-    fits = (base_model(base_table(seed, 15, kind, 60), kind, trunk="linear") for seed in (0, 2, 3, 4))
+    fits = (
+        base_model(base_table(seed, 15, kind, 60), kind, trunk="linear") for seed in (0, 2, 3, 4)
+    )
     assert 0.87 < np.mean([coverage(model, rows) for model in fits]) < 0.93
 
 

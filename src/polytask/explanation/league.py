@@ -40,7 +40,9 @@ def _of_level(subject: Subject, level: int) -> _Groups:
     features = [np.zeros((len(sizes), count, width)) for count, width in blend.layout.shapes]
     for chunk in in_chunks(np.arange(len(group)), max(CHUNK_SCORES // blend.layout.outputs, 32)):
         for total, family in zip(features, blend.families, strict=True):
-            each = family.trunk(everything.inputs[chunk])[:, output, :, 1:].swapaxes(0, 1)
+            each = blend.as_heads_see(family, family.trunk(everything.inputs[chunk])[..., 1:])[
+                :, output
+            ].swapaxes(0, 1)
             np.add.at(total, group[chunk], each * share[chunk, None, None])
     mean, var, prior = np.zeros((3, members, len(sizes)))
     of_task = group[everything.some_row]

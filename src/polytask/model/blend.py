@@ -7,6 +7,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Annotated
 
+import numpy as np
+
 from polytask.model import arrays
 from polytask.model.arrays import Array
 from polytask.model.beliefs import Noise, PerRow, Scores, TrunkOutputs, noise_of
@@ -24,6 +26,8 @@ class Family:
     trunk: Trunk
     noise: Noise
     weight: float = 1.0
+    # Heads weigh its features less this, where the features of ids bring the intercept.
+    centre: Annotated[Array, "members outputs 1 width"] = 0.0
 
 
 @dataclass(frozen=True)
@@ -46,10 +50,18 @@ class Blend:
     families: tuple[Family, ...]
     likelihood: Likelihood
     heads: IndependentHeads
+    # Heads also weigh the features of crossed ids. These are the average id's.
+    id_mean: Annotated[Array, "outputs 1 id_width"] = None
+
+    @property
+    def id_width(self) -> int:
+        return 0 if self.id_mean is None else int(self.id_mean.shape[-1])
 
     @cached_property
     def layout(self) -> Layout:
-        shapes = tuple((len(family.noise), family.trunk.width) for family in self.families)
+        shapes = tuple(
+            (len(family.noise), family.trunk.width + self.id_width) for family in self.families
+        )
         return Layout(shapes, outputs=self.families[0].noise.shape[1])
 
     @cached_property
@@ -65,9 +77,33 @@ class Blend:
         families = tuple(replace(f, trunk=_Memoised(f.trunk)) for f in self.families)
         return replace(self, families=families)
 
-    def score(self, rows: Rows, outputs: Sequence[TrunkOutputs] = ()) -> Scored:
-        scores = [Scores.of(each, rows) for each in outputs or self.run(rows.inputs)]
+    def score(
+        self,
+        rows: Rows,
+        outputs: Sequence[TrunkOutputs] = (),
+        of_ids: Annotated[Array, "outputs rows id_width"] = None,
+    ) -> Scored:
+        outputs = outputs or self.run(rows.inputs)
+        if self.id_width:
+            outputs = [
+                np.concatenate([each[..., :1], self.as_heads_see(family, each[..., 1:])], -1)
+                for family, each in zip(self.families, outputs, strict=True)
+            ]
+        scores = [Scores.of(each, rows) for each in outputs]
+        for _, features in scores if of_ids is not None else ():
+            features[..., -self.id_width :] = np.moveaxis(
+                rows.blocks.pad(np.moveaxis(of_ids, -1, 0))[..., 0], 0, -1
+            )
         return Scored(rows, self.likelihood, scores, [family.noise for family in self.families])
+
+    def as_heads_see(
+        self, family: Family, features: Annotated[Array, "members outputs inputs width"]
+    ) -> Array:
+        """A trunk's features, in a row with the average ids."""
+        if not self.id_width:
+            return features
+        of_ids = np.broadcast_to(self.id_mean, (*features.shape[:-1], self.id_width))
+        return np.concatenate([features - family.centre, of_ids], -1)
 
     def noise_of(self, rows: Rows) -> PerRow:
         """The members' average, which no task's own rows have moved."""
@@ -90,7 +126,10 @@ class Blend:
         self, inputs: Annotated[Array, "inputs columns"]
     ) -> list[Annotated[Array, "outputs inputs features"]]:
         """Features whose products are each level's share of the covariance between scores."""
-        each = (self.heads.priors(i, f.trunk(inputs)[..., 1:]) for i, f in enumerate(self.families))
+        each = (
+            self.heads.priors(i, self.as_heads_see(f, f.trunk(inputs)[..., 1:]))
+            for i, f in enumerate(self.families)
+        )
         xp, roots = arrays.namespace(inputs), self.member_weights**0.5
         levels = (
             [member for family in level for member in family] for level in zip(*each, strict=True)
@@ -104,7 +143,8 @@ class Blend:
         self, memory: Memory, continuous: Annotated[Array, "outputs tasks"]
     ) -> Annotated[Array, "outputs 1+features tasks"]:
         """`represent` times these gives the blended scores."""
-        members = [mean for heads, _ in self.heads.solve(memory, continuous) for mean in heads.mean]
+        solved, end = self.heads.solve(memory, continuous), -self.id_width or None
+        members = [mean[..., :end] for heads, _ in solved for mean in heads.mean]
         parts = [w**0.5 * mean for w, mean in zip(self.member_weights, members, strict=True)]
         xp = arrays.namespace(parts[0])
         return xp.concat([xp.ones_like(parts[0][..., :1]), *parts], -1).mT

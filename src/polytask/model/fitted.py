@@ -135,7 +135,9 @@ class Fitted:
             terms.append(term := term.absorb(query))
             if term.is_offset:
                 offset = term.moments(query, Moments()).mean
-                query = replace(query, encoded=query.encoded.shifted(offset))
+                query = replace(
+                    query, model=query.model.with_term(term), encoded=query.encoded.shifted(offset)
+                )
         return replace(self, terms=tuple(terms[::-1]))
 
     def adapt(self, data: Labelled, *, discard: bool, alone: bool = False) -> Fitted:

@@ -12,7 +12,7 @@ from polytask.encoding.features import columns, encoder
 from polytask.model import blend, calibration, fitted, ledger, profile, scale, store, warp
 from polytask.model.heads import independent, nested
 from polytask.model.likelihoods import OUTCOMES, categorical, mixed, tweedie
-from polytask.model.terms import TERMS, crossed, shared
+from polytask.model.terms import TERMS, crossed, embedding, shared
 from polytask.model.terms.dynamic import calendar, kalman, level, motion, term
 from polytask.model.trunks import basis, kernel, module, neural, trees
 from polytask.tables import table
@@ -42,6 +42,7 @@ _MODEL: dict[str, type] = {
     "Curve": calibration.Curve,
     "Warp": warp.Warp,
     "Design": kernel.Design,
+    "Embedding": embedding.Embedding,
     "Expansion": kernel.Expansion,
     "Family": blend.Family,
     "Fitted": fitted.Fitted,

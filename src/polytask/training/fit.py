@@ -125,7 +125,9 @@ def _fit_rows(schema: Schema, data: Labelled, options: Options, shards: Shards |
             schema, in_hand, crossed.cleaned(blend, in_hand.rows), validation, rng
         )
         quick, shares = _quick_learner(schema, options), options.trunk != ALONE
-        context = Context(in_hand, crossed, workload.n_tasks, quick, shares, rng, progress)
+        context = Context(
+            in_hand, crossed, validation, workload.n_tasks, quick, shares, rng, progress
+        )
         for learner in terms.LEARNERS:
             fitted = learner(fitted, context)
         progress("Fitting the heads", 0.0)

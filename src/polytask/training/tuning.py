@@ -21,8 +21,16 @@ NOISE_PRIOR_ROWS = (3.0, 8.0, 24.0, 100.0)  # Larger values pool the tasks' nois
 
 # Pilot fits
 PILOT_ROWS, PILOT_TASKS = 2000, 250  # This sample is enough to choose a scale.
-SCALE_GAIN = 0.005  # A target is modelled as it is, unless another scale gains this much.
+SCALE_GAIN = 0.01  # A target is modelled as it is, unless another scale gains this much.
 PILOT_COLUMNS = 40  # Pilot fits stay quick by limiting their columns to this.
+
+# Features of ids
+FACTOR_ROWS = 6000  # Smaller tables are judged on more folds.
+FACTOR_ENTRIES, FACTOR_SWEEPS = 5_000_000, (40, 160)  # The first caps sweeps times rows.
+TASK_NOISE_ROWS = (
+    8.0  # Where tasks have their own noise, it takes so many rows to learn half of it.
+)
+MAX_ID_WIDTH = 24
 
 # Moving heads
 LONG_SERIES = 24  # Tasks with so many times are series. Shorter ones may be curves.

@@ -19,6 +19,7 @@ from polytask.model.heads.independent import Solved
 from polytask.model.heads.memory import Memory, Scored
 from polytask.model.rows import Rows
 from polytask.model.store import HeadStore
+from polytask.model.terms.embedding import Embedded
 
 if TYPE_CHECKING:
     from polytask.model.fitted import Fitted
@@ -82,7 +83,34 @@ class Query:
 
     @cached_property
     def scored(self) -> Scored:
-        return self.blend.score(self.rows, self.trunk_outputs)
+        if not self.embedded:
+            return self.blend.score(self.rows, self.trunk_outputs)
+        features, var, noise = zip(*self.embedded.values(), strict=True)
+        # A row says less about its task's head if its ids are noisy, or their features unknown.
+        ratio = (sum(var) / self.blend.noise_of(self.rows)[0] + np.prod(noise, 0)).mean(0)
+        weight = (
+            self.rows.weight / ratio if self.blend.likelihood.is_continuous else self.rows.weight
+        )
+        return self.blend.score(
+            replace(self.rows, weight=weight), self.trunk_outputs, np.concatenate(features, -1)
+        )
+
+    @cached_property
+    def embedded(self) -> dict[int, Embedded]:
+        """At each row, for each crossed column that has features."""
+        found = {}
+        for i, column in enumerate(self.model.crossings if self.blend.id_width else ()):
+            if column.embedding:
+                used, code = np.unique(self.rows.crossed[i], return_inverse=True)
+                ids = [self.encoded.crossed[i][at] for at in used.tolist()]
+                found[i] = column.embedding.recall(ids).take(code)
+        return found
+
+    @property
+    def tastes(self) -> Annotated[Floats, "outputs tasks id_width"]:
+        """The heads' blended weights on the ids' features."""
+        each = np.concatenate([heads.mean[..., -self.blend.id_width :] for heads, _ in self.heads])
+        return np.tensordot(self.blend.member_weights, each, 1)
 
     @cached_property
     def memory(self) -> Memory:

@@ -1,4 +1,4 @@
-"""An intercept for each id of the columns that cut across the tasks, such as raters or weeks.
+"""An intercept, slopes and features for each id of the columns that cut across the tasks.
 
 Such ids tie all tasks together, so Newton's method solves their effects with the tasks' heads, to
 which they are an offset. The means are then the joint posterior's. The variances allow for each
@@ -7,8 +7,9 @@ task's own level, and ignore the ties between ids.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -17,11 +18,14 @@ from polytask.model import arrays, hashes
 from polytask.model.arrays import Floats, Index
 from polytask.model.beliefs import Belief, Forecast
 from polytask.model.blend import Blend
+from polytask.model.encoded import Encoded
 from polytask.model.hashes import Hashes
 from polytask.model.ragged import rank_within
+from polytask.model.rows import Rows
 from polytask.model.solver import MixedEquations, indicators
 from polytask.model.store import HeadStore
 from polytask.model.terms.base import Errors, Moments, Query, Term
+from polytask.model.terms.embedding import Embedding
 
 _MAX_ROUNDS = 8
 _SETTLED = 0.03  # a step below this share of each effect's deviation ends the rounds
@@ -45,6 +49,17 @@ class Crossing:
     overlap: float  # the chance that two rows of one task have the same id
     store: HeadStore = field(default_factory=HeadStore)
     owners: HeadStore = field(default_factory=HeadStore)  # hashes of the few tasks that had an id
+    slopes: tuple[Crossing, ...] = ()
+    input: int | None = None  # for a slope: the input that its effect multiplies
+    embedding: Embedding | None = None
+
+    def loading(self, rows: Rows) -> Annotated[Floats, "rows"]:
+        return np.ones(len(rows)) if self.input is None else rows.inputs[rows.input, self.input]
+
+    def with_stores(self, change: Callable[[HeadStore], HeadStore]) -> Crossing:
+        embedding = self.embedding and replace(self.embedding, store=change(self.embedding.store))
+        slopes = tuple(slope.with_stores(change) for slope in self.slopes)
+        return replace(self, store=change(self.store), slopes=slopes, embedding=embedding)
 
     def recall(self, ids: Sequence[str]) -> Effects:
         records = self.store.recall(ids, np.zeros(3 * len(self.variance)))
@@ -91,7 +106,7 @@ class Crossing:
         new = old * ~np.isin(old, tasks)
         gone = {ids[i] for i in np.flatnonzero(old.any(1) & ~new.any(1))}
         owners = HeadStore().keeping(ids, new).without(gone)
-        return replace(self, store=self.store.without(gone), owners=owners)
+        return replace(self.with_stores(lambda store: store.without(gone)), owners=owners)
 
 
 @dataclass(frozen=True)
@@ -99,56 +114,86 @@ class Crossed(Term):
     name = "crossed"
     is_offset = True
     columns: tuple[Crossing, ...]
+    has_next_rows: bool = False  # in a fit: whether it has learnt from the rows that come next
 
     @property
     def ids(self) -> Mapping[str, HeadStore]:
         return {column.name: column.store for column in self.columns}
 
-    def _each(self, query: Query) -> Iterator[tuple[Crossing, list[str], Index]]:
-        return zip(self.columns, query.encoded.crossed, query.rows.crossed, strict=True)
+    def each(self, encoded: Encoded) -> Iterator[tuple[Crossing, list[str], Index]]:
+        """Every intercept, followed by its slopes."""
+        for column, ids, code in zip(
+            self.columns, encoded.crossed, encoded.rows.crossed, strict=True
+        ):
+            yield from ((effect, ids, code) for effect in (column, *column.slopes))
 
     def _beliefs(self, query: Query, before: Moments) -> Iterator[Belief]:
         """The head of a task whose rows have one id makes up for the error in its effect."""
         unlearnt = before.var / (query.model.domain.between[:, None] + 1e-12)
         learnt = (1 - unlearnt).clip(0, 1) * (before.n_rows > 0)
-        for column, ids, code in self._each(query):
+        for effect, ids, code in self.each(query.encoded):
             used, code = np.unique(code, return_inverse=True)
-            effects = column.recall([ids[i] for i in used.tolist()])
-            left = 1 - learnt * column.overlap * (effects.n_rows[:, code] > 0)
-            yield Belief(effects.mean[:, code], left**2 / column.precision(effects)[:, code])
+            found, x = effect.recall([ids[i] for i in used.tolist()]), effect.loading(query.rows)
+            left = 1 - learnt * effect.overlap * (found.n_rows[:, code] > 0)
+            yield Belief(
+                x * found.mean[:, code], (x * left) ** 2 / effect.precision(found)[:, code]
+            )
 
     def moments(self, query: Query, before: Moments) -> Moments:
-        return Moments(*map(sum, zip(*self._beliefs(query, before), strict=True)))
+        mean, var = map(sum, zip(*self._beliefs(query, before), strict=True))
+        embedded = query.embedded.values()
+        noise = before.noise * (np.prod([each.noise for each in embedded], 0) - 1)
+        return Moments(mean, var + sum(each.var for each in embedded), noise)
 
     def draw(self, query: Query, before: Moments, n_draws: int, rng: np.random.Generator) -> Errors:
-        errors = np.zeros((*query.rows.y.shape, n_draws))
-        for (_, ids, code), belief in zip(
-            self._each(query), self._beliefs(query, before), strict=True
+        errors, rows = np.zeros((*query.rows.y.shape, n_draws)), query.rows
+
+        def shared_by(code: Index) -> Errors:
+            return rng.standard_normal((len(errors), code.max() + 1, n_draws))[:, code]
+
+        for (effect, ids, code), belief in zip(
+            self.each(query.encoded), self._beliefs(query, before), strict=True
         ):
             # Each gap is an id of its own.
             code = np.where(code < ("" in ids[:1]), len(ids) + np.arange(len(code)), code)
-            normals = rng.standard_normal((len(errors), code.max() + 1, n_draws))
-            errors += belief.deviation[..., None] * normals[:, code]
+            errors += (np.sign(effect.loading(rows)) * belief.deviation)[..., None] * shared_by(
+                code
+            )
+        for i, each in query.embedded.items():
+            pair = np.unique(rows.crossed[i] * rows.n_tasks + rows.task, return_inverse=True)[1]
+            errors += each.var[..., None] ** 0.5 * shared_by(pair)
         return errors
 
     def absorb(self, query: Query) -> Crossed:
-        if query.alone:
-            return self
-        rows, tasks = query.rows, query.encoded.ids
-        designs = list(map(indicators, rows.crossed, query.encoded.crossed))
+        if query.alone or self.has_next_rows:
+            return Crossed(self.columns)
+        term, rows, tasks = _with_features_placed(self, query), query.rows, query.encoded.ids
+        query = replace(query, model=query.model.with_term(term))
         is_replaced = np.array([query.discard and task in query.model.store for task in tasks])
-        columns, owner = [], hashes.of_ids(tasks)[rows.task]
-        for (column, ids, code), design in zip(self._each(query), designs, strict=True):
-            column = column.owned_by(ids, code, owner)
+        effects, old, designs, counts = [], [], [], []
+        for effect, ids, code in term.each(query.encoded):
+            design = indicators(code, ids)
+            if effect.input is None:
+                effect = effect.owned_by(ids, code, hashes.of_ids(tasks)[rows.task])
             if is_replaced.any():
-                column = column.without_rows(ids, (rows.observed * is_replaced[rows.task]) @ design)
-            columns.append(column)
-        each = list(map(Crossing.recall, columns, query.encoded.crossed))
-        prior = np.hstack(list(map(Crossing.prior_precision, columns, each)))
-        new = np.stack(_solve(query, designs, Effects(*np.concatenate(each, -1)), prior))
+                effect = effect.without_rows(ids, (rows.observed * is_replaced[rows.task]) @ design)
+            effects.append((effect, ids))
+            old.append(effect.recall(ids))
+            designs.append(design * effect.loading(rows)[:, None])
+            counts.append(rows.observed @ design)
+        prior = np.hstack(
+            [effect.prior_precision(known) for (effect, _), known in zip(effects, old, strict=True)]
+        )
+        start = Effects(*np.concatenate(old, -1))
+        new = np.stack([*_solve(query, designs, start, prior), start.n_rows + np.hstack(counts)])
         parts = np.split(new, np.cumsum([design.shape[1] for design in designs])[:-1], -1)
-        learnt = map(Crossing.keeping, columns, query.encoded.crossed, map(Effects._make, parts))
-        return Crossed(tuple(learnt))
+        learnt = (
+            effect.keeping(ids, Effects(*part))
+            for (effect, ids), part in zip(effects, parts, strict=True)
+        )
+        return Crossed(
+            tuple(replace(c, slopes=tuple(islice(learnt, len(c.slopes)))) for c in learnt)
+        )
 
     def forget(self, ids: Collection[str], blend: Blend) -> Crossed:
         tasks = hashes.of_ids(list(ids))
@@ -156,14 +201,45 @@ class Crossed(Term):
 
     def anonymous(self) -> Crossed:
         columns = (
-            replace(c, store=c.store if c.is_category else HeadStore(), owners=HeadStore())
+            replace(
+                c if c.is_category else c.with_stores(lambda _: HeadStore()), owners=HeadStore()
+            )
             for c in self.columns
         )
         return Crossed(tuple(columns))
 
 
-def _solve(query: Query, designs: list[Floats], old: Effects, prior: Floats) -> Effects:
-    """Newton's method. Each step lets the tasks' levels answer it, and the heads then follow."""
+def _with_features_placed(term: Crossed, query: Query) -> Crossed:
+    """One step of expectation-maximisation: heads learn beside the old features, and then those."""
+    embeddings = {i: column.embedding for i, column in enumerate(term.columns) if column.embedding}
+    if not embeddings:
+        return term
+    model, rows, blend = query.model, query.rows, query.blend
+    shifted = replace(query, encoded=query.encoded.shifted(model.offset(query.encoded)))
+    after = Query(model.with_term(model.grouped.absorb(shifted)), query.encoded, needs_spread=False)
+    mean, var, noise, *_ = after.model.moments(after)
+    unknown = sum(each.var for each in after.embedded.values())
+    target, precision = blend.likelihood.sites(rows, Belief(mean[None], var[None]), noise[None])
+    of_ids = sum(belief.var for belief in term._beliefs(after, Moments())) + unknown
+    precision = rows.observed / (1 / precision[0] + np.maximum(var - of_ids, 0))
+    ends = np.cumsum([each.width for each in embeddings.values()])[:-1]
+    tastes, found = np.split(after.tastes[:, rows.task], ends, -1), {}
+    for (i, each), heads in zip(embeddings.items(), tastes, strict=True):
+        column, ids = term.columns[i], query.encoded.crossed[i]
+        residual, intercept_var = (
+            (target - mean).reshape(mean.shape),
+            1 / column.precision(column.recall(ids)),
+        )
+        found[i] = each.conditioned(ids, rows.crossed[i], heads, residual, precision, intercept_var)
+    return Crossed(tuple(replace(c, embedding=found.get(i)) for i, c in enumerate(term.columns)))
+
+
+def _solve(
+    query: Query, designs: list[Floats], old: Effects, prior: Floats
+) -> tuple[Floats, Floats]:
+    """The means and the evidence, by Newton's method. Each step lets the tasks' levels answer it,
+    and the heads then follow.
+    """
     from scipy import sparse
 
     rows, is_exact = query.rows, query.blend.likelihood.exact
@@ -191,7 +267,7 @@ def _solve(query: Query, designs: list[Floats], old: Effects, prior: Floats) -> 
         mean = mean + (step if is_exact else step.clip(-_MAX_MOVE, _MAX_MOVE))
         if size < _SETTLED**2:
             break
-    return Effects(mean, old.evidence + evidence, old.n_rows + rows.observed @ design)
+    return mean, old.evidence + evidence
 
 
 def _linearised(query: Query, effects: Floats) -> tuple[Floats, Floats, Floats]:
@@ -203,7 +279,7 @@ def _linearised(query: Query, effects: Floats) -> tuple[Floats, Floats, Floats]:
     slope, precision = np.zeros((2, *query.rows.y.shape))
     level_var = np.full((len(slope), query.rows.n_tasks), 1e-12)
     for positions, part in replace(query, model=model).chunks():
-        rows, blocks = part.rows, part.rows.blocks
+        rows, blocks = part.scored.rows, part.scored.rows.blocks
         each = Forecast.joined(part.forecasts).belief
         belief = Belief(*(np.tensordot(blend.member_weights, x, 1)[None] for x in each))
         target, weight = blend.likelihood.sites(rows, belief, blend.noise_of(rows))

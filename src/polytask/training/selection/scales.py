@@ -215,6 +215,16 @@ def _as_size(logs: Floats) -> Floats:
     return np.asarray(np.exp(logs.mean()) * (1 + logs - logs.mean()))
 
 
+def _by_level(sizes: Floats, level: Floats) -> Floats:
+    """The errors' size at each predicted level, which the calibrator will learn on any scale."""
+    rank = level.argsort().argsort() / len(level)
+    quarter, prior = (4 * rank).astype(int), tuning.PRIOR_ERRORS
+    means = (np.bincount(quarter, sizes, 4) + prior * sizes.mean()) / (
+        np.bincount(quarter, minlength=4) + prior
+    )
+    return np.interp(rank, (np.arange(4) + 0.5) / 4, means + 1e-12)
+
+
 def _scores(
     target: Target, forecast: Forecast, y: Floats, given: Floats, values: Floats
 ) -> list[Floats]:
@@ -225,7 +235,7 @@ def _scores(
         draws = outcome.at(given).draw(scores, noise, target.scale, rng)
         expected, pairs = outcome.at(given).expect(forecast, target.scale), _DRAWS * (_DRAWS - 1)
     else:
-        deviation = np.sqrt(var + noise)
+        deviation = np.sqrt(var + noise) * _by_level(np.abs(y - mean) / np.sqrt(var + noise), mean)
         errors = np.quantile((y - mean) / deviation, (np.arange(_DRAWS) + 0.5) / _DRAWS)
         draws = target.scale.inverse(mean + errors[:, None] * deviation).clip(*target.bounds)
         expected, pairs = draws.mean(0), _DRAWS**2
@@ -241,12 +251,14 @@ def _scores(
     return [miss - spread / 2, (expected - values) ** 2, _as_size(scaled.clip(None, 20))]
 
 
-def _gains(losses: Annotated[Floats, "candidates scores tasks"]) -> tuple[Floats, Floats]:
+def _gains(
+    losses: Annotated[Floats, "candidates scores tasks"], scaled: float = 0.0
+) -> tuple[Floats, Floats]:
     """Over the first, as a share of its error, with their standard errors over tasks."""
     if not losses.size:
         return np.zeros(len(losses)), np.zeros(len(losses))
     totals = losses.sum(-1, keepdims=True).clip(1e-300)
-    weight = np.resize([0.5, 0.15, 0.2], losses.shape[1]) * 3 / losses.shape[1]
+    weight = np.resize([0.6, 0.2, scaled], losses.shape[1]) * 3 / losses.shape[1]
     influence = weight @ (losses / totals - losses[0] / totals[0])
     return np.log(totals[0] / totals)[..., 0] @ weight, np.linalg.norm(influence, axis=1)
 
@@ -255,6 +267,7 @@ def _best(losses: list[Annotated[Floats, "scores tasks"]], is_exact: np.ndarray)
     """A warp must beat the first by a margin and a standard error. A likelihood of counts or
     amounts wins a tie, since it alone `is_exact` about the chance of 0.
     """
-    gains, errors = _gains(np.array(losses))
-    gains = gains + 3 * tuning.SCALE_GAIN * is_exact
-    return int(np.argmax(gains * (gains > (errors + tuning.SCALE_GAIN) * ~is_exact)))
+    (gains, errors), bonus = _gains(np.array(losses)), 2 * tuning.SCALE_GAIN * is_exact
+    is_better = gains + bonus > (errors + tuning.SCALE_GAIN) * ~is_exact
+    # The scaled CRPS tells warps apart best, but would bend any target whose noise is uneven.
+    return int(np.argmax(is_better * np.exp(_gains(np.array(losses), 0.3)[0] + bonus)))

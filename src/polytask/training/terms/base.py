@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import numpy as np
 
+from polytask.model.arrays import Floats
+from polytask.model.beliefs import Belief, noise_of
 from polytask.model.encoded import Encoded
+from polytask.model.likelihoods.base import Likelihood
+from polytask.model.rows import Rows
 from polytask.training.learners.base import Learner
+from polytask.training.selection.blending import Validation
 
 if TYPE_CHECKING:
     from polytask.training.terms.crossed import CrossedEstimate
@@ -17,8 +22,22 @@ if TYPE_CHECKING:
 class Context(NamedTuple):
     in_hand: Encoded  # the rows in memory, with the crossed ids' effects in their offset
     crossed: CrossedEstimate
+    validation: Validation
     n_tasks: int  # in all shards
     quick: Learner  # for a backtest, which needs a trunk of its own
     shares: bool  # false for the baseline in which tasks learn alone
     rng: np.random.Generator
     progress: Callable[[str, float], None]
+
+
+def likeliest_noise(
+    rows: Rows, likelihood: Likelihood, belief: Belief, noise: Floats
+) -> Annotated[Floats, "1 outputs parts"]:
+    """Among a few sizes around this one, now that a term explains more."""
+    options = noise * np.array([1, 0.3, 0.5, 0.7, 1.3])[:, None, None, None]
+    density = [
+        likelihood.expected_log_density(rows, belief, noise_of(rows, each)) for each in options
+    ]
+    in_part = rows.observed[..., None] * (rows.part[..., None] == np.arange(noise.shape[-1]))
+    best = (np.array(density)[..., None] * in_part).sum(-2).argmax(0)
+    return np.take_along_axis(options, best[None], 0)[0]

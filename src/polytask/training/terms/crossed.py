@@ -29,6 +29,7 @@ from polytask.training.terms.base import Context
 _ROUNDS = 12
 _PROBE_ENTRIES = 20_000  # a trace over few ids needs more probes, and can afford them
 _LEAST_VARIANCE = 1e-6
+_MOST_SLOPES, _SLOPE_DEVIATES = 3, 5.0  # for each column
 
 
 class CrossedEstimate(NamedTuple):
@@ -39,12 +40,23 @@ class CrossedEstimate(NamedTuple):
     def of(cls, schema: Schema, encoded: Encoded, rng: np.random.Generator) -> CrossedEstimate:
         if not schema.crossed:
             return cls((), Belief(*np.zeros((2, *encoded.rows.y.shape))))
-        blocks = list(map(indicators, encoded.rows.crossed, encoded.crossed))
-        variances, belief = _fit(encoded.rows, blocks, schema.targets.likelihood, rng)
-        columns = (
-            Crossing(column.name, column.is_category, variance, _overlap(block, encoded.rows))
-            for column, variance, block in zip(schema.crossed, variances, blocks, strict=True)
-        )
+        rows, likelihood = encoded.rows, schema.targets.likelihood
+        blocks = list(map(indicators, rows.crossed, encoded.crossed))
+        variances, belief, slope, precision = _fit(rows, blocks, likelihood, rng)
+        if slopes := [
+            (i, at)
+            for i, block in enumerate(blocks)
+            for at in _varying_slopes(rows, block, slope, precision)
+        ]:
+            designs = [blocks[i] * rows.inputs[rows.input, at, None] for i, at in slopes]
+            variances, belief, *_ = _fit(rows, blocks + designs, likelihood, rng)
+        columns = [
+            Crossing(column.name, column.is_category, variance, _overlap(block, rows))
+            for column, variance, block in zip(schema.crossed, variances, blocks, strict=False)
+        ]
+        for (i, at), variance in zip(slopes, variances[len(blocks) :], strict=True):
+            added = replace(columns[i], variance=variance, input=at, slopes=())
+            columns[i] = replace(columns[i], slopes=(*columns[i].slopes, added))
         return cls(tuple(columns), belief)
 
     def cleaned(self, blend: Blend, rows: Rows) -> Blend:
@@ -99,6 +111,29 @@ class _MixedModel:
         return scores
 
 
+def _varying_slopes(rows: Rows, ids: Any, slope: Floats, precision: Floats) -> list[int]:
+    """The inputs on which the ids' slopes differ beyond chance, by a score test."""
+    x = rows.inputs[rows.input]
+    x = x[:, tried := telling_inputs(rows, x)]
+    found = np.zeros(len(tried))
+    centred = x - ids @ (ids.T @ x / np.maximum(ids.sum(0), 1)[:, None])
+    for gradient, weight in zip(slope, precision, strict=True):
+        scores, information = (
+            ids.T @ (centred * gradient[:, None]),
+            ids.T @ (centred**2 * weight[:, None]),
+        )
+        # Unequal noise raises the rows' own squares, so those are the yardstick.
+        squares = ids.T @ (centred * gradient[:, None]) ** 2
+        share = 1 / (information + np.mean(information, 0) + 1e-12)
+        excess, variance = (
+            (share * (scores**2 - squares)).sum(0),
+            2 * ((share * squares) ** 2).sum(0),
+        )
+        found = np.maximum(found, excess / np.sqrt(variance + 1e-12))
+    best = np.argsort(-found)[:_MOST_SLOPES]
+    return tried[best[found[best] > _SLOPE_DEVIATES]].tolist()
+
+
 def _overlap(ids: Any, rows: Rows) -> float:
     counts = (indicators(rows.task).T @ ids).data
     return float(counts @ (counts - 1) / max(rows.sizes @ (rows.sizes - 1), 1))
@@ -106,8 +141,8 @@ def _overlap(ids: Any, rows: Rows) -> float:
 
 def _fit(
     rows: Rows, blocks: list[Any], likelihood: Likelihood, rng: np.random.Generator
-) -> tuple[Annotated[Floats, "columns outputs"], Belief]:
-    """The variances, and each row's effects with that row left out."""
+) -> tuple[Annotated[Floats, "columns outputs"], Belief, Floats, Floats]:
+    """The variances; and each row's effects with it left out, its slope and its curvature."""
     x, task = rows.inputs[rows.input], indicators(rows.task)
     x = np.column_stack([x[:, telling_inputs(rows, x)].clip(-4, 4), np.ones(len(x))])
     models = [_MixedModel(task, blocks, x, rng) for _ in rows.y]
@@ -128,8 +163,8 @@ def _fit(
     mean, var = np.zeros((2, *rows.y.shape))
     for i, (block, variance) in enumerate(zip(blocks, variances, strict=True)):
         effects = np.array([model.solved[model.group == 1 + i, 0] for model in models])
-        has_id = block.sum(1)
-        left_out = 1 / (1 / variance[:, None] + precision @ block @ block.T - has_id * precision)
-        mean += effects @ block.T - has_id * left_out * precision * (target - scores)
-        var += left_out
-    return variances, Belief(mean, var)
+        x, has_id = block.sum(1), block != 0
+        left_out = 1 / (1 / variance[:, None] + precision @ block**2 @ has_id.T - x**2 * precision)
+        mean += effects @ block.T - x**2 * left_out * precision * (target - scores)
+        var += left_out * (x**2 + (x == 0))
+    return variances, Belief(mean, var), precision * (target - scores), precision

@@ -14,6 +14,7 @@ from polytask.model.encoded import Encoded
 from polytask.model.fitted import Fitted
 from polytask.model.rows import Rows
 from polytask.model.solver import MixedEquations, indicators
+from polytask.model.terms import Crossed
 from polytask.model.terms.base import Query
 from polytask.model.terms.dynamic.term import with_motion
 from polytask.model.terms.shared import Basis, MeanPosterior, SharedMean
@@ -49,9 +50,11 @@ def _posterior(fitted: Fitted, sample: Encoded) -> MeanPosterior:
     )
     total, precision = target.reshape(rows.y.shape) - rows.offset, precision[0] * rows.observed
     joined = np.concatenate([basis(factors), np.stack([total - whole[..., 0], total], -1)], -1)
-    crossed = list(
-        zip(fitted.crossings, map(indicators, rows.crossed, sample.crossed), strict=True)
-    )
+    crossed = [
+        (effect, indicators(code, ids) * effect.loading(rows)[:, None])
+        for term in fitted.terms_of(Crossed)
+        for effect, ids, code in term.each(sample)
+    ]
     levels, sums = blend.by_level(rows.inputs), []
     for i, columns in enumerate(joined):
         features = (level[i, rows.input] for level in levels)
@@ -75,8 +78,18 @@ def _posterior(fitted: Fitted, sample: Encoded) -> MeanPosterior:
         moments[..., 0],
         np.maximum(learnt, _LEAST_LINE * is_line * (basis.between * basis.within == 0)),
         np.where(is_line, _BROAD, learnt),
-        tuple(_projection(each[:, :, rows.input, 1:], factors.within) for each in trunk_outputs),
-        sum((column.variance / design.shape[1] for column, design in crossed), np.zeros(len(gram))),
+        tuple(
+            _projection(blend.as_heads_see(family, each[:, :, rows.input, 1:]), factors.within)
+            for family, each in zip(blend.families, trunk_outputs, strict=True)
+        ),
+        sum(
+            (
+                column.variance / design.shape[1]
+                for column, design in crossed
+                if column.input is None
+            ),
+            np.zeros(len(gram)),
+        ),
         n_units,
     )
 

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from polytask.model.arrays import Floats, Mask
-from polytask.model.beliefs import Belief, noise_of
+from polytask.model.beliefs import Belief
 from polytask.model.blend import Blend
 from polytask.model.encoded import Encoded
 from polytask.model.fitted import Fitted
@@ -21,7 +21,7 @@ from polytask.model.terms.dynamic.hierarchy import measured
 from polytask.model.terms.dynamic.term import Dynamic, Regressors, Timed, with_motion
 from polytask.training import tuning
 from polytask.training.selection.pilot import quick_fit
-from polytask.training.terms.base import Context
+from polytask.training.terms.base import Context, likeliest_noise
 from polytask.training.terms.dynamic import backtests
 from polytask.training.terms.dynamic.calendars import find_calendar, with_holidays, with_spreads
 from polytask.training.terms.dynamic.hierarchies import learn_hierarchy
@@ -150,18 +150,7 @@ def _settled(term: Dynamic, timed: Timed, belief: Belief) -> tuple[Dynamic, Beli
     for _ in range(tuning.SITE_SWEEPS):
         belief = linear.move_towards(belief, term.sweep(timed, belief)[1])
         if timed.likelihood.has_noise:
-            term = replace(term, noise=_likeliest_noise(timed, belief, term.noise))
+            term = replace(
+                term, noise=likeliest_noise(timed.rows, timed.likelihood, belief, term.noise)
+            )
     return term, belief
-
-
-def _likeliest_noise(
-    timed: Timed, belief: Belief, noise: Floats
-) -> Annotated[Floats, "1 outputs parts"]:
-    rows, options = timed.rows, noise * np.array([1, 0.3, 0.7, 1.3])[:, None, None, None]
-    density = [
-        timed.likelihood.expected_log_density(rows, belief, noise_of(rows, each))
-        for each in options
-    ]
-    in_part = rows.observed[..., None] * (rows.part[..., None] == np.arange(noise.shape[-1]))
-    best = (np.array(density)[..., None] * in_part).sum(-2).argmax(0)
-    return np.take_along_axis(options, best[None], 0)[0]
