@@ -123,6 +123,13 @@ def models_of_one_kind():
     yield "crossed", fit("", crossed, *plain, "rater", "colour", n_tasks=12)
     counts = MultiTaskRegressor("task", crossed="rater", likelihood="poisson", **linear)
     yield "crossed_counts", fit("crossed_counts", counts, *plain, "rater", "product", n_tasks=24)
+    rng, tastes = np.random.default_rng(0), rows("t", 30)
+    task, rater = (pd.factorize(tastes[name])[0] for name in ("task", "rater"))
+    tastes["y"] = 3 * rng.normal(size=30)[task] * np.sin(2 * rater + 1) + rng.normal(
+        0, 0.2, len(task)
+    )
+    pairs = MultiTaskRegressor("task", crossed="rater", random_state=0, **linear)
+    yield "pairs", pairs.fit(tastes[[*plain, "rater"]], tastes["y"])
     dated = {"order_by": "day", **linear}
     counts = MultiTaskRegressor("task", likelihood="negative_binomial", **dated)
     yield "moving_counts", fit("moving_counts", counts, *plain, "day")

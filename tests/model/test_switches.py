@@ -100,7 +100,7 @@ def ratings(taste):
     return first_rows(table.assign(y=score + NOISE * rng.normal(size=len(task))), 16)
 
 
-@pytest.mark.parametrize("taste", [0])
+@pytest.mark.parametrize("taste", [0, 1])
 @pytest.mark.parametrize(
     ("constant", "options"),
     [

@@ -87,7 +87,7 @@ class _Boosted:
         self._ids = [code for _, code in (*outer, *(c.read(data.table) for c in schema.crossed))]
         self._exposure = schema.read_exposure(data.table)
         everything = list(range(len(train)))
-        is_stacked = schema.targets_are_tasks and problem.has_one_unit
+        is_stacked = schema.is_stacked and problem.has_one_unit
         self._groups = [everything] if is_stacked else [[i] for i in everything]
         self._rounds: dict[int, int] = {}
         self._variances: dict[int, float] = {}  # of the errors on the rows that chose the rounds

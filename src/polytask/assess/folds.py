@@ -24,7 +24,7 @@ class Fold(NamedTuple):
 
 def has_new_tasks(problem: Problem) -> bool:
     """Target columns in different units are not draws from one population of tasks."""
-    are_alike = problem.has_one_unit or not problem.schema.targets_are_tasks
+    are_alike = problem.has_one_unit or not problem.schema.is_stacked
     return are_alike and len(problem.cells.ids) >= MIN_TASKS
 
 

@@ -73,9 +73,7 @@ class Problem:
     def has_one_unit(self) -> bool:
         targets, data = self.schema.targets, self.cells.data
         exposure = self.schema.read_exposure(data.table)
-        return targets.centred(
-            data.values, exposure, pool=self.schema.targets_are_tasks
-        ).share_units
+        return targets.centred(data.values, exposure, pool=self.schema.is_stacked).share_units
 
     @cached_property
     def score(self) -> Score:
@@ -88,7 +86,7 @@ class Problem:
     def part(self, cells: Mask, schema: Schema | None = None) -> tuple[Schema, Labelled]:
         """These cells alone, without the target columns that are held out whole."""
         schema, data, present = schema or self.schema, self.rows(cells), np.asarray(cells.any(1))
-        if not schema.targets_are_tasks:
+        if not schema.is_stacked:
             return schema, data
         fewer = replace(
             schema.targets, columns=tuple(compress(schema.targets.columns, present.tolist()))

@@ -24,6 +24,7 @@ _COMMANDS: tuple[Callable[..., int | None], ...] = (
     models.adapt,
     explaining.explain,
     explaining.suggest,
+    explaining.rank,
     assess.monitor,
     assess.evaluate,
     assess.certify,

@@ -9,7 +9,7 @@ from typing import Annotated, Literal
 from cyclopts import Parameter
 
 from polytask.cli.models import open_saved
-from polytask.cli.options import AS_FOUND, File, Json, Model, Reading, Seed, TableOut
+from polytask.cli.options import AS_FOUND, File, Json, Model, Reading, Seed, TableOut, Words
 from polytask.cli.output import beside, check_destination, emit, note, show
 from polytask.errors import PolytaskError
 
@@ -89,3 +89,42 @@ def suggest(
     rows = suggest(fitted, fitted.read(table), n, goal, generator(seed))
     results = {"row": [table.row_number(row) for row in rows]}
     emit([beside(table.take(rows), results, output, fitted.schema)], output)
+
+
+def rank(
+    model: Model,
+    column: str,
+    /,
+    *,
+    task: Annotated[Words, Parameter(name=["--task", "--for"])] = (),
+    tasks: Path | None = None,
+    n: Annotated[int, Parameter(name=["--n", "-n"])] = 10,
+    known: Annotated[Path | None, Parameter(name="--with")] = None,
+    exclude: Path | None = None,
+    level: float = 0.9,
+    output: TableOut = None,
+    reading: Reading = AS_FOUND,
+) -> None:
+    """Write each task's best ids, with intervals. By default, for all the model's tasks.
+
+    Args:
+        column: The column of ids to rank, such as the items.
+        task: Rank only for these tasks.
+        tasks: Rank only for the tasks in this file.
+        n: How many ids for each task.
+        known: A file with the other columns that the model reads.
+        exclude: A file of pairs to leave out, such as the training file.
+        level: Of the intervals.
+    """
+    check_destination(output, model, *filter(None, [tasks, known, exclude]))
+    from polytask.arguments import check_level
+    from polytask.serving.ranking import rank
+
+    fitted = open_saved(model).fitted
+    wanted, X, barred = (
+        path and reading.read(path, fitted.schema.needed) for path in (tasks, known, exclude)
+    )
+    found = rank(
+        fitted, wanted or list(task) or None, column, n, X, barred, check_level(level, "--level")
+    )
+    emit([found], output)

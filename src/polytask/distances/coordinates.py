@@ -22,7 +22,7 @@ from polytask.joint.network import JointNetwork
 from polytask.model.arrays import Floats
 from polytask.model.fitted import Fitted
 from polytask.persistence.estimator import fitted_of
-from polytask.serving.answers import head_means, project, represent
+from polytask.serving.answers import head_means, project, represent_with_ids
 from polytask.tables.frames import as_table
 
 _MAX_HEADS = 2000  # where every head is a coordinate
@@ -129,7 +129,7 @@ class _Prior(Coordinates):
     centred: bool
 
     def __call__(self, X: Any) -> Floats:
-        points = represent(self.fitted, self.fitted.read(X, features_only=True))
+        points = represent_with_ids(self.fitted, self.fitted.read(X, features_only=True))
         return points[..., int(self.centred) :].reshape(len(points), -1)
 
 
@@ -152,6 +152,8 @@ def _fitted_heads(fitted: Fitted, discrepancy: str, centred: bool) -> _FittedHea
     ids = fitted.store.ids
     if not ids:
         raise PolytaskError('The model has no fitted heads. Use heads="prior".')
+    if fitted.blend.id_width:
+        raise PolytaskError('The distance between ids with learnt features needs heads="prior".')
     _check_zero_one(discrepancy, all(t.classes for t in fitted.schema.targets.columns), centred)
     if discrepancy != "squared":
         ids = ids[:: -(-len(ids) // _MAX_HEADS)]

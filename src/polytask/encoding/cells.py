@@ -38,7 +38,7 @@ class Cells:
             task = np.maximum(present.cumsum() - 1, 0)[:, None]
         else:
             ids, task = read_ids(data.table, schema.task)
-            counted = counted & (counted.cumsum(0) == 1)
+            counted = counted & ((counted.cumsum(0) == 1) | schema.targets_are_ids)
         return cls(data, ids, np.broadcast_to(task, counted.shape), counted, time, original)
 
     @cached_property

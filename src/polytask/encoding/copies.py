@@ -59,7 +59,7 @@ def without_spare(schema: Schema, data: Labelled) -> tuple[Labelled, Index]:
         encoded = schema.encode(data.table, data)
     original = np.tile(np.arange(data.table.n_rows), (len(data.values), 1))
     if not schema.weights_are_counts:
-        targets = encoded.target if schema.targets_are_tasks else slice(None)
+        targets = encoded.target if schema.is_stacked else slice(None)
         original[targets, encoded.row] = encoded.row[copies_among(encoded.rows).original]
     return data, original
 
@@ -77,7 +77,7 @@ def independent_rows(schema: Schema, data: Labelled) -> Labelled:
 def without_rows(schema: Schema, data: Labelled, encoded: Encoded, gone: Mask) -> Labelled:
     """`gone` marks some of the encoded rows."""
     kept = ~np.isnan(data.values)
-    targets = encoded.target[gone] if schema.targets_are_tasks else slice(None)
+    targets = encoded.target[gone] if schema.is_stacked else slice(None)
     kept[targets, encoded.row[gone]] = False
     return data.only(kept)
 

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+
+import numpy as np
+import polars as pl
 
 from polytask.encoding.features.clues import Clues
 from polytask.encoding.features.spellings import Spellings, key_of_level, spelt
 from polytask.encoding.features.useless import why_useless
-from polytask.model.arrays import Index
+from polytask.model.arrays import Floats, Index
 from polytask.tables.contents import contents_of
-from polytask.tables.ids import read_crossed, renumbered
+from polytask.tables.ids import read_crossed, read_ids, renumbered
 from polytask.tables.numbers import tidy_text
 from polytask.tables.table import Table, distinct_text, refuse_long_cells
 
+_RECURRING_DEVIATES = 3.5
 FEW_LEVELS = 20
 MANY_LEVELS = 64  # above it, indicators are slow to fit and most have few rows
 
@@ -24,9 +28,10 @@ class CrossedColumn:
     name: str
     is_category: bool = False  # whether it came as a feature, and so is matched as levels are
     cased: tuple[str, ...] = ()  # a category's keys of which each spelling is a level
+    of_targets: bool = False  # whether its ids are the names of a wide table's columns
 
     def fit(self, table: Table, clues: Clues) -> CrossedColumn:
-        if not self.is_category:
+        if not self.is_category or self.of_targets:
             return self
         cased = clues.cased(Spellings.of(table[self.name]), self.name)
         return replace(self, cased=tuple(sorted(cased)))
@@ -60,3 +65,22 @@ def many_levelled(
         ):
             refuse_long_cells(table, name, "the category")
             yield CrossedColumn(name, is_category=True)
+
+
+def recurs(table: Table, task: Sequence[str], y: Floats) -> bool:
+    """Whether a key's inner id is the same thing in every group, as a brand is in every store.
+
+    It is if its tasks in other groups predict its task in this one. Pupil 1 of each school does
+    not.
+    """
+    rows = np.flatnonzero(~np.isnan(y))
+    group, inner = (read_ids(table, names)[1][rows] for names in (task[:-1], task[-1:]))
+    cells = pl.DataFrame({"group": group, "inner": inner, "y": pl.Series(y[rows]).rank()})
+    cells = cells.group_by("group", "inner").mean().sort("group", "inner")
+    # Each task is predicted from earlier groups only, so that the products are uncorrelated.
+    own = pl.col("y") - pl.mean("y").over("group")
+    cells = cells.with_columns(own=own).with_columns(
+        earlier=(pl.col("own").cum_sum() / pl.col("own").cum_count()).shift().over("inner")
+    )
+    products = (cells["own"] * cells["earlier"]).drop_nulls().to_numpy()
+    return bool(products.sum() > _RECURRING_DEVIATES * np.linalg.norm(products))

@@ -11,11 +11,12 @@ import numpy as np
 from polytask import checks
 from polytask.arguments import ColumnRef, ColumnRefs, listed
 from polytask.encoding.censoring import refuse_if_it_could_be_an_event
-from polytask.encoding.crossed import FEW_LEVELS, CrossedColumn, many_levelled
+from polytask.encoding.crossed import FEW_LEVELS, CrossedColumn, many_levelled, recurs
 from polytask.encoding.inputs import read_weights, split_target
 from polytask.encoding.schema import Labelled, Schema
 from polytask.encoding.targets import Target, Targets
 from polytask.errors import PolytaskError
+from polytask.tables import limits
 from polytask.tables.ids import read_ids
 from polytask.tables.table import Table, listing
 
@@ -29,7 +30,6 @@ class Roles:
     likelihood: str | Mapping[Any, str] = "auto"
     exposure: ColumnRef | None = None
     crossed: ColumnRefs = None
-    distributed: bool = False  # ranks cannot share crossed ids
     trunk: object = "auto"
     censored: ColumnRef | Mapping[Any, ColumnRef] | None = None
     event: ColumnRef | Mapping[Any, ColumnRef] | None = None
@@ -63,10 +63,6 @@ class Roles:
             raise PolytaskError(
                 f"The crossed column {listing(clash)} cannot have another role too."
             )
-        if crossed and self.distributed:
-            raise PolytaskError(
-                "Crossed ids tie all tasks together, so ranks cannot share them out."
-            )
         read = self._censored(self._targets(targets, wide, y, table.without(task)), table, targets)
         if clash := {*read.statuses} & {*task, *crossed, order_by, exposure}:
             raise PolytaskError(f"The status column {listing(clash)} cannot have another role too.")
@@ -78,7 +74,7 @@ class Roles:
             read,
             exposure,
             is_nested=len(task) > 1,
-            crossed=tuple(map(CrossedColumn, crossed)),
+            crossed=(*_of_targets(table, task, read), *map(CrossedColumn, crossed)),
             weights_are_counts=weighting == "frequency",
         )
 
@@ -86,12 +82,27 @@ class Roles:
         table = data.table
         order_by = None if self.order_by is None else table.resolve(self.order_by)
         categorical = [table.resolve(column) for column in listed(self.categorical)]
-        if not self.distributed:
-            features = table.without([*schema.ids, *schema.measures, *filter(None, [order_by])])
-            found = many_levelled(features, categorical, read_ids(table, schema.task)[1])
-            schema = replace(schema, crossed=(*schema.crossed, *found))
+        others = [
+            *schema.ids[: len(schema.task)],
+            *(c.name for c in schema.crossed if not c.of_targets),
+        ]
+        features = table.without([*others, *schema.measures, *filter(None, [order_by])])
+        found = [*many_levelled(features, categorical, read_ids(table, schema.task)[1])]
+        if (
+            schema.is_nested
+            and self.trunk != "alone"
+            and recurs(table, schema.task, data.values[0])
+        ):
+            found.append(CrossedColumn(schema.task[-1]))
+        schema = replace(schema, crossed=(*schema.crossed, *found))
         # A flexible trunk can give each of a few crossed ids a shape, and not only an intercept.
-        few = [c.name for c in schema.crossed if len(c.read(table)[0]) <= FEW_LEVELS]
+        few = [
+            c.name
+            for c in schema.crossed
+            if not c.of_targets
+            and c.name not in schema.task
+            and len(c.read(table)[0]) <= FEW_LEVELS
+        ]
         return schema.fit(data, order_by, categorical, few if self.trunk != "linear" else ())
 
     def _targets(self, table: Table, wide: bool, y: Any, features: Table) -> Targets:
@@ -140,3 +151,16 @@ def _as_rate(target: Target, table: Table) -> Target:
         return target
     is_count = not np.nan_to_num(values % 1).any()
     return replace(target, likelihood="negative_binomial" if is_count else "tweedie")
+
+
+def _of_targets(table: Table, task: tuple[str, ...], targets: Targets) -> list[CrossedColumn]:
+    """A column for each item, and a row for each person: only the other items can tell of one."""
+    count, n_features = len(targets.columns), len(table.names) - len(task)
+    if not (task and targets.wide) or "target" in table.names:
+        return []
+    is_matrix = (
+        count > 2 * (n_features + 2)
+        and len(read_ids(table, task, may_be_empty=True)[0]) == table.n_rows
+    )
+    is_item = is_matrix or count > limits.CLASSES
+    return [CrossedColumn("target", is_category=True, of_targets=True)] * is_item

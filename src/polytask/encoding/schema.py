@@ -98,6 +98,16 @@ class Schema:
         return self.targets.wide and not self.task
 
     @property
+    def targets_are_ids(self) -> bool:
+        """Of the first crossed column, as the items in a matrix of ratings are."""
+        return any(column.of_targets for column in self.crossed)
+
+    @property
+    def is_stacked(self) -> bool:
+        """Whether each target's cell is a row of its own."""
+        return self.targets_are_tasks or self.targets_are_ids
+
+    @property
     def ids(self) -> list[str]:
         """The columns that have heads."""
         return [*(self.task if self.is_nested else self.task[-1:]), *(c.name for c in self.crossed)]
@@ -131,7 +141,7 @@ class Schema:
         `read_too` names ids that are features as well as having heads.
         """
         table, observed = data.table, ~np.isnan(data.values)
-        stacked = self.targets_are_tasks
+        stacked = self.is_stacked
         if not stacked:
             outputs = sum(target.outcome.n_outputs for target in self.targets.columns)
             way_out = "Use a long table, with the target's name as a further task column."
@@ -143,7 +153,9 @@ class Schema:
             )
         uses = np.nonzero(observed)[1] if stacked else np.arange(table.n_rows)
         outer = [*read_too, *(name for name in self.task if name not in self.ids)]
-        features = table.without([n for n in (*self.ids, *self.measures) if n not in outer])
+        features = table.without(
+            {*self.ids, *self.measures}.intersection(table.names).difference(outer)
+        )
         task = read_ids(table, self.task)[1]
         may_log = all(outcome.is_exponential for outcome in self.targets.outcomes)
         exposure, first_target = self.read_exposure(table), self.targets.columns[0]
@@ -190,7 +202,7 @@ class Schema:
         """Where each target is a task, a new target column gives a schema with one more."""
         schema, (table, targets, _, _) = self, split_target(X, y, self.needed, sample_weight)
         table, targets = read(table), targets.with_habits(self.habits)
-        if self.targets_are_tasks:
+        if self.is_stacked:
             schema = replace(
                 self, targets=self.targets.extended(targets, self.read_exposure(table))
             )
@@ -287,11 +299,18 @@ class Schema:
         sides = self.targets.read_sides(table) if data and self.targets.statuses else None
         if (given := self.targets.given(exposure, sides)) is not None:
             encoded.append(given[:, None])
-        if self.targets_are_tasks:
+        if self.is_stacked:
             target, row = np.nonzero(np.isnan(values) == (data is None))
             ids, task = np.unique(np.array(self.targets.names, dtype=object), return_inverse=True)
-            used, task = np.unique(task[target], return_inverse=True)
-            names, parts = ids[used].tolist(), [part[target, :, row].T for part in encoded]
+            of_targets, parts = (
+                (ids.tolist(), task[target]),
+                [part[target, :, row].T for part in encoded],
+            )
+            if self.task:
+                names, task = read_ids(table, self.task)
+                ids = np.array(names, dtype=object)
+            used, task = np.unique(task[row if self.task else target], return_inverse=True)
+            names = ids[used].tolist()
         else:
             row, target = np.arange(table.n_rows), np.zeros(table.n_rows, dtype=np.intp)
             names, task = read_ids(table, self.task)
@@ -300,7 +319,10 @@ class Schema:
         weight = np.ones(table.n_rows)
         if data is not None and data.weight is not None:
             weight = data.weight / self.unit_weight
-        crossed, group, outer = [column.read(table) for column in self.crossed], task, []
+        read = (column.read(table) for column in self.crossed if not column.of_targets)
+        crossed, group, outer = [(ids, code[row]) for ids, code in read], task, []
+        if self.targets_are_ids:
+            crossed.insert(0, of_targets)
         for _, parent in groups_of(names) if self.is_nested else ():
             outer.append(group := parent[group])
         y, observed, offset, part, *extra = map(np.ascontiguousarray, parts)
@@ -317,7 +339,7 @@ class Schema:
             origin=np.arange(len(row)),
             given=extra[0] if extra else None,
             outer=tuple(outer),
-            crossed=tuple(code[row] for _, code in crossed),
+            crossed=tuple(code for _, code in crossed),
         )
         found = Encoded(rows, names, row, target, features, tuple(ids for ids, _ in crossed))
         return found if data is None else self.with_gaps(found)

@@ -21,7 +21,9 @@ from polytask.persistence import files
 from polytask.persistence.estimator import HasFitted, fitted_of, with_fitted
 from polytask.serving.adapting import adapt
 from polytask.serving.answers import announced, answer, read_chunks, represent
+from polytask.serving.embedding import embedding
 from polytask.serving.future import future
+from polytask.serving.ranking import rank
 from polytask.serving.suggesting import suggest
 from polytask.tables.ids import as_known, id_of, key_of
 from polytask.tables.table import listing
@@ -136,6 +138,31 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
         """
         fitted = fitted_of(self)
         return suggest(fitted, fitted.read(X), n, goal, generator(random_state))
+
+    def rank(
+        self,
+        tasks: Any,
+        column: str,
+        n: int = 10,
+        X: Any = None,
+        exclude: Any = None,
+        level: float = 0.9,
+    ) -> pl.DataFrame:
+        """Each task's `n` best ids of a column, best first, with a prediction and an interval.
+
+        `X` gives any other column that the model reads: for each id, each task, or both. If it
+        has the column itself, only those ids are ranked. `exclude` is a table of pairs to leave
+        out, such as the training rows. Classes are ranked by the chance of the last one.
+        """
+        return rank(fitted_of(self), tasks, column, n, X, exclude, check_level(level))
+
+    def embedding(self, column: str) -> pl.DataFrame:
+        """The ids of a column, then their coordinates, strongest first.
+
+        The squared distance between two items is the expected squared difference of their scores
+        in a new task. That between two tasks is the mean squared difference of their scores.
+        """
+        return embedding(fitted_of(self), column)
 
     def future(self, steps: int = 12) -> pl.DataFrame:
         """Each task's next `steps` times, as a polars frame to predict. It needs `order_by`.

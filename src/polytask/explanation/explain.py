@@ -12,7 +12,7 @@ import polars as pl
 
 from polytask import checks
 from polytask.arguments import check_level
-from polytask.errors import warn
+from polytask.errors import PolytaskError, warn
 from polytask.explanation import averages, league, shares
 from polytask.explanation.averages import Contrast
 from polytask.explanation.subject import Subject
@@ -20,6 +20,7 @@ from polytask.model.fitted import Fitted
 from polytask.persistence.estimator import HasFitted, fitted_of
 from polytask.report.explanation import describe_explanation
 from polytask.report.records import Record, plain
+from polytask.serving.embedding import embedding, resolved
 from polytask.serving.notices import novelties
 from polytask.tables.table import fold_name
 from polytask.tables.writing import write_whole
@@ -76,6 +77,16 @@ class Explanation(Record):
             return literal(figures.caterpillar(self.effects(column), column, subject.score_name))
         return literal(figures.curves(self.curve(column, tasks), column, subject.answer_name))
 
+    def plot_map(self, column: str) -> Figure:
+        """A column's ids at their first two coordinates, as `model.embedding` gives them."""
+        from polytask.report.explanation_figures import id_map
+        from polytask.report.style import literal
+
+        found = embedding(self._subject.fitted, column)
+        if "coordinate_2" not in found.columns:
+            raise PolytaskError(f"The ids of {column!r} differ in one way only. Use plot instead.")
+        return literal(id_map(found, resolved(self._subject.fitted, column)))
+
     def to_dict(self) -> dict[str, Any]:
         subject = self._subject
         return plain(
@@ -105,8 +116,13 @@ class Explanation(Record):
         columns = zip(subject.fitted.schema.encoder.columns, subject.shared.n_units, strict=True)
         known = {each.name for each, units in columns if units} - {*subject.fitted.schema.ids}
         curved = [name for name in self.importance["column"] if name in known][:_CURVES]
+        maps = {
+            c.name: self.plot_map(c.name)
+            for c in subject.fitted.crossings
+            if c.embedding and len(c.ids) > 2
+        }
         page = render_explanation(
-            self.to_dict(), [contrast.to_dict() for contrast in contrasts], curved, self.plot
+            self.to_dict(), [contrast.to_dict() for contrast in contrasts], curved, self.plot, maps
         )
         if path is not None:
             write_whole(path, page.encode())

@@ -16,10 +16,14 @@ def variance(subject: Subject) -> pl.DataFrame:
     found = [("features", fitted.blend.represent(inputs)[output, :, 0].var())]
     levels = zip(schema.task or ["task"], fitted.blend.by_level(inputs)[::-1], strict=True)
     found += [(name, (each[output] ** 2).sum(-1).mean()) for name, each in levels]
-    found += [
-        (c.name, column.variance[output])
-        for c, column in zip(schema.crossed, fitted.crossings, strict=True)
-    ]
+    owner = (schema.task or ["task"])[-1]
+    for column in fitted.crossings:
+        variance = sum(each.variance[output] for each in (column, *column.slopes))
+        found.append((column.name + " in all groups" * (column.name in schema.task), variance))
+        if column.embedding:  # the variance of a new id's features
+            found.append(
+                (f"{owner} with {column.name}", column.embedding.recall([""]).var[output, 0])
+            )
     predictive = fitted.predict(table, needs_spread=False)
     marginal, common = (
         predictive.marginals[subject.target],

@@ -33,7 +33,7 @@ class Subject:
     def of(cls, fitted: Fitted, table: Table, target: object) -> Subject:
         targets, fitted = fitted.schema.targets, with_motion(fitted, None)
         shared = fitted.terms_of(SharedMean)[0].posterior
-        if shared is None or fitted.schema.targets_are_tasks:
+        if shared is None or fitted.schema.is_stacked:
             raise PolytaskError(
                 "The model lacks what an explanation needs. Refit it on a long table with a column "
                 "of tasks, and at most 12 targets or classes."

@@ -12,7 +12,7 @@ import numpy as np
 from polytask.model import arrays
 from polytask.model.arrays import Array
 from polytask.model.beliefs import Noise, PerRow, Scores, TrunkOutputs, noise_of
-from polytask.model.heads.independent import IndependentHeads
+from polytask.model.heads.independent import IndependentHeads, Solved
 from polytask.model.heads.memory import Layout, Memory, Scored
 from polytask.model.likelihoods.base import Likelihood
 from polytask.model.rows import Rows
@@ -104,6 +104,11 @@ class Blend:
             return features
         of_ids = np.broadcast_to(self.id_mean, (*features.shape[:-1], self.id_width))
         return np.concatenate([features - family.centre, of_ids], -1)
+
+    def tastes(self, solved: Sequence[Solved]) -> Annotated[Array, "outputs tasks id_width"]:
+        """The heads' blended weights on the ids' features."""
+        each = np.concatenate([heads.mean[..., -self.id_width :] for heads, _ in solved])
+        return np.tensordot(self.member_weights, each, 1)
 
     def noise_of(self, rows: Rows) -> PerRow:
         """The members' average, which no task's own rows have moved."""

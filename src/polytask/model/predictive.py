@@ -38,7 +38,7 @@ class Predictive:
     def _by_target(self, values: Annotated[Floats, "n outputs rows"]) -> Floats:
         """From the encoded rows to those of the table: (n, targets, outputs, rows)."""
         schema = self.query.model.schema
-        if schema.targets_are_tasks:
+        if schema.is_stacked:
             return values.reshape(*values.shape[:2], len(schema.targets.columns), -1).swapaxes(1, 2)
         return values.reshape(len(values), len(schema.targets.columns), -1, values.shape[-1])
 

@@ -76,3 +76,22 @@ def curves(curve: pl.DataFrame, column: str, answer: str) -> Figure:
     if len(parts) > 1:
         figure.legend(loc="outside right center", frameon=False, fontsize=9)
     return figure
+
+
+def id_map(embedding: pl.DataFrame, column: str) -> Figure:
+    """The ids furthest from each other are named."""
+    points = embedding.select(pl.selectors.numeric()).to_numpy()
+    share, points = points.var(0) / points.var(0).sum(), points[:, :2]
+    figure, [panel] = panels(size=(7.6, 5.0))
+    panel.scatter(*points.T, 18 if len(points) < 300 else 3, BLUE, alpha=0.7, lw=0)
+    places, gap = points / np.ptp(points, axis=0) * [1, 2.5], np.full(len(points), np.inf)
+    for _ in range(_NAMED):
+        if gap[at := int(np.argmax(np.minimum(gap, 1 + (places**2).sum(1))))] < 0.08:
+            break
+        name = shown(embedding[column][at], 18)
+        panel.annotate(name, points[at], (3, 3), textcoords="offset points", fontsize=8)
+        gap = np.minimum(gap, np.linalg.norm(places - places[at], axis=1))
+    panel.margins(0.1)
+    panel.set_xlabel(f"First coordinate of {column[:40]}: {share[0]:.0%} of the differences")
+    panel.set_ylabel(f"Second: {share[1]:.0%}")
+    return figure

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
@@ -37,12 +37,14 @@ def render_explanation(
     contrasts: Sequence[text.Summary],
     curved: Sequence[str],
     plot: Callable[[str | None], Figure],
+    maps: Mapping[str, Figure],
 ) -> str:
     return _filled(
         "explanation.html",
         summary,
         contrasts=contrasts,
         curved=curved,
+        maps={column: data_uri(figure) for column, figure in maps.items()},
         words=explanation,
         plot=lambda column: data_uri(plot(column)),
     )

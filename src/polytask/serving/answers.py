@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polytask.errors import warn, warn_if_mostly_unseen
-from polytask.model.arrays import Floats
+from polytask.model.arrays import Floats, Mask
 from polytask.model.fitted import Fitted
 from polytask.model.predictive import Predictive
 from polytask.model.store import in_chunks
@@ -17,6 +17,8 @@ from polytask.model.terms.base import CHUNK_SCORES
 from polytask.serving.notices import novelties
 from polytask.tables import streams
 from polytask.tables.frames import row_chunks
+from polytask.tables.ids import with_known_ids
+from polytask.tables.reading import matching
 from polytask.tables.streams import Stream
 from polytask.tables.table import Table
 
@@ -70,8 +72,7 @@ def project(
     fitted: Fitted, table: Table, weights: Annotated[Floats, "outputs 1+features k"]
 ) -> Annotated[Floats, "rows outputs k"]:
     """The mean and all features times `weights`, in the targets' unit if they share one."""
-    units = {target.scale.spread for target in fitted.schema.targets.columns}
-    weights = weights * (units.pop() if len(units) == 1 else 1.0)
+    weights = weights * score_unit(fitted)
     inputs = fitted.schema.encoder.encode(table).inputs
     chunks = in_chunks(inputs, max(CHUNK_SCORES // len(weights), 32))
     return np.concatenate([(fitted.blend.represent(x) @ weights).swapaxes(0, 1) for x in chunks])
@@ -79,10 +80,43 @@ def project(
 
 def head_means(fitted: Fitted, ids: Sequence[str]) -> Annotated[Floats, "outputs 1+features tasks"]:
     """As `project` takes them."""
-    outcomes, parts = {t.name: t.outcome for t in fitted.schema.targets.columns}, []
-    for chunk in in_chunks(ids):
-        flags = [[each.is_continuous] for each in outcomes.values() for _ in range(each.n_outputs)]
-        if fitted.schema.targets_are_tasks:
-            flags = [[outcomes[name].is_continuous for name in chunk]]
-        parts.append(fitted.blend.joined_heads(fitted.recall(chunk), np.array(flags)))
+    parts = [
+        fitted.blend.joined_heads(fitted.recall(some), continuous_heads(fitted, some))
+        for some in in_chunks(ids)
+    ]
     return np.concatenate(parts, -1)
+
+
+def continuous_heads(fitted: Fitted, ids: Sequence[str]) -> Annotated[Mask, "outputs|1 tasks|1"]:
+    outcomes = {target.name: target.outcome for target in fitted.schema.targets.columns}
+    if fitted.schema.targets_are_tasks:
+        return np.array([[outcomes[name].is_continuous for name in ids]])
+    flags = [[each.is_continuous] for each in outcomes.values() for _ in range(each.n_outputs)]
+    return np.array(flags[: fitted.blend.layout.outputs])
+
+
+def score_unit(fitted: Fitted) -> float:
+    units = {target.scale.spread for target in fitted.schema.targets.columns}
+    return units.pop() if len(units) == 1 else 1.0
+
+
+def _of_ids(fitted: Fitted, table: Table, mean: Floats) -> list[Floats]:
+    """Add the effects of the crossed ids that the table has to `mean`, and give their features."""
+    found = []
+    for column, crossing in zip(fitted.schema.crossed, fitted.crossings, strict=True):
+        if crossing.embedding and not column.of_targets and matching(column.name, table.names):
+            own = (
+                table
+                if column.is_category
+                else with_known_ids(table, [column.name], crossing.store.__contains__)
+            )
+            ids, code = column.read(own)
+            points = score_unit(fitted) * crossing.placed(ids)[:, code].swapaxes(0, 1)
+            mean += points[..., :1]
+            found.append(points[..., 1:])
+    return found
+
+
+def represent_with_ids(fitted: Fitted, table: Table) -> Annotated[Floats, "rows outputs 1+k"]:
+    points = represent(fitted, table)
+    return np.concatenate([points, *_of_ids(fitted, table, points[..., :1])], -1)

@@ -112,4 +112,4 @@ def of_targets(
         row[:] = np.maximum(row, (counts[value] - 1) / max(len(cells) - 1, 1))
     is_open = np.isnan(values) | (schema.targets.read_sides(data.table) != 0)
     chance = np.where(is_open, 1, np.minimum(chance, 1))
-    return chance[encoded.target, encoded.row] if schema.targets_are_tasks else chance.min(0)
+    return chance[encoded.target, encoded.row] if schema.is_stacked else chance.min(0)

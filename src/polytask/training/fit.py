@@ -6,7 +6,8 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
-from typing import Any
+from itertools import chain, repeat, takewhile
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -23,7 +24,8 @@ from polytask.model.encoded import Encoded
 from polytask.model.fitted import Fitted
 from polytask.model.ledger import Batch, Ledger
 from polytask.model.store import merged
-from polytask.model.terms import Grouped, SharedMean
+from polytask.model.terms import Crossed, Grouped, SharedMean
+from polytask.model.terms.base import Query
 from polytask.report.progress import progress_bar
 from polytask.serving.coincidence import tie_chance, unrepeated_columns
 from polytask.tables import streams
@@ -56,6 +58,8 @@ from polytask.training.terms.crossed import CrossedEstimate
 from polytask.training.terms.dynamic.learn import are_long
 from polytask.training.terms.extrapolation import leading_directions, limits_of, survey
 from polytask.training.terms.shared import with_posterior
+
+T = TypeVar("T")
 
 
 def fit(X: Any, y: Any, sample_weight: Any, options: Options) -> Fitted:
@@ -131,6 +135,8 @@ def _fit_rows(schema: Schema, data: Labelled, options: Options, shards: Shards |
         for learner in terms.LEARNERS:
             fitted = learner(fitted, context)
         progress("Fitting the heads", 0.0)
+        if ranks.size > 1:
+            fitted = _with_common_ids(fitted, encoded)
         fitted = with_posterior(_with_heads(ranks.first(fitted), batches, ranks), encoded, rng)
         fitted = ranks.first(with_calibrator(fitted, in_hand, validation))
     if checkpoint:
@@ -209,10 +215,39 @@ def _without_heads(
     )
 
 
+def _with_common_ids(fitted: Fitted, in_hand: Encoded) -> Fitted:
+    """Every rank's first shard is in hand, so their crossed ids are learnt once, for all ranks."""
+    for term in fitted.terms_of(Crossed):
+        fitted = fitted.with_term(replace(term.absorb(Query(fitted, in_hand)), has_next_rows=True))
+    return fitted
+
+
+def _after_each_rank(fitted: Fitted, encoded: Encoded | None, ranks: Ranks) -> Fitted:
+    """Crossed ids tie all tasks together, so ranks take turns to teach them a further shard."""
+    for rank in range(ranks.size):
+        term, is_own = replace(fitted.terms_of(Crossed)[0], has_next_rows=False), rank == ranks.rank
+        term = term.absorb(Query(fitted, encoded)) if is_own and encoded else term
+        fitted = fitted.with_term(
+            replace(ranks.gather(term if is_own else None)[rank] or term, has_next_rows=True)
+        )
+    return fitted
+
+
+def _in_step(items: Iterable[T], ranks: Ranks) -> Iterator[T | None]:
+    """Then None, for as long as another rank has more."""
+    each = chain(items, repeat(None))
+    return takewhile(lambda item: any(ranks.gather(item is not None)), each)
+
+
 def _with_heads(fitted: Fitted, batches: Iterable[tuple[Batch, Encoded]], ranks: Ranks) -> Fitted:
     """For the tasks that trained the trunk. Each rank brings its own, and gets them all."""
     ledger, latest, limits = fitted.ledger, -math.inf, [fitted.domain.limits]
-    for batch, encoded in batches:
+    for place, own in enumerate(_in_step(batches, ranks)):
+        if place and ranks.size > 1 and fitted.crossings:
+            fitted = _after_each_rank(fitted, own and own[1], ranks)
+        if own is None:
+            continue
+        batch, encoded = own
         fitted, ledger = fitted.absorb(encoded), ledger.recording(batch)
         latest = max(latest, float(encoded.rows.time.max()))
         limits.append(limits_of(fitted.schema, encoded.features))
@@ -222,6 +257,8 @@ def _with_heads(fitted: Fitted, batches: Iterable[tuple[Batch, Encoded]], ranks:
     all_terms, ledger = merged(*learnt)
     low, high = np.concatenate(limits_by_rank).swapaxes(0, 1)
     fitted = replace(fitted, terms=all_terms, ledger=ledger)
+    for term in fitted.terms_of(Crossed):
+        fitted = fitted.with_term(replace(term, has_next_rows=False))
     fitted = fitted.with_term(replace(fitted.domain, limits=np.stack([low.min(0), high.max(0)])))
     if ranks.size > 1:
         fitted = fitted.with_term(fitted.grouped.regrouped(fitted.blend))

@@ -108,9 +108,7 @@ class Query:
 
     @property
     def tastes(self) -> Annotated[Floats, "outputs tasks id_width"]:
-        """The heads' blended weights on the ids' features."""
-        each = np.concatenate([heads.mean[..., -self.blend.id_width :] for heads, _ in self.heads])
-        return np.tensordot(self.blend.member_weights, each, 1)
+        return self.blend.tastes(self.heads)
 
     @cached_property
     def memory(self) -> Memory:

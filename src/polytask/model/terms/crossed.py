@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from itertools import islice
 from typing import Annotated, NamedTuple
 
@@ -53,6 +54,19 @@ class Crossing:
     input: int | None = None  # for a slope: the input that its effect multiplies
     embedding: Embedding | None = None
 
+    @cached_property
+    def ids(self) -> list[str]:
+        return self.store.ids
+
+    @cached_property
+    def coordinates(self) -> Annotated[Floats, "outputs ids 1+width"]:
+        return self.placed(self.ids)
+
+    def placed(self, ids: Sequence[str]) -> Annotated[Floats, "outputs ids 1+width"]:
+        """Each id's effect, and then its features."""
+        features = [self.embedding.recall(ids).features] if self.embedding else []
+        return np.concatenate([self.recall(ids).mean[..., None], *features], -1)
+
     def loading(self, rows: Rows) -> Annotated[Floats, "rows"]:
         return np.ones(len(rows)) if self.input is None else rows.inputs[rows.input, self.input]
 
@@ -63,7 +77,7 @@ class Crossing:
 
     def recall(self, ids: Sequence[str]) -> Effects:
         records = self.store.recall(ids, np.zeros(3 * len(self.variance)))
-        return Effects(*records.T.reshape(3, len(self.variance), -1))
+        return Effects(*records.T.reshape(3, len(self.variance), len(ids)))
 
     def keeping(self, ids: Sequence[str], effects: Effects) -> Crossing:
         skip = int(ids[0] == "")

@@ -38,7 +38,7 @@ class Embedding:
         return self.shape.shape[-1]
 
     def recall(self, ids: Sequence[str]) -> Embedded:
-        records = self.store.recall(ids, self.prior).reshape(len(ids), len(self.shape), -1)
+        records = self.store.recall(ids, self.prior).reshape(-1, len(self.shape), self.width + 2)
         records = records.swapaxes(0, 1)
         return Embedded(records[..., :-2], records[..., -2], records[..., -1])
 

@@ -81,7 +81,7 @@ class Shards:
         table, targets, _ = self.in_hand
         schema = roles.schema(table, targets, wide, self.originals)
         taken = {*schema.ids, *schema.measures}
-        names = () if roles.distributed else (name for name in self.recurring if name not in taken)
+        names = (name for name in self.recurring if name not in taken)
         found = (CrossedColumn(name, is_category=True) for name in names)
         return replace(schema, crossed=(*schema.crossed, *found))
 

@@ -40,7 +40,7 @@ def with_calibrator(fitted: Fitted, in_hand: Encoded, validation: Validation) ->
         may_vary = (
             isinstance(outcome, Quantity)
             and outcome.has_noise
-            and (len(targets.outcomes) == 1 or not fitted.schema.targets_are_tasks)
+            and (len(targets.outcomes) == 1 or not fitted.schema.is_stacked)
         )
         for output in np.unique(held.output)[: tuning.MANY_OUTPUTS * may_vary]:
             at = np.flatnonzero((held.output == output) & (held.case > 0))

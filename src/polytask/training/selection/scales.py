@@ -47,7 +47,7 @@ def with_scales(
     schema: Schema, data: Labelled, encoded: Encoded, learner: Learner, rng: np.random.Generator
 ) -> Schema:
     targets, exposure = schema.targets, schema.read_exposure(data.table)
-    stacked = schema.targets_are_tasks
+    stacked = schema.is_stacked
     groups = targets.alike() if stacked else [[i] for i in range(len(targets.columns))]
     groups = [group for group in groups if all(targets.columns[i].is_auto for i in group)]
     sample = encoded.take(

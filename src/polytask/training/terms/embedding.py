@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from functools import partial
+from operator import itemgetter
 
 import numpy as np
 
@@ -60,8 +61,12 @@ def with_embeddings(fitted: Fitted, context: Context) -> Fitted:
             tried.append((*_held_out(fitted, context, in_hand, split, [*chosen, choice]), choice))
             if tried[0][0] > least and len(in_hand.rows) > tuning.FACTOR_ROWS / 2:
                 break  # on so many rows, that is no accident
-        loss, found, choice = min(tried, key=lambda each: each[0])
-        if loss < least - luck:
+        # Each thing that is learnt must gain more than it would by luck.
+        loss, found, choice = min(
+            ((loss + luck * i, *rest) for i, (loss, *rest) in enumerate(tried, 1)),
+            key=itemgetter(0),
+        )
+        if loss < least:
             least, validation, chosen = loss, found, [*chosen, choice]
     if not chosen:
         return fitted
@@ -88,7 +93,10 @@ def _held_out(
         )
     (mean, var, noise, *_, n_rows), prior = np.moveaxis(np.array(found), 0, 2)
     memory = Memory((), n_rows[..., split.rows.some_row], None)
-    loss = split.score(fitted.blend.likelihood.loss(split.rows, Belief(mean, var), noise))
+    # A new task's few rows hardly show a taste, so its errors would only add noise.
+    loss = replace(split, new=0 * split.new).score(
+        fitted.blend.likelihood.loss(split.rows, Belief(mean, var), noise)
+    )
     return loss, Validation(split, Forecast(mean, var, noise), memory, Forecast(*prior[:3]))
 
 
