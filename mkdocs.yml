@@ -27,6 +27,7 @@ nav:
       - examples/trial.md
       - examples/schools.md
       - examples/forecast.md
+      - examples/pairs.md
       - examples/next-experiment.md
       - examples/serving.md
   - Using it:

@@ -5,6 +5,7 @@ import os
 import signal
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import torch
 
@@ -46,6 +47,23 @@ def rare_level():
     return rare - usual
 
 
+def crossed():
+    """The error on pairs with tastes, for one process and for two, in several shards."""
+    rng, (task, item) = np.random.default_rng(0), np.indices((60, 30)).reshape(2, -1)
+    mean = rng.normal(size=60)[task] * np.sin(item) + np.cos(2 * item)
+    table = pd.DataFrame({"task": task, "item": item, "y": rng.normal(mean, 0.3)})
+    train, test = table[(task + item) % 4 > 0], table[(task + item) % 4 == 0]
+    return [
+        rmse(
+            MultiTaskRegressor("task", crossed="item", distributed=shared, random_state=0).fit(
+                rows, "y"
+            ),
+            test,
+        )
+        for shared, rows in ((False, train), (True, train[(train["task"] < 40) == (RANK == 0)]))
+    ]
+
+
 if __name__ == "__main__":
     Trainer.backward = recording
     found = {"alone": fit(TRAIN), "together": fit(OWN, distributed=True)}
@@ -53,6 +71,7 @@ if __name__ == "__main__":
     streams.SHARD_ROWS = 400
     found["sharded"] = fit(OWN, distributed=True)
     found["rare level"] = rare_level()
+    found["crossed"] = crossed()
     Path(f"{RANK}.json").write_text(json.dumps(found))
     if RANK == 1:
         Trainer.backward = lambda _: os.kill(os.getpid(), signal.SIGKILL)

@@ -60,6 +60,12 @@ def test_every_rank_learns_a_level_of_one_task(ranks):
     assert ranks[0]["rare level"] == ranks[1]["rare level"] == pytest.approx(5, abs=1)
 
 
+def test_two_ranks_agree_with_one_on_crossed_ids(ranks):
+    alone, together = ranks[0]["crossed"]
+    assert together == ranks[1]["crossed"][1] == pytest.approx(alone, rel=0.1)
+    assert 0.3 < together < 0.42
+
+
 def test_a_task_on_two_ranks_is_refused_by_both(ranks):
     assert all("'t0' are on more than one rank" in rank["overlap"] for rank in ranks)
 

@@ -102,9 +102,9 @@ def _of_tasks(fitted: Fitted, ids: list[str]) -> Annotated[Floats, "tasks k"]:
                 size
                 * family.weight
                 / len(noise)
-                / np.einsum("...ii", sum(gram)[..., -width:, -width:])
+                / np.einsum("...ii", np.sum(gram, 0)[..., -width:, -width:])
             )
-        values, vectors = np.linalg.eigh(sum(gram) * share[..., None, None])
+        values, vectors = np.linalg.eigh(np.sum(gram, 0) * share[..., None, None])
         found = np.concatenate(means, 2) @ vectors * values.clip(0)[..., None, :] ** 0.5
         parts += [*found.reshape(-1, *found.shape[2:])]
     return np.hstack(parts)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 from functools import partial
-from operator import itemgetter
 
 import numpy as np
 
@@ -62,10 +61,8 @@ def with_embeddings(fitted: Fitted, context: Context) -> Fitted:
             if tried[0][0] > least and len(in_hand.rows) > tuning.FACTOR_ROWS / 2:
                 break  # on so many rows, that is no accident
         # Each thing that is learnt must gain more than it would by luck.
-        loss, found, choice = min(
-            ((loss + luck * i, *rest) for i, (loss, *rest) in enumerate(tried, 1)),
-            key=itemgetter(0),
-        )
+        losses = [each[0] + luck * i for i, each in enumerate(tried, 1)]
+        _, found, choice = tried[losses.index(loss := min(losses))]
         if loss < least:
             least, validation, chosen = loss, found, [*chosen, choice]
     if not chosen:
