@@ -26,6 +26,7 @@ def forecast(
     /,
     *,
     steps: int = 12,
+    until: str | None = None,
     asked: Asked = USUAL,
     plot: Path | None = None,
     output: TableOut = None,
@@ -36,30 +37,39 @@ def forecast(
     Args:
         file: Future values of other columns that the model reads, and past rows to plot.
         steps: How many steps ahead.
+        until: The last date to forecast, in place of --steps.
         plot: A .png, .svg or .pdf file for a fan chart.
     """
     for path in (output, plot):
         check_destination(path, model, *filter(None, [file]))
     if plot and plot.suffix[1:].lower() not in _PICTURES:
         raise PolytaskError(f"--plot takes a .png, .svg or .pdf file, not {plot.name}.")
-    from polytask.serving.future import future, needed_ahead, with_known_columns
+    from polytask.serving.future import future, needed_ahead, timing, with_known_columns
     from polytask.serving.notices import novelties
 
     asked.checked()
     fitted = open_saved(model).fitted
     if plot and fitted.schema.targets.are_classes:
         raise PolytaskError("A fan chart needs a target that is a number.")
-    rows = future(fitted, steps)
+    if asked.total_by and timing(fitted)[1].repeats:
+        raise PolytaskError(
+            "The fit had several rows for a series at one time, so it forecasts one such row, and "
+            "totals would be too low. To sum the rows into periods, fit again with --every."
+        )
+    rows = future(fitted, steps, until)
     known = reading.read(file, needed_ahead(fitted) or rows.columns) if file else None
     table = with_known_columns(fitted, rows, known)
     predictive = fitted.predict(table)
     for notice in novelties(predictive, table).values():
         warn(notice)
     columns = prediction_columns(fitted.schema.targets, predictive, asked)
+    shown = table.without(fitted.carried)
+    for name in fitted.schema.timetable.columns:
+        shown = shown.with_column(name, rows[name])
     found = (
-        totals(fitted, table, asked, output)
+        totals(fitted, shown, asked, output)
         if asked.total_by
-        else beside(table, columns, output, fitted.schema)
+        else beside(shown, columns, output, fitted.schema)
     )
     if plot:
         _draw(fitted, table, known, asked.total_by, asked.level, plot)
@@ -70,15 +80,21 @@ def _past(fitted: Fitted, known: Table | None, steps: int) -> tuple[Table, Any, 
     """The file's own values or, failing those, the model's smoothed ones."""
     import numpy as np
 
+    from polytask.encoding.schema import Labelled
     from polytask.serving.future import future, needed_ahead, timing
     from polytask.tables.numbers import read_numbers
+    from polytask.tables.panels import as_panel
     from polytask.tables.reading import matching
 
     schema, target = fitted.schema, fitted.schema.targets.names[0]
     wanted = (*schema.task, timing(fitted)[0].name, target)
+    known = known and as_panel(known, wanted[-2], target)
     if known is not None and all(matching(name, known.names) for name in wanted):
         rows = np.flatnonzero(~np.isnan(values := read_numbers(known, target)))
-        return known.with_habits(schema.habits).take(rows), values[rows], "actual"
+        past = schema.in_periods(
+            Labelled(known.with_habits(schema.habits).take(rows), values[None, rows])
+        )
+        return past.table, past.values[0], "actual"
     if needed_ahead(fitted):
         return None
     table = fitted.read(future(fitted, steps, back=True))

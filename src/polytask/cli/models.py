@@ -126,7 +126,8 @@ def predict(
     asked.checked()
     fitted = open_saved(model).fitted
     if asked.total_by:
-        table = fitted.read(reading.read(file, fitted.schema.needed))
+        table = reading.read(file, fitted.schema.needed)
+        table = table if fitted.schema.timetable.spelling else fitted.read(table)
         emit([totals(fitted, table, asked, output)], output)
         return
     stream, n_rows, unseen = reading.stream(file), 0, 0

@@ -107,8 +107,12 @@ class Problem:
     """Use only these columns as features."""
     drop: Words = ()
     """Use all columns but these."""
-    order_by: str | None = None
-    """The column that orders rows in time, if you forecast."""
+    order_by: Words = ()
+    """The column that orders rows in time, if you forecast. Or several, such as year,week."""
+    every: Literal["hour", "day", "week", "month", "quarter", "year"] | None = None
+    """Sum the rows into these periods, as for an export of orders."""
+    holidays: str | None = None
+    """A country whose public holidays move the series, such as US or DE-BY."""
     categorical: Words = ()
     """Columns whose numbers are codes for categories."""
     likelihood: Words = ()

@@ -102,7 +102,11 @@ def _uses(schema: Schema, table: Table) -> dict[str, Use]:
     }
     if schema.exposure:
         uses[schema.exposure] = "number"
-    if schema.clock:
+    if schema.timetable.spelling:
+        uses |= dict.fromkeys(
+            schema.timetable.columns, "name" if "." in schema.timetable.spelling else "number"
+        )
+    elif schema.clock:
         uses[schema.clock.name] = "date" if schema.clock.contents == "date" else "number"
     for name in (*schema.task, *schema.ids):
         uses[name] = "name"

@@ -22,6 +22,7 @@ from polytask.model.arrays import Floats
 from polytask.model.likelihoods import OUTCOMES
 from polytask.model.warp import Warp
 from polytask.tables.ids import read_ids
+from polytask.tables.panels import as_panel
 from polytask.tables.reading import matching
 from polytask.tables.streams import Stream
 from polytask.tables.table import Table, listing
@@ -39,12 +40,17 @@ def set_up(file: Path | Table, problem: Problem, reading: Reading) -> Setup:
     if problem.features and problem.drop:
         raise PolytaskError("Give --features or --drop, not both.")
     measures = list(filter(None, _measures(problem).values()))
-    roles = [*filter(None, [problem.order_by]), *measures]
-    wanted = pieces([*problem.task, *problem.crossed, *problem.target, *roles])
+    wanted = pieces(
+        [*problem.task, *problem.crossed, *problem.target, *problem.order_by, *measures]
+    )
     table = file if isinstance(file, Table) else reading.read(file, wanted)
+    table = as_panel(
+        table, *(",".join(each) or None for each in (problem.order_by, problem.target))
+    )
+    times = columns(table, problem.order_by)
     task, targets = columns(table, problem.task), columns(table, problem.target)
     crossed = columns(table, problem.crossed)
-    roles = [*task, *crossed, *map(table.resolve, roles)]
+    roles = [*task, *crossed, *times, *map(table.resolve, measures)]
     if clash := set(targets) & set(roles):
         raise PolytaskError(f"The target {listing(clash)} cannot have another role too.")
     if not task and len(targets) == 1:
@@ -62,7 +68,8 @@ def set_up(file: Path | Table, problem: Problem, reading: Reading) -> Setup:
     options: dict[str, Any] = {
         "task": task[0] if len(task) == 1 else task or None,
         "crossed": crossed or None,
-        "order_by": problem.order_by,
+        "order_by": times[0] if len(times) == 1 else times or None,
+        "holidays": problem.holidays,
         "categorical": [name for name in categorical if name in kept] or None,
         "weighting": problem.weighting,
         "trunk": problem.trunk,
@@ -78,6 +85,10 @@ def set_up(file: Path | Table, problem: Problem, reading: Reading) -> Setup:
         estimator: MultiTaskModel = MultiTaskClassifier(ordinal=pieces(problem.ordinal), **options)
     else:
         estimator = _estimator(table, _likelihoods(table, targets, problem), problem, options)
+    if problem.every:
+        if isinstance(estimator, MultiTaskClassifier):
+            raise PolytaskError("--every sums numbers, and the target holds classes.")
+        estimator.set_params(every=problem.every)
     return Setup(estimator, table, targets[0] if len(targets) == 1 else targets, weight)
 
 

@@ -13,6 +13,7 @@ from polytask.errors import PolytaskError
 from polytask.model.arrays import Floats, Index
 from polytask.tables import limits
 from polytask.tables.frames import as_table, as_target_table
+from polytask.tables.panels import as_panel
 from polytask.tables.table import Table, first, fold_name
 
 
@@ -21,7 +22,7 @@ def is_list_of_text(y: Any) -> bool:
 
 
 def split_target(
-    X: Any, y: Any, wanted: Sequence[str], sample_weight: Any = None
+    X: Any, y: Any, wanted: Sequence[str], sample_weight: Any = None, order_by: Sequence[Any] = ()
 ) -> tuple[Table, Table, bool, Any]:
     """The inputs, the targets, whether those have a columns axis, and `y` unless it was names.
 
@@ -34,6 +35,7 @@ def split_target(
     names = [y] if isinstance(y, str) else list(y) if is_list else []
     from_file = isinstance(X, str | os.PathLike) and len(set(names)) == len(names)
     table = as_table(X, wanted=[*wanted, *names * from_file])
+    table = as_panel(table, order_by[0], y) if order_by else table
     # A list of text is labels, unless every entry names a column.
     if isinstance(y, str) or (
         names and set(map(fold_name, names)) <= set(map(fold_name, table.names))

@@ -13,6 +13,7 @@ from polytask.arguments import ColumnRef, ColumnRefs, listed
 from polytask.encoding.censoring import refuse_if_it_could_be_an_event
 from polytask.encoding.crossed import FEW_LEVELS, CrossedColumn, many_levelled, recurs
 from polytask.encoding.inputs import read_weights, split_target
+from polytask.encoding.periods import Timetable, refuse_mistyped_years
 from polytask.encoding.schema import Labelled, Schema
 from polytask.encoding.targets import Target, Targets
 from polytask.errors import PolytaskError
@@ -24,7 +25,7 @@ from polytask.tables.table import Table, listing
 @dataclass(frozen=True)
 class Roles:
     task: ColumnRefs
-    order_by: ColumnRef | None
+    order_by: ColumnRefs
     categorical: ColumnRefs
     are_classes: bool  # whether the targets are; if so, the rest does not apply
     likelihood: str | Mapping[Any, str] = "auto"
@@ -35,16 +36,20 @@ class Roles:
     event: ColumnRef | Mapping[Any, ColumnRef] | None = None
     ordinal: Any = None
     weighting: str = "precision"
+    every: str | None = None
+    holidays: str | None = None
 
     @property
     def named(self) -> list[str]:
         """The columns by which a file's header is found."""
-        roles = [*listed(self.task), *listed(self.crossed), self.order_by, self.exposure]
+        roles = [*listed(self.task), *listed(self.crossed), *listed(self.order_by), self.exposure]
         return [role for role in roles if isinstance(role, str)]
 
     def read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Schema, Labelled]:
         """The usable rows, and a schema that has yet to be fitted to them."""
-        table, targets, wide, y = split_target(X, y, self.named, sample_weight)
+        table, targets, wide, y = split_target(
+            X, y, self.named, sample_weight, listed(self.order_by)
+        )
         weight, schema = (
             read_weights(sample_weight, table.n_rows),
             self.schema(table, targets, wide, y),
@@ -54,18 +59,24 @@ class Roles:
         )
 
     def schema(self, table: Table, targets: Table, wide: bool, y: Any) -> Schema:
-        task, roles = tuple(map(table.resolve, listed(self.task))), (self.order_by, self.exposure)
-        order_by, exposure = (None if role is None else table.resolve(role) for role in roles)
-        if len({*task, order_by or 0, exposure or 1}) < len(task) + 2:
+        task, times = (
+            tuple(map(table.resolve, listed(each))) for each in (self.task, self.order_by)
+        )
+        exposure = None if self.exposure is None else table.resolve(self.exposure)
+        if len({*task, *times, exposure}) <= len(task) + len(times):
             raise PolytaskError("task, order_by and exposure must all name different columns.")
         crossed = dict.fromkeys(map(table.resolve, listed(self.crossed)))
-        if clash := crossed.keys() & {*task, order_by, exposure}:
+        if clash := crossed.keys() & {*task, *times, exposure}:
             raise PolytaskError(
                 f"The crossed column {listing(clash)} cannot have another role too."
             )
         read = self._censored(self._targets(targets, wide, y, table.without(task)), table, targets)
-        if clash := {*read.statuses} & {*task, *crossed, order_by, exposure}:
+        if clash := {*read.statuses} & {*task, *crossed, *times, exposure}:
             raise PolytaskError(f"The status column {listing(clash)} cannot have another role too.")
+        if self.every and (self.are_classes or exposure or crossed or read.statuses):
+            raise PolytaskError(
+                "every sums plain numbers: no classes, exposure, censoring or crossed ids."
+            )
         weighting = checks.one_of("weighting", self.weighting, ("precision", "frequency"))
         return Schema(
             table.names,
@@ -76,17 +87,23 @@ class Roles:
             is_nested=len(task) > 1,
             crossed=(*_of_targets(table, task, read), *map(CrossedColumn, crossed)),
             weights_are_counts=weighting == "frequency",
+            timetable=Timetable.of(table, times, task, self.every, self.holidays),
         )
 
     def fit(self, schema: Schema, data: Labelled) -> Schema:
         table = data.table
-        order_by = None if self.order_by is None else table.resolve(self.order_by)
+        times = schema.timetable.columns if self.order_by is not None else ()
+        order_by = times[0] if times else None
+        if order_by:
+            refuse_mistyped_years(table, order_by)
         categorical = [table.resolve(column) for column in listed(self.categorical)]
         others = [
             *schema.ids[: len(schema.task)],
             *(c.name for c in schema.crossed if not c.of_targets),
         ]
-        features = table.without([*others, *schema.measures, *filter(None, [order_by])])
+        features = table.without(
+            [*others, *schema.measures, *schema.timetable.columns, *schema.timetable.unread]
+        )
         found = [*many_levelled(features, categorical, read_ids(table, schema.task)[1])]
         if (
             schema.is_nested

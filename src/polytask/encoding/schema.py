@@ -15,6 +15,7 @@ from polytask.encoding.features.clues import Clues
 from polytask.encoding.features.columns import DateColumn
 from polytask.encoding.features.encoder import Encoder, read_times
 from polytask.encoding.inputs import copies_of, read_weights, split_target
+from polytask.encoding.periods import Timetable
 from polytask.encoding.targets import CATEGORICAL, Targets
 from polytask.errors import PolytaskError, warn
 from polytask.model.arrays import Floats, Index
@@ -91,6 +92,7 @@ class Schema:
     is_nested: bool = False  # whether a key's outer columns have heads; if not, they are features
     crossed: tuple[CrossedColumn, ...] = ()
     weights_are_counts: bool = False  # of copies of their rows
+    timetable: Timetable = Timetable()  # noqa: RUF009 (it is frozen)
 
     @property
     def targets_are_tasks(self) -> bool:
@@ -125,6 +127,7 @@ class Schema:
             *self.ids,
             *(column.name for column in self.encoder.columns),
             self.exposure,
+            *self.timetable.columns,
         }
         names.add(self.clock.name if self.clock else None)
         return [name for name in self.names if name in names]
@@ -154,7 +157,12 @@ class Schema:
         uses = np.nonzero(observed)[1] if stacked else np.arange(table.n_rows)
         outer = [*read_too, *(name for name in self.task if name not in self.ids)]
         features = table.without(
-            {*self.ids, *self.measures}.intersection(table.names).difference(outer)
+            {
+                *self.ids,
+                *self.measures,
+                *self.timetable.columns[1:],
+                *self.timetable.unread,
+            }.intersection(table.names).difference(outer)
         )
         task = read_ids(table, self.task)[1]
         may_log = all(outcome.is_exponential for outcome in self.targets.outcomes)
@@ -192,16 +200,23 @@ class Schema:
         return {column.name for column in self.crossed if column.is_category}
 
     def read(self, X: Any, *, features_only: bool = False) -> Table:
-        return self.conform(
+        table = self.conform(
             as_table(X, wanted=self.needed), self.estimator, features_only=features_only
         )
+        return self.timetable.dated(table)
 
     def read_labelled(
         self, X: Any, y: Any, sample_weight: Any, read: Callable[[Table], Table]
     ) -> tuple[Schema, Labelled]:
         """Where each target is a task, a new target column gives a schema with one more."""
-        schema, (table, targets, _, _) = self, split_target(X, y, self.needed, sample_weight)
-        table, targets = read(table), targets.with_habits(self.habits)
+        schema, (table, targets, _, _) = (
+            self,
+            split_target(X, y, self.needed, sample_weight, self.timetable.columns),
+        )
+        table, raw, targets = read(table), table, targets.with_habits(self.habits)
+        if self.timetable.every:  # `usable` must see where in their periods the rows lie
+            name = self.timetable.columns[0]
+            table = table.with_column(name, self.conform(raw, self.estimator)[name])
         if self.is_stacked:
             schema = replace(
                 self, targets=self.targets.extended(targets, self.read_exposure(table))
@@ -232,6 +247,16 @@ class Schema:
         return data._replace(weight=None).take(copies_of(data.weight))
 
     def usable(self, data: Labelled) -> Labelled:
+        return self.in_periods(self._with_targets(data))
+
+    def in_periods(self, data: Labelled) -> Labelled:
+        if not self.timetable.every:
+            return data._replace(table=self.timetable.dated(data.table))
+        if data.weight is not None:
+            raise PolytaskError("Rows that are summed into periods can have no weights.")
+        return Labelled(*self.timetable.summed(data.table, data.values, self.task))
+
+    def _with_targets(self, data: Labelled) -> Labelled:
         """Leave out the rows that have no target or no weight, or are totals, and say so."""
         if not data.table.is_from_file:  # the reader has left out a file's
             rows = without_totals(data.table, list(data.values))

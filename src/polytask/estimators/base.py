@@ -164,12 +164,12 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
         """
         return embedding(fitted_of(self), column)
 
-    def future(self, steps: int = 12) -> pl.DataFrame:
-        """Each task's next `steps` times, as a polars frame to predict. It needs `order_by`.
+    def future(self, steps: int = 12, until: Any = None) -> pl.DataFrame:
+        """The next `steps` times, or all up to `until`, for each series that has not ended.
 
-        Ids are text. Add any other column that the model reads, such as a planned price.
+        It is a polars frame to predict. Add any other column that changes, such as a planned price.
         """
-        return future(fitted_of(self), steps)
+        return future(fitted_of(self), steps, until)
 
     def _limits(self, X: Any, level: float, of: str, of_target: Callable[..., Floats]) -> Floats:
         is_band, level = checks.one_of("of", of, KINDS_OF_DRAW) == "mean", check_level(level)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from sklearn.base import ClassifierMixin
 
-from polytask.arguments import ColumnRef, ColumnRefs, RandomState, check_level
+from polytask.arguments import ColumnRefs, RandomState, check_level
 from polytask.estimators.base import MultiTaskModel
 from polytask.model.arrays import Floats
 from polytask.model.predictive import Of, Predictive
@@ -36,7 +36,8 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskModel):  # type: ignore[misc
         crossed: ColumnRefs = None,
         ordinal: Sequence[Any] | None = None,
         weighting: str = "precision",
-        order_by: ColumnRef | None = None,
+        order_by: ColumnRefs = None,
+        holidays: str | None = None,
         categorical: ColumnRefs = None,
         trunk: str | nn.Module = "auto",
         device: str | torch.device = "cpu",
@@ -50,6 +51,7 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskModel):  # type: ignore[misc
         self.ordinal = ordinal
         self.weighting = weighting
         self.order_by = order_by
+        self.holidays = holidays
         self.categorical = categorical
         self.trunk = trunk
         self.device = device

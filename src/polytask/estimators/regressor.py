@@ -33,7 +33,8 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
         columns nest, outermost first, and each level has a head. None means one task, or one for
         each column of y.
     crossed
-        Further columns of ids that cut across the tasks, such as raters. Each id has an intercept.
+        Further columns of ids that cut across the tasks, such as raters. Each id has an intercept,
+        and slopes and learnt features where the rows support them.
     likelihood
         "gaussian", "student_t" (outliers), "lognormal" (positive and skewed), "poisson" or
         "negative_binomial" (counts), "binomial" (successes out of trials), "tweedie" (amounts with
@@ -53,7 +54,12 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
         "precision": a row of weight 2 has half the noise variance. "frequency": it is two rows.
     order_by
         The column of X that orders rows in time. Each task's head then moves, with a level, a slope
-        and seasons, and intervals grow with the horizon.
+        and seasons, and intervals grow with the horizon. Or several, such as a year and a week.
+    every
+        "hour", "day", "week", "month", "quarter" or "year": rows are summed into such periods, in
+        `fit` and `adapt`, and an empty period is 0.
+    holidays
+        A country whose public holidays move the series, such as "US" or "DE-BY".
     categorical
         Columns of X whose numbers are codes for categories.
     trunk
@@ -81,7 +87,9 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
         censored: ColumnRef | Mapping[Any, ColumnRef] | None = None,
         event: ColumnRef | Mapping[Any, ColumnRef] | None = None,
         weighting: str = "precision",
-        order_by: ColumnRef | None = None,
+        order_by: ColumnRefs = None,
+        every: str | None = None,
+        holidays: str | None = None,
         categorical: ColumnRefs = None,
         trunk: str | nn.Module = "auto",
         device: str | torch.device = "cpu",
@@ -98,6 +106,8 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
         self.event = event
         self.weighting = weighting
         self.order_by = order_by
+        self.every = every
+        self.holidays = holidays
         self.categorical = categorical
         self.trunk = trunk
         self.device = device

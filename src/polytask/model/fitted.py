@@ -9,6 +9,7 @@ from itertools import chain
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import numpy as np
+import polars as pl
 
 from polytask.errors import warn
 from polytask.model.arrays import Floats
@@ -20,10 +21,11 @@ from polytask.model.ledger import Ledger
 from polytask.model.predictive import Predictive
 from polytask.model.profile import Profile
 from polytask.model.store import HeadStore
-from polytask.model.terms import Crossed, Extrapolation, Grouped
+from polytask.model.terms import Carried, Crossed, Extrapolation, Grouped
 from polytask.model.terms.base import Errors, Moments, PerScore, Query, Term
 from polytask.model.terms.crossed import Crossing
 from polytask.tables.ids import outermost, with_known_ids
+from polytask.tables.reading import matching
 from polytask.tables.table import Table
 
 if TYPE_CHECKING:
@@ -85,6 +87,11 @@ class Fitted:
         table = self.schema.read(X, features_only=features_only)
         if features_only:
             return table
+        for name in self.carried:
+            if not matching(name, table.names):
+                table = table.adding(
+                    name, pl.repeat(None, table.n_rows, dtype=pl.String, eager=True)
+                )
         table = with_known_ids(table, self.schema.task, self.has_task_or_group)
         for name, store in (item for term in self.terms for item in term.ids.items()):
             if name not in self.schema.categories:
@@ -97,7 +104,16 @@ class Fitted:
         return self if schema is self.schema else replace(self, schema=schema), data
 
     def encode(self, table: Table, data: Labelled | None = None) -> Encoded:
-        return self.domain.levelled(self.blend, self.schema.encode(table, data))
+        return self._as_known(self.schema.encode(table, data))
+
+    @property
+    def carried(self) -> list[str]:
+        return [name for term in self.terms_of(Carried) for name in term.names]
+
+    def _as_known(self, encoded: Encoded) -> Encoded:
+        for term in self.terms_of(Carried):
+            encoded = term.filled(encoded)
+        return self.domain.levelled(self.blend, encoded)
 
     def predict(self, table: Table, *, needs_spread: bool = True) -> Predictive:
         return Predictive(Query(self, self.encode(table), needs_spread))
@@ -151,8 +167,9 @@ class Fitted:
             warn(
                 "Adapting changes the known tasks, and so voids their calibration. Calibrate again."
             )
-        encoded = self.domain.levelled(self.blend, encoded)
-        return self.absorb(encoded, discard=discard, alone=alone).with_conformal(kept)
+        return self.absorb(self._as_known(encoded), discard=discard, alone=alone).with_conformal(
+            kept
+        )
 
     def forget(self, ids: Collection[str]) -> Fitted:
         return replace(

@@ -119,6 +119,12 @@ class Marginal:
         least, most = self.outcome.support
         return np.where(errors >= _MAX_NORMAL, most, np.where(errors <= -_MAX_NORMAL, least, found))
 
+    def at_normals(self, normals: Annotated[Floats, "k"]) -> Annotated[Floats, "k rows"]:
+        """The model's own quantiles, whatever `calibrate` has found."""
+        return self._at(
+            (self.spread.errors(normals) if self.outcome.is_continuous else normals)[:, None]
+        )
+
     def errors(self, values: Values, rng: np.random.Generator) -> Values:
         """The inverse of `_at`. A count takes a random place within its step."""
         if not isinstance(self.outcome, Mixture):

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Annotated, Literal, TypeAlias
 
 import numpy as np
@@ -11,9 +12,11 @@ from scipy import special
 
 from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.beliefs import Forecast
+from polytask.model.combination import Combined
 from polytask.model.likelihoods.base import Choice, Quantity
 from polytask.model.marginal import Marginal
 from polytask.model.terms.base import Moments, Query
+from polytask.model.terms.dynamic.lags import Lags
 from polytask.tables import limits
 
 PerCell: TypeAlias = Annotated[Floats, "targets rows"]
@@ -61,8 +64,10 @@ class Predictive:
         given = np.zeros((len(count), 0)) if rows.given is None else rows.given.reshape(count.shape)
         is_free = model.domain.unbounded.recall(ids, np.zeros(1))[task, 0] > 0
         is_free = np.broadcast_to(is_free, count.shape)
+        lags = [term.opinion(self.query) for term in model.terms_of(Lags)]
+        kind: Callable[..., Marginal] = partial(Combined, opinion=lags[0]) if lags else Marginal
         return [
-            Marginal(
+            kind(
                 target.outcome.at(given[i]),
                 target.scale,
                 np.where(is_free[i], [[-np.inf], [np.inf]], np.array(target.bounds)[:, None]),

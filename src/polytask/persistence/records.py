@@ -7,7 +7,7 @@ change needs a step in `migrations`.
 from __future__ import annotations
 
 from polytask.encoding import crossed as crossed_columns
-from polytask.encoding import schema, targets
+from polytask.encoding import periods, schema, targets
 from polytask.encoding.features import columns, encoder
 from polytask.model import blend, calibration, fitted, ledger, profile, scale, store, warp
 from polytask.model.heads import independent, nested
@@ -28,6 +28,7 @@ ENCODING: dict[str, type] = {
     "Habits": table.Habits,
     "NumberColumn": columns.NumberColumn,
     "Scale": scale.Scale,
+    "Timetable": periods.Timetable,
     "Schema": schema.Schema,
     "Target": targets.Target,
     "Targets": targets.Targets,

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polytask.encoding.copies import describe, spare_rows, without_rows, without_wild
+from polytask.encoding.periods import refuse_mistyped_years
 from polytask.encoding.schema import Labelled
 from polytask.errors import PolytaskError, warn
 from polytask.model.encoded import Encoded
@@ -19,6 +20,8 @@ from polytask.serving.surprises import Surprises, refuse_inputs_in_other_units
 from polytask.tables.ids import key_of
 from polytask.tables.table import listing
 
+_SPAN = 3.0  # deviations before its mean, by which the fit's past has surely begun
+
 
 class Adapted(NamedTuple):
     fitted: Fitted
@@ -27,6 +30,10 @@ class Adapted(NamedTuple):
 
 def adapt(fitted: Fitted, data: Labelled, *, discard: bool) -> Adapted:
     """With `discard`, the rows replace what their tasks had."""
+    if (clock := fitted.schema.clock) and np.isfinite(fitted.horizon):
+        refuse_mistyped_years(
+            data.table, clock.name, clock.moments(np.array([-_SPAN, fitted.horizon])).tolist()
+        )
     replays = Replays.of(fitted, data)
     if discard:
         return Adapted(fitted if replays.is_last_batch else _replaced(replays), 0)

@@ -3,23 +3,36 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import polars as pl
 
 from polytask import checks
 from polytask.encoding.schema import Clock
-from polytask.errors import PolytaskError
+from polytask.errors import PolytaskError, warn
 from polytask.model.arrays import Floats
 from polytask.model.fitted import Fitted
 from polytask.model.store import in_chunks
-from polytask.model.terms import Dynamic
+from polytask.model.terms import Dynamic, Lags
 from polytask.model.terms.dynamic.calendar import Calendar
+from polytask.serving.joining import joined
 from polytask.tables import limits
 from polytask.tables.frames import as_table
-from polytask.tables.ids import key_of, read_ids
+from polytask.tables.ids import key_of
 from polytask.tables.reading import matching
-from polytask.tables.table import Table, cell_text, listing
+from polytask.tables.table import Table, listing
+
+_ENDED_STEPS, _ENDED_SHARE = (
+    6,
+    0.1,
+)  # a series has ended if it lacks both so many steps, and so much of the past
+_HALF_SPAN = 3**0.5  # of evenly spread times, in their deviations
+_ID_TYPES = {
+    "Categorical",
+    "Float64",
+    *(f"{u}Int{bits}" for u in ("", "U") for bits in (8, 16, 32, 64)),
+}
 
 
 def timing(fitted: Fitted) -> tuple[Clock, Calendar]:
@@ -36,28 +49,73 @@ def timing(fitted: Fitted) -> tuple[Clock, Calendar]:
 def needed_ahead(fitted: Fitted) -> list[str]:
     """The columns whose future values the model cannot supply."""
     schema = fitted.schema
-    return [name for name in schema.needed if name not in (*schema.task, timing(fitted)[0].name)]
+    return [
+        name
+        for name in schema.needed
+        if name
+        not in (*schema.task, *schema.timetable.columns, timing(fitted)[0].name, *fitted.carried)
+    ]
 
 
-def future(fitted: Fitted, steps: int, *, back: bool = False) -> pl.DataFrame:
-    """Each task's next times or, going `back`, its last ones."""
-    (clock, calendar), ids = timing(fitted), fitted.store.ids
-    size = checks.count("steps", steps) * len(ids)
-    limits.refuse_beyond(limits.FUTURE_ROWS, size, "Tasks times steps", "Ask for fewer steps.")
+def future(fitted: Fitted, steps: int, until: Any = None, *, back: bool = False) -> pl.DataFrame:
+    """The times after the latest that the model has or, going `back`, up to it."""
+    (clock, calendar), schema, ids = timing(fitted), fitted.schema, fitted.store.ids
     if not ids:
         raise PolytaskError("The model has no tasks. Adapt it on the series to forecast.")
     latest = np.concatenate([fitted.recall(some).latest[0, 0] for some in in_chunks(ids)])
-    latest = calendar.time(
-        clock.moments(latest if fitted.schema.task else latest.max(keepdims=True))
+    latest = calendar.time(clock.moments(latest if schema.task else latest.max(keepdims=True)))
+    # Short tasks, such as patients' visits, each have a clock of their own.
+    origin = (
+        np.full_like(latest, latest.max())
+        if calendar.has_dates or fitted.terms_of(Lags)
+        else latest
     )
-    times = latest[:, None] + np.arange(1 - steps, 1) if back else calendar.following(latest, steps)
+    is_live = origin - latest <= max(
+        _ENDED_STEPS,
+        _ENDED_SHARE * np.ptp(calendar.time(clock.moments(np.array([-_HALF_SPAN, _HALF_SPAN])))),
+    )
+    if not (back or is_live.all()):
+        warn(
+            f"Left out {np.sum(~is_live):,} series that ended long ago: "
+            f"{listing(key_of(ids[i]) for i in np.flatnonzero(~is_live))}."
+        )
+    ids, origin = [ids[i] for i in np.flatnonzero(is_live)], origin[is_live]
+    end = np.inf if until is None else _time_of(fitted, until)
+    if end <= origin.min():
+        raise PolytaskError(f"until is {until}, but the model has rows up to then already.")
+    steps = checks.count("steps", steps) if until is None else int(np.ceil(end - origin.min()))
+    limits.refuse_beyond(
+        limits.FUTURE_ROWS, steps * len(ids), "Tasks times steps", "Ask for fewer steps."
+    )
+    starts, series = np.unique(origin, return_inverse=True)
+    times = (
+        starts[:, None] + np.arange(1 - steps, 1) if back else calendar.following(starts, steps)
+    )[series].ravel()
     keys = np.array(list(map(key_of, ids)), dtype=object).reshape(len(ids), -1).repeat(steps, 0)
+    types = schema.timetable.id_types or ["String"] * len(schema.task)
     columns = [
-        pl.Series(name, each, pl.String)
-        for name, each in zip(fitted.schema.task, keys.T, strict=False)
+        _typed(pl.Series(name, each, pl.String), kind)
+        for name, each, kind in zip(schema.task, keys.T, types, strict=False)
     ]
+    columns += schema.timetable.spelt(_spelt(clock, calendar.moments(times)))
     # An hour that the clocks skip is no time at all.
-    return pl.DataFrame([*columns, _spelt(clock, calendar.moments(times.ravel()))]).drop_nulls()
+    return pl.DataFrame(columns).filter(times <= end + 1e-6).drop_nulls()
+
+
+def _typed(ids: pl.Series, kind: str) -> pl.Series:
+    """As the fit saw them, unless a later id is of another kind."""
+    typed = ids.cast(getattr(pl, kind) if kind in _ID_TYPES else pl.String, strict=False)
+    return typed if typed.n_unique() == ids.n_unique() and not typed.has_nulls() else ids
+
+
+def _time_of(fitted: Fitted, cell: Any) -> float:
+    clock, calendar = timing(fitted)
+    table = replace(as_table({clock.name: [cell]}), source="until").with_habits(
+        fitted.schema.habits
+    )
+    if len(fitted.schema.timetable.columns) == 1:
+        table = fitted.schema.timetable.dated(table)
+    return float(calendar.time(clock.moments(clock.read(table)))[0])
 
 
 def _spelt(clock: Clock, moments: Floats) -> pl.Series:
@@ -85,30 +143,13 @@ def with_known_columns(fitted: Fitted, rows: pl.DataFrame, known: Table | None) 
             f"The model needs future values of {listing(names, most=20)}. Give a file that "
             f"has them, with {listing(rows.columns)}; or fit again without them."
         )
-    known = known.with_habits(fitted.schema.habits)
-    task = [name for name in fitted.schema.task if matching(name, known.names)]
 
-    def keys(source: Table) -> pl.DataFrame:
-        ids, code = read_ids(source, task)
-        time = np.zeros(source.n_rows)
-        if matching(clock.name, known.names):
-            time = calendar.time(clock.moments(clock.read(source))).round(2) + 0.0
-        return pl.DataFrame({"task": pl.Series(ids).gather(code), "time": time})
+    def time(source: Table) -> Floats:
+        return calendar.time(clock.moments(clock.read(source))).round(2) + 0.0
 
-    given = keys(known).with_row_index("row")
-    given = given.with_columns(cells=pl.DataFrame([known[name] for name in names]).hash_rows())
-    found = given.group_by("task", "time").agg(pl.first("row"), values=pl.n_unique("cells"))
-    found = keys(table).join(found, ["task", "time"], "left", maintain_order="left")
-    if (is_bad := found["values"].fill_null(0) != 1).any():
-        at = int(is_bad.arg_true()[0])
-        problem = "different values" if found["values"][at] else "no row"
-        place = ", ".join(cell_text(part) or "" for part in rows.row(at))
-        raise PolytaskError(
-            f"{known.source} has {problem} for {place}, so {listing(names)} is unknown there. "
-            "Correct it, or ask for fewer steps."
-        )
-    # Still the file's rows, so that an error names the file.
-    table = known.select(names).take(found["row"].to_numpy().astype(np.intp))
-    columns = [*rows, *(table[name] for name in names)]
-    table = replace(table, names=(*rows.columns, *names), fetch=columns.__getitem__)
-    return fitted.read(table.spelt_like(known))
+    schema, dated = fitted.schema, fitted.schema.timetable.dated
+    keys = dated(table).without(schema.timetable.columns[1:])
+    table = joined(keys, dated(known.with_habits(schema.habits)), names, {clock.name: time})
+    for name in schema.timetable.columns[1:]:
+        table = table.adding(name, rows[name])
+    return fitted.read(table)

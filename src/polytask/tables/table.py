@@ -180,6 +180,12 @@ class Table:
         at = self.position(name)
         return self._part(fetch=lambda i: column if i == at else self.fetch(i))
 
+    def adding(self, name: str, column: pl.Series) -> Table:
+        at = len(self.names)
+        return self._part(
+            names=(*self.names, name), fetch=lambda i: column if i == at else self.fetch(i)
+        )
+
     def without(self, names: Iterable[str]) -> Table:
         gone = {self.resolve(name) for name in names}
         return self.select([name for name in self.names if name not in gone])

@@ -67,7 +67,9 @@ def fit(X: Any, y: Any, sample_weight: Any, options: Options) -> Fitted:
     source: Stream | Raw | None = Stream.open(X)
     wide = not isinstance(y, str)
     if source is None:
-        table, targets, wide, y = split_target(X, y, roles.named, sample_weight)
+        table, targets, wide, y = split_target(
+            X, y, roles.named, sample_weight, listed(roles.order_by)
+        )
         source = Raw(table, targets, read_weights(sample_weight, table.n_rows))
         if roles.weighting == "frequency" and source.weight is not None:
             copies = copies_of(source.weight)
@@ -80,7 +82,7 @@ def fit(X: Any, y: Any, sample_weight: Any, options: Options) -> Fitted:
     rng = generator(options.random_state)
     with open_shards(source, y, sample_weight, listed(roles.task), ranks, rng) as shards:
         schema = shards.schema(roles, wide)
-        return fit_rows(schema, shards.in_hand.labelled(schema), options, shards)
+        return fit_rows(schema, schema.in_periods(shards.in_hand.labelled(schema)), options, shards)
 
 
 def _taken(y: Any, rows: Index) -> Any:
@@ -145,10 +147,9 @@ def _fit_rows(schema: Schema, data: Labelled, options: Options, shards: Shards |
 
 
 def _learners(schema: Schema, in_hand: Encoded, options: Options) -> tuple[Learner, ...]:
-    """Long series with no column but the time are forecast by their heads, so one trunk will do."""
-    columns = [column.name for column in schema.encoder.columns]
-    is_plain = schema.clock and columns == [schema.clock.name] and are_long(in_hand.rows)
-    return learners_of("kernel" if is_plain and options.trunk == "auto" else options.trunk)
+    """Long series are forecast by their heads and their lags, so one trunk will do."""
+    are_series = schema.clock and are_long(in_hand.rows)
+    return learners_of("kernel" if are_series and options.trunk == "auto" else options.trunk)
 
 
 def _quick_learner(schema: Schema, options: Options) -> Learner:

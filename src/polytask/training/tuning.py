@@ -39,7 +39,8 @@ HALF_PULL = 1.0  # One backtest says little, so moving and static heads get near
 ORIGINS, FURTHEST_TEST, BACKTEST_ROWS = 5, 24, 30_000  # The second caps the steps between origins.
 ONE_ORIGIN = 1.5  # The variance is raised by this where a short table allows only one backtest.
 MOVING_SLOPES, SLOPE_VARIANCE = 8, 0.02  # A state has this many slopes, with this first variance.
-REGIMES = 16  # Each level has this many, and a series' record grows with them.
+REGIMES, SERIES_ENTRIES = 16, 1500  # A level has this many, if a series' record has room for them.
+JUMP_CHANCE = 0.1  # A new series has this chance of taking wild rows for lasting steps.
 PROPOSALS = (96, 48, 48, 48)  # Each round of the search tries this many new regimes.
 MUTATION = 0.25  # A proposal moves a parameter by about this share of its range.
 LONE_GAIN = 4  # The common path is cheap and matters most, so it gets this many times of both.
@@ -53,6 +54,22 @@ SEARCHED_LENGTH, FEWEST_SERIES = (120, 1100), 12
 PRIOR_SERIES = 8.0  # The prior of smooth, independent seasons counts as this many series.
 DRIFT_ENTRIES = 32_000_000  # A level's series share this budget, so very many each keep less.
 TASK_KNOTS, GROUP_KNOTS = 128, 4096
+
+# Trees on lags
+LAG_CASES, LAGGED_INPUTS, LONGEST_LAG = 20_000, 4, 400
+LAG_TREES = {
+    "num_iterations": 70,
+    "learning_rate": 0.12,
+    "num_leaves": 24,
+    "max_depth": 9,
+    "min_data_in_leaf": 60,
+    "feature_fraction_bynode": 0.5,
+}
+LAG_ORIGINS = 2
+# Backtests are noisy, so the trees' weight is drawn towards this, and the width's factors towards
+# 1.
+LAG_WEIGHT, LAG_PULLS = 0.4, (0.08, 0.3, 0.6)
+INTERMITTENT = 0.25  # Series with this share of zeros are counts, and not sizes.
 
 # The kernel trunk
 MAX_COLUMNS, MAX_SLOPES = 256, 80  # Time grows with the square of each.

@@ -38,8 +38,21 @@ class Plot:
         self.data = lightgbm.Dataset(x - self._origin, np.zeros(len(x)), params=options).construct()
 
     def forest(self, growers: Sequence[Grower]) -> Forest:
-        """Flatten one grower for each output, breadth first so that siblings are neighbours."""
-        trees = [grower.trees() for grower in growers]
+        return self._flattened([grower.trees() for grower in growers])
+
+    def quantile_forest(self, y: Floats, levels: Sequence[float], seed: int) -> Forest:
+        """With an output for each level."""
+        import lightgbm
+
+        _silence_logs(threading.current_thread())
+        options = _FIXED | tuning.LAG_TREES | {"objective": "quantile", "seed": seed}
+        data = self.data.set_label(y)
+        return self._flattened(
+            [_trees(lightgbm.train(options | {"alpha": a}, data)) for a in levels]
+        )
+
+    def _flattened(self, trees: list[list[dict[str, Any]]]) -> Forest:
+        """Breadth first, so that siblings are neighbours."""
         count = max(1, *map(len, trees))
         nodes = [tree for grown in trees for tree in [*grown, *[{}] * (count - len(grown))]]
         depths, table = [0] * len(nodes), []
@@ -82,4 +95,8 @@ class Grower:
         self._booster.eval_train(keep)
 
     def trees(self) -> list[dict[str, Any]]:
-        return [tree["tree_structure"] for tree in self._booster.dump_model()["tree_info"]]
+        return _trees(self._booster)
+
+
+def _trees(booster: Any) -> list[dict[str, Any]]:
+    return [tree["tree_structure"] for tree in booster.dump_model()["tree_info"]]

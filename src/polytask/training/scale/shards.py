@@ -80,19 +80,19 @@ class Shards:
     def schema(self, roles: Roles, wide: bool) -> Schema:
         table, targets, _ = self.in_hand
         schema = roles.schema(table, targets, wide, self.originals)
-        taken = {*schema.ids, *schema.measures}
+        taken = {*schema.timetable.columns, *schema.timetable.unread, *schema.ids, *schema.measures}
         names = (name for name in self.recurring if name not in taken)
         found = (CrossedColumn(name, is_category=True) for name in names)
         return replace(schema, crossed=(*schema.crossed, *found))
 
     def each(self, schema: Schema) -> Iterator[Labelled]:
-        return (load().usable().labelled(schema) for load in self.loaders)
+        return (schema.in_periods(load().usable().labelled(schema)) for load in self.loaders)
 
     def workload(self, schema: Schema, in_hand: Encoded) -> Workload:
         place = {task: i for i, task in enumerate(in_hand.ids)}
 
         def further(load: Callable[[], Raw]) -> tuple[Rows, Index]:
-            data = load().usable().labelled(schema)
+            data = schema.in_periods(load().usable().labelled(schema))
             encoded = schema.encode(data.table, data)
             return encoded.rows, np.array([place.get(task, -1) for task in encoded.ids])
 

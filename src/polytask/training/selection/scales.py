@@ -26,6 +26,7 @@ from polytask.training import tuning
 from polytask.training.learners.base import Learner
 from polytask.training.selection.blending import Validation
 from polytask.training.selection.pilot import quick_fit, telling_inputs
+from polytask.training.terms.dynamic.learn import are_long
 
 _DRAWS = 64
 _PILE = 0.02  # of the values at one end, from which that end is a bound and not a coincidence
@@ -56,6 +57,7 @@ def with_scales(
         ).origin
     )
     columns, candidates, sides = list(targets.columns), [], targets.read_sides(data.table)
+    are_series = schema.clock and are_long(encoded.rows)
     for at, group in enumerate(groups):
         values = data.values[group].ravel()
         plain = replace(columns[group[0]], bounds=_bounds(values[~np.isnan(values)]))
@@ -63,7 +65,10 @@ def with_scales(
             columns[i] = replace(columns[i], bounds=plain.bounds)
         cells = (sample.target if stacked else group[0]), sample.row
         options = list(_options(plain, values, np.tile(exposure, len(group))))
-        if (
+        if are_series and len(options) > 1 and not schema.measures:
+            for i in group:
+                columns[i] = replace(_of_series(options, values), name=columns[i].name)
+        elif (
             len(options) > 1
             and (plain.status or not targets.statuses)
             and (not stacked or targets.share_units)
@@ -80,6 +85,16 @@ def with_scales(
             for i in group:
                 columns[i] = replace(best, name=columns[i].name, status=columns[i].status)
     return replace(schema, targets=replace(targets, columns=tuple(columns)))
+
+
+def _of_series(options: list[Target], values: Floats) -> Target:
+    """A pilot has still heads, and so cannot judge a forecast. A fourth root makes seasons and
+    shocks nearly shares of a series' size, but unlike a logarithm it lets no trend explode.
+    """
+    kinds = {getattr(each.scale, "kind", each.likelihood): each for each in options}
+    is_intermittent = np.mean(values[~np.isnan(values)] == 0) > tuning.INTERMITTENT
+    wanted = ["negative_binomial"] * bool(is_intermittent) + ["fourth root"]
+    return next((kinds[kind] for kind in wanted if kind in kinds), options[0])
 
 
 def _pilots(

@@ -12,7 +12,8 @@ from dateutil.easter import easter
 from polytask.model.arrays import Floats, Index
 
 YEAR, MONTH = 365.2425, 365.2425 / 12
-RULES = ("date", "nth weekday", "last weekday", "from Easter")
+RULES = ("date", "nth weekday", "last weekday", "from Easter", "day of the month")
+LAST_WORKING_DAY, FIRST_WORKING_DAY = -1, -2
 _EASTER_DAYS = 60  # before and after: from Carnival to Corpus Christi
 
 
@@ -61,6 +62,10 @@ def weekday(days: Floats) -> Index:
     return (np.floor(days + 1e-6).astype(np.intp) + 3) % 7
 
 
+def hour(days: Floats) -> Floats:
+    return np.asarray((days * 24).round(4) % 24).round(3)
+
+
 def occasions(days: Floats) -> Annotated[Index, "rules rows"]:
     """Under each rule, a number that the same holiday has in every year."""
     date = np.floor(days + 1e-6).astype("M8[D]")
@@ -75,6 +80,7 @@ def occasions(days: Floats) -> Annotated[Index, "rules rows"]:
             named + day // 7 * 7 + weekday(days),
             np.where(left <= 7, named + weekday(days), -1),
             np.where(np.abs(since) <= _EASTER_DAYS, since + _EASTER_DAYS, -1),
+            np.where(left == 1, 31, day),
         ]
     )
 
@@ -87,7 +93,19 @@ def in_months(days: Floats, day: int) -> Floats:
 
 def month_days(months: Index, day: int) -> Floats:
     first, following = ((months + i).astype("M8[M]").astype("M8[D]").astype(float) for i in (0, 1))
+    if day < 0:
+        date = (following - 1 if day == LAST_WORKING_DAY else first).astype("M8[D]")
+        return np.busday_offset(
+            date, 0, "backward" if day == LAST_WORKING_DAY else "forward"
+        ).astype(float)
     return np.minimum(first + day, following - 1)
+
+
+def paydays(first: float, last: float, days: tuple[int, ...]) -> tuple[Floats, Floats]:
+    """These days of each month from the first to the last, and their count since 1970."""
+    months = np.arange(int(first) - 2, int(last) + 3)
+    dates = np.column_stack([month_days(months, day) for day in days]).ravel()
+    return dates, months[0] * len(days) + np.arange(len(dates), dtype=float)
 
 
 @dataclass(frozen=True)
@@ -100,8 +118,17 @@ class Calendar:
     seasons: tuple[Season, ...] = ()
     weekdays: tuple[int, ...] = ()  # the only ones that have rows, if some have none
     holidays: tuple[tuple[int, int, float], ...] = ()  # rule, occasion, and effect
+    public: tuple[float, ...] = ()  # the days of a country's holidays, then their effects
+    days: tuple[int, ...] = ()  # of each month, if rows come on several or on a moving one
+    hours: tuple[float, ...] = ()  # the only ones that have rows, if some have none
+    has_dates: bool = False
+    repeats: bool = False  # whether a series often has several rows at one step
 
     def time(self, moments: Floats) -> Floats:
+        if self.days:
+            moments = np.interp(
+                moments, *paydays(moments.min() / MONTH, moments.max() / MONTH, self.days)
+            )
         if self.day_of_month is not None:
             moments = in_months(moments, self.day_of_month)
         time = (moments - self.origin) / self.step
@@ -109,6 +136,9 @@ class Calendar:
 
     def moments(self, time: Floats) -> Floats:
         moments = self.origin + self.step * time
+        if self.days:
+            months = moments / len(self.days)
+            return np.interp(moments, *paydays(months.min(), months.max(), self.days)[::-1])
         if self.day_of_month is None:
             return moments
         whole = moments.round()
@@ -116,12 +146,34 @@ class Calendar:
 
     def following(self, time: Floats, count: int) -> Annotated[Floats, "rows count"]:
         """The next times after each of these."""
-        if not self.weekdays:
-            return time[:, None] + np.arange(1, count + 1)
-        spare = count * 7 // len(self.weekdays) + math.ceil(7 / self.step)
+        share = (len(self.weekdays) or 7) / 7 * (len(self.hours) * self.step or 1)
+        spare = math.ceil(count / share + 7 / self.step * (share < 1))
         times = time[:, None] + np.arange(1, spare + 1)
-        is_closed = ~np.isin(weekday(self.moments(times)), self.weekdays)
+        moments, is_closed = self.moments(times), np.zeros(times.shape, dtype=bool)
+        if self.weekdays:
+            is_closed |= ~np.isin(weekday(moments), self.weekdays)
+        if self.hours:
+            is_closed |= ~np.isin(hour(moments), self.hours)
         return np.take_along_axis(times, is_closed.argsort(1, kind="stable")[:, :count], 1)
+
+    @property
+    def has_holidays(self) -> bool:
+        return bool(self.holidays or self.public)
+
+    def days_in(self, moments: Floats) -> Annotated[Floats, "days rows"]:
+        """A weekly row stands for the seven days from its date."""
+        return np.floor(moments + 1e-6) + np.arange(max(round(self.step), 1))[:, None]
+
+    def holiday_effect(self, time: Floats) -> Floats:
+        if not self.has_holidays:
+            return np.zeros(len(time))
+        time, row = np.unique(time, return_inverse=True)
+        days = self.days_in(self.moments(time))
+        found, effect = np.stack(list(map(occasions, days)), 1), np.zeros(len(time))
+        for rule, day, size in self.holidays:
+            effect += size * (found[rule] == day).any(0)
+        dates, sizes = np.reshape(self.public, (2, -1))
+        return np.asarray(effect + (days[..., None] == dates).any(0) @ sizes)[row]
 
     def spread(self, time: Floats) -> Floats:
         """Of the noise and the shocks, beside their usual size."""
@@ -137,7 +189,6 @@ class Calendar:
         for season in self.seasons:
             is_on = weekday(self.moments(time)) >= 5 if season.weekends_only else 1
             parts.append(season(time) * is_on)
-        if self.holidays:
-            found = occasions(self.moments(time))
-            parts.append(np.array([sum(e * (found[r] == day) for r, day, e in self.holidays)]))
+        if self.has_holidays:
+            parts.append(self.holiday_effect(time)[None])
         return np.vstack(parts)[:, row]

@@ -18,6 +18,7 @@ from polytask.model.arrays import Floats, Index
 from polytask.model.beliefs import Belief, Forecast
 from polytask.model.ragged import rank_within
 from polytask.model.terms.dynamic.motion import (
+    LEVEL,
     SHOCK,
     SLOPE,
     TREND,
@@ -162,6 +163,10 @@ def filtered(
             now.covariance, gain, strict=True
         ):  # row by row stays in the cache
             row -= row_gain * shared
+        # The next row then tells a step from an outlier, and the regimes' evidence follows.
+        now.covariance[LEVEL, LEVEL] += (
+            regimes.jumps[: len(rows)] * error**2 / scale * (1 - 1 / excess) ** 2
+        )
         yield Update(rows, step, loading, gain, error, variance, noise, known)
 
 

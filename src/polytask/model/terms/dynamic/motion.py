@@ -8,7 +8,7 @@ walks too, and that is how seasons drift. Variances are relative to the series' 
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
@@ -34,6 +34,12 @@ class Regimes:
     mean: Vector  # of a new series' state
     relative: Matrix  # its covariance is this times the series' scale, plus `absolute`
     absolute: Matrix
+    jumps: PerRegime = field(
+        default_factory=lambda: np.zeros((1, 1))
+    )  # 1 if a wild row may be a step
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "jumps", self.jumps + np.zeros_like(self.noise))
 
     def __len__(self) -> int:
         return self.noise.shape[-1]

@@ -7,18 +7,25 @@ from dataclasses import replace
 import numpy as np
 from scipy import ndimage
 
+from polytask.encoding.periods import public_holidays
 from polytask.model.arrays import Floats, Index
 from polytask.model.terms.dynamic.calendar import (
+    FIRST_WORKING_DAY,
+    LAST_WORKING_DAY,
     YEAR,
     Calendar,
     Season,
+    hour,
     in_months,
+    month_days,
     occasions,
     weekday,
 )
 from polytask.model.terms.dynamic.kalman import Track
 
 _REGULAR = 0.9  # of the gaps are whole steps, where times lie on a grid
+_STRAY = 0.05  # of the rows that the busiest weekday or hour has
+_YEARS_AHEAD = 25
 _PERIODS = (4, 7, 12, 24, 52)  # that a column of plain numbers is tried for
 _LONG = 60  # steps
 _PRIOR_CHANGES = 10.0  # for which equal spreads count
@@ -30,17 +37,23 @@ _HOLIDAY, _ALONE = 3.0, 6.0  # deviations: on every occasion, and on the only on
 def find_calendar(moments: Floats, series: Index, y: Floats, *, are_dates: bool) -> Calendar:
     distinct = np.unique(moments)
     day = _day_of_month(distinct) if are_dates else None
-    places = moments if day is None else in_months(moments, day)
+    days = _days_of_month(distinct) if are_dates and day is None else ()
+    places = (
+        Calendar(0.0, 1.0, day, days=days).time(moments) if days or day is not None else moments
+    )
     order = np.lexsort((places, series))
     gaps = np.diff(places[order])[np.diff(series[order]) == 0]
     step = _step(gaps[gaps > 0] if (gaps > 0).any() else np.diff(np.unique(places)))
-    calendar = Calendar(float(places.max()), step, day)
+    repeats = bool(np.sum(gaps < step / 2) > (1 - _REGULAR) * len(gaps))
+    calendar = Calendar(
+        float(places.max()), step, day, days=days, has_dates=are_dates, repeats=repeats
+    )
     time = calendar.time(moments)
     if not are_dates:
         return replace(calendar, seasons=_echoing(time[order], series[order], y[order]))
-    span, open_days = np.ptp(time) + 1, np.unique(weekday(distinct))
-    if day is not None:
-        return replace(calendar, seasons=_seasons(span, (12 / step, 6, False)))
+    span, open_days = np.ptp(time) + 1, _usual(weekday(moments))
+    if days or day is not None:
+        return replace(calendar, seasons=_seasons(span, (12 * (len(days) or 1) / step, 6, False)))
     cycles = [
         (1 / step, 8, False),
         (7 / step, 3, False),
@@ -50,7 +63,37 @@ def find_calendar(moments: Floats, series: Index, y: Floats, *, are_dates: bool)
         cycles.append((1 / step, 4, True))
     is_partial = step <= 1 and span * step >= 14 and len(open_days) < 7
     weekdays = tuple(open_days.tolist()) if is_partial else ()
-    return replace(calendar, seasons=_seasons(span, *cycles), weekdays=weekdays)
+    hours = _usual(hour(moments))
+    is_partial = step < 1 and span * step >= 2 and len(hours) * step < 1 - 1e-6
+    is_partial &= np.mean(time % 1 == 0) > _REGULAR and abs(1 / step - round(1 / step)) < 1e-3
+    return replace(
+        calendar,
+        seasons=_seasons(span, *cycles),
+        weekdays=weekdays,
+        hours=tuple(hours.tolist() * int(is_partial)),
+    )
+
+
+def _usual(values: np.ndarray) -> np.ndarray:
+    """Without strays, such as one shop's one Saturday."""
+    distinct, counts = np.unique(values, return_counts=True)
+    return np.asarray(distinct[counts > _STRAY * counts.max()])
+
+
+def _days_of_month(days: Floats) -> tuple[int, ...]:
+    """Where all dates are each month's first or last working day, or on two or three of its days."""
+    dates = days.astype("M8[D]")
+    months = dates.astype("M8[M]")
+    day, months = (dates - months).astype(int), months.astype(int)
+    fixed = np.unique(np.where(days == month_days(months, 30), 30, day)).tolist()
+    options = [(LAST_WORKING_DAY,), (FIRST_WORKING_DAY,), *[tuple(fixed)] * (len(fixed) <= 3)]
+    for option in options:
+        if (
+            len(days) > 3 * len(option)
+            and np.any([days == month_days(months, d) for d in option], 0).all()
+        ):
+            return option
+    return ()
 
 
 def _day_of_month(days: Floats) -> int | None:
@@ -140,18 +183,48 @@ def with_spreads(calendar: Calendar, track: Track) -> Calendar:
     return replace(calendar, seasons=(season, *calendar.seasons[1:]))
 
 
-def with_holidays(calendar: Calendar, common: Track) -> Calendar:
-    """The days on which all series together stand out from the same weekday around them."""
-    if calendar.day_of_month is not None or calendar.step > 1:
+def _public(
+    calendar: Calendar, days: Floats, left: Floats, sunday: float, country: str
+) -> tuple[Floats, Floats]:
+    """A country's holidays for decades to come, with their effects, and what those leave.
+
+    One that has not come yet is like those that have or, failing those, like a Sunday.
+    """
+    first, last = (1970 + int(day // YEAR) for day in (days[0], days[-1]))
+    names = public_holidays(country, range(first - 1, last + _YEARS_AHEAD))
+    dates, name = (
+        np.array([*names], "M8[D]").astype(float),
+        np.unique([*names.values()], return_inverse=True)[1],
+    )
+    masks = (calendar.days_in(days)[..., None] == dates).any(0)
+    seen, totals = (np.bincount(name, part) for part in (masks.sum(0), left @ masks))
+    usual = totals.sum() / seen.sum() if seen.any() else sunday
+    effects = ((totals + usual / 4) / (seen + 1 / 4))[name]
+    return np.append(dates, effects), left - masks @ effects
+
+
+def with_holidays(calendar: Calendar, common: Track, country: str | None) -> Calendar:
+    """The days or weeks in which all series together stand out from their like around them."""
+    is_weekly = abs(calendar.step - 7) < 1e-6
+    if (
+        calendar.days
+        or calendar.day_of_month is not None
+        or not calendar.has_dates
+        or (calendar.step > 1 and not is_weekly)
+    ):
         return calendar
     days, day = np.unique(np.floor(calendar.moments(common.time) + 1e-6), return_inverse=True)
     left, of_week = np.bincount(day, common.y) / np.bincount(day), weekday(days)
+    sunday = np.median(left[of_week == 6]) - np.median(left) if 6 in of_week else 0.0
     for each in np.unique(of_week):
         left[of_week == each] -= ndimage.median_filter(left[of_week == each], 7, mode="mirror")
     unit = np.quantile(np.abs(left), 0.75) / 1.15 + 1e-300
-    keys, holidays = occasions(days), []
+    if country:
+        public, left = _public(calendar, days, left, float(sunday), country)
+        calendar = replace(calendar, public=tuple(public.tolist()))
+    keys, holidays = np.stack(list(map(occasions, calendar.days_in(days))), 1), []
     options = [(rule, key) for rule, each in enumerate(keys) for key in np.unique(each[each >= 0])]
-    masks = np.array([keys[rule] == key for rule, key in options])
+    masks = np.array([(keys[rule] == key).any(0) for rule, key in options])
     for _ in range(len(options) // 10):
         effect = masks @ left / masks.sum(1)
         # A holiday that falls on a weekend may change nothing.
@@ -166,7 +239,7 @@ def with_holidays(calendar: Calendar, common: Track) -> Calendar:
     for rule, key in (
         option for option, mask in zip(options, masks, strict=True) if mask.sum() == 1
     ):
-        [excess] = left[keys[rule] == key]
-        if rule < 2 and abs(excess) > _ALONE * unit:
+        [excess] = left[(keys[rule] == key).any(0)]
+        if rule < 2 and not is_weekly and abs(excess) > _ALONE * unit:
             holidays.append((rule, int(key), float(excess / 3)))
     return replace(calendar, holidays=tuple(holidays))

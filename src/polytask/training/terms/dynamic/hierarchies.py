@@ -50,12 +50,16 @@ def learn_hierarchy(
     track, calendar = hierarchy.under(parents, series), series.calendar
     end = len(series.track.loading)
     learnt = np.arange(end - prior.shape[1] * is_learnt, end)
-    if calendar.holidays:  # a parent's path holds them already
+    if calendar.has_holidays:  # a parent's path holds them already
         prior = np.hstack([[[not parents], [0.1]], prior])
     start, side = Start.guessed(calendar, track, prior, bool(parents)), len(track.loading)
     longest = int(np.bincount(track.series).max())
     room = tuning.DRIFT_ENTRIES // n_series
     n_knots = min(longest + 32, tuning.TASK_KNOTS if are_tasks else tuning.GROUP_KNOTS)
-    n_regimes = int(np.clip(room // (side * (side + 3) // 2 + 3), 2, tuning.REGIMES))
+    size = side * (side + 3) // 2 + 3
+    most = (
+        np.clip(tuning.SERIES_ENTRIES // size, 4, tuning.REGIMES) if are_tasks else tuning.REGIMES
+    )
+    n_regimes = int(np.clip(room // size, 2, most))
     n_knots = int(np.clip(room // 6, 8, n_knots))
     return (learn_level(depth, track, start, learnt, n_regimes, n_knots, rng), *parents)

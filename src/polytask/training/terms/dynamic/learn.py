@@ -128,7 +128,9 @@ class _Study(NamedTuple):
         if not as_curves:
             first = timed.observed(calendar, belief, term.noise)[0]
             calendar = with_holidays(
-                with_spreads(calendar, first.track), measured(first, 0)[0].track
+                with_spreads(calendar, first.track),
+                measured(first, 0)[0].track,
+                self.fitted.schema.timetable.country,
             )
         n_series = self.n_tasks * len(timed.mean)
         for is_last in (True,) if timed.likelihood.exact else (False, True):

@@ -196,7 +196,7 @@ def learn_level(
     scales = level.first_scales(track, track.series.max() + 1)
     for count in (*tuning.PROPOSALS[1:], 0):
         state = _run(start.regimes(genes), track, scales, robustness)
-        chosen, log_prior = _chosen(trust * state.log_fit, more * n_regimes)
+        chosen, log_prior = _chosen(trust * state.log_fit, more * n_regimes - 1)
         state, genes = state.under(chosen), genes[:, chosen]
         weights = special.softmax(log_prior + trust * state.log_fit, 1)
         start = start.relearnt(state, weights, genes, is_learnt)
@@ -206,4 +206,10 @@ def learn_level(
         changes = rng.normal(0, tuning.MUTATION, parents.shape) * (_HIGH - _LOW)
         changed = parents + changes * (rng.random(parents.shape) < 0.5)
         genes = np.hstack([genes, changed.clip(_LOW - (_HIGH - _LOW), _HIGH + 1 + steep)])
-    return replace(level, regimes=replace(start.regimes(genes), log_prior=log_prior[None]))
+    # The likeliest regime gets a twin that believes in lasting steps, which few pasts can show.
+    genes = np.column_stack([genes, genes[:, log_prior.argmax()]])
+    log_prior = np.append(log_prior + np.log1p(-tuning.JUMP_CHANCE), np.log(tuning.JUMP_CHANCE))
+    jumps = np.eye(len(log_prior))[-1:]
+    return replace(
+        level, regimes=replace(start.regimes(genes), log_prior=log_prior[None], jumps=jumps)
+    )

@@ -1,0 +1,138 @@
+"""The heads' forecast averaged with a second one, quantile by quantile (Vincent, 1912).
+
+The average is a rising function of one standard normal. So draws take that normal from the heads,
+and stay whole paths that are joint over series.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from polytask.model.arrays import Floats, Mask
+from polytask.model.calibration import NORMAL, ErrorLaw
+from polytask.model.likelihoods.base import Draws, Limits, Values
+from polytask.model.likelihoods.quadrature import BULK
+from polytask.model.marginal import Marginal
+from polytask.model.scale import Scale
+
+OPINION_LEVELS = (0.1, 0.5, 0.9)
+_GRID = np.linspace(-5, 5, 81)  # normal deviates, between whose values the rest are interpolated
+
+
+class Opinion(NamedTuple):
+    """A split normal on some scale."""
+
+    quantiles: Annotated[Floats, "3 rows"]
+    scale: Scale
+    weight: Values
+    stretch: Values  # of the average's width, as backtests found it
+    is_whole: bool
+
+    def at(self, normals: Floats) -> Floats:
+        (low, middle, high), reach = self.quantiles, special.ndtri(OPINION_LEVELS[-1])
+        return self.scale.inverse(
+            middle + normals / reach * np.where(normals > 0, high - middle, middle - low)
+        )
+
+    def averaged(self, own: Floats, normals: Floats, middle: Floats) -> Floats:
+        """With the heads' values at these normals, and at 0."""
+        centre = middle + self.weight * (self.at(np.zeros(1)) - middle)
+        return np.asarray(
+            centre + self.stretch * (own + self.weight * (self.at(normals) - own) - centre)
+        )
+
+
+@dataclass(frozen=True)
+class Combined(Marginal):
+    """Its standard errors are normal scores."""
+
+    opinion: Opinion
+
+    @cached_property
+    def heads(self) -> Marginal:
+        return Marginal(**{f.name: getattr(self, f.name) for f in fields(Marginal)})
+
+    def _unrounded(self, normals: Annotated[Floats, "k"]) -> Annotated[Floats, "k rows"]:
+        own = self.heads.at_normals(np.append(normals, 0))
+        return self.opinion.averaged(own[:-1], normals[:, None], own[-1])
+
+    @cached_property
+    def _table(self) -> Annotated[Floats, "grid rows"]:
+        return self._unrounded(_GRID)
+
+    def _finished(self, values: Floats) -> Floats:
+        return (values.round() if self.opinion.is_whole else values).clip(*self.bounds)
+
+    def _laws(self) -> Iterator[tuple[ErrorLaw, Mask]]:
+        return ((NORMAL if law is self.spread else law, rows) for law, rows in super()._laws())
+
+    def _at(self, errors: Annotated[Floats, "k 1|rows"]) -> Annotated[Floats, "k rows"]:
+        if errors.shape[1] == 1 and len(errors) < len(_GRID):
+            found = self._unrounded(errors[:, 0].clip(_GRID[0], _GRID[-1]))
+        else:
+            place = np.interp(errors, _GRID, np.arange(len(_GRID))) + np.zeros(len(self.covered_by))
+            below, above = (
+                np.take_along_axis(self._table, end(place).astype(int), 0)
+                for end in (np.floor, np.ceil)
+            )
+            found = below + place % 1 * (above - below)
+        return self._finished(np.where(np.isinf(errors), errors, found))
+
+    def _normals(self, values: Values) -> Values:
+        at, row = (self._table[1:-1] <= values).sum(0), np.arange(len(values))
+        low, high = self._table[at, row], self._table[at + 1, row]
+        share = (values - low) / np.maximum(high - low, 1e-12 * (1 + abs(low)))
+        return (_GRID[at] + share * (_GRID[1] - _GRID[0])).clip(-7, 7)
+
+    def _steps(self, values: Values) -> Limits:
+        """The normal scores just below each value, and at it."""
+        ends = (
+            (np.ceil(values) - 0.5, np.floor(values) + 0.5)
+            if self.opinion.is_whole
+            else (values, values)
+        )
+        low, high = map(self._normals, ends)
+        low = np.where(
+            values <= self.bounds[0], -np.inf, np.where(values > self.bounds[1], np.inf, low)
+        )
+        high = np.where(
+            values < self.bounds[0], -np.inf, np.where(values >= self.bounds[1], np.inf, high)
+        )
+        return np.stack([low, high])
+
+    def errors(self, values: Values, rng: np.random.Generator) -> Values:
+        low, high = special.ndtr(self._steps(values))
+        return np.asarray(special.ndtri(low + rng.random(len(values)) * (high - low)))
+
+    def cdf(self, values: Values) -> Limits:
+        errors, found = self._steps(values), np.empty((2, len(values)))
+        for law, rows in self._laws():
+            found[:, rows] = law.cdf(errors[:, rows])
+        return found
+
+    def mean(self) -> Values:
+        (normals, weights), own = BULK, self.heads.mean()
+        other = weights @ self.opinion.at(normals[:, None]).clip(*self.bounds)
+        return own + self.opinion.weight * (other - own)
+
+    def standard_error(self) -> Values:
+        return np.maximum(
+            np.diff(self._unrounded(np.array([-1.0, 1.0])), axis=0)[0] / 2,
+            self.heads.standard_error() / 10,
+        )
+
+    def means(self, normals: Draws) -> Floats:
+        return (self.heads.means(normals) + self.mean() - self.heads.mean()).clip(*self.bounds)
+
+    def draw(self, normals: Draws, rng: np.random.Generator) -> Annotated[Floats, "draws rows"]:
+        noise = self._noise_share**0.5 * rng.standard_normal(normals[:, 0].shape)
+        errors = (1 - self._noise_share) ** 0.5 * normals[:, 0] + noise
+        for law, rows in self._laws():
+            errors[:, rows] = errors[:, rows] if law is NORMAL else law.errors(errors[:, rows])
+        return self._at(errors)

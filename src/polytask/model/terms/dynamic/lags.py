@@ -1,0 +1,203 @@
+"""A forecaster that all series share: boosted trees on a series' recent rows and its calendar.
+
+Each series is read in its own units, less its recent level and over its usual change, so that what
+one series has shown carries over to the others.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Annotated, NamedTuple, TypeAlias
+
+import numpy as np
+
+from polytask.model.arrays import Floats, Index
+from polytask.model.blend import Blend
+from polytask.model.combination import Opinion
+from polytask.model.scale import Scale
+from polytask.model.store import HeadStore
+from polytask.model.terms.base import Moments, Query, Term
+from polytask.model.terms.dynamic.calendar import YEAR, Calendar, weekday
+from polytask.model.trunks.trees import Forest
+
+# The target and then some inputs, at each step up to a series' latest. A gap is NaN.
+Windows: TypeAlias = Annotated[Floats, "1+inputs series steps"]
+
+_UNKNOWN = -1e6  # stands for a gap, so that trees can split it off
+_LEVEL_STEPS, _SPANS, _ROUNDS = 6, (3, 13, 26, 52), 4
+
+
+class Cases(NamedTuple):
+    """Forecasts to make, each from a place in a window."""
+
+    series: Index
+    origin: Index
+    ahead: Index
+    inputs: Annotated[Floats, "inputs cases"]
+    time: Annotated[Floats, "cases"]  # that is forecast
+
+
+class _Totals:
+    """Means over any stretch of steps, from running sums."""
+
+    def __init__(self, values: Annotated[Floats, "series steps"]) -> None:
+        parts = np.stack([np.nan_to_num(values), ~np.isnan(values)])
+        self._sums = np.pad(parts.cumsum(-1), ((0, 0), (0, 0), (1, 0)))
+
+    def count(self, series: Index, last: Index, span: int) -> Floats:
+        return self._between(series, last, span)[1]
+
+    def mean(self, series: Index, last: Index, span: int) -> Floats:
+        total, count = self._between(series, last, span)
+        return total / np.where(count > 0, count, np.nan)
+
+    def _between(self, series: Index, last: Index, span: int) -> Floats:
+        start, end = (last + 1 - span).clip(0), (last + 1).clip(0)
+        return self._sums[:, series, end] - self._sums[:, series, start]
+
+
+def _median(values: Annotated[Floats, "k cases"]) -> Floats:
+    """Like `nanmedian`, which is slow and warns of empty cases."""
+    ordered, count = np.sort(values, 0), (~np.isnan(values)).sum(0)
+    return np.take_along_axis(ordered, np.stack([(count - 1).clip(0) // 2, count // 2]), 0).mean(0)
+
+
+@dataclass(frozen=True)
+class Lags(Term):
+    """It adds nothing to the score. Its forecast is an `Opinion`, which is averaged with the
+    heads'.
+
+    A series' record is the step of its latest row, and then its window.
+    """
+
+    name = "lags"
+    calendar: Calendar
+    periods: tuple[int, ...]  # of the seasons, in steps, shortest first; 1 if there is none
+    scale: Scale  # on which it reads the target
+    columns: Index  # of the inputs
+    length: int  # of a window
+    least_unit: float
+    horizon: int  # the furthest step that the trees have learnt
+    is_whole: bool  # whether the target is a count
+    forest: Forest | None = None  # with an output for each of an opinion's quantiles
+    weight: float = 0.0
+    stretch: tuple[float, float] = (
+        0.0,
+        0.0,
+    )  # the log width's constant, and its slope on log steps
+    store: HeadStore = field(default_factory=HeadStore)
+
+    def moments(self, query: Query, before: Moments) -> Moments:
+        return Moments()
+
+    def draw(self, query: Query, before: Moments, n_draws: int, rng: np.random.Generator) -> float:
+        return 0.0
+
+    def forget(self, ids: Collection[str], blend: Blend) -> Lags:
+        return replace(self, store=self.store.without(ids))
+
+    def for_new_tasks(self) -> Lags:
+        return replace(self, store=HeadStore())
+
+    def steps(self, query: Query) -> Floats:
+        clock = query.model.schema.clock
+        assert clock is not None
+        return self.calendar.time(clock.moments(query.rows.time)).round()
+
+    def values(self, query: Query) -> Annotated[Floats, "1+inputs rows"]:
+        rows, target = query.rows, query.model.schema.targets.columns[0]
+        y = self.scale(target.outcome.decode(rows.y[0], target.scale))
+        return np.vstack([y, rows.inputs[:, self.columns][rows.input].T])
+
+    def recall(self, ids: Sequence[str]) -> tuple[Floats, Windows]:
+        blank = np.full(1 + (1 + len(self.columns)) * self.length, _UNKNOWN, dtype=np.float32)
+        records = self.store.recall(ids, blank).astype(float)
+        records[records == _UNKNOWN] = np.nan
+        return records[:, 0], records[:, 1:].reshape(len(ids), -1, self.length).swapaxes(0, 1)
+
+    def absorb(self, query: Query) -> Lags:
+        ids, task, step = query.encoded.ids, query.rows.task, self.steps(query)
+        before, old = (self.for_new_tasks() if query.discard else self).recall(ids)
+        latest = np.fmax(before, query.rows.blocks.largest(step))
+        moved = np.arange(self.length) + np.nan_to_num(latest - before).astype(np.intp)[:, None]
+        windows = np.take_along_axis(old, moved.clip(None, self.length - 1)[None], -1)
+        windows[:, moved >= self.length] = np.nan
+        place = (step - latest[task]).astype(np.intp) + self.length - 1
+        windows[:, task[place >= 0], place[place >= 0]] = self.values(query)[:, place >= 0]
+        records = np.column_stack([latest, np.hstack([*windows])])
+        records = np.nan_to_num(records, nan=_UNKNOWN).astype(np.float32)
+        return replace(self, store=self.store.keeping(ids, records))
+
+    def opinion(self, query: Query) -> Opinion:
+        """It counts once a series has shown a season, and fades beyond the steps that it learnt."""
+        (latest, windows), task, step = (
+            self.recall(query.encoded.ids),
+            query.rows.task,
+            self.steps(query),
+        )
+        ahead, least = np.nan_to_num(step - latest[task]), _LEVEL_STEPS + min(self.periods[0], 12)
+        weight = (np.isfinite(windows[0]).sum(1) / least - 1).clip(0, 1)[task] * (ahead > 0)
+        weight *= self.weight * (2 - ahead / self.horizon).clip(0, 1)
+        quantiles, ahead = np.zeros((3, len(task))), ahead.clip(1, 2 * self.horizon)
+        if self.forest and len(at := np.flatnonzero(weight)):
+            origin, inputs = np.full(len(at), self.length - 1), self.values(query)[1:, at]
+            cases = Cases(task[at], origin, ahead[at].astype(np.intp), inputs, step[at])
+            x, level, unit = self.features(windows, cases)
+            quantiles[:, at] = level + unit * np.sort(self.forest(x), 0)
+        stretch = np.exp(self.stretch[0] + self.stretch[1] * np.log(ahead / self.horizon**0.5))
+        return Opinion(
+            quantiles, self.scale, weight, np.where(step > latest[task], stretch, 1), self.is_whole
+        )
+
+    def _dates(self, time: Floats) -> list[Floats]:
+        calendar, days = self.calendar, self.calendar.moments(time)
+        phases = [time % period for period in self.periods]
+        if not calendar.has_dates:
+            return phases
+        date = np.floor(days + 1e-6).astype("M8[D]")
+        day = (date - date.astype("M8[M]")).astype(float)
+        return [phases[0], days % YEAR, 1.0 * weekday(days), day, calendar.holiday_effect(time)]
+
+    def features(
+        self, windows: Windows, cases: Cases
+    ) -> tuple[Annotated[Floats, "cases k"], Floats, Floats]:
+        """Also each case's level and unit: the trees forecast the target less one, over the other."""
+        (series, origin, ahead, inputs, time), y, period = cases, windows[0], self.periods[0]
+        totals = _Totals(y)
+
+        def at(step: Index) -> Floats:
+            return np.where(
+                (step >= 0) & (step > origin - self.length), y[series, step.clip(0)], np.nan
+            )
+
+        def change(lag: int, span: int) -> Floats:
+            moves = np.pad(
+                np.abs(y[:, lag:] - y[:, :-lag]),
+                ((0, 0), (min(lag, y.shape[1]), 0)),
+                constant_values=np.nan,
+            )
+            return _Totals(moves).mean(series, origin, min(span, self.length - lag))
+
+        level = np.nan_to_num(totals.mean(series, origin, _LEVEL_STEPS))
+        rough, seasonal = change(1, 52), change(period, max(52, 2 * period))
+        unit = np.nan_to_num(np.where(np.isnan(seasonal), rough, seasonal)) + self.least_unit
+        values = [at(origin - lag) for lag in range(4)]
+        values += [totals.mean(series, origin, span) for span in _SPANS]
+        moves = [rough, change(1, 6), change(period, max(8, period))]
+        for each in self.periods:
+            back = -(-ahead // each) * each + each * np.arange(_ROUNDS if each > 1 else 8)[:, None]
+            same = at(origin + ahead - back)
+            since = totals.mean(series, origin - back[0], _LEVEL_STEPS)
+            since = np.where(back[0] + _LEVEL_STEPS <= self.length, since, np.nan)
+            values += [same[0], same[1], middle := _median(same), same[0] + level - since]
+            moves += [_median(np.abs(same - middle)), level - since]
+        plain = [ahead, level, unit, totals.count(series, origin, 60), *self._dates(time)]
+        for now, past in zip(inputs, map(_Totals, windows[1:]), strict=True):
+            plain += [
+                now,
+                now - past.mean(series, origin, _LEVEL_STEPS),
+                now - past.mean(series, origin, 26),
+            ]
+        x = np.vstack([(np.array(values) - level) / unit, np.array(moves) / unit, plain])
+        return np.nan_to_num(x.T, nan=_UNKNOWN), level, unit
