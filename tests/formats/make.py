@@ -69,6 +69,14 @@ def other_models():
     )
     moving = MultiTaskRegressor("task", order_by="day", random_state=0, **linear)
     yield "moving", moving.fit(long[[*plain, "day"]], long["y"])
+    step = np.tile(np.arange(40), 8)
+    sales = rows("t", 8).groupby("task").head(1).iloc[np.arange(320) // 40]
+    sales = sales.assign(
+        day=sales["day"].min() + pd.to_timedelta(7 * (step - 40), "D"),
+        y=np.random.default_rng(0).poisson(20 + 9 * (step % 2)),
+    )
+    lagged = MultiTaskRegressor("task", order_by="day", random_state=0, **linear)
+    yield "lagged", lagged.fit(sales[[*plain, "day"]], sales["y"])
     sizes = rows("t", 30)
     yield "warped", MultiTaskRegressor("task", random_state=0).fit(sizes[[*plain]], sizes["size"])
     yield "neural", fit("", MultiTaskRegressor("task", trunk="neural"), *plain)

@@ -151,7 +151,8 @@ class Timetable:
         series, at = np.nonzero(np.arange(high) >= np.maximum(begins, low)[:, None])
         cell = code * len(grid) + period
         sums = np.array(
-            [np.bincount(cell, np.nan_to_num(each), len(begins) * len(grid)) for each in values]
+            [np.bincount(cell, np.nan_to_num(each), len(begins) * len(grid)) for each in values],
+            float,
         )
         return table.take(some_row[series]).with_column(name, grid.gather(at)), sums[
             :, series * len(grid) + at
@@ -196,9 +197,8 @@ def _is_part(column: pl.Series, parts: Sequence[pl.Series]) -> bool:
     January is none, nor is anything that follows a part which has not come round twice.
     """
     year, *cycles = parts
-    if column.dtype.is_numeric() or column.dtype == pl.String:
-        if column.cast(float, strict=False).eq_missing(year).all():
-            return True
+    if as_text(column).cast(float, strict=False).eq_missing(year).all():
+        return True
     n_times = pl.DataFrame([part.alias(str(i)) for i, part in enumerate(parts)]).n_unique()
     return any(_follows(column, part) and 2 * part.n_unique() <= n_times for part in cycles)
 
@@ -212,7 +212,7 @@ def _type_of(table: Table, name: str) -> str:
 
 
 def refuse_mistyped_years(table: Table, name: str, known: Sequence[float] = ()) -> None:
-    """A date that lies alone, years beyond all others and the `known` days, would wreck a forecast."""
+    """A lone date, years beyond all others and the `known` days, would wreck a forecast."""
     if contents_of(table[name]) != "date":
         return
     days = read_moments(table, name).local

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass, fields
 from functools import cached_property
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import numpy as np
 from scipy import special
@@ -19,33 +19,9 @@ from polytask.model.calibration import NORMAL, ErrorLaw
 from polytask.model.likelihoods.base import Draws, Limits, Values
 from polytask.model.likelihoods.quadrature import BULK
 from polytask.model.marginal import Marginal
-from polytask.model.scale import Scale
+from polytask.model.opinion import Opinion
 
-OPINION_LEVELS = (0.1, 0.5, 0.9)
 _GRID = np.linspace(-5, 5, 81)  # normal deviates, between whose values the rest are interpolated
-
-
-class Opinion(NamedTuple):
-    """A split normal on some scale."""
-
-    quantiles: Annotated[Floats, "3 rows"]
-    scale: Scale
-    weight: Values
-    stretch: Values  # of the average's width, as backtests found it
-    is_whole: bool
-
-    def at(self, normals: Floats) -> Floats:
-        (low, middle, high), reach = self.quantiles, special.ndtri(OPINION_LEVELS[-1])
-        return self.scale.inverse(
-            middle + normals / reach * np.where(normals > 0, high - middle, middle - low)
-        )
-
-    def averaged(self, own: Floats, normals: Floats, middle: Floats) -> Floats:
-        """With the heads' values at these normals, and at 0."""
-        centre = middle + self.weight * (self.at(np.zeros(1)) - middle)
-        return np.asarray(
-            centre + self.stretch * (own + self.weight * (self.at(normals) - own) - centre)
-        )
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import polars as pl
@@ -31,4 +32,4 @@ def as_panel(table: Table, time: object, target: object) -> Table:
     values = np.array([read_numbers(table, name) for name in periods])
     row, period = np.nonzero(~np.isnan(values.T))
     panel = table.without(periods).take(row).adding(time, labels.filter(is_period).gather(period))
-    return panel.adding(target, pl.Series(values[period, row]))
+    return replace(panel.adding(target, pl.Series(values[period, row])))  # with no tie to the sheet

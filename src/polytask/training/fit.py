@@ -53,9 +53,9 @@ from polytask.training.selection.clips import with_clips
 from polytask.training.selection.pilot import after_pilot, gap_effect, gap_noise
 from polytask.training.selection.race import learn
 from polytask.training.selection.scales import with_scales
+from polytask.training.series import are_series
 from polytask.training.terms.base import Context
 from polytask.training.terms.crossed import CrossedEstimate
-from polytask.training.terms.dynamic.learn import are_long
 from polytask.training.terms.extrapolation import leading_directions, limits_of, survey
 from polytask.training.terms.shared import with_posterior
 
@@ -148,8 +148,8 @@ def _fit_rows(schema: Schema, data: Labelled, options: Options, shards: Shards |
 
 def _learners(schema: Schema, in_hand: Encoded, options: Options) -> tuple[Learner, ...]:
     """Long series are forecast by their heads and their lags, so one trunk will do."""
-    are_series = schema.clock and are_long(in_hand.rows)
-    return learners_of("kernel" if are_series and options.trunk == "auto" else options.trunk)
+    is_simple = options.trunk == "auto" and are_series(schema, in_hand.rows)
+    return learners_of("kernel" if is_simple else options.trunk)
 
 
 def _quick_learner(schema: Schema, options: Options) -> Learner:

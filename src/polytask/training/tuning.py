@@ -40,6 +40,7 @@ ORIGINS, FURTHEST_TEST, BACKTEST_ROWS = 5, 24, 30_000  # The second caps the ste
 ONE_ORIGIN = 1.5  # The variance is raised by this where a short table allows only one backtest.
 MOVING_SLOPES, SLOPE_VARIANCE = 8, 0.02  # A state has this many slopes, with this first variance.
 REGIMES, SERIES_ENTRIES = 16, 1500  # A level has this many, if a series' record has room for them.
+MOST_LOG_MOVE = 1.25  # A trend in logarithms levels off at this, and so does their deviation.
 JUMP_CHANCE = 0.1  # A new series has this chance of taking wild rows for lasting steps.
 PROPOSALS = (96, 48, 48, 48)  # Each round of the search tries this many new regimes.
 MUTATION = 0.25  # A proposal moves a parameter by about this share of its range.
@@ -69,7 +70,7 @@ LAG_ORIGINS = 2
 # Backtests are noisy, so the trees' weight is drawn towards this, and the width's factors towards
 # 1.
 LAG_WEIGHT, LAG_PULLS = 0.4, (0.08, 0.3, 0.6)
-INTERMITTENT = 0.25  # Series with this share of zeros are counts, and not sizes.
+INTERMITTENT = 0.15  # Series that go to or from zero at this share of steps are counts, not sizes.
 
 # The kernel trunk
 MAX_COLUMNS, MAX_SLOPES = 256, 80  # Time grows with the square of each.

@@ -84,11 +84,18 @@ class Extrapolation(Term):
         encoded, rows, targets = query.encoded, query.rows, query.model.schema.targets
         unbounded = self.unbounded.without(set(encoded.ids)) if query.discard else self.unbounded
         if targets.are_bounded:
-            limits = targets.encoded_bounds[:, encoded.target + np.arange(len(rows.y))[:, None]]
-            is_outside = (((rows.y < limits[0]) | (rows.y > limits[1])) * rows.observed).any(0)
+            ends = targets.encoded_bounds[:, encoded.target + np.arange(len(rows.y))[:, None]]
+            is_outside = (((rows.y < ends[0]) | (rows.y > ends[1])) * rows.observed).any(0)
             if ids := [encoded.ids[task] for task in np.unique(rows.task[is_outside])]:
                 unbounded = unbounded.keeping(ids, np.ones((len(ids), 1)))
-        return self if unbounded is self.unbounded else replace(self, unbounded=unbounded)
+        limits = self.limits
+        if self.is_forecast and not query.model.grouped.weight:  # the present has moved on
+            latest = encoded.features.inputs[:, encoded.features.starts].max(0)
+            limits = np.stack(
+                [limits[0], np.where(self.is_time, np.maximum(limits[1], latest), limits[1])]
+            )
+        is_same = unbounded is self.unbounded and limits is self.limits
+        return self if is_same else replace(self, unbounded=unbounded, limits=limits)
 
     def forget(self, ids: Collection[str], blend: Blend) -> Extrapolation:
         return replace(self, unbounded=self.unbounded.without(ids))

@@ -26,7 +26,7 @@ from polytask.training import tuning
 from polytask.training.learners.base import Learner
 from polytask.training.selection.blending import Validation
 from polytask.training.selection.pilot import quick_fit, telling_inputs
-from polytask.training.terms.dynamic.learn import are_long
+from polytask.training.series import are_series
 
 _DRAWS = 64
 _PILE = 0.02  # of the values at one end, from which that end is a bound and not a coincidence
@@ -57,7 +57,7 @@ def with_scales(
         ).origin
     )
     columns, candidates, sides = list(targets.columns), [], targets.read_sides(data.table)
-    are_series = schema.clock and are_long(encoded.rows)
+    is_forecast = are_series(schema, encoded.rows)
     for at, group in enumerate(groups):
         values = data.values[group].ravel()
         plain = replace(columns[group[0]], bounds=_bounds(values[~np.isnan(values)]))
@@ -65,9 +65,13 @@ def with_scales(
             columns[i] = replace(columns[i], bounds=plain.bounds)
         cells = (sample.target if stacked else group[0]), sample.row
         options = list(_options(plain, values, np.tile(exposure, len(group))))
-        if are_series and len(options) > 1 and not schema.measures:
+        if schema.clock and not _are_zeros_scattered(encoded, data.values[group]):
+            options = [
+                each for each in options if each.likelihood == plain.likelihood or each.status
+            ]
+        if is_forecast and len(options) > 1 and not schema.measures:
             for i in group:
-                columns[i] = replace(_of_series(options, values), name=columns[i].name)
+                columns[i] = replace(_of_series(options), name=columns[i].name)
         elif (
             len(options) > 1
             and (plain.status or not targets.statuses)
@@ -82,19 +86,29 @@ def with_scales(
         if rivals := [c for c in candidates if c.group == at and (at, c.kind) in losses]:
             is_exact = np.array([isinstance(c.target.outcome, Mixture) for c in rivals])
             best = rivals[_best([losses[at, c.kind] for c in rivals], is_exact)].target
+            if schema.clock and not data.values[group].all():  # a launch is no jump by a factor
+                kinds = {c.kind: c.target for c in candidates if c.group == at}
+                best = kinds["fourth root"] if best is kinds.get("logarithm") else best
             for i in group:
                 columns[i] = replace(best, name=columns[i].name, status=columns[i].status)
     return replace(schema, targets=replace(targets, columns=tuple(columns)))
 
 
-def _of_series(options: list[Target], values: Floats) -> Target:
+def _of_series(options: list[Target]) -> Target:
     """A pilot has still heads, and so cannot judge a forecast. A fourth root makes seasons and
     shocks nearly shares of a series' size, but unlike a logarithm it lets no trend explode.
     """
     kinds = {getattr(each.scale, "kind", each.likelihood): each for each in options}
-    is_intermittent = np.mean(values[~np.isnan(values)] == 0) > tuning.INTERMITTENT
-    wanted = ["negative_binomial"] * bool(is_intermittent) + ["fourth root"]
+    wanted = ("negative_binomial", "fourth root")
     return next((kinds[kind] for kind in wanted if kind in kinds), options[0])
+
+
+def _are_zeros_scattered(encoded: Encoded, values: Annotated[Floats, "targets rows"]) -> bool:
+    """As those of slow sales are. Those before a launch come in a run, and are no small counts."""
+    order = np.lexsort((encoded.rows.time, encoded.rows.task))
+    is_zero = values[:, encoded.row[order]] == 0
+    changes = (np.diff(is_zero) & (np.diff(encoded.rows.task[order]) == 0)).mean()
+    return bool(changes > tuning.INTERMITTENT)
 
 
 def _pilots(

@@ -14,7 +14,7 @@ import numpy as np
 
 from polytask.model.arrays import Floats, Index
 from polytask.model.blend import Blend
-from polytask.model.combination import Opinion
+from polytask.model.opinion import Opinion
 from polytask.model.scale import Scale
 from polytask.model.store import HeadStore
 from polytask.model.terms.base import Moments, Query, Term
@@ -157,12 +157,18 @@ class Lags(Term):
             return phases
         date = np.floor(days + 1e-6).astype("M8[D]")
         day = (date - date.astype("M8[M]")).astype(float)
-        return [phases[0], days % YEAR, 1.0 * weekday(days), day, calendar.holiday_effect(time)]
+        return [
+            phases[0],
+            days % YEAR,
+            weekday(days).astype(float),
+            day,
+            calendar.holiday_effect(time),
+        ]
 
     def features(
         self, windows: Windows, cases: Cases
     ) -> tuple[Annotated[Floats, "cases k"], Floats, Floats]:
-        """Also each case's level and unit: the trees forecast the target less one, over the other."""
+        """Also each case's level and unit, from which the trees' forecast is measured."""
         (series, origin, ahead, inputs, time), y, period = cases, windows[0], self.periods[0]
         totals = _Totals(y)
 

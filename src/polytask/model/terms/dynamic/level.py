@@ -14,7 +14,7 @@ from polytask.model.beliefs import Belief, Forecast, mix
 from polytask.model.store import HeadStore
 from polytask.model.terms.dynamic import kalman, past
 from polytask.model.terms.dynamic.kalman import Robustness, Smoothed, State, Track
-from polytask.model.terms.dynamic.motion import N_CORE, SHOCK, Regimes, Step
+from polytask.model.terms.dynamic.motion import N_CORE, SHOCK, SLOPE, TREND, Regimes, Step
 
 _CACHED_ENTRIES = 600_000  # of the covariances that are filtered together
 _SAME_TIME = 1e-6  # in steps
@@ -78,6 +78,7 @@ class Level:
     scale_rows: float  # it takes so many to move a new series' scale halfway to its own
     n_knots: int
     store: HeadStore = field(default_factory=HeadStore)
+    most_drift: float = np.inf  # that slopes add to a forecast; they level off there
 
     @cached_property
     def _triangle(self) -> tuple[Index, ...]:
@@ -162,7 +163,8 @@ class Level:
             for series, at, later in longest_first(chunk.take(~is_past), len(weights)):
                 each = kalman.forecast(self.regimes, state.take(series), later)
                 mixed = mix(Forecast(*(part.T for part in each)), weights[series][later.series].T)
-                found[:2, rows[~is_past][at]] = mixed.mean, mixed.var + noisy * mixed.noise
+                excess = self._excess_drift(state.take(series), weights[series], later)
+                found[:2, rows[~is_past][at]] = mixed.mean - excess, mixed.var + noisy * mixed.noise
             if is_past.any():
                 earlier = chunk.take(is_past)
                 value, variance, gap = past.interpolated(knots, earlier.series, earlier.time)
@@ -171,6 +173,20 @@ class Level:
                 variance += noisy * noise[is_past] * (gap > _SAME_TIME)
                 found[:2, rows[is_past]] = value + _regressed(state, weights, earlier), variance
         return Outlook(*found)
+
+    def _excess_drift(self, state: State, weights: Floats, track: Track) -> Floats | float:
+        if np.isinf(self.most_drift):
+            return 0.0
+        latest = state.latest[track.series]
+        gap, rate = (
+            np.where(np.isfinite(latest), track.time[:, None] - latest, 0),
+            self.regimes.slope_rate,
+        )
+        slope, trend = state.mean[[SLOPE, TREND]][:, track.series]
+        drift = (weights[track.series] * (gap * trend - np.expm1(-rate * gap) / rate * slope)).sum(
+            1
+        )
+        return np.asarray(drift - self.most_drift * np.tanh(drift / self.most_drift))
 
     def normals(
         self,

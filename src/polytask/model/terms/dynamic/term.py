@@ -105,6 +105,7 @@ class Dynamic(Term):
     hierarchies: tuple[Hierarchy, ...]  # for each output
     noise: Annotated[Floats, "1 outputs parts"]  # the likelihood's, now that scores move
     weight: float = 1.0  # of its mean
+    most_var: float = np.inf  # of a known series' score, where that goes through an exponential
 
     def timed(self, query: Query) -> Timed:
         clock, rows, blend = query.model.schema.clock, query.rows, query.blend
@@ -116,7 +117,11 @@ class Dynamic(Term):
         (mean, var, noise), ahead = self.forecast(self.timed(query))
         stretch = query.model.calibrator.stretch(ahead, before.n_rows)
         stretch = np.where(query.blend.likelihood.continuous(query.rows), stretch, 1)
-        return Moments(self.weight * mean, stretch * var, stretch * noise)
+        most = np.where(before.n_rows > 0, self.most_var, np.inf)
+        total = var + noise * query.blend.likelihood.continuous(query.rows) + 1e-300
+        kept = np.minimum(1, most / (stretch * total))
+        noise = noise * np.where(query.blend.likelihood.continuous(query.rows), kept, 1)
+        return Moments(self.weight * mean, stretch * kept * var, stretch * noise)
 
     def draw(self, query: Query, before: Moments, n_draws: int, rng: np.random.Generator) -> Errors:
         """Whole paths, which share their series' state and their groups' paths."""

@@ -81,7 +81,7 @@ def _usual(values: np.ndarray) -> np.ndarray:
 
 
 def _days_of_month(days: Floats) -> tuple[int, ...]:
-    """Where all dates are each month's first or last working day, or on two or three of its days."""
+    """Where all dates are a month's first or last working day, or two or three of its days."""
     dates = days.astype("M8[D]")
     months = dates.astype("M8[M]")
     day, months = (dates - months).astype(int), months.astype(int)

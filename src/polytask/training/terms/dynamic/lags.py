@@ -9,9 +9,9 @@ import numpy as np
 from scipy import special
 
 from polytask.model.arrays import Floats
-from polytask.model.combination import OPINION_LEVELS, Opinion
 from polytask.model.encoded import Encoded
 from polytask.model.fitted import Fitted
+from polytask.model.opinion import OPINION_LEVELS, Opinion
 from polytask.model.predictive import Predictive
 from polytask.model.store import HeadStore
 from polytask.model.terms import Dynamic
@@ -22,8 +22,8 @@ from polytask.model.warp import Warp
 from polytask.training import tuning
 from polytask.training.learners.availability import can_grow_trees
 from polytask.training.learners.forest import Plot
+from polytask.training.series import are_series
 from polytask.training.terms.base import Context
-from polytask.training.terms.dynamic.learn import are_long
 
 _LEVELS = np.arange(0.05, 1, 0.1)[:, None]
 _FILLED = 0.2  # of the steps in a series' span must have a row, for lags to mean much
@@ -36,7 +36,7 @@ def with_lags(fitted: Fitted, context: Context) -> Fitted:
     (target, *others), moving = schema.targets.columns, fitted.terms_of(Dynamic)
     if (
         others
-        or not (moving and target.is_auto and context.shares and are_long(rows))
+        or not (moving and target.is_auto and context.shares and are_series(schema, rows))
         or schema.measures
     ):
         return fitted

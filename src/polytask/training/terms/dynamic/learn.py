@@ -21,18 +21,12 @@ from polytask.model.terms.dynamic.hierarchy import measured
 from polytask.model.terms.dynamic.term import Dynamic, Regressors, Timed, with_motion
 from polytask.training import tuning
 from polytask.training.selection.pilot import quick_fit
+from polytask.training.series import are_series
 from polytask.training.terms.base import Context, likeliest_noise
 from polytask.training.terms.dynamic import backtests
 from polytask.training.terms.dynamic.calendars import find_calendar, with_holidays, with_spreads
 from polytask.training.terms.dynamic.hierarchies import learn_hierarchy
 from polytask.training.terms.extrapolation import leading_directions
-
-
-def are_long(rows: Rows) -> bool:
-    """Whether tasks are series, whose own past says more of their future than any shared curve."""
-    moments = np.unique(np.column_stack([rows.task, rows.time]), axis=0)
-    counts = np.bincount(moments[:, 0].astype(np.intp))
-    return bool(np.median(counts[rows.task]) >= tuning.LONG_SERIES)
 
 
 def with_dynamic(fitted: Fitted, context: Context) -> Fitted:
@@ -50,7 +44,7 @@ def with_dynamic(fitted: Fitted, context: Context) -> Fitted:
     study = _Study(
         fitted, calendar, context.n_tasks, max(len(fitted.schema.task), 1), context.shares, rng
     )
-    if are_long(rows):
+    if are_series(fitted.schema, rows):
         term = study.learn(fitted.blend, in_hand, as_curves=False)
         held = backtests.from_several_origins(term, study.timed(term, fitted.blend, in_hand), rng)
     else:
@@ -68,7 +62,31 @@ def with_dynamic(fitted: Fitted, context: Context) -> Fitted:
         _, share, held, as_curves = min(tried, key=lambda found: found[0])
         term = replace(study.learn(fitted.blend, in_hand, as_curves=as_curves), weight=share)
     calibrator = backtests.calibrator_of(held, len(fitted.schema.targets.outcomes))
-    return replace(with_motion(fitted, term), calibrator=calibrator)
+    if any(
+        np.ptp(calendar.time(moments)) < 1.5 * season.period for season in term.calendar.seasons[:1]
+    ):
+        # No backtest has seen a season come round, so none can show that the future is surer.
+        calibrator = replace(
+            calibrator, by_horizon=tuple(np.maximum(calibrator.by_horizon, [0.2, 0, 0]).tolist())
+        )
+    return replace(with_motion(fitted, _bounded(term, fitted)), calibrator=calibrator)
+
+
+def _bounded(term: Dynamic, fitted: Fitted) -> Dynamic:
+    """A trend or a variance in logarithms would let a forecast grow without bound."""
+    targets = fitted.schema.targets.columns
+    units = [
+        t.outcome.log_unit(t.scale)
+        for t in targets
+        if getattr(t.scale, "kind", "logarithm") == "logarithm"
+    ]
+    if len(units) < len(targets) or not all(units):
+        return term
+    most = tuning.MOST_LOG_MOVE / max(units)
+    hierarchies = tuple(
+        tuple(replace(level, most_drift=most) for level in levels) for levels in term.hierarchies
+    )
+    return replace(term, hierarchies=hierarchies, most_var=most**2)
 
 
 class _Study(NamedTuple):
