@@ -83,6 +83,7 @@ def test_a_lasting_step_is_followed_after_three_rows():
     for _, month in later.groupby("date"):
         errors.append((month["y"] - model.predict(month)).iloc[0])
         model = model.adapt(month, "y")
+    print(errors)
     assert errors[0] > 4
     assert np.abs(errors[3:]).max() < 1
 

@@ -69,13 +69,18 @@ def other_models():
     )
     moving = MultiTaskRegressor("task", order_by="day", random_state=0, **linear)
     yield "moving", moving.fit(long[[*plain, "day"]], long["y"])
+    times = rows("t", 12)
+    events = MultiTaskRegressor(
+        "task", event="seen", monotonic_cst={"x": 1}, random_state=0, **linear
+    )
+    yield "events", events.fit(times[[*plain, "seen"]], times["size"])
     step = np.tile(np.arange(40), 8)
     sales = rows("t", 8).groupby("task").head(1).iloc[np.arange(320) // 40]
     sales = sales.assign(
         day=sales["day"].min() + pd.to_timedelta(7 * (step - 40), "D"),
-        y=np.random.default_rng(0).poisson(20 + 9 * (step % 2)),
+        y=np.random.default_rng(0).normal(step % 2, 0.5),
     )
-    lagged = MultiTaskRegressor("task", order_by="day", random_state=0, **linear)
+    lagged = MultiTaskRegressor("task", order_by="day", holidays="US", random_state=0, **linear)
     yield "lagged", lagged.fit(sales[[*plain, "day"]], sales["y"])
     sizes = rows("t", 30)
     yield "warped", MultiTaskRegressor("task", random_state=0).fit(sizes[[*plain]], sizes["size"])

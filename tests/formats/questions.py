@@ -40,6 +40,7 @@ _TARGETS = {
     "crossed_counts": "count",
     "censored": "size",
     "warped": "size",
+    "events": "size",
 } | {f"only_{likelihood}": target for target, likelihood in (LIKELIHOODS | KINDS).items()}
 
 
@@ -67,6 +68,7 @@ def rows(prefix, count):
         spent=np.maximum(y, 0),
         share=(y + 0.5).clip(0, 1),
         late=i % 13 == 0,
+        seen=i % 5 > 0,
         status=np.array(["right", "left", *["none"] * 11])[i % 13],
         rater=[f"r{own}" for own in 7 * i % 23],
         product=[f"p{own}" for own in 11 * i % 71],

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -20,6 +20,14 @@ def explain(
     /,
     *,
     contrast: tuple[str, str, str] | None = None,
+    slope: str | None = None,
+    elasticity: str | None = None,
+    solve: str | None = None,
+    value: float | None = None,
+    share: float | None = None,
+    survival: bool = False,
+    horizon: float | None = None,
+    by: str | None = None,
     effects: str | None = None,
     curve: str | None = None,
     target: str | None = None,
@@ -33,6 +41,13 @@ def explain(
 
     Args:
         contrast: COLUMN A B: the average difference that B makes against A.
+        slope: The average change for a unit of this column.
+        elasticity: The change in percent for a percent of this column.
+        solve: The value of this column at which the curve reaches --value, or --share of its rise.
+        survival: Write the survival curves of censored times.
+        horizon: The time to which means of censored times are restricted.
+        by: A column of subgroups, for a contrast, a slope, a curve or survival.
+        output: A file for the table. Of a contrast, a slope or --solve, that is each task's own.
         effects: Write the league table of this column of ids.
         curve: Write the average at each value of this column.
         target: One of several targets, or the class whose probability to explain.
@@ -41,23 +56,44 @@ def explain(
     """
     for path in (report, output):
         check_destination(path, model, file)
-    if effects and curve:
-        raise PolytaskError("Give --effects or --curve, not both.")
-    if output and not (effects or curve):
-        raise PolytaskError("--output is for --effects or --curve. For a page, use --report.")
+    asked = [each for each in (slope, elasticity, solve, survival, effects, curve) if each]
+    if len(asked) > 1:
+        raise PolytaskError(
+            "Give one of --slope, --elasticity, --solve, --survival, --effects and --curve."
+        )
+    if output and not (asked or contrast):
+        raise PolytaskError(
+            "--output is for a table, such as --effects or --curve. For a page, use --report."
+        )
     from polytask.explanation.explain import explanation_of
 
     fitted = open_saved(model).fitted
-    found = explanation_of(fitted, reading.read(file, fitted.schema.needed), level, target)
-    contrasts = [found.contrast(*contrast)] if contrast else []
-    if effects or curve:
-        emit([found.effects(effects) if effects else found.curve(str(curve))], output)
-    elif as_json:
+    found = explanation_of(fitted, reading.read(file, fitted.schema.needed), level, target, horizon)
+    contrasts = [found.contrast(*contrast, by=by)] if contrast else []
+    record: Any = contrasts[0] if contrasts else found
+    if column := slope or elasticity:
+        record = found.slope(column, bool(elasticity), by)
+    elif solve:
+        record = found.solve(solve, value, share)
+    if effects or curve or survival:
+        emit(
+            [
+                found.effects(effects)
+                if effects
+                else found.curve(curve, by=by)
+                if curve
+                else found.survival(by=by)
+            ],
+            output,
+        )
+    elif as_json and not asked:
         print(
             json.dumps(found.to_dict() | {"contrasts": [c.to_dict() for c in contrasts]}, indent=2)
         )
     else:
-        show(contrasts[0] if contrasts else found, as_json=False)
+        show(record, as_json=as_json)
+    if output and hasattr(record, "by_task") and not (effects or curve or survival):
+        emit([record.by_task], output)
     if report:
         found.to_html(report, contrasts)
         note(f"Wrote the report to {report}.")

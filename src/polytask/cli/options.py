@@ -107,7 +107,7 @@ class Problem:
     """Use only these columns as features."""
     drop: Words = ()
     """Use all columns but these."""
-    order_by: Words = ()
+    order_by: tuple[str, ...] | None = None
     """The column that orders rows in time, if you forecast. Or several, such as year,week."""
     every: Literal["hour", "day", "week", "month", "quarter", "year"] | None = None
     """Sum the rows into these periods, as for an export of orders."""
@@ -115,6 +115,8 @@ class Problem:
     """A country whose public holidays move the series, such as US or DE-BY."""
     categorical: Words = ()
     """Columns whose numbers are codes for categories."""
+    monotonic: Annotated[Words, Parameter(name=["--monotonic-cst", "--monotonic"])] = ()
+    """Columns with which answers only rise or only fall, such as dose=1,price=-1."""
     likelihood: Words = ()
     """The kind of target, as NAME or COLUMN=NAME; learnt if not given. The names are gaussian, \
 student_t, lognormal, poisson, negative_binomial, binomial, tweedie, beta, bernoulli and \

@@ -39,15 +39,12 @@ class Setup(NamedTuple):
 def set_up(file: Path | Table, problem: Problem, reading: Reading) -> Setup:
     if problem.features and problem.drop:
         raise PolytaskError("Give --features or --drop, not both.")
+    order_by = problem.order_by or ()
     measures = list(filter(None, _measures(problem).values()))
-    wanted = pieces(
-        [*problem.task, *problem.crossed, *problem.target, *problem.order_by, *measures]
-    )
+    wanted = pieces([*problem.task, *problem.crossed, *problem.target, *order_by, *measures])
     table = file if isinstance(file, Table) else reading.read(file, wanted)
-    table = as_panel(
-        table, *(",".join(each) or None for each in (problem.order_by, problem.target))
-    )
-    times = columns(table, problem.order_by)
+    table = as_panel(table, *(",".join(each) or None for each in (order_by, problem.target)))
+    times = columns(table, order_by)
     task, targets = columns(table, problem.task), columns(table, problem.target)
     crossed = columns(table, problem.crossed)
     roles = [*task, *crossed, *times, *map(table.resolve, measures)]
@@ -71,6 +68,7 @@ def set_up(file: Path | Table, problem: Problem, reading: Reading) -> Setup:
         "order_by": times[0] if len(times) == 1 else times or None,
         "holidays": problem.holidays,
         "categorical": [name for name in categorical if name in kept] or None,
+        "monotonic_cst": _signs(table, problem.monotonic) or None,
         "weighting": problem.weighting,
         "trunk": problem.trunk,
         "device": problem.device,
@@ -90,6 +88,13 @@ def set_up(file: Path | Table, problem: Problem, reading: Reading) -> Setup:
             raise PolytaskError("--every sums numbers, and the target holds classes.")
         estimator.set_params(every=problem.every)
     return Setup(estimator, table, targets[0] if len(targets) == 1 else targets, weight)
+
+
+def _signs(table: Table, words: Sequence[str]) -> dict[str, int]:
+    pairs = [piece.rpartition("=")[::2] for piece in pieces(words)]
+    if any(sign.strip() not in ("1", "+1", "-1") for _, sign in pairs):
+        raise PolytaskError("--monotonic-cst takes COLUMN=1 or COLUMN=-1.")
+    return {table.resolve(name.strip()): int(sign) for name, sign in pairs}
 
 
 def _measures(problem: Problem) -> dict[str, Any]:

@@ -18,6 +18,7 @@ from polytask.model.likelihoods import OUTCOMES
 from polytask.model.likelihoods.base import Choice, Likelihood, Outcome, Quantity
 from polytask.model.likelihoods.mixed import Mixed
 from polytask.model.scale import Scale
+from polytask.model.warp import Warp
 from polytask.tables.contents import contents_of
 from polytask.tables.numbers import read_numbers
 from polytask.tables.table import Table, first, fold_name, listing
@@ -41,6 +42,13 @@ class Target:
         False  # whether the fit chooses its likelihood and scale, so any number is taken
     )
     bounds: tuple[float, float] = (-np.inf, np.inf)  # that its values kept to at the fit
+    follow_up: float | None = None  # the longest of times that are censored on the right
+
+    @property
+    def description(self) -> str:
+        """The likelihood, with any scale that the fit chose."""
+        name = self.likelihood.replace("_", " ")
+        return f"{name}, on its {self.scale.kind}" if isinstance(self.scale, Warp) else name
 
     @cached_property
     def outcome(self) -> Outcome:

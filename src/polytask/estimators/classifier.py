@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -39,6 +39,7 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskModel):  # type: ignore[misc
         order_by: ColumnRefs = None,
         holidays: str | None = None,
         categorical: ColumnRefs = None,
+        monotonic_cst: Mapping[Any, int] | Sequence[int] | None = None,
         trunk: str | nn.Module = "auto",
         device: str | torch.device = "cpu",
         random_state: RandomState = None,
@@ -53,6 +54,7 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskModel):  # type: ignore[misc
         self.order_by = order_by
         self.holidays = holidays
         self.categorical = categorical
+        self.monotonic_cst = monotonic_cst
         self.trunk = trunk
         self.device = device
         self.random_state = random_state

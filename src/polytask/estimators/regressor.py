@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -62,6 +62,9 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
         A country whose public holidays move the series, such as "US" or "DE-BY".
     categorical
         Columns of X whose numbers are codes for categories.
+    monotonic_cst
+        Columns of numbers with which every task's answers only rise (1) or only fall (-1), such
+        as {"price": -1}.
     trunk
         "linear" (a mixed model), "kernel", "neural", "trees", "auto" (their best blend), or
         a module from (rows, encoded columns) to (rows, any width), of which copies are trained.
@@ -91,6 +94,7 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
         every: str | None = None,
         holidays: str | None = None,
         categorical: ColumnRefs = None,
+        monotonic_cst: Mapping[Any, int] | Sequence[int] | None = None,
         trunk: str | nn.Module = "auto",
         device: str | torch.device = "cpu",
         random_state: RandomState = None,
@@ -109,6 +113,7 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
         self.every = every
         self.holidays = holidays
         self.categorical = categorical
+        self.monotonic_cst = monotonic_cst
         self.trunk = trunk
         self.device = device
         self.random_state = random_state

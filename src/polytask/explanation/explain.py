@@ -8,22 +8,28 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import polars as pl
 
 from polytask import checks
 from polytask.arguments import check_level
+from polytask.encoding.features.columns import NumberColumn
 from polytask.errors import PolytaskError, warn
-from polytask.explanation import averages, league, shares
-from polytask.explanation.averages import Contrast
+from polytask.explanation import contrasts, curves, league, shares, trials
+from polytask.explanation.contrasts import Contrast, Slope
+from polytask.explanation.curves import Solution
 from polytask.explanation.subject import Subject
 from polytask.model.fitted import Fitted
+from polytask.model.terms import SharedMean
 from polytask.persistence.estimator import HasFitted, fitted_of
 from polytask.report.explanation import describe_explanation
 from polytask.report.records import Record, plain
 from polytask.serving.embedding import embedding, resolved
 from polytask.serving.notices import novelties
-from polytask.tables.table import fold_name
+from polytask.tables.reading import matching
+from polytask.tables.table import Table, fold_name
 from polytask.tables.writing import write_whole
+from polytask.training.terms.shared import with_posterior
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -52,30 +58,72 @@ class Explanation(Record):
         """A league table of a column of ids. Rank 1 is the highest effect."""
         return league.effects(self._subject, column, self.level)
 
-    def curve(self, column: str, tasks: Sequence[Any] | None = None) -> pl.DataFrame:
+    def curve(
+        self, column: str, tasks: Sequence[Any] | None = None, by: str | None = None
+    ) -> pl.DataFrame:
         """The average answer at each value of a column, with its band.
 
-        With `tasks`, their own curves follow, and a first column names them.
+        With `tasks`, their own curves follow, and a first column names them. With `by`, there is
+        one for each subgroup.
         """
-        return averages.curve(
-            self._subject, column, [tasks] if isinstance(tasks, str) else tasks, self.level
+        return curves.curve(
+            self._subject, column, [tasks] if isinstance(tasks, str) else tasks, by, self.level
         )
 
-    def contrast(self, column: str, a: Any, b: Any) -> Contrast:
-        """The average answer with a column at `b`, less that with it at `a`."""
-        return averages.contrast(self._subject, column, a, b, self.level)
+    def contrast(self, column: str, a: Any, b: Any, by: str | None = None) -> Contrast:
+        """The average answer with a column at `b`, less that with it at `a`.
 
-    def plot(self, column: str | None = None, tasks: Sequence[Any] | None = None) -> Figure:
-        """The shares of variance; or, of a column, the effects of its ids or its curve."""
+        With `by`, the result's `by` has each subgroup's contrast, and then their differences.
+        """
+        self._refuse_if_stale()
+        return contrasts.contrast(self._subject, column, a, b, by, self.level)
+
+    def slope(self, column: str, elasticity: bool = False, by: str | None = None) -> Slope:
+        """The average change for a unit of a column, or in percent for a percent."""
+        return contrasts.slope(self._subject, column, by, self.level, is_elasticity=elasticity)
+
+    def solve(
+        self, column: str, value: float | None = None, share: float | None = None
+    ) -> Solution:
+        """The column's value at which the curve first takes `value`, or makes a `share` of its rise
+        or fall over the range of X.
+        """
+        return curves.solve(self._subject, column, value, share, self.level)
+
+    def survival(self, times: Any = None, by: str | None = None) -> pl.DataFrame:
+        """The share that outlasts each time, with its band. By default, up to the horizon."""
+        return curves.survival(self._subject, times, by, self.level)
+
+    def median_survival(self, by: str | None = None) -> pl.DataFrame:
+        """With its interval. It is null where over half outlast the horizon."""
+        return curves.medians(self.survival(None, by))
+
+    def plot(
+        self, column: str | None = None, tasks: Sequence[Any] | None = None, by: str | None = None
+    ) -> Figure:
+        """The shares of variance; or, of a column, the effects of its ids or its curve.
+
+        The name of a target of times gives its survival curves.
+        """
         from polytask.report import explanation_figures as figures
         from polytask.report.style import literal
 
-        subject = self._subject
+        subject, schema = self._subject, self._subject.fitted.schema
         if column is None:
             return literal(figures.shares(self.variance, self.importance, subject.score_name))
-        if fold_name(str(column)) in map(fold_name, subject.fitted.schema.ids):
+        if fold_name(str(column)) in map(fold_name, schema.ids):
             return literal(figures.caterpillar(self.effects(column), column, subject.score_name))
-        return literal(figures.curves(self.curve(column, tasks), column, subject.answer_name))
+        if subject.is_of_times and fold_name(str(column)) in map(fold_name, schema.targets.names):
+            found = self.survival(None, by)
+            found = found.select(
+                *found.columns[1:-3], value="time", mean="survival", lower="lower", upper="upper"
+            )
+            return literal(figures.curves(found, column, "The share without the event"))
+        feature = schema.encoder.columns[subject.feature(column)]
+        floor = feature.floor if isinstance(feature, NumberColumn) and feature.is_logged else None
+        return literal(
+            figures.curves(self.curve(column, tasks, by), column, subject.answer_name, floor)
+        )
 
     def plot_map(self, column: str) -> Figure:
         """A column's ids at their first two coordinates, as `model.embedding` gives them."""
@@ -86,6 +134,16 @@ class Explanation(Record):
         if "coordinate_2" not in found.columns:
             raise PolytaskError(f"The ids of {column!r} differ in one way only. Use plot instead.")
         return literal(id_map(found, resolved(self._subject.fitted, column)))
+
+    def _refuse_if_stale(self) -> None:
+        fitted, names = self._subject.fitted, self._subject.table.names
+        if fitted.n_replaced and not all(
+            matching(name, names) for name in fitted.schema.targets.names
+        ):
+            raise PolytaskError(
+                "Rows were replaced since the fit, so a contrast needs the corrected rows. Give "
+                "X with its target column."
+            )
 
     def to_dict(self) -> dict[str, Any]:
         subject = self._subject
@@ -122,7 +180,11 @@ class Explanation(Record):
             if c.embedding and len(c.ids) > 2
         }
         page = render_explanation(
-            self.to_dict(), [contrast.to_dict() for contrast in contrasts], curved, self.plot, maps
+            self.to_dict(),
+            [trials.section(subject, each, self.plot) for each in contrasts],
+            curved,
+            self.plot,
+            maps,
         )
         if path is not None:
             write_whole(path, page.encode())
@@ -132,20 +194,40 @@ class Explanation(Record):
         return describe_explanation(self.to_dict())
 
 
-def explain(model: Any, X: Any, level: float = 0.9, *, target: Any = None) -> Explanation:
+def explain(
+    model: Any, X: Any, level: float = 0.9, *, target: Any = None, horizon: float | None = None
+) -> Explanation:
     """What a fitted model has learnt, over the rows of X, which are usually its training rows.
 
     `target` names one of several targets, or the class whose probability is explained. By default
-    it is the first target and the last class.
+    it is the first target and the last class. Means of censored times are restricted to the
+    `horizon`, which by default is the end of the follow-up.
     """
     if not isinstance(model, HasFitted) or not isinstance(fitted_of(model), Fitted):
         checks.refuse("model", "a MultiTaskRegressor or MultiTaskClassifier", type(model).__name__)
-    return explanation_of(fitted_of(model), X, level, target)
+    return explanation_of(fitted_of(model), X, level, target, horizon)
 
 
-def explanation_of(fitted: Fitted, X: Any, level: float, target: Any) -> Explanation:
-    subject = Subject.of(fitted, fitted.read(X), target)
+def explanation_of(
+    fitted: Fitted, X: Any, level: float, target: Any, horizon: float | None = None
+) -> Explanation:
+    table = fitted.read(X)
+    subject = Subject.of(_up_to_date(fitted, table), table, target, horizon)
     some = subject.some(5000)
     for notice in novelties(fitted.predict(some), some).values():
         warn(notice)
     return Explanation(check_level(level), subject)
+
+
+def _up_to_date(fitted: Fitted, table: Table) -> Fitted:
+    """`adapt` moves the heads and not the shared mean, so that is measured again on the table."""
+    names = fitted.schema.targets.names
+    if not (fitted.n_adapted and fitted.terms_of(SharedMean)[0].posterior):
+        return fitted
+    if not all(matching(name, table.names) for name in (*names, *fitted.schema.measures)):
+        return fitted
+    fitted, data = fitted.read_labelled(
+        table, list(names) if fitted.schema.targets.wide else names[0]
+    )
+    data = data.only(~np.isnan(data.values))
+    return with_posterior(fitted, fitted.encode(data.table, data), np.random.default_rng(0))

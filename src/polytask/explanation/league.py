@@ -14,7 +14,8 @@ from polytask.model.arrays import Floats
 from polytask.model.beliefs import Forecast, mix
 from polytask.model.likelihoods.base import tails_of
 from polytask.model.store import in_chunks
-from polytask.model.terms.base import CHUNK_SCORES
+from polytask.model.terms import Dynamic
+from polytask.model.terms.base import CHUNK_SCORES, Query
 from polytask.report.text import task_name
 from polytask.tables.ids import groups_of, key_of
 from polytask.tables.table import fold_name, listing
@@ -70,6 +71,19 @@ def _of_level(subject: Subject, level: int) -> _Groups:
     return _Groups(ids, n_rows, *mix(Forecast(mean, var, prior), blend.member_weights))
 
 
+def _moving(subject: Subject, still: _Groups) -> _Groups:
+    """The heads as they are at the rows' times, beside a new series at those times."""
+    rows = subject.encoded.rows
+    own, new = (
+        model.moments(Query(model, subject.encoded))
+        for model in (subject.whole, subject.whole.for_new_tasks())
+    )
+    mean, var = (
+        rows.blocks.total(x[subject.output]) / rows.sizes for x in (own.mean - new.mean, own.var)
+    )
+    return still._replace(mean=mean, var=np.minimum(var, still.prior))
+
+
 def _of_crossed(subject: Subject, at: int) -> _Groups:
     crossing, ids = (
         subject.fitted.crossings[at],
@@ -89,6 +103,8 @@ def effects(subject: Subject, column: str, level: float) -> pl.DataFrame:
         )
     if (at := names.index(fold_name(str(column)))) < len(schema.task):
         groups = _of_level(subject, depth := len(schema.task) - 1 - at)
+        if subject.whole.terms_of(Dynamic) and not depth:
+            groups = _moving(subject, groups)
         known = fitted.store.ids or [""]
         count = len([known, *(names for names, _ in groups_of(known))][: depth + 1][-1])
     else:

@@ -2,23 +2,33 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated
 
 import numpy as np
+from scipy import special
 
+from polytask import checks
 from polytask.encoding.targets import Target
 from polytask.errors import PolytaskError
-from polytask.model.arrays import Floats
+from polytask.model.arrays import Floats, Index
 from polytask.model.beliefs import Forecast
 from polytask.model.encoded import Encoded
 from polytask.model.fitted import Fitted
 from polytask.model.likelihoods.base import Choice, Quantity
 from polytask.model.predictive import Predictive
+from polytask.model.terms import Lags
 from polytask.model.terms.dynamic.term import with_motion
 from polytask.model.terms.shared import MeanPosterior, SharedMean
+from polytask.model.warp import EventScale
+from polytask.tables import limits
+from polytask.tables.contents import contents_of
+from polytask.tables.ids import read_ids
+from polytask.tables.numbers import read_numbers
 from polytask.tables.table import Table, cell_text, fold_name, listing
+
+_TIMES, _FEW_NUMBERS, _MOST_GROUPS = 40, 12, 100
 
 
 @dataclass(frozen=True)
@@ -28,10 +38,15 @@ class Subject:
     table: Table
     target: int
     label: int  # of a classifier: the class whose probability is explained
+    whole: Fitted  # with its moving heads
+    horizon: float | None  # to which times are restricted
 
     @classmethod
-    def of(cls, fitted: Fitted, table: Table, target: object) -> Subject:
-        targets, fitted = fitted.schema.targets, with_motion(fitted, None)
+    def of(
+        cls, fitted: Fitted, table: Table, target: object, horizon: float | None = None
+    ) -> Subject:
+        targets, whole, fitted = fitted.schema.targets, fitted, with_motion(fitted, None)
+        fitted = replace(fitted, terms=tuple(t for t in fitted.terms if not isinstance(t, Lags)))
         shared = fitted.terms_of(SharedMean)[0].posterior
         if shared is None or fitted.schema.is_stacked:
             raise PolytaskError(
@@ -47,9 +62,16 @@ class Subject:
             raise PolytaskError(
                 f"target must be one of {listing([*targets.names, *classes])}, not {target!r}."
             )
-        if (at := names.index(wanted)) < len(targets.names):
-            return cls(fitted, shared, table, at, len(classes) - 1)
-        return cls(fitted, shared, table, 0, at - len(targets.names))
+        at, label = names.index(wanted), len(classes) - 1
+        at, label = (at, label) if at < len(targets.names) else (0, at - len(targets.names))
+        if horizon is not None and not targets.columns[at].status:
+            raise PolytaskError("A horizon is for times that were fitted with event= or censored=.")
+        horizon = (
+            targets.columns[at].follow_up
+            if horizon is None
+            else checks.positive("horizon", horizon)
+        )
+        return cls(fitted, shared, table, at, label, whole, horizon)
 
     @cached_property
     def encoded(self) -> Encoded:
@@ -77,7 +99,7 @@ class Subject:
     def answer_name(self) -> str:
         column = self._column
         if not self.fitted.schema.targets.are_classes:
-            return column.name
+            return column.name + (f", up to {self.horizon:g}" if self.horizon else "")
         if column.likelihood == "ordinal":
             return f"{column.name}, in grades from 1"
         return f"the chance that {column.name} is {column.classes[self.label]}"
@@ -87,6 +109,8 @@ class Subject:
         outcome, name = self._column.outcome, self._column.name
         if outcome.is_exponential:
             return f"log {name}"
+        if isinstance(self._column.scale, EventScale):
+            return f"the normal score of {name}"
         if outcome.is_continuous:
             return name
         return (
@@ -115,7 +139,53 @@ class Subject:
                 outcome.chances(Forecast(mean[None], var[None], noise[None]))[0].T
             )
         assert isinstance(outcome, Quantity)
+        if self.horizon:  # the restricted mean is the area under the survival curve
+            times = self.horizon * (np.arange(_TIMES) + 0.5) / _TIMES
+            return np.asarray(
+                self.horizon
+                * sum(self.surviving(time, predictive, mean, var) for time in times)
+                / _TIMES
+            )
         return outcome.expect(Forecast(mean[0], var[0], noise[0]), scale)
+
+    @property
+    def is_of_times(self) -> bool:
+        return bool(self.horizon)
+
+    def surviving(self, time: float, predictive: Predictive, mean: Floats, var: Floats) -> Floats:
+        if time <= 0:
+            return np.ones(mean.shape[1:])
+        score = self._column.encode(np.array([time]), np.ones(1))[0]
+        noise = predictive.marginals[self.target].moments.noise
+        return np.asarray(special.ndtr((mean[0] - score) / np.sqrt(var[0] + noise[0])))
+
+    def shape_error(self, chance: float) -> float:
+        """Of a survival curve, since its shape was learnt from so many events."""
+        count = getattr(self._column.scale, "n_events", np.inf)
+        return float(np.sqrt(chance * (1 - chance) / (3 * count)))
+
+    def drawn(self, predictive: Predictive, count: int) -> Annotated[Floats, "draws rows"]:
+        rng = np.random.default_rng(0)
+        if self.horizon:
+            scores = predictive.marginals[self.target].scores(
+                predictive.normals(count, rng)[self.target]
+            )
+            return self.expected(predictive, scores.swapaxes(0, 1), np.zeros(1))
+        draws = predictive.sample(count, "mean", rng)[:, :, self.target]
+        return self.of_chances(draws) if draws.ndim > 2 else draws
+
+    def groups(self, by: str) -> tuple[str, dict[str, Index]]:
+        """A column's name in X, and the rows at each of its values. Many numbers go by thirds."""
+        name = self.table.resolve(by)
+        labels, code = (
+            read_ids(self.table, [name], may_be_empty=True)
+            if contents_of(self.table[name]) != "number"
+            else _by_number(read_numbers(self.table, name))
+        )
+        limits.refuse_beyond(
+            _MOST_GROUPS, len(labels), f"Subgroups of {name!r}", "For each task's, see by_task."
+        )
+        return name, {label or "empty": np.flatnonzero(code == i) for i, label in enumerate(labels)}
 
     def feature(self, name: str) -> int:
         """A column's position among the encoder's."""
@@ -138,3 +208,13 @@ class Subject:
         """The same sample of the rows, every time."""
         rows = np.random.default_rng(0).permutation(self.table.n_rows)[:count]
         return self.table.take(np.sort(rows))
+
+
+def _by_number(values: Floats) -> tuple[list[str], Index]:
+    distinct, code = np.unique(values, return_inverse=True)
+    if len(distinct) <= _FEW_NUMBERS:
+        return ["" if np.isnan(value) else f"{value:g}" for value in distinct], code
+    third = np.searchsorted(np.nanquantile(values, [1 / 3, 2 / 3]), values) + np.isnan(values)
+    parts = [values[third == i] for i in np.unique(third)]
+    labels = ["" if np.isnan(part[0]) else f"{part.min():g} to {part.max():g}" for part in parts]
+    return labels, np.unique(third, return_inverse=True)[1]

@@ -18,6 +18,7 @@ from polytask.model.calibration import Calibrator, Conformal
 from polytask.model.encoded import Encoded
 from polytask.model.heads.memory import Memory
 from polytask.model.ledger import Ledger
+from polytask.model.monotone import Monotone
 from polytask.model.predictive import Predictive
 from polytask.model.profile import Profile
 from polytask.model.store import HeadStore
@@ -46,6 +47,9 @@ class Fitted:
     trained: tuple[str, ...] = ()  # the tasks that trained the trunk, and have not been forgotten
     n_trained: int = 0
     horizon: float = -np.inf  # the latest time that the fit saw, as rows have it
+    monotone: Monotone | None = None
+    n_adapted: int = 0  # rows, since the fit
+    n_replaced: int = 0  # of those, that took the place of others
 
     def terms_of(self, kind: type[T]) -> list[T]:
         return [term for term in self.terms if isinstance(term, kind)]
@@ -167,7 +171,14 @@ class Fitted:
             warn(
                 "Adapting changes the known tasks, and so voids their calibration. Calibrate again."
             )
-        return self.absorb(self._as_known(encoded), discard=discard, alone=alone).with_conformal(
+        count = len(encoded.rows)
+        is_known = np.array([discard and task in self.store for task in encoded.ids])
+        counted = replace(
+            self,
+            n_adapted=self.n_adapted + count,
+            n_replaced=self.n_replaced + int(encoded.rows.sizes @ is_known),
+        )
+        return counted.absorb(self._as_known(encoded), discard=discard, alone=alone).with_conformal(
             kept
         )
 

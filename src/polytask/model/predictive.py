@@ -34,8 +34,12 @@ class Predictive:
 
     @cached_property
     def _moments(self) -> Annotated[Moments, "targets outputs rows"]:
-        model, rows = self.query.model, self.query.rows
-        moments = model.calibrator.adjusted(model.moments(self.query), rows)
+        model = self.query.model
+
+        def plain(query: Query) -> Moments:
+            return model.calibrator.adjusted(model.moments(query), query.rows)
+
+        moments = model.monotone.moments(self.query, plain) if model.monotone else plain(self.query)
         return Moments._make(self._by_target(part[None])[0] for part in moments)
 
     def _by_target(self, values: Annotated[Floats, "n outputs rows"]) -> Floats:

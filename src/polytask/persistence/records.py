@@ -9,7 +9,7 @@ from __future__ import annotations
 from polytask.encoding import crossed as crossed_columns
 from polytask.encoding import periods, schema, targets
 from polytask.encoding.features import columns, encoder
-from polytask.model import blend, calibration, fitted, ledger, profile, scale, store, warp
+from polytask.model import blend, calibration, fitted, ledger, monotone, profile, scale, store, warp
 from polytask.model.heads import independent, nested
 from polytask.model.likelihoods import OUTCOMES, categorical, mixed, tweedie
 from polytask.model.terms import TERMS, crossed, embedding, shared
@@ -41,6 +41,8 @@ _MODEL: dict[str, type] = {
     "Conformal": calibration.Conformal,
     "Crossing": crossed.Crossing,
     "Curve": calibration.Curve,
+    "EventScale": warp.EventScale,
+    "Monotone": monotone.Monotone,
     "Warp": warp.Warp,
     "Design": kernel.Design,
     "Embedding": embedding.Embedding,

@@ -73,5 +73,58 @@ def describe_contrast(found: Summary) -> str:
     return paragraphs(
         f"With {found['column']} at {found['b']} and not {found['a']}, {found['of']} is on average "
         f"{number(abs(found['estimate']))} {way}. The {100 * found['level']:g}% interval for the "
-        f"difference is {number(found['lower'])} to {number(found['upper'])}. {CAUTION}"
+        f"difference is {number(found['lower'])} to {number(found['upper'])}. {CAUTION}",
+        _subgroups(found),
+    )
+
+
+def subgroup_table(found: Summary) -> list[list[str]]:
+    rows = found.get("by", [])
+    body = [
+        [name, f"{count:,}" if count else "", number(value), f"{number(low)} to {number(high)}"]
+        for name, count, value, low, high in map(dict.values, rows)
+    ]
+    return [[next(iter(rows[0])), "rows", "estimate", "interval"], *body] if rows else []
+
+
+def _subgroups(found: Summary) -> str:
+    return aligned(table) if (table := subgroup_table(found)) else ""
+
+
+def _interval(found: Summary) -> str:
+    low, high = (
+        number(found[end]) if found[end] is not None else "beyond the data"
+        for end in ("lower", "upper")
+    )
+    return f"The {100 * found['level']:g}% interval is {low} to {high}."
+
+
+def describe_slope(found: Summary) -> str:
+    step, unit = ("1%", "%") if found["elasticity"] else ("1", "")
+    return paragraphs(
+        f"With {found['column']} higher by {step}, {found['of']} changes on average by "
+        f"{number(found['estimate'])}{unit}. {_interval(found)} {CAUTION}",
+        _subgroups(found),
+    )
+
+
+def describe_solution(found: Summary) -> str:
+    if found["estimate"] is None:
+        return f"Within the range of {found['column']}, the curve does not reach {found['goal']}."
+    return paragraphs(
+        f"The average curve reaches {found['goal']} where {found['column']} is "
+        f"{number(found['estimate'])}. {_interval(found)}"
+    )
+
+
+def methods(found: Summary) -> str:
+    used = found["methods"]
+    ids, features = (", ".join(used[part]) or "no column" for part in ("ids", "features"))
+    return (
+        f"The model of the target is {used['target']}, with a random effect for each of "
+        f"{ids}. It adjusts for {features}. The contrast is the average, over all rows, of the "
+        "predicted difference between the two values. It is corrected for shrinkage, and its "
+        "interval comes from the delta method with Student's t. Each subgroup's effect is left "
+        "free. Missing rows are taken to be missing at random, and no interval allows for the "
+        "number of subgroups."
     )

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
@@ -50,12 +52,19 @@ def caterpillar(effects: pl.DataFrame, column: str, scale: str) -> Figure:
     return figure
 
 
-def curves(curve: pl.DataFrame, column: str, answer: str) -> Figure:
+def curves(curve: pl.DataFrame, column: str, answer: str, floor: float | None = None) -> Figure:
+    """With a `floor`, the axis is logarithmic above it."""
     figure, [panel] = panels(size=(7.6, 3.0))
-    parts = curve.partition_by("task") if "task" in curve.columns else [curve]
-    for i, part in enumerate(parts):
+    group = curve.columns[0] if curve.columns[0] != "value" else None
+    parts = curve.partition_by(group) if group else [curve]
+    if floor is not None:
+        panel.set_xscale("symlog", linthresh=2 * floor, linscale=0.4) if curve[
+            "value"
+        ].min() == 0 else panel.set_xscale("log")
+    for place_of, part in enumerate(parts):
+        name, i = group and part[group][0], place_of + (group not in (None, "task"))
         colour, label = (
-            (COLOURS[(i - 1) % len(COLOURS)], part["task"][0][:24]) if i else ("black", "all tasks")
+            (COLOURS[(i - 1) % len(COLOURS)], name[:24]) if name else ("black", "all tasks")
         )
         if part["value"].dtype.is_numeric() or part["value"].dtype.is_temporal():
             panel.plot(part["value"], part["mean"], color=colour, label=label, lw=1.2 if i else 2)
@@ -94,4 +103,24 @@ def id_map(embedding: pl.DataFrame, column: str) -> Figure:
     panel.margins(0.1)
     panel.set_xlabel(f"First coordinate of {column[:40]}: {share[0]:.0%} of the differences")
     panel.set_ylabel(f"Second: {share[1]:.0%}")
+    return figure
+
+
+def forest(
+    subgroups: Sequence[pl.DataFrame], overall: tuple[float, float, float], answer: str
+) -> Figure:
+    rows = [("all", *overall)] + [
+        (f"{frame.columns[0]}: {name}", *figures)
+        for frame in subgroups
+        for name, count, *figures in frame.rows()
+        if count
+    ]
+    names, estimate, lower, upper = zip(*rows, strict=True)
+    figure, [panel] = panels(size=(7.6, 1.0 + 0.28 * len(rows)))
+    colours = ["black", *[BLUE] * (len(rows) - 1)]
+    panel.hlines(range(len(rows)), lower, upper, colours)
+    panel.scatter(estimate, range(len(rows)), 24, colours, zorder=3)
+    panel.axvline(0, color=GREY, lw=0.8)
+    panel.set_yticks(range(len(rows)), [shown(name, 30) for name in names])
+    panel.set(xlabel=f"Difference in {answer[:50]}", ylim=(len(rows) - 0.5, -0.5))
     return figure

@@ -44,7 +44,8 @@ def render_explanation(
         summary,
         contrasts=contrasts,
         curved=curved,
-        maps={column: data_uri(figure) for column, figure in maps.items()},
+        maps=maps,
+        picture=data_uri,
         words=explanation,
         plot=lambda column: data_uri(plot(column)),
     )

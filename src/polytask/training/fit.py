@@ -35,6 +35,7 @@ from polytask.training import terms, tuning
 from polytask.training.learners import ALONE, learners_of
 from polytask.training.learners.base import Job, Learner
 from polytask.training.learners.kernel import learn_lines, learn_lines_roughly, learn_roughly
+from polytask.training.monotone import monotone_of
 from polytask.training.options import Options
 from polytask.training.scale.checkpoints import CheckpointFile
 from polytask.training.scale.devices import (
@@ -52,7 +53,7 @@ from polytask.training.selection.calibration import with_calibrator
 from polytask.training.selection.clips import with_clips
 from polytask.training.selection.pilot import after_pilot, gap_effect, gap_noise
 from polytask.training.selection.race import learn
-from polytask.training.selection.scales import with_scales
+from polytask.training.selection.scales import with_scales, with_times
 from polytask.training.series import are_series
 from polytask.training.terms.base import Context
 from polytask.training.terms.crossed import CrossedEstimate
@@ -105,6 +106,7 @@ def _fit_rows(schema: Schema, data: Labelled, options: Options, shards: Shards |
     device = own_device(options.device, distributed=options.distributed)
     data = screen(schema, data)
     schema, batch, encoded = _prepare(schema, data, options, ranks, rng)
+    monotone = monotone_of(options.monotonic_cst, schema, data.table, encoded.features)
     crossed = CrossedEstimate.of(schema, encoded, rng)
     in_hand = encoded.shifted(crossed.from_others.mean)
     workload = Workload(len(in_hand.rows), in_hand.rows.n_tasks)
@@ -130,6 +132,7 @@ def _fit_rows(schema: Schema, data: Labelled, options: Options, shards: Shards |
         fitted = _without_heads(
             schema, in_hand, crossed.cleaned(blend, in_hand.rows), validation, rng
         )
+        fitted = replace(fitted, monotone=monotone)
         quick, shares = _quick_learner(schema, options), options.trunk != ALONE
         context = Context(
             in_hand, crossed, validation, workload.n_tasks, quick, shares, rng, progress
@@ -174,8 +177,10 @@ def _prepare(
         learn_lines_roughly if options.trunk == "linear" else learn_roughly,
         rng,
     )
+    schema = with_times(schema, data, learns_shape=options.learns_shape)
     is_changed = any(
-        t.scale != old.scale for t, old in zip(schema.targets.columns, plain, strict=True)
+        type(t.scale) is not type(old.scale) or t.scale != old.scale
+        for t, old in zip(schema.targets.columns, plain, strict=True)
     )
     schema, is_changed = ranks.first((schema.with_logs(data) if is_changed else schema, is_changed))
     if is_changed:

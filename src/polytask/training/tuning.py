@@ -38,6 +38,9 @@ EARLY_SHARE = 0.7  # A short task learns from this share of its rows, and the re
 HALF_PULL = 1.0  # One backtest says little, so moving and static heads get nearly equal shares.
 ORIGINS, FURTHEST_TEST, BACKTEST_ROWS = 5, 24, 30_000  # The second caps the steps between origins.
 ONE_ORIGIN = 1.5  # The variance is raised by this where a short table allows only one backtest.
+MOST_STRETCH = (
+    9.0  # Errors that need more variance than this come from launches, not from the rest.
+)
 MOVING_SLOPES, SLOPE_VARIANCE = 8, 0.02  # A state has this many slopes, with this first variance.
 REGIMES, SERIES_ENTRIES = 16, 1500  # A level has this many, if a series' record has room for them.
 MOST_LOG_MOVE = 1.25  # A trend in logarithms levels off at this, and so does their deviation.

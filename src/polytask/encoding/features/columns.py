@@ -24,6 +24,7 @@ from polytask.tables.table import Table, distinct_text, listing
 _REACH = 100.0  # standard deviations: a wild value must not wreck a task's sums
 _MAX_LEVELS = 256
 _LOGGED_RANGE = 10.0  # from the least value to the largest, below which a logarithm changes little
+_DOSE_RANGE = 50.0
 _CLOSE = 0.75  # difflib's ratio, from which a level is suggested
 _YEAR = 365.2425
 
@@ -56,6 +57,7 @@ class NumberColumn:
     gap_share: float
     is_logged: bool = False
     in_hours: bool = False  # for times of day and durations
+    floor: float = 0.0  # at which a logarithm takes a dose of 0
 
     @classmethod
     def fit(cls, name: str, values: Floats, *, may_log: bool = False) -> NumberColumn:
@@ -66,6 +68,33 @@ class NumberColumn:
         scale = Scale.fit_bulk(np.log(values) if is_logged else values)
         return cls(name, scale, float(np.isnan(values).mean()), bool(is_logged))
 
+    def as_dose(self, values: Floats, y: Floats) -> NumberColumn:
+        """By its logarithm, if it spans orders of magnitude and the target follows that better."""
+        is_known = ~np.isnan(values + y)
+        x, y = values[is_known], y[is_known]
+        doses = np.unique(x[x > 0])
+        if (
+            self.is_logged
+            or len(doses) < 3
+            or x.min() < 0
+            or np.mean(x == 0) > 0.4
+            or not np.ptp(y)
+        ):
+            return self
+        low, high = np.quantile(x[x > 0], [0.05, 0.95])
+        floor = float(doses[0] / (max(doses[1] / doses[0], 2) if x.min() == 0 else 100))
+        logged = replace(self, is_logged=True, floor=floor)
+        plain, bent = (abs(np.corrcoef(each, y)[0, 1]) for each in (x, logged.bent(x)))
+        if high < _DOSE_RANGE * low or bent < plain + len(x) ** -0.5:
+            return self
+        return replace(logged, scale=Scale.fit_bulk(logged.bent(values)))
+
+    def bent(self, values: Floats) -> Floats:
+        return np.log(np.maximum(values, self.floor or 1e-300)) if self.is_logged else values
+
+    def unbent(self, values: Floats) -> Floats:
+        return np.exp(values) if self.is_logged else values
+
     @property
     def widths(self) -> list[int]:
         return [1] * (1 + bool(self.gap_share))
@@ -74,9 +103,7 @@ class NumberColumn:
         return (read_hours if self.in_hours else read_numbers)(table, self.name)
 
     def encode(self, table: Table) -> Coded:
-        values = self.read(table)
-        values = np.log(np.maximum(values, 1e-300)) if self.is_logged else values
-        return _standard(values, self.scale, self.gap_share)
+        return _standard(self.bent(self.read(table)), self.scale, self.gap_share)
 
     def describe(self) -> str:
         kind = "hours" if self.in_hours else "number"

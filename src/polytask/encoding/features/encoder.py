@@ -76,7 +76,7 @@ class Encoder:
     def with_logs(self, table: Table) -> Encoder:
         columns = (
             replace(NumberColumn.fit(c.name, c.read(table), may_log=True), in_hours=c.in_hours)
-            if isinstance(c, NumberColumn)
+            if isinstance(c, NumberColumn) and not c.floor
             else c
             for c in self.columns
         )
@@ -137,7 +137,13 @@ def _fit_column(
     table: Table, name: str, contents: Contents, uses: Index, may_log: bool, clues: Clues | None
 ) -> Column:
     if contents == "number":
-        return NumberColumn.fit(name, read_numbers(table, name, HINT)[uses], may_log=may_log)
+        values = read_numbers(table, name, HINT)[uses]
+        column = NumberColumn.fit(name, values, may_log=may_log)
+        return (
+            column.as_dose(values, clues.targets[0, uses])
+            if clues and not clues.are_classes
+            else column
+        )
     if contents == "hours":
         hours = read_hours(table, name, HINT)[uses]
         return replace(NumberColumn.fit(name, hours, may_log=may_log), in_hours=True)

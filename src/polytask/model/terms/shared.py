@@ -7,7 +7,7 @@ priors, that posterior also undoes the shrinkage that suits prediction and would
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, NamedTuple
 
@@ -26,6 +26,7 @@ class Factors(NamedTuple):
 
     between: Annotated[Floats, "rows factors"]  # constant within tasks
     within: Annotated[Floats, "outputs rows factors"]
+    inputs: Annotated[Floats, "rows inputs"] | None = None  # if the products are wanted
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,21 @@ class Basis:
     leading: Annotated[Floats, "outputs features few"]
     between: Annotated[Index, "functions"]
     within: Annotated[Index, "functions"]
+    # The last functions are products of two inputs, and some of those of a leading feature too.
+    # They let a column's effect differ between subgroups, and count only where one is asked about.
+    products: Annotated[Index, "3 products"] = field(
+        default_factory=lambda: np.zeros((3, 0), np.intp)
+    )
+    spreads: Annotated[Floats, "read"] | float = 1.0
+
+    @property
+    def n_plain(self) -> int:
+        return len(self.between)
+
+    def deviations(self, width: int) -> Annotated[Floats, "inputs"]:
+        found = np.ones(width)
+        found[self.inputs] = self.spreads
+        return found
 
     def factors(
         self, inputs: Floats, features: Annotated[Floats, "outputs rows features"]
@@ -46,10 +62,17 @@ class Basis:
         x = np.hstack([x, self.ramps(x)])
         plain = np.tile(np.hstack([one, x[:, ~self.is_between]]), (len(features), 1, 1))
         within = np.concatenate([plain, features @ self.leading], -1)
-        return Factors(np.hstack([one, x[:, self.is_between]]), within)
+        return Factors(np.hstack([one, x[:, self.is_between]]), within, inputs)
 
     def __call__(self, factors: Factors) -> Annotated[Floats, "outputs rows functions"]:
-        return factors.between[:, self.between] * factors.within[..., self.within]
+        plain = factors.between[:, self.between] * factors.within[..., self.within]
+        if factors.inputs is None:
+            return plain
+        first, second, within = self.products
+        products = (
+            factors.inputs[:, first] * factors.inputs[:, second] * factors.within[..., within]
+        )
+        return np.concatenate([plain, products], -1)
 
 
 @dataclass(frozen=True)
@@ -67,9 +90,10 @@ class MeanPosterior:
     @property
     def n_traits(self) -> float:
         """How many coefficients only the differences between tasks can measure."""
-        is_line = self.broad[0] == self.broad[0, 0]
+        plain = slice(self.basis.n_plain)
+        is_line = self.broad[0, plain] == self.broad[0, 0]
         is_trait = (self.basis.between > 0) & (self.basis.within == 0) & is_line
-        gram = self.gram[0][is_trait][:, is_trait]
+        gram = self.gram[0, plain, plain][is_trait][:, is_trait]
         return float(np.linalg.matrix_rank(gram, rtol=1e-8)) if is_trait.any() else 0.0
 
     def is_trait(self, input: int) -> bool:
@@ -77,26 +101,37 @@ class MeanPosterior:
         return bool(self.basis.is_between[np.searchsorted(self.basis.inputs, input)])
 
     def _posterior(self, deviation: PerFunction) -> Posterior:
-        scaled = self.gram * deviation[:, None] * deviation[..., None]
+        some = slice(deviation.shape[1])
+        scaled = self.gram[:, some, some] * deviation[:, None] * deviation[..., None]
         root = deviation[..., None] * inverse_factor(scaled).mT
-        mean = (root @ (root.mT @ self.moment[..., None]))[..., 0]
+        mean = (root @ (root.mT @ self.moment[:, some, None]))[..., 0]
         kept = 1 - self.of_crossed / (root[:, 0] ** 2).sum(-1)
         root[:, 0] *= np.sqrt(np.maximum(kept, 0.01))[:, None]
         return Posterior(mean, root)
 
     @cached_property
     def around_the_blend(self) -> Posterior:
-        return Posterior(0 * self.moment, self._posterior(self.learnt).root)
+        mean, root = self._posterior(self.learnt[:, : self.basis.n_plain])
+        return Posterior(0 * mean, root)
 
     @cached_property
     def unshrunk(self) -> Posterior:
-        return self._posterior(self.broad)
+        return self._posterior(self.broad[:, : self.basis.n_plain])
+
+    def freeing(
+        self, these: Annotated[Mask, "inputs"], those: Annotated[Mask, "inputs"]
+    ) -> Posterior:
+        """Unshrunk, with the products of one of these inputs and one of those."""
+        first, second, _ = self.basis.products
+        is_free = (these[first] & those[second]) | (those[first] & these[second])
+        is_free = np.append(np.zeros(self.basis.n_plain, dtype=bool), is_free)
+        return self._posterior(np.where(is_free, self.broad[:, :1], self.broad))
 
     def exposure(self, query: Query) -> Annotated[Floats, "outputs rows functions"]:
         """The basis, less the part of it that each task's head has made up for."""
         blend, rows = query.blend, query.rows
         features = blend.represent(rows.inputs, query.trunk_outputs)[:, rows.input, 1:]
-        between, within = self.basis.factors(rows.inputs[rows.input], features)
+        between, within, _ = self.basis.factors(rows.inputs[rows.input], features)
         # A head can follow a constant and the features, even where one projection for all cannot.
         is_followed = np.arange(within.shape[-1])[::-1] < self.basis.leading.shape[-1]
         is_followed[0], left = True, np.zeros_like(within)

@@ -21,7 +21,7 @@ from polytask.model.encoded import Encoded
 from polytask.model.likelihoods.base import Mixture
 from polytask.model.likelihoods.censored import log_chance
 from polytask.model.rows import Rows
-from polytask.model.warp import LOGIT, POWERS, Warp
+from polytask.model.warp import LOGIT, POWERS, EventScale, Warp
 from polytask.training import tuning
 from polytask.training.learners.base import Learner
 from polytask.training.selection.blending import Validation
@@ -300,3 +300,25 @@ def _best(losses: list[Annotated[Floats, "scores tasks"]], is_exact: np.ndarray)
     is_better = gains + bonus > (errors + tuning.SCALE_GAIN) * ~is_exact
     # The scaled CRPS tells warps apart best, but would bend any target whose noise is uneven.
     return int(np.argmax(is_better * np.exp(_gains(np.array(losses), 0.3)[0] + bonus)))
+
+
+def with_times(schema: Schema, data: Labelled, *, learns_shape: bool) -> Schema:
+    """Times that are censored on the right get their follow-up and, if automatic, their shape."""
+    columns, sides = list(schema.targets.columns), schema.targets.read_sides(data.table)
+    for i, (target, values) in enumerate(zip(columns, data.values, strict=True)):
+        times, side = values[~np.isnan(values)], sides[i][~np.isnan(values)]
+        if not (target.status and times.min() >= 0 and side.min() >= 0 and side.any()):
+            continue
+        columns[i] = target = replace(target, follow_up=float(times.max()))
+        is_event = (side == 0) & (times > 0)
+        if (
+            learns_shape
+            and target.is_auto
+            and target.is_event
+            and len(np.unique(times[is_event])) >= tuning.FEW_EVENTS // 2
+        ):
+            scale = EventScale.of_times(
+                np.maximum(times, times[is_event].min() / 2), 1.0 * (side == 0)
+            )
+            columns[i] = replace(target, likelihood="censored gaussian", scale=scale)
+    return replace(schema, targets=replace(schema.targets, columns=tuple(columns)))

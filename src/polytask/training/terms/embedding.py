@@ -51,7 +51,7 @@ def with_embeddings(fitted: Fitted, context: Context) -> Fitted:
     chosen: list[Choice] = []
     (least, validation), luck = (
         _held_out(fitted, context, in_hand, split, chosen),
-        tuning.LUCK / len(split.rows),
+        tuning.LUCK / max(split.known.sum(), 1),
     )
     for column in columns:
         tried = []

@@ -24,6 +24,7 @@ from polytask.training.learners.design import fit_ramps
 _ROWS, _TASKS = 30_000, 3000
 _INPUTS, _TRAITS = 200, 12  # that get a line, and that also get products with the features
 _LEADING, _WIDTH = 3, 12  # features in those products, and in a level's head
+_PRODUCTS, _FEW_VALUES = 100, 6
 _BROAD, _LEAST_LINE = 5.0, 0.1  # prior deviations, in the scores' unit
 
 
@@ -68,16 +69,16 @@ def _posterior(fitted: Fitted, sample: Encoded) -> MeanPosterior:
         sums.append(left.T * weight @ left + solved.T @ solved)
     gram, moments = np.split(np.array(sums)[:, :-2], [-2], -1)
 
-    learnt = np.array(
-        [_by_evidence(*pair, group) for pair in zip(gram, moments[..., 1], strict=True)]
-    )
+    plain, unused = slice(basis.n_plain), ((0, 0), (0, basis.products.shape[1]))
+    pairs = zip(gram[:, plain, plain], moments[:, plain, 1], strict=True)
+    learnt = np.array([_by_evidence(*pair, group) for pair in pairs])
     learnt[:, 0] = _BROAD
     return MeanPosterior(
         basis,
         gram,
         moments[..., 0],
         np.maximum(learnt, _LEAST_LINE * is_line * (basis.between * basis.within == 0)),
-        np.where(is_line, _BROAD, learnt),
+        np.pad(np.where(is_line, _BROAD, learnt), unused),
         tuple(
             _projection(blend.as_heads_see(family, each[:, :, rows.input, 1:]), factors.within)
             for family, each in zip(blend.families, trunk_outputs, strict=True)
@@ -125,9 +126,31 @@ def _choose_basis(fitted: Fitted, rows: Rows) -> tuple[Basis, Index, Mask, Float
         units[_is_constant(x, code)] = np.minimum(units, len(np.unique(code)))[
             _is_constant(x, code)
         ]
-    basis = Basis(inputs, ramps, is_between, leading, between, within)
+    in_time = 1 + (~is_between).sum() + np.arange(leading.shape[-1])
+    products = _products(x, inputs, encoder.starts, is_trait, in_time)
+    basis = Basis(
+        inputs, ramps, is_between, leading, between, within, products, x[:, inputs].std(0)
+    )
     is_line = np.concatenate([[True], is_line, np.ones(len(traits), dtype=bool)])
     return basis, group, is_line, units[encoder.starts] * is_read
+
+
+def _products(x: Floats, inputs: Index, starts: Index, is_trait: Mask, features: Index) -> Index:
+    """Of inputs that have few values, as arms and subgroups do, with those of other columns."""
+    column = np.searchsorted(starts, np.arange(x.shape[1]), side="right")
+    counts = np.array([len(np.unique(x[:, i])) for i in inputs], dtype=int)
+    # A category's first level follows from its others.
+    is_spare = np.isin(inputs, starts) & (np.bincount(column)[column[inputs]] > 1) & (counts == 2)
+    order = np.lexsort((np.bincount(column)[column[inputs]], counts > _FEW_VALUES))
+    kept = [i for i in order if counts[i] > 1 and not is_spare[i]]
+    found = [
+        (inputs[i], inputs[j], within)
+        for place, j in enumerate(kept)
+        for i in kept[:place]
+        if counts[i] <= _FEW_VALUES and column[inputs[i]] != column[inputs[j]]
+        for within in (0, *(features if is_trait[inputs[[i, j]]].all() else ()))
+    ]
+    return np.array(found[:_PRODUCTS], dtype=np.intp).reshape(-1, 3).T
 
 
 def _block(features: Annotated[Floats, "rows features"], group: Index) -> tuple[Any, Floats]:

@@ -113,6 +113,7 @@ def calibrator_of(held: list[Errors], n_parts: int) -> Calibrator:
     reach = np.quantile(np.abs(standard) * np.exp(-terms @ free[1:] / 2), level) + 1e-3
     free[1] += 2 * np.log(reach / special.ndtri((1 + tuning.ANCHOR) / 2))
     stretch = free[1:] * n_paths / (n_paths + tuning.PRIOR_ERRORS / 2)
+    stretch[0] = min(stretch[0], np.log(tuning.MOST_STRETCH))
     if len(held) == 1:  # all its series lived through one period, which may have been quiet
         stretch = np.maximum(stretch, 0) + np.log([tuning.ONE_ORIGIN, 1, 1])
     spread = _as_wide_as_a_gaussian(float(np.exp(free[0])))

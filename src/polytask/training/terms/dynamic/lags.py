@@ -36,6 +36,7 @@ def with_lags(fitted: Fitted, context: Context) -> Fitted:
     (target, *others), moving = schema.targets.columns, fitted.terms_of(Dynamic)
     if (
         others
+        or fitted.monotone
         or not (moving and target.is_auto and context.shares and are_series(schema, rows))
         or schema.measures
     ):

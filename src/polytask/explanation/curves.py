@@ -1,0 +1,289 @@
+"""The answer along a column: its curve, where that reaches a value, and survival over time."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Annotated, Any
+
+import numpy as np
+import polars as pl
+from scipy import interpolate, special
+
+from polytask.encoding.features.columns import CategoryColumn, DateColumn, NumberColumn
+from polytask.errors import PolytaskError, warn
+from polytask.explanation import averages
+from polytask.explanation.averages import FIGURES, Average
+from polytask.explanation.changes import Change
+from polytask.explanation.subject import Subject
+from polytask.model.arrays import Floats
+from polytask.model.likelihoods.base import tails_of
+from polytask.model.monotone import rising
+from polytask.model.store import in_chunks
+from polytask.report.explanation import describe_solution
+from polytask.report.records import Record, plain
+from polytask.report.text import task_name
+from polytask.tables.dates import read_days
+from polytask.tables.ids import id_of, key_of
+from polytask.tables.table import Table, listing
+
+_CURVE_ROWS, _POINTS, _SOLVED_TASKS, _FINE = 200, 25, 500, 6
+_BAND = ("mean", "lower", "upper")
+
+
+def _grid(subject: Subject, column: int) -> pl.Series:
+    """Cells of the table's own column: its commonest levels, or values spread over its range."""
+    feature, features = subject.fitted.schema.encoder.columns[column], subject.encoded.features
+    cells, known = subject.table[feature.name], np.flatnonzero(~features.unknown[:, column])
+    if not len(known):
+        raise PolytaskError(f"Column {feature.name!r} has no value that the model knows.")
+    if isinstance(feature, CategoryColumn):
+        _, first, counts = np.unique(
+            feature.read(subject.table)[known], return_index=True, return_counts=True
+        )
+        return cells.gather(known[first[np.sort(np.argsort(-counts, kind="stable")[:_POINTS])]])
+    first = np.unique(features.inputs[known, features.starts[column]], return_index=True)[1]
+    cells = cells.gather(
+        known[first[np.unique(np.linspace(0, len(first) - 1, _POINTS).round().astype(int))]]
+    )
+    if cells.dtype != pl.String:
+        return cells
+    table = replace(
+        subject.table,
+        names=(feature.name,),
+        n_rows=len(cells),
+        fetch=lambda _: cells,
+        row_numbers=None,
+    ).spelt_like(subject.table)
+    if isinstance(feature, DateColumn):
+        return pl.Series(
+            (read_days(table, feature.name) * 86_400_000).round().astype("datetime64[ms]")
+        )
+    return pl.Series(feature.read(table))
+
+
+def _constrained(change: Change, curves: Annotated[Floats, "... points"]) -> Floats:
+    monotone = change.subject.fitted.monotone
+    sign = monotone.sign_of(change.column) if monotone else 0
+    return sign * rising(sign * curves, (-1,)) if sign else curves
+
+
+def _along(change: Change, grid: pl.Series, table: Table, tables: Sequence[Table]) -> list[Average]:
+    coefficients = averages.unshrunk(change.subject, [change.column, *change.followers], tables)
+    return [
+        averages.average(change.subject, change(table, grid[i : i + 1]), coefficients)
+        for i in range(len(grid))
+    ]
+
+
+def _task_curves(
+    change: Change, grid: pl.Series, tasks: Any
+) -> Annotated[Floats, "draws tasks points"]:
+    """Each is averaged over a few of its task's rows, if other columns vary there."""
+    subject, task = change.subject, change.subject.encoded.rows.task
+    x = np.delete(
+        subject.encoded.features.inputs, subject.fitted.schema.encoder.values_of(change.column), 1
+    )
+    distinct = np.unique(np.column_stack([task, x]), axis=0, return_index=True)[1]
+    rows = pl.DataFrame({"row": distinct, "task": task[distinct]}).filter(
+        pl.col("task").is_in(list(tasks))
+    )
+    rows = (
+        rows.sample(fraction=1, shuffle=True, seed=0)
+        .group_by("task", maintain_order=True)
+        .head(_CURVE_ROWS // 10)
+    )
+    table = subject.table.take(rows["row"].to_numpy().astype(np.intp))
+    each = table.take(np.tile(np.arange(table.n_rows), len(grid)))
+    draws = averages.row_draws(
+        subject,
+        change(each, grid.gather(np.arange(len(grid)).repeat(table.n_rows))),
+        is_unshrunk=False,
+    )
+    return _constrained(
+        change,
+        np.stack(
+            [averages.by_task(subject, table, part) for part in np.split(draws, len(grid), 1)], -1
+        ),
+    )
+
+
+def curve(
+    subject: Subject, name: str, tasks: Sequence[Any] | None, by: str | None, level: float
+) -> pl.DataFrame:
+    change = Change(subject, subject.feature(name))
+    grid, freedom = _grid(subject, change.column), averages.freedom_of(subject, change.column)
+    if by is not None and tasks is not None:
+        raise PolytaskError("Give tasks or by, not both.")
+    by, groups = (
+        subject.groups(by) if by is not None else (None, {"": np.arange(subject.table.n_rows)})
+    )
+    tables, frames = (
+        [averages.sample_of(subject.table, rows, _CURVE_ROWS) for rows in groups.values()],
+        [],
+    )
+    for group, table in zip(groups, tables, strict=True):
+        band = np.array(
+            [each.limits(freedom, level) for each in _along(change, grid, table, tables)]
+        )
+        columns = {"value": grid, **dict(zip(_BAND, _constrained(change, band.T), strict=True))}
+        frames.append(pl.DataFrame(({by: group} if by else {}) | columns))
+    if tasks is None:
+        return pl.concat(frames)
+    names = {task_name(key_of(key)): key for key in subject.encoded.ids}
+    wanted = sorted(
+        {names.get(task, id_of(task)) if isinstance(task, str) else id_of(task) for task in tasks}
+    )
+    if absent := [key_of(key) for key in wanted if key not in subject.encoded.ids]:
+        raise PolytaskError(f"X has no rows of the task(s) {listing(absent)}.")
+    frames[0].insert_column(0, pl.lit(None, pl.String).alias("task"))
+    for key in wanted:
+        draws = _task_curves(change, grid, [subject.encoded.ids.index(key)])[:, 0]
+        band = np.vstack([draws.mean(0), np.quantile(draws, tails_of(level), axis=0)])
+        frames.append(
+            pl.DataFrame(
+                {
+                    "task": task_name(key_of(key)),
+                    "value": grid,
+                    **dict(zip(_BAND, band, strict=True)),
+                }
+            )
+        )
+    return pl.concat(frames)
+
+
+@dataclass(frozen=True, repr=False)
+class Solution(Record):
+    """Where the average curve first reaches its goal. NaN means that it does not within the data,
+    and an infinite limit that it may not.
+    """
+
+    column: str
+    goal: str
+    estimate: float
+    lower: float
+    upper: float
+    level: float
+    _by_task: Any = field(compare=False)
+
+    @cached_property
+    def by_task(self) -> pl.DataFrame:
+        """Each task's own: task, estimate, lower, upper, and the chance that it is `reached`."""
+        frame: pl.DataFrame = self._by_task()
+        if missed := frame.filter(pl.col("estimate").is_nan())["task"].to_list():
+            warn(f"Within the data, the curve does not reach {self.goal} for {listing(missed)}.")
+        return frame
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain({name: getattr(self, name) for name in ("column", "goal", *FIGURES, "level")})
+
+    def __repr__(self) -> str:
+        return describe_solution(self.to_dict())
+
+
+def _first_crossing(
+    curves: Annotated[Floats, "... points"], x: Floats, value: float | None, share: float | None
+) -> Floats:
+    """Infinite where there is none. Between the points, a curve is a monotone cubic."""
+    fine = np.interp(np.linspace(0, len(x) - 1, _FINE * (len(x) - 1) + 1), np.arange(len(x)), x)
+    curves = interpolate.pchip_interpolate(x, curves, fine, axis=-1)
+    goal = (
+        value if share is None else curves[..., :1] + share * (curves[..., -1:] - curves[..., :1])
+    )
+    gaps = curves - np.asarray(goal)
+    crosses = gaps[..., :-1] * gaps[..., 1:] <= 0
+    at = crosses.argmax(-1)
+    before, after = (np.take_along_axis(gaps, at[..., None] + i, -1)[..., 0] for i in (0, 1))
+    found = fine[at] + np.diff(fine)[at] * before / np.where(before == after, 1, before - after)
+    return np.where(crosses.any(-1), found, np.inf)
+
+
+def solve(
+    subject: Subject, name: str, value: float | None, share: float | None, level: float
+) -> Solution:
+    if (value is None) == (share is None) or not (share is None or 0 < share < 1):
+        raise PolytaskError("Give the value to reach, or a share of the rise between 0 and 1.")
+    change = Change(subject, subject.feature(name))
+    if (
+        not isinstance(feature := change.feature, NumberColumn)
+        or len(grid := _grid(subject, change.column)) < 2
+    ):
+        raise PolytaskError(
+            f"solve needs a column of numbers that varies in X, and {change.name!r} is none."
+        )
+    x = feature.bent(grid.cast(pl.Float64).to_numpy())
+
+    def figures(mean: Floats, draws: Floats) -> list[Floats]:
+        best, each = (_first_crossing(curves, x, value, share) for curves in (mean, draws))
+        limits = np.quantile(each, tails_of(level), axis=0, method="nearest")
+        best = np.where(np.isinf(best), np.nan, best)
+        return [*map(feature.unbent, (best, *limits)), np.isfinite(each).mean(0)]
+
+    def by_task() -> pl.DataFrame:
+        tasks, found = np.arange(len(subject.encoded.ids)), []
+        for some in in_chunks(tasks, _SOLVED_TASKS // 5):
+            draws = _task_curves(change, grid, some)
+            found.append(figures(draws.mean(0), draws))
+        names = [task_name(key_of(key)) for key in subject.encoded.ids]
+        return pl.DataFrame(
+            {"task": names, **dict(zip((*FIGURES, "reached"), np.hstack(found), strict=True))}
+        )
+
+    table = subject.some(_CURVE_ROWS)
+    mean, spread = map(np.array, zip(*_along(change, grid, table, [table]), strict=True))
+    draws = (
+        mean
+        + np.random.default_rng(0).standard_normal((averages.DRAWS, spread.shape[1])) @ spread.T
+    )
+    estimate, lower, upper, _ = map(
+        float, figures(_constrained(change, mean), _constrained(change, draws))
+    )
+    goal = f"{value:g}" if share is None else f"{share:.0%} of its rise"
+    return Solution(change.name, goal, estimate, lower, upper, level, by_task)
+
+
+def survival(subject: Subject, times: Any, by: str | None, level: float) -> pl.DataFrame:
+    """Each group's own rows are averaged, as they are in a Kaplan-Meier curve."""
+    if subject.fitted.schema.targets.are_classes or not subject.is_of_times:
+        raise PolytaskError("Survival needs a target of times, fitted with event= or censored=.")
+    times = (
+        np.linspace(0, subject.horizon or 1.0, 41)
+        if times is None
+        else np.atleast_1d(np.asarray(times, dtype=float))
+    )
+    by, groups = (
+        subject.groups(by) if by is not None else (None, {"": np.arange(subject.table.n_rows)})
+    )
+    tables, found = [averages.sample_of(subject.table, rows, 1000) for rows in groups.values()], []
+    coefficients = averages.unshrunk(subject, [], [])
+    for group, table in zip(groups, tables, strict=True):
+        for time, (chance, spread) in zip(
+            times, averages.survivals(subject, table, coefficients, times), strict=True
+        ):
+            # On the scale of normal scores, a band stays between 0 and 1.
+            score = special.ndtri(np.clip(chance, 1e-9, 1 - 1e-9))
+            error = np.hypot(np.linalg.norm(spread), subject.shape_error(chance)) / (
+                np.exp(-(score**2) / 2) / np.sqrt(2 * np.pi)
+            )
+            limits = special.ndtr(score + min(error, 1) * special.ndtri(np.array(tails_of(level))))
+            found.append((float(time), group, chance, *(limits if time > 0 else (1.0, 1.0))))
+    frame = pl.DataFrame(found, ["time", by or "", "survival", "lower", "upper"], orient="row")
+    return frame if by else frame.drop("")
+
+
+def medians(curves: pl.DataFrame) -> pl.DataFrame:
+    """Where each group's curve and band pass one half; null if not within the times."""
+    by, found = curves.columns[1:-3], []
+    for part in curves.partition_by(by, maintain_order=True) if by else [curves]:
+        values, times = part["survival", "lower", "upper"].to_numpy().T, part["time"].to_numpy()
+        at = [
+            float(each) if np.isfinite(each) else None
+            for each in _first_crossing(values, times, 0.5, None)
+        ]
+        found.append((*(part[name][0] for name in by), *at))
+    return pl.DataFrame(
+        found,
+        dict.fromkeys(by, pl.String) | dict.fromkeys(("median", "lower", "upper"), pl.Float64),
+        orient="row",
+    )
