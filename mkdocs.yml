@@ -25,6 +25,8 @@ nav:
   - Examples:
       - examples/new-task.md
       - examples/trial.md
+      - examples/prices.md
+      - examples/doses.md
       - examples/schools.md
       - examples/forecast.md
       - examples/pairs.md

@@ -92,3 +92,22 @@ def test_the_readmes_links_lead_somewhere():
         if anchor:
             headings = re.findall(r"^#+ (.*)", read(target), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_the_recipe_for_mlflow_gives_the_model_back(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for name, value in {
+        "ALLOW_FILE_STORE": "true",
+        "DISABLE_TELEMETRY": "true",
+        "TRACKING_URI": (tmp_path / "runs").as_uri(),
+    }.items():
+        monkeypatch.setenv(f"MLFLOW_{name}", value)
+    import mlflow
+
+    loader, recipe = re.findall(r"```py\n(.*?)```", read(ROOT / "docs/guide.md"), re.S)
+    Path("loader.py").write_text(loader)
+    table = gapminder().select("country", "year", "lifeExp")[:120].to_pandas()
+    model = polytask.MultiTaskRegressor("country", trunk="linear").fit(table, "lifeExp")
+    exec(recipe, names := {"mlflow": mlflow, "model": model})
+    assert (names["loaded"].predict(table) == model.predict(table)).all()

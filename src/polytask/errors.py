@@ -4,9 +4,11 @@ import inspect
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from contextvars import ContextVar
 from pathlib import Path
 
 MOSTLY_UNSEEN = "Most rows belong to tasks that the model has no rows of"
+_NOTES: ContextVar[list[str] | None] = ContextVar("notes", default=None)
 _PACKAGE = str(Path(__file__).parent)
 
 
@@ -38,8 +40,22 @@ def needing_torch(what: str) -> Iterator[None]:
         ) from None
 
 
+@contextmanager
+def collecting_warnings() -> Iterator[list[str]]:
+    """Of this thread alone, which `warnings.catch_warnings` cannot do."""
+    notes: list[str] = []
+    token = _NOTES.set(notes)
+    try:
+        yield notes
+    finally:
+        _NOTES.reset(token)
+
+
 def warn(message: str) -> None:
     """Warn, pointing at the caller's own line rather than at ours."""
+    if (notes := _NOTES.get()) is not None:
+        notes.append(message)
+        return
     frame, level = inspect.currentframe(), 1
     while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
         frame, level = frame.f_back, level + 1

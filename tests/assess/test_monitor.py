@@ -117,3 +117,19 @@ def test_a_version_1_file_is_checked_as_far_as_it_can_be(name, y):
 def test_another_kind_of_model_is_refused():
     with pytest.raises(polytask.PolytaskError, match="MultiTaskRegressor or"):
         polytask.monitor(polytask.load(FORMATS / "version_1/joint.safetensors"), batch(0))
+
+
+def test_an_ordinary_season_is_no_alarm_though_its_rows_move_together():
+    rng, (shop, month) = np.random.default_rng(0), np.indices((40, 72)).reshape(2, -1)
+    temperature = rng.normal(12 + 10 * np.sin(month * np.pi / 6), 1)
+    y = rng.normal(shop % 5 + temperature / 5 + rng.normal(0, 0.3, 72)[month], 0.5)
+    dates = pd.date_range("2018-01-01", periods=72, freq="MS")[month]
+    table = pd.DataFrame({"shop": shop, "date": dates, "temperature": temperature, "y": y})
+    model = polytask.MultiTaskRegressor("shop", order_by="date", trunk="linear", random_state=0)
+    model, alarms = model.fit(table[month < 48], "y"), 0
+    for _, batch in table[month >= 48].groupby("date"):
+        alarms += not (polytask.monitor(model, batch, "y").ok and polytask.monitor(model, batch).ok)
+        model = model.adapt(batch, "y")
+    assert alarms <= 1
+    later = batch.assign(date=pd.Timestamp("2024-01-01"))
+    assert not polytask.monitor(model, later.assign(y=later["y"] + 4), "y").ok

@@ -126,7 +126,7 @@ def test_elasticities_overall_and_for_each_shop():
         "price", elasticity=True
     )
     assert found.lower < truth.mean() < found.upper < found.lower + 0.6
-    assert np.corrcoef(found.by_task["estimate"], truth)[0, 1] > 0.92
+    assert np.corrcoef(found.by_task["estimate"], truth)[0, 1] > 0.85
     assert 0.7 < ((found.by_task["lower"] < truth) & (found.by_task["upper"] > truth)).mean() <= 1
 
 

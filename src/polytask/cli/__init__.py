@@ -12,7 +12,17 @@ from importlib.metadata import version
 
 from cyclopts import App, CycloptsError, Parameter
 
-from polytask.cli import assess, bound, demo, explaining, fewshot, forecasting, models, reproduce
+from polytask.cli import (
+    assess,
+    bound,
+    demo,
+    explaining,
+    fewshot,
+    forecasting,
+    models,
+    operating,
+    reproduce,
+)
 from polytask.cli.output import note
 from polytask.errors import MOSTLY_UNSEEN, PolytaskError, PolytaskWarning, needing_torch
 
@@ -22,6 +32,8 @@ _COMMANDS: tuple[Callable[..., int | None], ...] = (
     models.predict,
     forecasting.forecast,
     models.adapt,
+    operating.summary,
+    operating.serve,
     explaining.explain,
     explaining.suggest,
     explaining.rank,

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from cyclopts import Parameter
 
-from polytask.cli.models import open_saved, prediction_columns, totals
+from polytask.cli.models import open_saved, totals
 from polytask.cli.options import AS_FOUND, USUAL, Asked, Model, Reading, TableOut, Words
 from polytask.cli.output import beside, check_destination, emit, note
 from polytask.errors import PolytaskError, warn
@@ -44,6 +44,7 @@ def forecast(
         check_destination(path, model, *filter(None, [file]))
     if plot and plot.suffix[1:].lower() not in _PICTURES:
         raise PolytaskError(f"--plot takes a .png, .svg or .pdf file, not {plot.name}.")
+    from polytask.serving.columns import prediction_columns
     from polytask.serving.future import future, needed_ahead, timing, with_known_columns
     from polytask.serving.notices import novelties
 
@@ -62,7 +63,7 @@ def forecast(
     predictive = fitted.predict(table)
     for notice in novelties(predictive, table).values():
         warn(notice)
-    columns = prediction_columns(fitted.schema.targets, predictive, asked)
+    columns = prediction_columns(fitted.schema.targets, predictive, asked.wanted)
     shown = table.without(fitted.carried)
     for name in fitted.schema.timetable.columns:
         shown = shown.with_column(name, rows[name])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -29,9 +29,7 @@ from polytask.report.text import aligned
 
 if TYPE_CHECKING:
     from polytask.encoding.schema import Schema
-    from polytask.encoding.targets import Targets
     from polytask.model.fitted import Fitted
-    from polytask.model.predictive import Predictive
     from polytask.persistence.files import Saved
     from polytask.tables.table import Table
 
@@ -89,8 +87,9 @@ def fit(
         distributed: Share the file's tasks among the ranks that torchrun started.
     """
     check_destination(output, file)
-    from polytask.cli.problems import describe, own_tasks, set_up
+    from polytask.cli.problems import own_tasks, set_up
     from polytask.persistence.estimator import fitted_of
+    from polytask.serving.summary import describe
     from polytask.training.scale.ranks import Ranks
 
     ranks, stream = Ranks.join() if distributed else Ranks(), reading.stream(file)
@@ -120,6 +119,7 @@ def predict(
 ) -> None:
     """Write the file's rows with their predictions."""
     check_destination(output, model, file)
+    from polytask.serving.columns import prediction_columns
     from polytask.serving.notices import novelties
     from polytask.tables.writing import check_sheet_rows, ending_of
 
@@ -144,7 +144,7 @@ def predict(
                 said.add(cause)
                 warn(notice)
         n_rows, unseen = n_rows + table.n_rows, unseen + predictive.n_unseen
-        results = prediction_columns(fitted.schema.targets, predictive, asked)
+        results = prediction_columns(fitted.schema.targets, predictive, asked.wanted)
         return beside(table, results, output, fitted.schema)
 
     chunks = stream.chunks() if stream else [reading.read(file, fitted.schema.needed)]
@@ -187,8 +187,8 @@ def totals(fitted: Fitted, table: Table, asked: Asked, output: Path | None) -> A
     for target, mean, draws in zip(
         targets.names, predictive.mean(), sums.transpose(2, 0, 1), strict=True
     ):
-        columns = {"total": np.bincount(group, mean)} | _distribution(
-            asked, partial(np.quantile, draws, axis=0), partial(_share_at_most, draws)
+        columns = {"total": np.bincount(group, mean)} | asked.wanted.columns(
+            partial(np.quantile, draws, axis=0), partial(_share_at_most, draws)
         )
         results |= {f"{target}_{name}" if targets.wide else name: v for name, v in columns.items()}
     return beside(keys.take(np.sort(first)), results, output, fitted.schema)
@@ -196,38 +196,6 @@ def totals(fitted: Fitted, table: Table, asked: Asked, output: Path | None) -> A
 
 def _share_at_most(draws: Any, value: float) -> Any:
     return (draws <= value).mean(0)
-
-
-def _distribution(
-    asked: Asked, quantiles: Callable[[Any], Any], cdf: Callable[[float], Any]
-) -> dict[str, Any]:
-    levels = asked.numbers("quantiles")
-    names = ["lower", "upper", *(f"quantile_{level:.12g}" for level in levels)]
-    found = quantiles([(1 - asked.level) / 2, (1 + asked.level) / 2, *levels])
-    return dict(zip(names, found, strict=True)) | {
-        f"cdf_{value:.12g}": cdf(value) for value in asked.numbers("cdf")
-    }
-
-
-def prediction_columns(targets: Targets, predictive: Predictive, asked: Asked) -> dict[str, Any]:
-    each: list[dict[str, Any]] = []
-    if targets.are_classes:
-        if asked.quantiles or asked.cdf:
-            raise PolytaskError("--quantiles and --cdf need a target that is a number.")
-        for chances in predictive.chances():
-            names = (f"probability_{label}" for label in targets.classes)
-            likeliest = targets.classes[chances.argmax(0)].tolist()
-            each.append({"prediction": likeliest, **dict(zip(names, chances, strict=True))})
-    else:
-        for one in predictive.marginals:
-            each.append(
-                {"prediction": one.mean()} | _distribution(asked, one.quantiles, one.at_most)
-            )
-    return {
-        f"{target}_{name}" if targets.wide else name: values
-        for target, part, count in zip(targets.names, each, predictive.task_rows, strict=True)
-        for name, values in (part | {"task_rows": count.astype(int)}).items()
-    }
 
 
 def adapt(

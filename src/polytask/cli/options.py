@@ -14,6 +14,7 @@ from polytask.errors import PolytaskError
 
 if TYPE_CHECKING:
     from polytask.model.arrays import Floats
+    from polytask.serving.columns import Wanted
     from polytask.tables.streams import Stream
     from polytask.tables.table import Table
 
@@ -159,6 +160,12 @@ class Asked:
             check_level(level, "Each of --quantiles")
         self.numbers("cdf")
         return self
+
+    @property
+    def wanted(self) -> Wanted:
+        from polytask.serving.columns import Wanted
+
+        return Wanted(self.level, self.numbers("quantiles"), self.numbers("cdf"))
 
     def numbers(self, flag: str) -> list[float]:
         words = [

@@ -12,15 +12,13 @@ from polytask.arguments import listed
 from polytask.cli.options import Problem, Reading, weights_in
 from polytask.encoding.guess import guess_likelihood
 from polytask.encoding.labels import find_classes
-from polytask.encoding.schema import Schema
-from polytask.encoding.targets import CATEGORICAL, Target
+from polytask.encoding.targets import CATEGORICAL
 from polytask.errors import PolytaskError
 from polytask.estimators.base import MultiTaskModel
 from polytask.estimators.classifier import MultiTaskClassifier
 from polytask.estimators.regressor import MultiTaskRegressor
 from polytask.model.arrays import Floats
 from polytask.model.likelihoods import OUTCOMES
-from polytask.model.warp import Warp
 from polytask.tables.ids import read_ids
 from polytask.tables.panels import as_panel
 from polytask.tables.reading import matching
@@ -167,30 +165,3 @@ def _estimator(
             "or an exposure. Fit it on its own."
         )
     return MultiTaskRegressor(likelihood=likelihoods, **measures, **options)
-
-
-def describe(schema: Schema) -> list[tuple[str, str]]:
-    """How each column was read."""
-    lines = [(name, "group of tasks") for name in schema.task[:-1]]
-    lines += [(name, "task") for name in schema.task[-1:]]
-    for own in schema.crossed:
-        role = "category with many levels" if own.is_category else "crossed id"
-        lines.append((own.name, f"{role}, each with its own effect"))
-    lines += [(target.name, _describe_target(target)) for target in schema.targets.columns]
-    lines += [(schema.exposure, "exposure")] if schema.exposure else []
-    says = {False: "says which values are censored", True: "says where the event was seen"}
-    lines += {t.status: says[t.is_event] for t in schema.targets.columns if t.status}.items()
-    for column in schema.encoder.columns:
-        if column.name in schema.ids:
-            continue
-        role = "orders rows; " if schema.clock and schema.clock.name == column.name else ""
-        lines.append((column.name, role + column.describe()))
-    return lines + [(name, f"left out: {reason}") for name, reason in schema.encoder.left_out]
-
-
-def _describe_target(target: Target) -> str:
-    values = f"classes {listing(target.classes)}" if target.classes else target.outcome.description
-    if isinstance(target.scale, Warp):
-        return f"target: numbers from 0, by their {target.scale.kind}"
-    name = target.likelihood.removeprefix("censored ")
-    return f"target: {values} ({'--ordinal' if name == 'ordinal' else f'--likelihood {name}'})"

@@ -298,6 +298,15 @@ class Schema:
             raise table.error(self.exposure, first(refused), problem)
         return exposure
 
+    def dates_of(self, encoded: Encoded) -> Annotated[Floats, "rows"]:
+        """The time, or the first column of dates, in any unit. All 0 if there is neither."""
+        dated = [
+            i for i, column in enumerate(self.encoder.columns) if isinstance(column, DateColumn)
+        ]
+        if self.clock or not dated:
+            return encoded.rows.time
+        return encoded.features.inputs[encoded.row, encoded.features.starts[dated[0]]]
+
     def with_gaps(self, encoded: Encoded) -> Encoded:
         """With less weight on rows that have gaps, which are noisier."""
         rows, unknown = encoded.rows, encoded.features.unknown

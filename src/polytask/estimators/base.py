@@ -25,6 +25,7 @@ from polytask.serving.embedding import embedding
 from polytask.serving.future import future
 from polytask.serving.ranking import rank
 from polytask.serving.suggesting import suggest
+from polytask.serving.summary import Summary, summary
 from polytask.tables.ids import as_known, id_of, key_of
 from polytask.tables.table import listing
 
@@ -200,6 +201,19 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
         """For each row, how many labelled rows its task's head has learnt from; 0 if unseen."""
         counts = answer(fitted_of(self), X, lambda predictive: predictive.task_rows, warns_of=())
         return counts.astype(np.int64)
+
+    def summary(self) -> Summary:
+        """How each column was read, what the fit chose, its held-out error, and what came since."""
+        return summary(fitted_of(self))
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        if not hasattr(self, "_fitted"):
+            return dict(super()._repr_mimebundle_())
+        return {"text/plain": f"{self!r}\n\n{self.summary()!r}", "text/html": self._repr_html_()}
+
+    @property
+    def _repr_html_(self) -> Callable[[], str]:
+        return self.summary()._repr_html_ if hasattr(self, "_fitted") else super()._repr_html_
 
     def save(self, path: str | os.PathLike[str], heads: bool = True) -> None:
         """Write the model to one file. `heads=False` leaves out every task's id and sums.

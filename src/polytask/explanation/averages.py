@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -70,26 +69,6 @@ def average(
     crossing: int | None = None,
 ) -> Average:
     """Of each row's answer, through `then`. The ids of one `crossing` count, and others' do not."""
-    return _averages(
-        subject, table, coefficients, [lambda *at: then(subject.expected(*at))], crossing
-    )[0]
-
-
-def survivals(
-    subject: Subject, table: Table, coefficients: Posterior, times: Floats
-) -> list[Average]:
-    return _averages(
-        subject, table, coefficients, [partial(subject.surviving, time) for time in times], None
-    )
-
-
-def _averages(
-    subject: Subject,
-    table: Table,
-    coefficients: Posterior,
-    answers: Sequence[Callable[..., Floats]],
-    crossing: int | None,
-) -> list[Average]:
     fitted, basis, outputs = (
         replace(subject.fitted, monotone=None),
         subject.shared.basis,
@@ -104,21 +83,25 @@ def _averages(
     others = (column.variance for i, column in enumerate(fitted.crossings) if i != crossing)
     var = ((whole[..., 1:] ** 2).sum(-1).T + sum(others)).T[outputs]
     unknown = predictive.marginals[subject.target].unknown_var
+    if subject.horizon:  # a restricted mean is of these very rows, as a nonparametric one is
+        own = fitted.with_term(SharedMean(subject.shared, is_unshrunk=True)).predict(table)
+        own_mean, var, *_ = own.marginals[subject.target].moments
+        plain = terms[..., : basis.n_plain] @ subject.shared.unshrunk.mean[outputs, :, None]
+        mean = own_mean + (terms @ correction[..., None] - plain)[..., 0]
     if crossing is not None:
         column, ids = fitted.crossings[crossing], encoded.crossed[crossing]
         mean += sum(
             each.recall(ids).mean[outputs] * each.loading(rows) for each in (column, *column.slopes)
         )
         unknown = 1 / column.precision(column.recall(ids))[outputs]
-    found, steps = [], _STEP * np.eye(len(mean))[..., None]
-    for answer in answers:
-        here = answer(predictive, mean, var)
-        slopes = np.array([answer(predictive, mean + step, var) - here for step in steps]) / _STEP
-        spread = (slopes[:, None] @ terms @ root).ravel() / len(here)
-        found.append(
-            Average(float(here.mean()), np.append(spread, (slopes * np.sqrt(unknown)).mean(1)))
-        )
-    return found
+
+    def answer(scores: Floats) -> Floats:
+        return then(subject.expected(predictive, scores, var))
+
+    here, steps = answer(mean), _STEP * np.eye(len(mean))[..., None]
+    slopes = np.array([answer(mean + step) - here for step in steps]) / _STEP
+    spread = (slopes[:, None] @ terms @ root).ravel() / len(here)
+    return Average(float(here.mean()), np.append(spread, (slopes * np.sqrt(unknown)).mean(1)))
 
 
 def row_draws(

@@ -18,6 +18,7 @@ from polytask.explanation import averages
 from polytask.explanation.averages import AVERAGED_ROWS, FIGURES, TASK_ROWS, Average
 from polytask.explanation.changes import Change, crossed_cell
 from polytask.explanation.subject import Subject
+from polytask.model.terms import Dynamic
 from polytask.report.explanation import describe_contrast, describe_slope
 from polytask.report.records import Record, plain
 from polytask.tables.table import Table, fold_name
@@ -160,14 +161,13 @@ def _of_crossed(
         subject.fitted.crossings[at].name,
         [crossed_cell(subject, at, id_) for id_ in (a, b)],
     )
-    # Where the ids are a feature too, its unshrunk effects are all of theirs.
     columns = [i for i, c in enumerate(subject.fitted.schema.encoder.columns) if c.name == name]
 
     def effect(table: Table, coefficients: Any) -> Average:
+        if columns:  # the ids' own effects have made up for whatever the trunk shrank
+            coefficients = coefficients._make(0 * part for part in coefficients)
         first, second = (
-            averages.average(
-                subject, table.setting(name, cell), coefficients, crossing=None if columns else at
-            )
+            averages.average(subject, table.setting(name, cell), coefficients, crossing=at)
             for cell in cells
         )
         own = slice(first.spread.size - (subject.outputs.stop - subject.outputs.start), None)
@@ -232,7 +232,15 @@ def slope(
         low, high = (
             then(averages.row_draws(subject, each, count=averages.DRAWS // 2)) for each in tables
         )
-        return _of_tasks(change, tables[0], (high - low) / (2 * step), figures)
+        draws = high - low
+        if subject.whole.terms_of(Dynamic) and not subject.fitted.schema.targets.are_classes:
+            # Moving heads keep a series' drift out of its slope, which still ones cannot.
+            before, after = (
+                subject.whole.predict(each, needs_spread=False).mean()[subject.target]
+                for each in tables
+            )
+            draws += then(after) - then(before) - draws.mean(0)
+        return _of_tasks(change, tables[0], draws / (2 * step), figures)
 
     return Slope(change.name, *figures, by_task, is_elasticity)
 

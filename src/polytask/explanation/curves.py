@@ -21,6 +21,7 @@ from polytask.model.arrays import Floats
 from polytask.model.likelihoods.base import tails_of
 from polytask.model.monotone import rising
 from polytask.model.store import in_chunks
+from polytask.model.terms import SharedMean
 from polytask.report.explanation import describe_solution
 from polytask.report.records import Record, plain
 from polytask.report.text import task_name
@@ -256,18 +257,29 @@ def survival(subject: Subject, times: Any, by: str | None, level: float) -> pl.D
         subject.groups(by) if by is not None else (None, {"": np.arange(subject.table.n_rows)})
     )
     tables, found = [averages.sample_of(subject.table, rows, 1000) for rows in groups.values()], []
-    coefficients = averages.unshrunk(subject, [], [])
+    fitted, rng = (
+        subject.fitted.with_term(SharedMean(subject.shared, is_unshrunk=True)),
+        np.random.default_rng(0),
+    )
     for group, table in zip(groups, tables, strict=True):
-        for time, (chance, spread) in zip(
-            times, averages.survivals(subject, table, coefficients, times), strict=True
-        ):
-            # On the scale of normal scores, a band stays between 0 and 1.
-            score = special.ndtri(np.clip(chance, 1e-9, 1 - 1e-9))
-            error = np.hypot(np.linalg.norm(spread), subject.shape_error(chance)) / (
-                np.exp(-(score**2) / 2) / np.sqrt(2 * np.pi)
+        predictive = fitted.predict(table)
+        normals = predictive.normals(averages.DRAWS // 3, rng)[subject.target]
+        scores = (
+            predictive.marginals[subject.target]
+            .scores(np.concatenate([normals, -normals]))
+            .swapaxes(0, 1)
+        )
+        for time in times:
+            draws = subject.surviving(time, predictive, scores, np.zeros(1)).mean(1)
+            # On the scale of log odds, a band stays between 0 and 1.
+            chance = float(draws.mean())
+            error = np.hypot(draws.std(), subject.shape_error(chance)) / max(
+                chance * (1 - chance), 1e-9
             )
-            limits = special.ndtr(score + min(error, 1) * special.ndtri(np.array(tails_of(level))))
-            found.append((float(time), group, chance, *(limits if time > 0 else (1.0, 1.0))))
+            limits = special.expit(
+                special.logit(chance) + min(error, 2) * special.ndtri(np.array(tails_of(level)))
+            )
+            found.append((float(time), group, chance, *limits))
     frame = pl.DataFrame(found, ["time", by or "", "survival", "lower", "upper"], orient="row")
     return frame if by else frame.drop("")
 

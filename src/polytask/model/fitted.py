@@ -16,6 +16,7 @@ from polytask.model.arrays import Floats
 from polytask.model.blend import Blend
 from polytask.model.calibration import Calibrator, Conformal
 from polytask.model.encoded import Encoded
+from polytask.model.figures import Figures
 from polytask.model.heads.memory import Memory
 from polytask.model.ledger import Ledger
 from polytask.model.monotone import Monotone
@@ -48,6 +49,7 @@ class Fitted:
     n_trained: int = 0
     horizon: float = -np.inf  # the latest time that the fit saw, as rows have it
     monotone: Monotone | None = None
+    figures: Figures | None = None
     n_adapted: int = 0  # rows, since the fit
     n_replaced: int = 0  # of those, that took the place of others
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from polytask.model.arrays import Floats, Index
 
-_POINTS = 9
+_POINTS, _LEAST_DATES, _LEAST_ROWS = 9, 8, 20
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,26 @@ class Profile:
     n_distinct: int
     n_independent: int  # values
     is_of_tasks: bool  # whether it is constant within tasks, and so has one value for each
+    usual_shift: float = 0.0  # the largest `shift` that one date or season of the fit showed
+
+    def shift(self, values: Floats) -> float:
+        """The largest share of the values that has crossed one of the cuts."""
+        return float(
+            np.abs(np.searchsorted(np.sort(values), self.cuts) / len(values) - self.below).max()
+        )
+
+    def with_dates(self, values: Floats, dates: Floats) -> Profile:
+        """Rows of one date move together, as prices in a week of promotions do."""
+        distinct, date = np.unique(dates, return_inverse=True)
+        if len(distinct) < _LEAST_DATES or not self.cuts:
+            return self
+        per_group = -(-_LEAST_ROWS * len(distinct) // len(values))
+        is_below, group = values[:, None] < self.cuts, date // per_group
+        sizes = np.bincount(group)
+        shares = np.array([np.bincount(group, each) / sizes for each in is_below.T]).T
+        return replace(
+            self, usual_shift=float(np.abs(shares - self.below)[sizes >= sizes.mean() / 2].max())
+        )
 
 
 def count_independent(values: Floats, task: Index) -> int:

@@ -9,7 +9,18 @@ from __future__ import annotations
 from polytask.encoding import crossed as crossed_columns
 from polytask.encoding import periods, schema, targets
 from polytask.encoding.features import columns, encoder
-from polytask.model import blend, calibration, fitted, ledger, monotone, profile, scale, store, warp
+from polytask.model import (
+    blend,
+    calibration,
+    figures,
+    fitted,
+    ledger,
+    monotone,
+    profile,
+    scale,
+    store,
+    warp,
+)
 from polytask.model.heads import independent, nested
 from polytask.model.likelihoods import OUTCOMES, categorical, mixed, tweedie
 from polytask.model.terms import TERMS, crossed, embedding, shared
@@ -49,6 +60,7 @@ _MODEL: dict[str, type] = {
     "Expansion": kernel.Expansion,
     "Family": blend.Family,
     "Fitted": fitted.Fitted,
+    "Figures": figures.Figures,
     "Forest": trees.Forest,
     "HeadStore": store.HeadStore,
     "IndependentHeads": independent.IndependentHeads,

@@ -11,6 +11,7 @@ from typing import Any
 
 Summary = Mapping[str, Any]
 
+_CLEAR_GAIN = 0.2
 HEADLINES = {
     "nonlinear": "Sharing helps.",
     "linear": "Sharing helps, and a linear mixed model is enough.",
@@ -93,6 +94,11 @@ def _known_gains(summary: Summary) -> list[float]:
     return [row["gain"] for row in summary["scores"] if row["shots"] is None][1:3]
 
 
+def _new_gains(summary: Summary) -> list[float]:
+    """The same, for new tasks with a few rows."""
+    return [row["gain"] for row in summary["scores"] if row["shots"] == summary["few_shots"]][1:3]
+
+
 def _naive_gain(summary: Summary) -> float | None:
     if not summary["backtest"]:
         return None
@@ -107,6 +113,8 @@ def headline(advice: str, summary: Summary) -> str:
         and min(*_known_gains(summary), _naive_gain(summary) or 0) < 0
     ):
         return "Sharing helps new tasks, but not known ones."
+    if advice == "unclear" and max(_new_gains(summary), default=0) > _CLEAR_GAIN:
+        return "Sharing helps new tasks. For known ones, it is too early to say."
     return HEADLINES[advice]
 
 
@@ -114,10 +122,12 @@ def verdict(advice: str, summary: Summary) -> str:
     def beside(gain: float) -> str:
         return f"{abs(gain):.0%} {'lower' if gain >= 0 else 'higher'}"
 
+    new = list(map(beside, _new_gains(summary)))
     (pooled, alone), naive = map(beside, _known_gains(summary)), _naive_gain(summary)
     return (
         f"{headline(advice, summary)} {_EXPLANATIONS[advice]} On known tasks, polytask's error is "
         f"{pooled} than that of one pooled model, and {alone} than that of one model per task."
+        f"{' On new ones it is {} and {}.'.format(*new) if len(new) == 2 else ''}"
     ) + (
         ""
         if naive is None

@@ -57,7 +57,14 @@ def needed_ahead(fitted: Fitted) -> list[str]:
     ]
 
 
-def future(fitted: Fitted, steps: int, until: Any = None, *, back: bool = False) -> pl.DataFrame:
+def future(
+    fitted: Fitted,
+    steps: int,
+    until: Any = None,
+    *,
+    back: bool = False,
+    most: int = limits.FUTURE_ROWS,
+) -> pl.DataFrame:
     """The times after the latest that the model has or, going `back`, up to it."""
     (clock, calendar), schema, ids = timing(fitted), fitted.schema, fitted.store.ids
     if not ids:
@@ -84,9 +91,7 @@ def future(fitted: Fitted, steps: int, until: Any = None, *, back: bool = False)
     if end <= origin.min():
         raise PolytaskError(f"until is {until}, but the model has rows up to then already.")
     steps = checks.count("steps", steps) if until is None else int(np.ceil(end - origin.min()))
-    limits.refuse_beyond(
-        limits.FUTURE_ROWS, steps * len(ids), "Tasks times steps", "Ask for fewer steps."
-    )
+    limits.refuse_beyond(most, steps * len(ids), "Tasks times steps", "Ask for fewer steps.")
     starts, series = np.unique(origin, return_inverse=True)
     times = (
         starts[:, None] + np.arange(1 - steps, 1) if back else calendar.following(starts, steps)

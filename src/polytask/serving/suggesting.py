@@ -17,7 +17,7 @@ from polytask.tables.table import Table
 Drawn: TypeAlias = Annotated[Floats, "draws outputs rows"]
 
 GOALS = ("learn", "max", "min")
-_DRAWS, _RANK = 1024, 96
+_DRAWS, _RANK, _ENTRIES = 1024, 96, 12_000_000
 
 
 def suggest(fitted: Fitted, table: Table, n: int, goal: str, rng: np.random.Generator) -> Index:
@@ -31,13 +31,14 @@ def suggest(fitted: Fitted, table: Table, n: int, goal: str, rng: np.random.Gene
     limits.refuse_beyond(
         limits.CANDIDATES, size, "Rows to choose from, times targets", "Give a sample."
     )
+    n_draws = int(np.clip(_ENTRIES // size, _DRAWS // 8, _DRAWS))
     if goal == "learn":
         noise = np.concatenate([each.outcome.score_noise(each.whole) for each in marginals])
-        scores = np.hstack(list(map(Marginal.scores, marginals, predictive.normals(_DRAWS, rng))))
+        scores = np.hstack(list(map(Marginal.scores, marginals, predictive.normals(n_draws, rng))))
         return _most_telling(scores, noise, n)
     if len(marginals) > 1 or marginals[0].outcome.n_outputs > 1:
         raise PolytaskError(f"The goal {goal!r} needs one target, whose values have an order.")
-    means = predictive.sample(_DRAWS, "mean", rng)[:, :, 0]
+    means = predictive.sample(n_draws, "mean", rng)[:, :, 0]
     means = means @ np.arange(means.shape[-1]) if means.ndim > 2 else means
     return _most_promising(
         means if goal == "max" else -means, n, has_rows=bool(predictive.task_rows.any())

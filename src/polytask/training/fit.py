@@ -51,6 +51,7 @@ from polytask.training.screening import screen, wild_cells
 from polytask.training.selection.blending import Validation
 from polytask.training.selection.calibration import with_calibrator
 from polytask.training.selection.clips import with_clips
+from polytask.training.selection.figures import with_figures
 from polytask.training.selection.pilot import after_pilot, gap_effect, gap_noise
 from polytask.training.selection.race import learn
 from polytask.training.selection.scales import with_scales, with_times
@@ -139,11 +140,16 @@ def _fit_rows(schema: Schema, data: Labelled, options: Options, shards: Shards |
         )
         for learner in terms.LEARNERS:
             fitted = learner(fitted, context)
+        headless = fitted
         progress("Fitting the heads", 0.0)
         if ranks.size > 1:
             fitted = _with_common_ids(fitted, encoded)
         fitted = with_posterior(_with_heads(ranks.first(fitted), batches, ranks), encoded, rng)
-        fitted = ranks.first(with_calibrator(fitted, in_hand, validation))
+        fitted = with_calibrator(fitted, in_hand, validation)
+        headless = with_figures(
+            replace(headless, calibrator=fitted.calibrator), in_hand, validation
+        )
+        fitted = ranks.first(replace(fitted, figures=headless.figures))
     if checkpoint:
         checkpoint.remove()
     return fitted

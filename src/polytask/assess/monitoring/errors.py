@@ -43,6 +43,7 @@ class Errors:
         Floats, "cells"
     ]  # the share of a score's variance that its task has in common
     ids: list[str]
+    of_dates: float = 0.0  # the variance of the mean score, from what each date's rows share
 
     @classmethod
     def of(cls, fitted: Fitted, cells: Cells, predictive: Predictive) -> list[Errors]:
@@ -52,12 +53,16 @@ class Errors:
         groups = {"y": cells.observed}
         if not fitted.schema.targets_are_tasks:
             groups = {name: cells.observed & (target == i) for i, name in enumerate(names)}
-        found = []
+        sizes = np.unique(fitted.schema.dates_of(predictive.query.encoded), return_counts=True)[1]
+        share = fitted.figures.date_share if fitted.figures else 0.0
+        found, of_dates = [], share * float(sizes @ sizes / sizes.sum() ** 2)
         for name, own in groups.items():
             if own.any():
                 used, task = np.unique(cells.task[own], return_inverse=True)
                 found.append(
-                    cls(name, scores[own], task, shared[own], [cells.ids[i] for i in used])
+                    cls(
+                        name, scores[own], task, shared[own], [cells.ids[i] for i in used], of_dates
+                    )
                 )
         return found
 
@@ -86,12 +91,16 @@ class Errors:
         bias = float(self.score.clip(-_FAR, _FAR).mean())
         # The average task is itself known only from so many.
         chance = np.hypot(self._error_of_mean(self.shared), (self.shared.mean() / n_trained) ** 0.5)
+        chance = np.hypot(chance, self.of_dates**0.5)
         if is_biased := abs(bias) > max(_LEAST_BIAS, sure * chance):
             way = "above" if bias > 0 else "below"
             message = f"{self.name!r} lies {abs(bias):.1f} deviations {way} its predictions."
             yield Finding("bias", self.name, message)
         covered = coverage(self.score)
         chance = (LEVEL * (1 - LEVEL)) ** 0.5 * self._error_of_mean(self.shared**2)
+        chance = np.hypot(
+            chance, self.of_dates / 3
+        )  # a common shock of variance v misses about v / 4 more
         if covered < LEVEL - _LEAST_SHORTFALL - sure * chance:
             message = (
                 f"The {LEVEL:.0%} intervals of {self.name!r} hold {covered:.0%} of the values."

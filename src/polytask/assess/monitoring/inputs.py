@@ -94,11 +94,11 @@ def _out_of_range(table: Table, name: str, reach: Floats, chance: _Chance) -> Fi
 def _shift(name: str, values: Floats, profile: Profile, chance: _Chance) -> Iterator[Finding]:
     """A smaller unit can keep a column within its range."""
     below = np.searchsorted(np.sort(values), profile.cuts) / len(values)
-    distance, n_distinct = np.abs(below - profile.below).max(), len(np.unique(values))
+    distance, n_distinct = profile.shift(values), len(np.unique(values))
     # A batch of one day has one month, however many rows it has.
     is_varied = n_distinct >= 0.8 * min(profile.n_distinct, 20)
     n_batch = chance.n_batch if is_varied else min(chance.n_batch, n_distinct)
-    if distance > max(_LEAST_SHIFT, chance.least_distance(n_batch)):
+    if distance > max(_LEAST_SHIFT, chance.least_distance(n_batch), 1.15 * profile.usual_shift):
         way = "lower" if (below - profile.below).sum() > 0 else "higher"
         message = f"Column {name!r} is much {way} than in the fit: another unit, or a drift."
         yield Finding("shift", name, message)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -63,6 +64,12 @@ def health_of(fitted: Fitted, X: Any, y: Any) -> Health:
         errors = Errors.of(fitted, cells, predictive)
         scored = tuple(performance(fitted, cells.data, predictive))
     of_targets = _misfits(fitted, errors)
+    if cells and all(found.topic == "task" for found in of_targets):
+        # The targets show that the predictions are not hurt.
+        of_inputs = [
+            replace(found, needs_attention=False) if found.topic == "shift" else found
+            for found in of_inputs
+        ]
     advice, reason = _advise(fitted, cells, of_inputs, of_targets, new_share)
     ranked = sorted(
         (-abs(s), t) for target in errors for s, t in zip(target.surprise, target.ids, strict=True)

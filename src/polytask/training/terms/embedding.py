@@ -22,6 +22,7 @@ from polytask.training.learners.folds import ValidationSet
 from polytask.training.learners.levels import with_levels
 from polytask.training.selection.blending import Validation
 from polytask.training.selection.calibration import with_calibrator
+from polytask.training.selection.figures import with_figures
 from polytask.training.terms.base import Context, likeliest_noise
 from polytask.training.terms.factors import Factorised, Pairs, factorise, leading_features
 
@@ -68,9 +69,10 @@ def with_embeddings(fitted: Fitted, context: Context) -> Fitted:
     if not chosen:
         return fitted
     context.progress("Learning features of ids", 0.5)
-    return with_calibrator(
+    fitted = with_calibrator(
         _embedded(fitted, context, in_hand, chosen, _sweeps(in_hand)), in_hand, validation
     )
+    return with_figures(fitted, in_hand, validation)
 
 
 def _sweeps(encoded: Encoded) -> int:

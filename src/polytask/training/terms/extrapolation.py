@@ -48,9 +48,11 @@ def survey(
     effect, between = measure_effects(
         schema.encoder, blend, features.inputs[rows[: max(_PROBES // max(x.shape[1], 1), 64)]]
     )
-    task = in_hand.rows.task[sample]
+    task, dates = in_hand.rows.task[sample], schema.dates_of(in_hand)[sample]
     profiles = tuple(
-        profile_of(values[~gaps], task[~gaps], is_number=not isinstance(column, CategoryColumn))
+        profile_of(
+            values[~gaps], task[~gaps], is_number=not isinstance(column, CategoryColumn)
+        ).with_dates(values[~gaps], dates[~gaps])
         for column, values, gaps in zip(schema.encoder.columns, x.T, unknown.T, strict=True)
     )
     unit = schema.targets.link_unit

@@ -1,0 +1,54 @@
+"""Commands for a model in production."""
+
+from __future__ import annotations
+
+import ipaddress
+import os
+
+from polytask.cli.models import open_saved
+from polytask.cli.options import Json, Model
+from polytask.cli.output import show
+from polytask.errors import PolytaskError
+
+
+def summary(model: Model, /, *, as_json: Json = False) -> None:
+    """Say how each column was read, what the fit chose, and how well it did."""
+    from polytask.serving.summary import summary
+
+    show(summary(open_saved(model).fitted), as_json=as_json)
+
+
+def serve(model: Model, /, *, host: str = "127.0.0.1", port: int = 8000) -> None:
+    """Answer over HTTP. A call that changes the model needs the token in POLYTASK_TOKEN.
+
+    Args:
+        host: The address to listen on. On any but loopback, every call but /health needs the token.
+        port: The port to listen on.
+    """
+    try:
+        import uvicorn
+        from starlette.middleware.trustedhost import TrustedHostMiddleware
+
+        from polytask.cli.server import create_app
+    except ModuleNotFoundError as error:
+        raise PolytaskError(
+            f"Serving needs {error.name}. Run `pip install 'polytask[serve]'`."
+        ) from None
+    token, is_public = os.environ.get("POLYTASK_TOKEN"), not _is_loopback(host)
+    if is_public and not token:
+        raise PolytaskError(f"Others could reach {host}, so set POLYTASK_TOKEN to a secret first.")
+    if not 0 <= port < 2**16:
+        raise PolytaskError(f"--port must be between 0 and 65535, not {port}.")
+    app = create_app(model, token, is_public=is_public)
+    if not is_public:  # or a web page could reach it, under a name of its own that points here
+        app.add_middleware(
+            TrustedHostMiddleware, allowed_hosts=["localhost", "127.0.0.1", host, f"[{host}]"]
+        )
+    uvicorn.run(app, host=host, port=port, access_log=False)
+
+
+def _is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"

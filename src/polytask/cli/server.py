@@ -1,0 +1,295 @@
+"""The web application behind `polytask serve`."""
+
+import secrets
+from collections.abc import Awaitable, Callable, Iterator, MutableMapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+import polars as pl
+from fastapi import Depends, FastAPI, HTTPException, Request
+from fastapi.exceptions import RequestValidationError
+from fastapi.responses import JSONResponse
+from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
+from pydantic import BaseModel, ConfigDict, Field, create_model
+
+from polytask.cli.models import open_saved
+from polytask.encoding.features.columns import NumberColumn
+from polytask.errors import PolytaskError, collecting_warnings, warn, warn_if_mostly_unseen
+from polytask.model.fitted import Fitted
+from polytask.persistence.files import Saved, save
+from polytask.report.records import plain
+from polytask.report.text import printable
+from polytask.serving import adapting, future, ranking
+from polytask.serving.answers import announced
+from polytask.serving.columns import Wanted, prediction_columns
+from polytask.serving.summary import summary
+from polytask.tables import limits
+from polytask.tables.drafts import updating
+from polytask.tables.frames import as_table
+from polytask.tables.ids import as_known, id_of
+from polytask.tables.table import Table
+
+BODY_BYTES, ANSWER_ROWS = 10 * 2**20, 200_000
+
+Text = Annotated[str, Field(max_length=limits.NAME_CHARACTERS)]
+Number = Annotated[float, Field(allow_inf_nan=False)]
+Share = Annotated[float, Field(gt=0, lt=1)]
+Cell = Text | int | Number | bool
+Tasks = Annotated[list[Cell | list[Cell]], Field(min_length=1, max_length=10_000)]
+Rows = Annotated[list[dict[Text, Cell | None]], Field(min_length=1)]
+
+
+class ModelFile:
+    """The file is the truth. A model is never changed, only replaced, so readers need no lock."""
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        self._held = self._stamp(), open_saved(path)
+
+    def _stamp(self) -> tuple[int, ...]:
+        try:
+            status = self._path.stat()
+        except OSError:
+            return ()
+        return status.st_ino, status.st_mtime_ns, status.st_size
+
+    def _current(self) -> Saved:
+        stamp, saved = self._held
+        if (now := self._stamp()) != stamp:
+            self._held = now, (saved := open_saved(self._path))
+        return saved
+
+    def read(self) -> Fitted:
+        try:
+            return self._current().fitted
+        except PolytaskError:  # a job may be halfway through copying a new one over it
+            warn("The model's file cannot be read just now, so the last good model answered.")
+            return self._held[1].fitted
+
+    def change(self, update: Callable[[Fitted], Fitted]) -> None:
+        """It returns once the change is on the disk."""
+        with _unavailable(), updating(self._path):
+            saved = self._current()
+            try:
+                new = saved._replace(fitted=update(saved.fitted))
+            except PolytaskError as error:
+                raise HTTPException(422, printable(str(error))) from None
+            if new.fitted is not saved.fitted:
+                save(self._path, new)
+                self._held = self._stamp(), new
+
+
+@contextmanager
+def _unavailable() -> Iterator[None]:
+    try:
+        yield
+    except PolytaskError as error:
+        raise HTTPException(503, printable(str(error))) from None
+
+
+class _Body(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+
+class _Asked(_Body):
+    level: Share = 0.9
+    quantiles: Annotated[list[Share], Field(max_length=100)] = []
+    cdf: Annotated[list[Number], Field(max_length=100)] = []
+
+
+class Forget(_Body):
+    tasks: Tasks
+
+
+class Forecast(_Asked):
+    steps: Annotated[int, Field(ge=1, le=10_000)] = 12
+    until: Cell | None = None
+    rows: Rows | None = Field(None, description="Future values of the other columns.")
+
+
+class Rank(_Body):
+    tasks: Tasks
+    column: Text
+    n: Annotated[int, Field(ge=1, le=10_000)] = 10
+    level: Share = 0.9
+    rows: Rows | None = Field(None, description="The other columns that the model reads.")
+    exclude: Rows | None = None
+
+
+def _rows_of(fitted: Fitted, *, with_targets: bool) -> Any:
+    """The type of a list of rows. The model itself checks them, as its file may be replaced."""
+    schema = fitted.schema
+    numbers = {
+        c.name for c in schema.encoder.columns if isinstance(c, NumberColumn) and not c.in_hours
+    }
+    numbers |= {target.name for target in schema.targets.columns if not target.classes}
+    names = [*schema.needed, *[*schema.targets.names, *schema.targets.statuses] * with_targets]
+    kinds = {name: {"type": ["number" if name in numbers else "string", "null"]} for name in names}
+    required = [name for name in schema.needed if name not in fitted.carried]
+    row = Annotated[
+        dict[Text, Cell | None],
+        Field(json_schema_extra={"properties": kinds, "required": required}),
+    ]
+    return Annotated[list[row], Field(min_length=1)]
+
+
+def _table(rows: list[dict[str, Any]] | None) -> Table | None:
+    return as_table(rows) if rows else None
+
+
+def _answer(fitted: Fitted, table: Any, asked: _Asked) -> dict[str, Any]:
+    predictive = announced(fitted, table)
+    warn_if_mostly_unseen(predictive.n_unseen / predictive.task_rows.shape[1])
+    return prediction_columns(
+        fitted.schema.targets, predictive, Wanted(asked.level, asked.quantiles, asked.cdf)
+    )
+
+
+def _as_rows(columns: dict[str, Any] | pl.DataFrame) -> dict[str, Any]:
+    if isinstance(columns, pl.DataFrame):
+        columns = columns.with_columns(pl.selectors.temporal().cast(str)).to_dict(as_series=False)
+    return {
+        "rows": [
+            dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)
+        ]
+    }
+
+
+def _responding(job: Callable[[], dict[str, Any]]) -> JSONResponse:
+    with collecting_warnings() as notes:
+        found = job()
+    return JSONResponse(plain(found | {"warnings": [*map(printable, dict.fromkeys(notes))]}))
+
+
+def _limited(app: Callable[..., Awaitable[None]]) -> Callable[..., Awaitable[None]]:
+    async def limited(
+        scope: Any, receive: Callable[[], Awaitable[MutableMapping[str, Any]]], send: Any
+    ) -> None:
+        size = 0
+
+        async def counted() -> MutableMapping[str, Any]:
+            nonlocal size
+            message = await receive()
+            if (size := size + len(message.get("body", b""))) > BODY_BYTES:
+                raise HTTPException(413, f"A body may have at most {BODY_BYTES:,} bytes.")
+            return message
+
+        await app(scope, counted, send)
+
+    return limited
+
+
+def create_app(path: Path, token: str | None, *, is_public: bool) -> FastAPI:
+    file, bearer = ModelFile(path), HTTPBearer(auto_error=False)
+
+    async def authorised(
+        given: Annotated[HTTPAuthorizationCredentials | None, Depends(bearer)],
+    ) -> None:
+        if not token:
+            raise HTTPException(
+                403, "The server was started without POLYTASK_TOKEN, so it only reads."
+            )
+        if not (given and secrets.compare_digest(given.credentials.encode(), token.encode())):
+            raise HTTPException(
+                401, "This call needs the bearer token.", {"WWW-Authenticate": "Bearer"}
+            )
+
+    writers = [Depends(authorised)]
+    readers = writers * is_public
+    app = FastAPI(title="polytask", openapi_url=None)
+    app.add_middleware(_limited)
+    Predict: Any = create_model(
+        "Predict", __base__=_Asked, rows=_rows_of(file.read(), with_targets=False)
+    )
+    Adapt: Any = create_model(
+        "Adapt",
+        __base__=_Body,
+        rows=_rows_of(file.read(), with_targets=True),
+        replace=(bool, False),
+    )
+
+    @app.exception_handler(PolytaskError)
+    async def refuse(_: Request, error: PolytaskError) -> JSONResponse:
+        return JSONResponse({"detail": printable(str(error))}, 422)
+
+    @app.exception_handler(RequestValidationError)
+    async def refuse_body(_: Request, error: RequestValidationError) -> JSONResponse:
+        """Without the input, which may not be valid JSON."""
+        problems = (
+            f"{'.'.join(map(str, each['loc']))}: {each['msg']}" for each in error.errors()[:5]
+        )
+        return JSONResponse({"detail": printable("; ".join(problems))}, 422)
+
+    @app.get("/health")
+    async def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @app.get("/openapi.json", dependencies=readers, include_in_schema=False)
+    def openapi() -> dict[str, Any]:
+        return app.openapi()
+
+    @app.get("/summary", dependencies=readers)
+    def summarise() -> JSONResponse:
+        return _responding(lambda: summary(file.read()).to_dict())
+
+    @app.post("/predict", dependencies=readers)
+    def predict(body: Predict) -> JSONResponse:
+        return _responding(lambda: _as_rows(_answer(file.read(), body.rows, body)))
+
+    @app.post("/forecast", dependencies=readers)
+    def forecast(body: Forecast) -> JSONResponse:
+        def job() -> dict[str, Any]:
+            rows = future.future(fitted := file.read(), body.steps, body.until, most=ANSWER_ROWS)
+            found = _answer(
+                fitted, future.with_known_columns(fitted, rows, _table(body.rows)), body
+            )
+            return _as_rows(rows.with_columns(pl.Series(*column) for column in found.items()))
+
+        return _responding(job)
+
+    @app.post("/rank", dependencies=readers)
+    def rank(body: Rank) -> JSONResponse:
+        limits.refuse_beyond(
+            ANSWER_ROWS, len(body.tasks) * body.n, "Tasks times n", "Ask for fewer."
+        )
+        given = body.tasks, body.column, body.n, _table(body.rows), _table(body.exclude), body.level
+        return _responding(lambda: _as_rows(ranking.rank(file.read(), *given)))
+
+    @app.post("/adapt", dependencies=writers)
+    def adapt(body: Adapt) -> JSONResponse:
+        counts = {}
+
+        def update(fitted: Fitted) -> Fitted:
+            table, targets = as_table(body.rows), fitted.schema.targets
+            named = [name for name in targets.names if name in table.names] or targets.names
+            fitted, data = fitted.read_labelled(table, list(named) if targets.wide else named[0])
+            fitted, counts["skipped"] = adapting.adapt(
+                fitted, fitted.schema.usable(data), discard=body.replace
+            )
+            return fitted
+
+        def job() -> dict[str, Any]:
+            file.change(update)
+            return {"received": len(body.rows)} | counts
+
+        return _responding(job)
+
+    @app.post("/forget", dependencies=writers)
+    def forget(body: Forget) -> JSONResponse:
+        gone: set[str] = set()
+
+        def update(fitted: Fitted) -> Fitted:
+            ids = {as_known(id_of(task), fitted.has_task_or_group) for task in body.tasks}
+            gone.update(task for task in ids if task in fitted.store)
+            if len(gone) < len(ids):  # as it is when a request is sent again
+                warn(f"The model does not have {len(ids) - len(gone):,} of these tasks.")
+            return fitted.forget(gone) if gone else fitted
+
+        def job() -> dict[str, Any]:
+            file.change(update)
+            return {"forgotten": len(gone)}
+
+        return _responding(job)
+
+    return app
