@@ -122,10 +122,12 @@ def verdict(advice: str, summary: Summary) -> str:
     def beside(gain: float) -> str:
         return f"{abs(gain):.0%} {'lower' if gain >= 0 else 'higher'}"
 
+    is_split = advice == "unclear" and headline(advice, summary) != HEADLINES[advice]
+    why = "" if is_split else _EXPLANATIONS[advice] + " "
     new = list(map(beside, _new_gains(summary)))
     (pooled, alone), naive = map(beside, _known_gains(summary)), _naive_gain(summary)
     return (
-        f"{headline(advice, summary)} {_EXPLANATIONS[advice]} On known tasks, polytask's error is "
+        f"{headline(advice, summary)} {why}On known tasks, polytask's error is "
         f"{pooled} than that of one pooled model, and {alone} than that of one model per task."
         f"{' On new ones it is {} and {}.'.format(*new) if len(new) == 2 else ''}"
     ) + (

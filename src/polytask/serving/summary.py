@@ -83,7 +83,13 @@ def _chosen(fitted: Fitted) -> Iterator[tuple[str, str]]:
         "likelihood",
         ", ".join(dict.fromkeys(target.description for target in fitted.schema.targets.columns)),
     )
-    names = (type(family.trunk).__name__.removesuffix("Trunk").lower() for family in blend.families)
+    names = (
+        type(family.trunk)
+        .__name__.removesuffix("Trunk")
+        .lower()
+        .replace("kernel", "lines or curves")
+        for family in blend.families
+    )
     yield (
         "trunks",
         ", ".join(

@@ -19,6 +19,7 @@ from polytask.encoding.schema import Labelled
 from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.fitted import Fitted
 from polytask.model.predictive import PerCell, Predictive, chance_of
+from polytask.model.terms import Dynamic
 from polytask.report.text import task_name
 from polytask.tables.ids import key_of
 
@@ -27,6 +28,7 @@ _FALSE_ALARMS = 0.002  # for each check, shared among the targets or tasks
 _LEAST_BIAS = 0.35  # in normal scores
 _LEAST_SHORTFALL = 0.05  # of the coverage, beyond chance: a fit's own intervals are estimates
 _TASK_SLACK = 1.3  # real tasks have heavier tails than a Gaussian prior
+_DRAWS, _DRAWN_CELLS = 100, 200_000
 _FAR = 3.0  # a normal score that most of a task's rows pass only if its unit is wrong
 
 PerTask = Annotated[Floats, "tasks"]
@@ -56,6 +58,9 @@ class Errors:
         sizes = np.unique(fitted.schema.dates_of(predictive.query.encoded), return_counts=True)[1]
         share = fitted.figures.date_share if fitted.figures else 0.0
         found, of_dates = [], share * float(sizes @ sizes / sizes.sum() ** 2)
+        if fitted.terms_of(Dynamic) and shared.size < _DRAWN_CELLS:  # series share a path
+            normals = predictive.normals(_DRAWS, np.random.default_rng(0))[:, :, 0]
+            of_dates = max(of_dates, float((normals * shared[:, None] ** 0.5).mean((0, 2)).var()))
         for name, own in groups.items():
             if own.any():
                 used, task = np.unique(cells.task[own], return_inverse=True)

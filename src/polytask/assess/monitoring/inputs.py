@@ -22,7 +22,7 @@ from polytask.tables.table import Table, cell_text
 _FALSE_ALARMS = 0.005  # for each check, shared among the columns
 _USUAL_SHARE = 0.01  # of the rows may be out of range or new without harm
 _WILD = 10.0  # ranges beyond the range, where even one value is a mistake
-_LEAST_SHIFT = 0.25  # of the rows, that have crossed one of the fit's deciles
+_LEAST_SHIFT, _UNIT_SHIFT = 0.25, 0.7  # of the rows, that have crossed one of the fit's deciles
 _LEAST_GAPS = 0.1  # of the rows, beyond the fit's own share
 
 
@@ -44,7 +44,11 @@ class _Chance(NamedTuple):
         return math.sqrt(math.log(2 / self.alpha) / 2 * (1 / n_batch + 1 / self.n_fit))
 
 
-def check_inputs(fitted: Fitted, table: Table, encoded: Encoded) -> Iterator[Finding]:
+def check_inputs(
+    fitted: Fitted, table: Table, encoded: Encoded, *, is_unhurt: bool
+) -> Iterator[Finding]:
+    """If targets show that predictions are unhurt, only a shift as large as a unit's counts."""
+    least = _UNIT_SHIFT if is_unhurt else _LEAST_SHIFT
     schema, domain, features = fitted.schema, fitted.domain, encoded.features
     excess, task = domain.excess(features), encoded.rows.task[: table.n_rows]
     is_beyond, columns = domain.is_beyond(excess), schema.encoder.columns
@@ -67,7 +71,7 @@ def check_inputs(fitted: Fitted, table: Table, encoded: Encoded) -> Iterator[Fin
                 reach = np.abs(excess[:, i]) * is_beyond[:, i] / (domain.span[i] or 1)
                 found.append(_out_of_range(table, column.name, reach, chance))
             if profile and profile.cuts and not domain.is_time[i] and not unknown.all():
-                found += _shift(column.name, values[~unknown], profile, chance)
+                found += _shift(column.name, values[~unknown], profile, chance, least)
             yield from sorted(found, key=lambda each: not each.needs_attention)[:1]
         yield from _gaps(column.name, unknown, column.gap_share, chance)
 
@@ -91,14 +95,16 @@ def _out_of_range(table: Table, name: str, reach: Floats, chance: _Chance) -> Fi
     return Finding("range", name, message, bool(reach[row] > _WILD) or chance.exceeds(share, 0))
 
 
-def _shift(name: str, values: Floats, profile: Profile, chance: _Chance) -> Iterator[Finding]:
+def _shift(
+    name: str, values: Floats, profile: Profile, chance: _Chance, least: float
+) -> Iterator[Finding]:
     """A smaller unit can keep a column within its range."""
     below = np.searchsorted(np.sort(values), profile.cuts) / len(values)
     distance, n_distinct = profile.shift(values), len(np.unique(values))
     # A batch of one day has one month, however many rows it has.
     is_varied = n_distinct >= 0.8 * min(profile.n_distinct, 20)
     n_batch = chance.n_batch if is_varied else min(chance.n_batch, n_distinct)
-    if distance > max(_LEAST_SHIFT, chance.least_distance(n_batch), 1.15 * profile.usual_shift):
+    if distance > max(least, chance.least_distance(n_batch), 1.15 * profile.usual_shift):
         way = "lower" if (below - profile.below).sum() > 0 else "higher"
         message = f"Column {name!r} is much {way} than in the fit: another unit, or a drift."
         yield Finding("shift", name, message)

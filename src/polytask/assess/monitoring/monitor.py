@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -50,10 +49,7 @@ def health_of(fitted: Fitted, X: Any, y: Any) -> Health:
             cells = Cells.of(fitted.schema, data, clock.read(data.table) if clock else None)
     predictive = fitted.predict(table)
     encoded = fitted.schema.encode(table)
-    of_inputs, new_share = (
-        list(check_inputs(fitted, table, encoded)),
-        predictive.n_unseen / table.n_rows,
-    )
+    new_share = predictive.n_unseen / table.n_rows
     notes = [*_notes(fitted, predictive), *_new_ids(fitted, encoded)]
 
     errors: list[Errors] = []
@@ -64,12 +60,8 @@ def health_of(fitted: Fitted, X: Any, y: Any) -> Health:
         errors = Errors.of(fitted, cells, predictive)
         scored = tuple(performance(fitted, cells.data, predictive))
     of_targets = _misfits(fitted, errors)
-    if cells and all(found.topic == "task" for found in of_targets):
-        # The targets show that the predictions are not hurt.
-        of_inputs = [
-            replace(found, needs_attention=False) if found.topic == "shift" else found
-            for found in of_inputs
-        ]
+    is_unhurt = bool(cells) and all(found.topic == "task" for found in of_targets)
+    of_inputs = list(check_inputs(fitted, table, encoded, is_unhurt=is_unhurt))
     advice, reason = _advise(fitted, cells, of_inputs, of_targets, new_share)
     ranked = sorted(
         (-abs(s), t) for target in errors for s, t in zip(target.surprise, target.ids, strict=True)
