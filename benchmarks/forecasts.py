@@ -97,9 +97,7 @@ def whole(panel: Panel) -> pd.DataFrame:
 
 
 def fit(past: pd.DataFrame) -> polytask.MultiTaskRegressor:
-    model = polytask.MultiTaskRegressor(
-        "task", order_by="date", likelihood="lognormal", random_state=0
-    )
+    model = polytask.MultiTaskRegressor("task", order_by="date", random_state=0)
     return model.fit(past, "y")
 
 

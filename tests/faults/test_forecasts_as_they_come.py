@@ -336,3 +336,9 @@ def test_a_sheet_with_a_column_for_each_month_is_a_panel(label, tmp_path, monkey
     assert pl.read_csv("out.csv")["prediction"].to_numpy() == pytest.approx(
         model.predict(model.future(2)), abs=1e-3
     )
+
+
+def test_a_price_that_is_set_each_month_is_not_taken_for_the_month():
+    table = panel(pd.date_range("2024-01-01", periods=120), 4)
+    table["price"] = np.array([0, 5, 3, 4, 1])[table["date"].dt.month]
+    assert fit(table, trunk="linear").summary().columns["price"] == "number"

@@ -21,7 +21,7 @@ from polytask.tables.reading import matching
 from polytask.tables.table import Table, as_text, first, listing
 
 PERIODS = {"hour": "1h", "day": "1d", "week": "1w", "month": "1mo", "quarter": "1q", "year": "1y"}
-_PARTS = ("year", "quarter", "month", "week", "weekday", "day", "ordinal_day", "hour")
+_CYCLES, _PARTS = ("quarter", "month", "weekday", "hour"), ("year", "week", "day", "ordinal_day")
 _FAR_DAYS, _LEAST_TIMES = 5 * 365, 24
 
 
@@ -77,7 +77,6 @@ class Timetable:
         )
         if times.n_unique() < _LEAST_TIMES and not every:
             return found
-        parts = [getattr(times.dt, part)() for part in _PARTS]
         others = [
             n for n in table.names if n not in (*columns, *task) and not table[n].dtype.is_nested()
         ]
@@ -85,7 +84,7 @@ class Timetable:
             name
             for name in others
             if not _follows(table[name], pl.Series(code))
-            and (every or _is_part(table[name], parts))
+            and (every or _is_part(table[name], times))
         ]
         if unread and every:
             warn(f"Left out {listing(unread)}: a sum over a {every} has no one value of them.")
@@ -192,15 +191,19 @@ def _follows(column: pl.Series, key: pl.Series) -> bool:
     return pl.DataFrame({"key": key, "value": as_text(column)}).n_unique() == key.n_unique()
 
 
-def _is_part(column: pl.Series, parts: Sequence[pl.Series]) -> bool:
-    """Such as the year, the month's name, or whether it is a weekend. A price that rose in one
-    January is none, nor is anything that follows a part which has not come round twice.
+def _is_part(column: pl.Series, times: pl.Series) -> bool:
+    """Whether it is a part of the date, or follows from a cycle that has come round twice, as the
+    month's name does. A price that is set once a month, in a table of one year, does not.
     """
-    year, *cycles = parts
-    if as_text(column).cast(float, strict=False).eq_missing(year).all():
+    numbers = as_text(column).cast(float, strict=False)
+    if any(numbers.eq_missing(getattr(times.dt, part)()).all() for part in (*_CYCLES, *_PARTS)):
         return True
-    n_times = pl.DataFrame([part.alias(str(i)) for i, part in enumerate(parts)]).n_unique()
-    return any(_follows(column, part) and 2 * part.n_unique() <= n_times for part in cycles)
+    rounds = (getattr(times.unique().sort().dt, part)() for part in _CYCLES)
+    return any(
+        each.rle_id().n_unique() >= 2 * each.n_unique() > 2
+        and _follows(column, getattr(times.dt, part)())
+        for part, each in zip(_CYCLES, rounds, strict=True)
+    )
 
 
 def _type_of(table: Table, name: str) -> str:

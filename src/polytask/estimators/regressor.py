@@ -147,6 +147,7 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
         from sklearn.metrics import r2_score  # slow to import
 
         fitted, data = fitted_of(self).read_labelled(X, y, sample_weight)
+        data = fitted.schema.in_periods(data)
         predicted = answer(fitted, data.table, Predictive.mean).reshape(data.table.n_rows, -1).T
         weight = np.ones(data.table.n_rows) if data.weight is None else data.weight
         scores = [

@@ -229,5 +229,6 @@ def _up_to_date(fitted: Fitted, table: Table) -> Fitted:
     fitted, data = fitted.read_labelled(
         table, list(names) if fitted.schema.targets.wide else names[0]
     )
+    data = fitted.schema.in_periods(data)
     data = data.only(~np.isnan(data.values))
     return with_posterior(fitted, fitted.encode(data.table, data), np.random.default_rng(0))

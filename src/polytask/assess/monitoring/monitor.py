@@ -43,6 +43,7 @@ def health_of(fitted: Fitted, X: Any, y: Any) -> Health:
         table = fitted.read(X)
     else:
         fitted, data = fitted.read_labelled(X, y)
+        data = fitted.schema.in_periods(data)
         table, clock = data.table, fitted.schema.clock
         if not np.isnan(data.values).all():
             data = data.only(~np.isnan(data.values))
