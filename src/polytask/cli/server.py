@@ -3,11 +3,13 @@
 import secrets
 from collections.abc import Awaitable, Callable, Iterator, MutableMapping
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import polars as pl
 from fastapi import Depends, FastAPI, HTTPException, Request
+from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 from fastapi.security import HTTPAuthorizationCredentials, HTTPBearer
@@ -31,6 +33,7 @@ from polytask.tables.ids import as_known, id_of
 from polytask.tables.table import Table
 
 BODY_BYTES, ANSWER_ROWS = 10 * 2**20, 200_000
+_FEW_ROWS = 16
 
 Text = Annotated[str, Field(max_length=limits.NAME_CHARACTERS)]
 Number = Annotated[float, Field(allow_inf_nan=False)]
@@ -234,8 +237,10 @@ def create_app(path: Path, token: str | None, *, is_public: bool) -> FastAPI:
         return _responding(lambda: summary(file.read()).to_dict())
 
     @app.post("/predict", dependencies=readers)
-    def predict(body: Predict) -> JSONResponse:
-        return _responding(lambda: _as_rows(_answer(file.read(), body.rows, body)))
+    async def predict(body: Predict) -> JSONResponse:
+        job = partial(_responding, lambda: _as_rows(_answer(file.read(), body.rows, body)))
+        # On a few rows, threads would spend more time contending than working.
+        return job() if len(body.rows) <= _FEW_ROWS else await run_in_threadpool(job)
 
     @app.post("/forecast", dependencies=readers)
     def forecast(body: Forecast) -> JSONResponse:
