@@ -32,7 +32,7 @@ def measure(source, likelihood, seed):
 if __name__ == "__main__":
     warnings.simplefilter("ignore", polytask.PolytaskWarning)
     ratios = []
-    for name in select(sys.argv[1:] or ["second", "untouched"]):
+    for name in select(sys.argv[1:] or ["second", "third"]):
         source = replace(SOURCES[name], log_target=False, ordered_by=None)
         auto, plain = (
             np.mean([measure(source, likelihood, seed) for seed in SEEDS[:2]], 0)

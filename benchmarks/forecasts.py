@@ -38,7 +38,7 @@ DEVELOPMENT = {
     "riders": Panel("modeldata/Chicago", 450, 7, 28),
     "prisons": Panel("fpp2/prisonLF", 48, 4, 8),
 }
-UNTOUCHED = {
+THIRD = {
     "house prices": Panel("ggplot2/txhousing", 120, 12, 12, "median"),
     "hotel takings": Panel("fpp3/aus_accommodation", 74, 4, 8),
     "departures": Panel("nycflights13/flights", 300, 7, 14),
@@ -145,7 +145,7 @@ def score(name: str, panel: Panel) -> dict:
 
 
 def panels() -> None:
-    found = Parallel(-1)(delayed(score)(*own) for own in (DEVELOPMENT | UNTOUCHED).items())
+    found = Parallel(-1)(delayed(score)(*own) for own in (DEVELOPMENT | THIRD).items())
     print("MASE over the best of AutoETS, AutoTheta and seasonal naive")
     print(pd.DataFrame(found).round(3).to_string(index=False))
 

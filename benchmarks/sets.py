@@ -78,7 +78,7 @@ SECOND_DEVELOPMENT = {
     "pigs": Source("geepack/dietox", "Pig", "Weight", "Time Evit Cu Start", ordered_by="Time"),
 }
 # These were scored only after the defaults were fixed.
-UNTOUCHED = {
+THIRD = {
     "soybean": Source("nlme/Soybean", "Plot", "weight", "Time Variety Year"),
     "rats": Source("nlme/BodyWeight", "Rat", "weight", "Time Diet"),
     "radon": Source("HLMdiag/radon", "county", "log.radon", "basement uranium"),
@@ -114,7 +114,7 @@ COUNTS = {
 GROUPS = {
     "development": DEVELOPMENT,
     "second": SECOND_DEVELOPMENT,
-    "untouched": UNTOUCHED,
+    "third": THIRD,
     "binary": BINARY,
     "classes": CLASSES,
     "counts": COUNTS,
