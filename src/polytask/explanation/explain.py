@@ -6,6 +6,7 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +15,7 @@ import polars as pl
 from polytask import checks
 from polytask.arguments import check_level
 from polytask.encoding.features.columns import NumberColumn
-from polytask.errors import PolytaskError, warn
+from polytask.errors import PolytaskError, needing_torch, warn
 from polytask.explanation import contrasts, curves, league, shares, trials
 from polytask.explanation.contrasts import Contrast, Slope
 from polytask.explanation.curves import Solution
@@ -29,7 +30,6 @@ from polytask.serving.notices import novelties
 from polytask.tables.reading import matching
 from polytask.tables.table import Table, fold_name
 from polytask.tables.writing import write_whole
-from polytask.training.terms.shared import with_posterior
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -226,6 +226,11 @@ def _up_to_date(fitted: Fitted, table: Table) -> Fitted:
         return fitted
     if not all(matching(name, table.names) for name in (*names, *fitted.schema.measures)):
         return fitted
+    if not (fitted.n_replaced or find_spec("torch")):  # the fit's own contrasts are still valid
+        return fitted
+    with needing_torch("Explaining a model whose rows were replaced"):
+        from polytask.training.terms.shared import with_posterior
+
     fitted, data = fitted.read_labelled(
         table, list(names) if fitted.schema.targets.wide else names[0]
     )
