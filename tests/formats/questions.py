@@ -68,7 +68,7 @@ def rows(prefix, count):
         spent=np.maximum(y, 0),
         share=(y + 0.5).clip(0, 1),
         late=i % 13 == 0,
-        seen=i % 5 > 0,
+        seen=i % 13 > 0,
         status=np.array(["right", "left", *["none"] * 11])[i % 13],
         rater=[f"r{own}" for own in 7 * i % 23],
         product=[f"p{own}" for own in 11 * i % 71],
