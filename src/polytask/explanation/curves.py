@@ -9,13 +9,14 @@ from typing import Annotated, Any
 
 import numpy as np
 import polars as pl
-from scipy import interpolate, special
+from scipy import special
 
 from polytask.encoding.features.columns import CategoryColumn, DateColumn, NumberColumn
 from polytask.errors import PolytaskError, warn
 from polytask.explanation import averages
 from polytask.explanation.averages import FIGURES, Average
 from polytask.explanation.changes import Change
+from polytask.explanation.crossings import first_crossing, is_sigmoid
 from polytask.explanation.subject import Subject
 from polytask.model.arrays import Floats
 from polytask.model.likelihoods.base import tails_of
@@ -29,7 +30,8 @@ from polytask.tables.dates import read_days
 from polytask.tables.ids import id_of, key_of
 from polytask.tables.table import Table, listing
 
-_CURVE_ROWS, _POINTS, _SOLVED_TASKS, _FINE = 200, 25, 500, 6
+_CURVE_ROWS, _POINTS, _SOLVED_TASKS = 200, 25, 100
+_WIDENING = 4.0
 _BAND = ("mean", "lower", "upper")
 
 
@@ -71,7 +73,7 @@ def _constrained(change: Change, curves: Annotated[Floats, "... points"]) -> Flo
 
 
 def _along(change: Change, grid: pl.Series, table: Table, tables: Sequence[Table]) -> list[Average]:
-    coefficients = averages.unshrunk(change.subject, [change.column, *change.followers], tables)
+    coefficients = averages.unshrunk(change.subject, change.columns, tables)
     return [
         averages.average(change.subject, change(table, grid[i : i + 1]), coefficients)
         for i in range(len(grid))
@@ -97,11 +99,9 @@ def _task_curves(
     )
     table = subject.table.take(rows["row"].to_numpy().astype(np.intp))
     each = table.take(np.tile(np.arange(table.n_rows), len(grid)))
-    draws = averages.row_draws(
-        subject,
-        change(each, grid.gather(np.arange(len(grid)).repeat(table.n_rows))),
-        is_unshrunk=False,
-    )
+    each = change(each, grid.gather(np.arange(len(grid)).repeat(table.n_rows)))
+    # The draws are constrained as whole curves, which leaves each point its own variance.
+    draws = subject.drawn(replace(subject.fitted, monotone=None).predict(each), averages.DRAWS)
     return _constrained(
         change,
         np.stack(
@@ -183,21 +183,14 @@ class Solution(Record):
         return describe_solution(self.to_dict())
 
 
-def _first_crossing(
-    curves: Annotated[Floats, "... points"], x: Floats, value: float | None, share: float | None
-) -> Floats:
-    """Infinite where there is none. Between the points, a curve is a monotone cubic."""
-    fine = np.interp(np.linspace(0, len(x) - 1, _FINE * (len(x) - 1) + 1), np.arange(len(x)), x)
-    curves = interpolate.pchip_interpolate(x, curves, fine, axis=-1)
-    goal = (
-        value if share is None else curves[..., :1] + share * (curves[..., -1:] - curves[..., :1])
-    )
-    gaps = curves - np.asarray(goal)
-    crosses = gaps[..., :-1] * gaps[..., 1:] <= 0
-    at = crosses.argmax(-1)
-    before, after = (np.take_along_axis(gaps, at[..., None] + i, -1)[..., 0] for i in (0, 1))
-    found = fine[at] + np.diff(fine)[at] * before / np.where(before == after, 1, before - after)
-    return np.where(crosses.any(-1), found, np.inf)
+def _less_shrunk(subject: Subject) -> Subject:
+    """A curve crosses its goal just where it differs most from the average one, so a prior that
+    suits the whole curve would pull the crossing in.
+    """
+    fitted = subject.fitted
+    blend = replace(fitted.blend, heads=fitted.blend.heads.widened(_WIDENING))
+    fitted = replace(fitted, blend=blend).with_term(fitted.grouped.regrouped(blend))
+    return replace(subject, fitted=fitted)
 
 
 def solve(
@@ -215,30 +208,36 @@ def solve(
         )
     x = feature.bent(grid.cast(pl.Float64).to_numpy())
 
+    table, rng = subject.some(_CURVE_ROWS), np.random.default_rng(0)
+    average, spread = map(np.array, zip(*_along(change, grid, table, [table]), strict=True))
+    in_logits = is_sigmoid(average, x)
+
     def figures(mean: Floats, draws: Floats) -> list[Floats]:
-        best, each = (_first_crossing(curves, x, value, share) for curves in (mean, draws))
+        best, other, each = (
+            first_crossing(curves, x, value, share, in_logits=way)
+            for curves, way in ((mean, in_logits), (mean, not in_logits), (draws, in_logits))
+        )
+        # No row shows the curve between the points. Two ways to join them measure that error.
+        gap = np.subtract(*np.nan_to_num([other, best], posinf=0))
+        each = (each + gap * np.random.default_rng(1).standard_normal(each.shape)).clip(x[0])
         limits = np.quantile(each, tails_of(level), axis=0, method="nearest")
         best = np.where(np.isinf(best), np.nan, best)
         return [*map(feature.unbent, (best, *limits)), np.isfinite(each).mean(0)]
 
     def by_task() -> pl.DataFrame:
         tasks, found = np.arange(len(subject.encoded.ids)), []
-        for some in in_chunks(tasks, _SOLVED_TASKS // 5):
-            draws = _task_curves(change, grid, some)
+        unshrunk = replace(change, subject=_less_shrunk(subject))
+        for some in in_chunks(tasks, _SOLVED_TASKS):
+            draws = _task_curves(unshrunk, grid, some)
             found.append(figures(draws.mean(0), draws))
         names = [task_name(key_of(key)) for key in subject.encoded.ids]
         return pl.DataFrame(
             {"task": names, **dict(zip((*FIGURES, "reached"), np.hstack(found), strict=True))}
         )
 
-    table = subject.some(_CURVE_ROWS)
-    mean, spread = map(np.array, zip(*_along(change, grid, table, [table]), strict=True))
-    draws = (
-        mean
-        + np.random.default_rng(0).standard_normal((averages.DRAWS, spread.shape[1])) @ spread.T
-    )
+    draws = average + rng.standard_normal((averages.DRAWS, spread.shape[1])) @ spread.T
     estimate, lower, upper, _ = map(
-        float, figures(_constrained(change, mean), _constrained(change, draws))
+        float, figures(_constrained(change, average), _constrained(change, draws))
     )
     goal = f"{value:g}" if share is None else f"{share:.0%} of its rise"
     return Solution(change.name, goal, estimate, lower, upper, level, by_task)
@@ -291,7 +290,7 @@ def medians(curves: pl.DataFrame) -> pl.DataFrame:
         values, times = part["survival", "lower", "upper"].to_numpy().T, part["time"].to_numpy()
         at = [
             float(each) if np.isfinite(each) else None
-            for each in _first_crossing(values, times, 0.5, None)
+            for each in first_crossing(values, times, 0.5, None)
         ]
         found.append((*(part[name][0] for name in by), *at))
     return pl.DataFrame(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Annotated, NamedTuple
 
@@ -36,6 +36,7 @@ class IndependentHeads:
     noise_prior_rows: float = 8.0  # how many rows it takes to move a task's noise halfway
     distrust_noisy_tasks: bool = False  # whether a noisy task's head stays nearer the prior
     prior_freedom: float = math.inf  # how many tasks' worth of evidence fixes the prior's variance
+    prior_var: float = 1.0
 
     def absorb(
         self, scored: Scored, earlier: Memory | None = None, shown: Array | None = None
@@ -61,6 +62,10 @@ class IndependentHeads:
     def of_families(self, kept: Sequence[bool]) -> IndependentHeads:
         return self
 
+    def widened(self, factor: float) -> IndependentHeads:
+        """With each task's prior variance multiplied, so that it is shrunk less."""
+        return replace(self, prior_var=factor * self.prior_var)
+
     def _condition(
         self, sums: linear.Sums, family: int, outer: Sequence[Outer]
     ) -> linear.Posterior:
@@ -73,13 +78,14 @@ class IndependentHeads:
             posterior = linear.condition(sums)
             ratio = linear.noise_ratio(sums, posterior, memory.n_rows, self.noise_prior_rows)
             ratio = arrays.namespace(ratio).where(continuous, ratio, 1.0)
-            if self.distrust_noisy_tasks:
-                sums = sums / ratio[..., None, None]
+            if self.distrust_noisy_tasks or self.prior_var != 1:
+                sums = sums * self.prior_var / ratio[..., None, None] ** self.distrust_noisy_tasks
                 posterior = linear.condition(sums)
             if self.prior_freedom < _SETTLED_FREEDOM and not memory.outer:
                 posterior = posterior._replace(mean=linear.averaged_mean(sums, self.prior_freedom))
             mean, root = self._condition(sums, family, memory.outer) if memory.outer else posterior
-            root = root if self.distrust_noisy_tasks else root * ratio[..., None, None] ** 0.5
+            variance = self.prior_var * (1 if self.distrust_noisy_tasks else ratio[..., None, None])
+            root = root * variance**0.5
             found.append(Solved(linear.Posterior(mean, root), ratio))
         return found
 

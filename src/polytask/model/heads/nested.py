@@ -54,6 +54,10 @@ class NestedHeads(IndependentHeads):
     def of_families(self, kept: Sequence[bool]) -> NestedHeads:
         return replace(self, steps=tuple(compress(self.steps, kept)))
 
+    def widened(self, factor: float) -> NestedHeads:
+        steps = tuple((factor**0.5 * own, *groups) for own, *groups in self.steps)
+        return replace(self, steps=steps)
+
     def totals(self, sums: Sums, family: int, outer: Sequence[Outer]) -> list[Sums]:
         """What all tasks say of the groups at each level, these tasks included."""
         found = []
