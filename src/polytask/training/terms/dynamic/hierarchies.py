@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
 
-from polytask.model.arrays import Floats
+from polytask.model.arrays import Floats, sum_by
 from polytask.model.terms.dynamic import hierarchy
 from polytask.model.terms.dynamic.hierarchy import Hierarchy, Series
 from polytask.training import tuning
 from polytask.training.terms.dynamic.regimes import Start, learn_level
+
+_POOLED_ROWS = 20.0  # it takes so many rows to move a slope halfway from that of all series
 
 
 def parent_depth(series: Series, depth: int) -> int | None:
@@ -21,6 +24,27 @@ def parent_depth(series: Series, depth: int) -> int | None:
         if np.median(members.repeat(members)) >= hierarchy.FEWEST_MEMBERS:
             return outer
     return None
+
+
+def _less_slopes(series: Series, count: int) -> Series:
+    """Without what the last so many regressors explain within each series.
+
+    A group's members often share a promotion. Its path would take that up, and not foresee the
+    next.
+    """
+    track, n_series = series.track, len(series.ids)
+    if not count:
+        return series
+    x, own = track.loading[-count:].T, track.series
+    both = np.column_stack([x, track.y])
+    both -= (sum_by(both, own, n_series) / np.bincount(own, minlength=n_series).clip(1)[:, None])[
+        own
+    ]
+    sums = np.stack([sum_by(both * column[:, None], own, n_series) for column in both.T[:-1]], 1)
+    gram, moment = np.split(sums + _POOLED_ROWS * sums.sum(0) / len(own), [count], -1)
+    ridge = 1e-3 * np.trace(gram, axis1=1, axis2=2)[:, None, None] + 1e-12
+    slopes = np.linalg.solve(gram + ridge * np.eye(count), moment)[..., 0]
+    return replace(series, track=track._replace(y=track.y - np.vecdot(slopes[own], x - x.mean(0))))
 
 
 def learn_hierarchy(
@@ -40,7 +64,7 @@ def learn_hierarchy(
     """
     parents: Hierarchy = ()
     if shares and (outer := parent_depth(series, depth)) is not None:
-        groups, cell = hierarchy.measured(series, outer)
+        groups, cell = hierarchy.measured(_less_slopes(series, prior.shape[1] * is_learnt), outer)
         if are_tasks:
             groups = groups.take(series.members(cell) >= hierarchy.FEWEST_MEMBERS)
         parents = learn_hierarchy(
