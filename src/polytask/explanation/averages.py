@@ -101,14 +101,22 @@ def average(
     here, steps = answer(mean), _STEP * np.eye(len(mean))[..., None]
     slopes = np.array([answer(mean + step) - here for step in steps]) / _STEP
     spread = (slopes[:, None] @ terms @ root).ravel() / len(here)
+    if subject.horizon:
+        # The root is triangular, so its first columns are the population's error, which these
+        # tasks' own replaces.
+        errors = own.marginals[subject.target].scores(
+            own.normals(DRAWS, np.random.default_rng(0))[subject.target]
+        )[:, 0]
+        errors = errors @ slopes[0] / len(here)
+        spread = np.append((errors - errors.mean()) / DRAWS**0.5, spread[basis.n_plain :])
     return Average(float(here.mean()), np.append(spread, (slopes * np.sqrt(unknown)).mean(1)))
 
 
 def row_draws(
-    subject: Subject, table: Table, *, is_unshrunk: bool = True, count: int = DRAWS
+    subject: Subject, table: Table, count: int = DRAWS
 ) -> Annotated[Floats, "draws rows"]:
     """Of each row's answer in its own task. The seed is fixed, so two tables' draws pair up."""
-    fitted = subject.fitted.with_term(SharedMean(subject.shared, is_unshrunk=is_unshrunk))
+    fitted = subject.fitted.with_term(SharedMean(subject.shared, is_unshrunk=True))
     return subject.drawn(fitted.predict(table), count)
 
 

@@ -86,6 +86,11 @@ class Change:
         # plain one.
         return {i: j for i, j in found.items() if j is None or found.get(j) != i or i > j}
 
+    @property
+    def columns(self) -> list[int]:
+        """This one and its followers."""
+        return [self.column, *self.followers]
+
     def _moves_with(self, column: int) -> bool:
         """As a price and its logarithm do."""
         x, y = self._numbers(self.column), self._numbers(column)

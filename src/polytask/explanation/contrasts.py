@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import combinations
-from typing import Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -18,9 +18,13 @@ from polytask.explanation import averages
 from polytask.explanation.averages import AVERAGED_ROWS, FIGURES, TASK_ROWS, Average
 from polytask.explanation.changes import Change, crossed_cell
 from polytask.explanation.subject import Subject
+from polytask.model.arrays import Floats, Index
+from polytask.model.heads.linear import Posterior
+from polytask.model.ragged import rank_within
 from polytask.model.terms import Dynamic
 from polytask.report.explanation import describe_contrast, describe_slope
 from polytask.report.records import Record, plain
+from polytask.tables.ids import read_ids
 from polytask.tables.table import Table, fold_name
 
 _NUDGE = 0.02  # of a value for an elasticity, or else of its column's deviation
@@ -77,6 +81,15 @@ class Slope(Effect):
         return describe_slope(self.to_dict())
 
 
+class _Estimate(NamedTuple):
+    estimate: float
+    lower: float
+    upper: float
+    level: float
+    by: pl.DataFrame | None
+    of: str
+
+
 def _estimated(
     subject: Subject,
     effect: Callable[..., Average],
@@ -84,7 +97,7 @@ def _estimated(
     freedom: float,
     by: str | None,
     level: float,
-) -> tuple[float, float, float, float, pl.DataFrame | None, str]:
+) -> _Estimate:
     """`effect` is given some rows, and the coefficients that are unshrunk for them."""
     columns, table, frame = [*columns], subject.some(AVERAGED_ROWS), None
     overall = effect(table, averages.unshrunk(subject, columns, [table]))
@@ -107,7 +120,14 @@ def _estimated(
         frame = pl.DataFrame(
             rows, [by + " " * (by in ("rows", *FIGURES)), "rows", *FIGURES], orient="row"
         )
-    return (*overall.limits(freedom, level), level, frame, subject.answer_name)
+    return _Estimate(*overall.limits(freedom, level), level, frame, subject.answer_name)
+
+
+def _of_column(
+    change: Change, effect: Callable[..., Average], by: str | None, level: float
+) -> _Estimate:
+    freedom = averages.freedom_of(change.subject, change.column)
+    return _estimated(change.subject, effect, change.columns, freedom, by, level)
 
 
 def contrast(subject: Subject, name: str, a: Any, b: Any, by: str | None, level: float) -> Contrast:
@@ -117,41 +137,30 @@ def contrast(subject: Subject, name: str, a: Any, b: Any, by: str | None, level:
     change = Change(subject, subject.feature(name))
     cells = change.cell(a), change.cell(b)
 
-    def effect(table: Table, coefficients: Any) -> Average:
+    def effect(table: Table, coefficients: Posterior) -> Average:
         first, second = (
             averages.average(subject, change(table, cell), coefficients) for cell in cells
         )
         return second.less(first)
 
-    figures = _estimated(
-        subject,
-        effect,
-        [change.column, *change.followers],
-        averages.freedom_of(subject, change.column),
-        by,
-        level,
-    )
-
     def by_task() -> pl.DataFrame:
         table = subject.some(TASK_ROWS)
         first, second = (averages.row_draws(subject, change(table, cell)) for cell in cells)
-        return _of_tasks(change, table, second - first, figures)
+        return _of_tasks(change, table, second - first, overall)
 
-    return Contrast(change.name, *figures, by_task, a, b)
+    overall = _of_column(change, effect, by, level)
+    return Contrast(change.name, *overall, by_task, a, b)
 
 
-def _of_tasks(change: Change, table: Table, draws: Any, figures: Any) -> pl.DataFrame:
-    subject, (estimate, _, upper, level, *_) = change.subject, figures
+def _of_tasks(change: Change, table: Table, draws: Floats, overall: _Estimate) -> pl.DataFrame:
+    subject = change.subject
     draws = averages.by_task(subject, table, draws)
     if subject.shared.is_trait(subject.fitted.schema.encoder.starts[change.column]):
         # A head has made up for the value that its task has, and cannot for another.
-        deviation = (upper - estimate) / special.ndtri((1 + level) / 2)
-        draws += (
-            estimate
-            - draws.mean()
-            + deviation * np.random.default_rng(1).normal(size=(len(draws), 1))
-        )
-    return averages.task_frame(subject, table, draws, level)
+        deviation = (overall.upper - overall.estimate) / special.ndtri((1 + overall.level) / 2)
+        errors = deviation * np.random.default_rng(1).normal(size=(len(draws), 1))
+        draws += overall.estimate - draws.mean() + errors
+    return averages.task_frame(subject, table, draws, overall.level)
 
 
 def _of_crossed(
@@ -163,7 +172,7 @@ def _of_crossed(
     )
     columns = [i for i, c in enumerate(subject.fitted.schema.encoder.columns) if c.name == name]
 
-    def effect(table: Table, coefficients: Any) -> Average:
+    def effect(table: Table, coefficients: Posterior) -> Average:
         if columns:  # the ids' own effects have made up for whatever the trunk shrank
             coefficients = coefficients._make(0 * part for part in coefficients)
         first, second = (
@@ -203,46 +212,61 @@ def slope(
     step = _NUDGE * (1 if is_elasticity else np.nanstd(values) or 1)
     then = partial(_logarithm, subject.answer_name) if is_elasticity else np.asarray
 
-    def nudged(table: Table) -> list[Table]:
-        table = table.take(np.flatnonzero(~np.isnan(change.feature.read(table))))
-        x = change.feature.read(table)
-        return [
-            change(table, pl.Series(x * np.exp(h) if is_elasticity else x + h))
-            for h in (-step, step)
-        ]
+    bent, unbent = (np.log, np.exp) if is_elasticity else (np.asarray, np.asarray)
 
-    def effect(table: Table, coefficients: Any) -> Average:
-        low, high = (
-            averages.average(subject, each, coefficients, then=then) for each in nudged(table)
-        )
+    def known(table: Table) -> tuple[Table, Floats]:
+        x = bent(change.feature.read(table))
+        return table.take(np.flatnonzero(~np.isnan(x))), x[~np.isnan(x)]
+
+    def moving(tables: Sequence[Table]) -> Floats:
+        low, high = (subject.whole.predict(each, needs_spread=False) for each in tables)
+        return then(high.mean()[subject.target]) - then(low.mean()[subject.target])
+
+    def effect(table: Table, coefficients: Posterior) -> Average:
+        table, x = known(table)
+        tables = [change(table, pl.Series(unbent(x + h))) for h in (-step, step)]
+        low, high = (averages.average(subject, each, coefficients, then=then) for each in tables)
         value, spread = high.less(low)
+        value = float(moving(tables).mean()) if _has_moving_slope(change) else value
         return Average(value / (2 * step), spread / (2 * step))
 
-    figures = _estimated(
-        subject,
-        effect,
-        [change.column, *change.followers],
-        averages.freedom_of(subject, change.column),
-        by,
-        level,
-    )
-
     def by_task() -> pl.DataFrame:
-        tables = nudged(subject.some(TASK_ROWS))
+        table, x = known(subject.some(TASK_ROWS))
+        ends, weight = _chords(x, read_ids(table, subject.fitted.schema.task)[1], step)
+        tables = [change(table, pl.Series(unbent(end))) for end in ends]
         low, high = (
             then(averages.row_draws(subject, each, count=averages.DRAWS // 2)) for each in tables
         )
         draws = high - low
-        if subject.whole.terms_of(Dynamic) and not subject.fitted.schema.targets.are_classes:
-            # Moving heads keep a series' drift out of its slope, which still ones cannot.
-            before, after = (
-                subject.whole.predict(each, needs_spread=False).mean()[subject.target]
-                for each in tables
-            )
-            draws += then(after) - then(before) - draws.mean(0)
-        return _of_tasks(change, tables[0], draws / (2 * step), figures)
+        if _has_moving_slope(change):  # static heads pool the tasks better, so they keep half
+            draws += (moving(tables) - draws.mean(0)) / 2
+        draws *= weight
+        # Chords say how the tasks differ. On a bent curve, they miss the average slope.
+        return _of_tasks(change, table, draws + overall.estimate - draws.mean(), overall)
 
-    return Slope(change.name, *figures, by_task, is_elasticity)
+    overall = _of_column(change, effect, by, level)
+    return Slope(change.name, *overall, by_task, is_elasticity)
+
+
+def _has_moving_slope(change: Change) -> bool:
+    """Moving heads keep a series' drift out of its slope, which static ones cannot."""
+    whole = change.subject.whole
+    at = whole.schema.encoder.starts[change.column]
+    return not whole.schema.targets.are_classes and any(
+        at in term.regressors.columns for term in whole.terms_of(Dynamic)
+    )
+
+
+def _chords(x: Floats, task: Index, step: float) -> tuple[Annotated[Floats, "2 rows"], Floats]:
+    """From each value to its mirror in its task's ranks, with the weights of least squares.
+
+    Prices cluster at a few values, where the slope of a tangent would be mostly noise.
+    """
+    sizes, order = np.bincount(task), np.lexsort((x, task))
+    mirror = x[order][sizes.cumsum()[task] - 1 - rank_within(task, x)]
+    ends = np.stack([np.minimum(x, mirror) - step, np.maximum(x, mirror) + step])
+    length = ends[1] - ends[0]
+    return ends, length / (np.bincount(task, length**2) / sizes)[task]
 
 
 def _logarithm(name: str, values: Any) -> Any:
