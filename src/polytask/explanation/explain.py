@@ -6,7 +6,6 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -15,7 +14,7 @@ import polars as pl
 from polytask import checks
 from polytask.arguments import check_level
 from polytask.encoding.features.columns import NumberColumn
-from polytask.errors import PolytaskError, needing_torch, warn
+from polytask.errors import PolytaskError, warn
 from polytask.explanation import contrasts, curves, league, shares, trials
 from polytask.explanation.contrasts import Contrast, Slope
 from polytask.explanation.curves import Solution
@@ -221,19 +220,16 @@ def explanation_of(
 
 def _up_to_date(fitted: Fitted, table: Table) -> Fitted:
     """`adapt` moves the heads and not the shared mean, so that is measured again on the table."""
-    names = fitted.schema.targets.names
-    if not (fitted.n_adapted and fitted.terms_of(SharedMean)[0].posterior):
+    names, old = fitted.schema.targets.names, fitted.terms_of(SharedMean)[0].posterior
+    has_targets = all(matching(name, table.names) for name in (*names, *fitted.schema.measures))
+    if not (old and fitted.n_adapted and has_targets):
         return fitted
-    if not all(matching(name, table.names) for name in (*names, *fitted.schema.measures)):
-        return fitted
-    if not (fitted.n_replaced or find_spec("torch")):  # the fit's own contrasts are still valid
-        return fitted
-    with needing_torch("Explaining a model whose rows were replaced"):
-        from polytask.training.terms.shared import with_posterior
+    from polytask.training.terms.shared import with_posterior
 
     fitted, data = fitted.read_labelled(
         table, list(names) if fitted.schema.targets.wide else names[0]
     )
     data = fitted.schema.in_periods(data)
     data = data.only(~np.isnan(data.values))
-    return with_posterior(fitted, fitted.encode(data.table, data), np.random.default_rng(0))
+    encoded = fitted.encode(data.table, data)
+    return with_posterior(fitted, encoded, old.inflation, np.random.default_rng(0))

@@ -115,7 +115,11 @@ def effects(subject: Subject, column: str, level: float) -> pl.DataFrame:
     common = learnt**2 * groups.prior / max(count, 1)
     individual = groups.var + common * subject.shared.n_traits  # all but `common` can change a rank
     freedom = max(count - 1 - subject.shared.n_traits, 5)  # the prior comes from so few groups
-    reach = special.stdtrit(freedom, (1 + level) / 2) * np.sqrt(individual + common)
+    reach = (
+        special.stdtrit(freedom, (1 + level) / 2)
+        * np.sqrt(individual + common)
+        * subject.shared.inflation
+    )
 
     n_draws = int(np.clip(_RANK_ENTRIES // max(len(groups.ids), 1), 100, _RANK_DRAWS))
     draws = np.random.default_rng(0).normal(groups.mean, np.sqrt(individual), (n_draws, len(reach)))

@@ -144,7 +144,8 @@ def _fit_rows(schema: Schema, data: Labelled, options: Options, shards: Shards |
         progress("Fitting the heads", 0.0)
         if ranks.size > 1:
             fitted = _with_common_ids(fitted, encoded)
-        fitted = with_posterior(_with_heads(ranks.first(fitted), batches, ranks), encoded, rng)
+        fitted = _with_heads(ranks.first(fitted), batches, ranks)
+        fitted = with_posterior(fitted, encoded, math.sqrt(1 + validation.optimism), rng)
         fitted = with_calibrator(fitted, in_hand, validation)
         headless = with_figures(
             replace(headless, calibrator=fitted.calibrator), in_hand, validation

@@ -86,6 +86,8 @@ class MeanPosterior:
     projections: tuple[Annotated[Floats, "members outputs width factors"], ...]
     of_crossed: Annotated[Floats, "outputs"]  # variance of the level that crossed ids make up for
     n_units: Annotated[Floats, "columns"]  # independent values of each; 0 if the basis lacks it
+    # The noise and the priors were tuned on the same rows, so deviations are too small by this.
+    inflation: float = 1.0
 
     @property
     def n_traits(self) -> float:
@@ -107,7 +109,7 @@ class MeanPosterior:
         mean = (root @ (root.mT @ self.moment[:, some, None]))[..., 0]
         kept = 1 - self.of_crossed / (root[:, 0] ** 2).sum(-1)
         root[:, 0] *= np.sqrt(np.maximum(kept, 0.01))[:, None]
-        return Posterior(mean, root)
+        return Posterior(mean, self.inflation * root)
 
     @cached_property
     def around_the_blend(self) -> Posterior:

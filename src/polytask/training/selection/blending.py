@@ -28,6 +28,7 @@ class Validation(NamedTuple):
     forecast: Forecast
     memory: Memory
     prior: Forecast  # had no task any rows
+    optimism: float  # by which tuning on these rows has lowered the log of their loss
 
 
 def best_weights(
@@ -108,7 +109,13 @@ class Selection:
         memory = self._memory
         empty = memory._replace(sums=tuple(0 * s for s in memory.sums), n_rows=0 * memory.n_rows)
         prior = mix(self._forecasts(heads, empty), kept)
-        return weights.tolist(), heads, Validation(self._split, mix(forecasts, kept), memory, prior)
+        validation = Validation(
+            self._split, mix(forecasts, kept), memory, prior, self._akaike(weights)
+        )
+        return weights.tolist(), heads, validation
+
+    def _akaike(self, weights: Floats) -> float:
+        return 2 * float(weights @ self._optimism)
 
     def _best_prior_rows(
         self, heads: IndependentHeads, forecasts: Forecast, weights: Floats
@@ -141,7 +148,7 @@ class Selection:
             score = self._split.score(likelihood.loss(rows, mixed.belief, mixed.noise))
             if likelihood.loss_is_in_nats:
                 score = _as_deviance(math.exp(score) * likelihood.n_outputs)
-            return score + 2 * float(weights @ self._optimism)  # Akaike's correction
+            return score + self._akaike(np.array(weights))
 
         def loss(weights: Floats) -> float:
             return loss_at(tuple(weights.round(12)))

@@ -96,7 +96,9 @@ def _held_out(
     loss = replace(split, new=0 * split.new).score(
         fitted.blend.likelihood.loss(split.rows, Belief(mean, var), noise)
     )
-    return loss, Validation(split, Forecast(mean, var, noise), memory, Forecast(*prior[:3]))
+    return loss, Validation(
+        split, Forecast(mean, var, noise), memory, Forecast(*prior[:3]), context.validation.optimism
+    )
 
 
 def _embedded(

@@ -28,13 +28,15 @@ _PRODUCTS, _FEW_VALUES = 100, 6
 _BROAD, _LEAST_LINE = 5.0, 0.1  # prior deviations, in the scores' unit
 
 
-def with_posterior(fitted: Fitted, in_hand: Encoded, rng: np.random.Generator) -> Fitted:
+def with_posterior(
+    fitted: Fitted, in_hand: Encoded, inflation: float, rng: np.random.Generator
+) -> Fitted:
     if (outputs := fitted.blend.layout.outputs) > tuning.MANY_OUTPUTS:
         return fitted
     sample = in_hand.take(
         in_hand.rows.sample(rng, max_rows=_ROWS // outputs, max_tasks=_TASKS).origin
     )
-    posterior = _posterior(with_motion(fitted, None), sample)
+    posterior = replace(_posterior(with_motion(fitted, None), sample), inflation=inflation)
     return fitted.with_term(replace(fitted.terms_of(SharedMean)[0], posterior=posterior))
 
 
