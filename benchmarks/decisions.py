@@ -6,10 +6,11 @@ Usage: python benchmarks/decisions.py subgroups [TRIALS] | doses | survival | pr
 import sys
 import time
 import warnings
+from itertools import permutations, product
 
 import numpy as np
 import pandas as pd
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 import polytask
 from polytask import MultiTaskRegressor
@@ -41,35 +42,36 @@ def subgroups(n_trials: str = "200") -> None:
     print("width over the mixed model's", ((upper - lower).mean(0) / np.mean(theirs, 0)).round(2))
 
 
+def logistic(log_dose, low, high, middle, steepness):
+    return low + (high - low) * special.expit(steepness * (log_dose - middle))
+
+
+def screen(n_doses: int, seed: int) -> pd.DataFrame:
+    """60 four-parameter logistic curves, with two wells at each dose. Odd seeds are constrained."""
+    rng, dose = np.random.default_rng(seed), np.geomspace(0.001, 100, n_doses).repeat(2)
+    truth = rng.normal([0, 100, -1, 1.1], [4, 8, 1.3, 0.2], (60, 4))
+    y = rng.normal(logistic(np.log(dose), *truth.T[..., None]), 5)
+    table = pd.DataFrame(
+        {"compound": np.arange(60).repeat(len(dose)) + 100, "dose": np.tile(dose, 60)}
+    )
+    constraint = {"dose": 1} if seed % 2 else None
+    model = MultiTaskRegressor("compound", monotonic_cst=constraint, random_state=0)
+    ours = polytask.explain(model.fit(table, y.ravel()), table).solve("dose", share=0.5).by_task
+    theirs = [
+        optimize.least_squares(lambda p, y=each: logistic(np.log(dose), *p) - y, [0, 100, -1, 1]).x[
+            2
+        ]
+        for each in y
+    ]
+    return np.log(ours[:, 1:4].to_pandas()).assign(formula=theirs).sub(truth[:, 2], axis=0)
+
+
 def doses() -> None:
-    """60 four-parameter logistic curves, with two wells at each dose."""
-
-    def logistic(log_dose, low, high, middle, steepness):
-        return low + (high - low) / (1 + np.exp(-steepness * (log_dose - middle)))
-
-    for n_doses in (8, 5):
-        rng, dose = np.random.default_rng(0), np.geomspace(0.001, 100, n_doses).repeat(2)
-        truth = rng.normal([0, 100, -1, 1.1], [4, 8, 1.3, 0.2], (60, 4))
-        y = rng.normal(logistic(np.log(dose), *truth.T[..., None]), 5)
-        table = pd.DataFrame(
-            {"compound": np.arange(60).repeat(len(dose)) + 100, "dose": np.tile(dose, 60)}
-        )
-        model = MultiTaskRegressor("compound", monotonic_cst={"dose": 1}, random_state=0)
-        ours = polytask.explain(model.fit(table, y.ravel()), table).solve("dose", share=0.5).by_task
-        theirs = [
-            optimize.curve_fit(logistic, np.log(dose), each, [0, 100, -1, 1], maxfev=9999)[0][2]
-            for each in y
-        ]
-        errors = [
-            np.nanmedian(np.abs(each - truth[:, 2])) for each in (np.log(ours["estimate"]), theirs)
-        ]
-        covered = (
-            (ours["lower"] <= np.exp(truth[:, 2])) & (ours["upper"] >= np.exp(truth[:, 2]))
-        ).mean()
-        print(
-            f"{n_doses} doses: error {errors[0]:.3f}, {errors[0] / errors[1]:.2f} of the "
-            f"formula's; cover {covered:.2f}"
-        )
+    for n_doses in (10, 8, 5, 4):
+        errors = pd.concat(screen(n_doses, seed) for seed in range(4, 14))
+        ours, theirs = errors[["estimate", "formula"]].abs().median()
+        covered = ((errors["lower"] <= 0) & (errors["upper"] >= 0)).mean()
+        print(f"{n_doses} doses: {ours / theirs:.2f} of the formula's error; cover {covered:.3f}")
 
 
 def kaplan_meier(times, died, at):
@@ -79,6 +81,33 @@ def kaplan_meier(times, died, at):
     is_past = distinct <= at
     curve = np.where(is_past, (1 - deaths / at_risk)[:, None], 1).prod(0)
     return curve, curve * np.sqrt(deaths / at_risk / np.maximum(at_risk - deaths, 1) @ is_past)
+
+
+def brier_over_cox(table: pd.DataFrame, task: str, horizon: float) -> float:
+    """Integrated over time, in five folds, with weights for censoring (Graf et al., 1999)."""
+    from statsmodels.duration.hazard_regression import PHReg
+
+    time, died = table["time"].to_numpy(float), table["status"].to_numpy() == 1
+    x = pd.get_dummies(table.drop(columns=["time", "status"]).astype({task: str}), drop_first=True)
+    x, times = x.to_numpy(float), (np.arange(40) + 0.5) * horizon / 40
+    fold, curves = np.random.default_rng(0).permutation(len(x)) % 5, np.zeros((2, len(x), 40))
+    for held in (fold == i for i in range(5)):
+        model = MultiTaskRegressor(task, event="status", random_state=0).fit(table[~held], "time")
+        risk = np.exp(x @ PHReg(time[~held], x[~held], died[~held]).fit().params)
+        deaths = time[~held & died, None]
+        hazard = 1 / ((time[~held] >= deaths) @ risk[~held]) @ (deaths <= times)
+        curves[:, held] = (
+            1 - model.predict_cdf(table[held], times),
+            np.exp(-risk[held, None] * hazard),
+        )
+    is_alive = time[:, None] > times
+    of_dead, of_alive = (
+        1 / kaplan_meier(time, ~died, at)[0].clip(1e-9) for at in (time - 0.5, times)
+    )
+    ours, theirs = (
+        np.where(is_alive, of_alive, (died * of_dead)[:, None]) * (is_alive - curves) ** 2
+    ).mean((1, 2))
+    return ours / theirs
 
 
 def survival() -> None:
@@ -119,23 +148,26 @@ def survival() -> None:
         print(
             f"{name}: {np.mean(inside):.0%} of points in the bands; restricted mean "
             f"{contrast.estimate:.0f} ({contrast.lower:.0f} to {contrast.upper:.0f}) for "
-            f"{means[1] - means[0]:.0f}; {ratio:.2f} of the fit's time"
+            f"{means[1] - means[0]:.0f}; {ratio:.2f} of the fit's time; Brier score "
+            f"{brier_over_cox(table, task, horizon):.3f} of Cox's"
         )
 
 
 def prices(path: str) -> None:
-    """The file has store, brand, date, price, coupon, advert and y."""
+    """The file has store, brand, date, price, coupon, advert and y. Its first ten stores are used."""
     import statsmodels.formula.api as smf
 
     table = pd.read_csv(path)[["store", "brand", "date", "price", "coupon", "advert", "y"]]
+    table = table[table["store"].isin(table["store"].unique()[:10])]
     table["series"] = table["store"].astype(str) + " / " + table["brand"].astype(str)
     formula = "np.log(y) ~ np.log(price) + coupon + advert"
-    peer = smf.mixedlm(formula, table, groups="series", re_formula="~np.log(price)").fit()
-    theirs = pd.DataFrame(peer.random_effects).iloc[1] + peer.params.iloc[1]
     is_late = table["date"] > np.sort(table["date"].unique())[-9]
-    for constraint in (None, {"price": -1}):
+    slopes = "~np.log(price / price.mean())"
+    peer = smf.mixedlm(formula, table[~is_late], groups="series", re_formula=slopes).fit()
+    theirs = pd.DataFrame(peer.random_effects).iloc[1] + peer.params.iloc[1]
+    for task, constraint in product(permutations(["store", "brand"]), (None, {"price": -1})):
         model = MultiTaskRegressor(
-            ["store", "brand"],
+            list(task),
             order_by="date",
             likelihood="lognormal",
             monotonic_cst=constraint,
@@ -147,10 +179,18 @@ def prices(path: str) -> None:
             model.predict(late.assign(price=0.98 * late["price"])) < before * (1 - 1e-9)
         )
         ours = polytask.explain(model, rows[~is_late]).slope("price", elasticity=True).by_task
-        agreement = np.corrcoef(ours["estimate"], theirs[ours["task"].to_list()])[0, 1]
+        agreement = np.corrcoef(
+            ours["estimate"],
+            theirs[
+                [
+                    " / ".join(name.split(" / ")[:: 1 if task[0] == "store" else -1])
+                    for name in ours["task"]
+                ]
+            ],
+        )[0, 1]
         print(
-            f"{constraint}: correlation {agreement:.2f}; {wrong:.1%} move the wrong way; log "
-            f"error {np.log(before / late['y']).std():.4f}"
+            f"{task}, {constraint}: correlation {agreement:.2f}; {wrong:.1%} move the wrong way; "
+            f"log error {np.log(before / late['y']).std():.4f}"
         )
 
 

@@ -19,7 +19,7 @@ import polytask
 from polytask import CanonicalDistance, FewShotClassifier, JointNetwork, MultiTaskRegressor
 from polytask.assess.problem import Problem
 from polytask.tables.writing import write_whole
-from polytask.training.scale import devices, ranks
+from polytask.training.scale import devices, process_group, ranks
 from samples import base_model, base_table
 
 POLYTASK = [sys.executable, "-m", "polytask"]
@@ -163,11 +163,11 @@ def test_a_rank_takes_its_own_card_and_talks_over_gloo_beside_nccl(monkeypatch):
     assert devices.own_device("cuda", distributed=True) == torch.device("cuda", 3)
     assert devices.own_device("cuda:1", distributed=True) == torch.device("cuda", 1)
     used = []
-    monkeypatch.setattr(ranks.dist, "get_backend", lambda: "nccl")
-    monkeypatch.setattr(ranks.dist, "new_group", lambda backend, timeout: backend)
-    monkeypatch.setattr(ranks.dist, "all_reduce", lambda tensor, group: used.append(group))
+    monkeypatch.setattr(process_group.dist, "get_backend", lambda: "nccl")
+    monkeypatch.setattr(process_group.dist, "new_group", lambda backend, timeout: backend)
+    monkeypatch.setattr(process_group.dist, "all_reduce", lambda tensor, group: used.append(group))
     ranks.Ranks(0, 2, 0.5).average([torch.ones(2)])
-    ranks._cpu_group.cache_clear()
+    process_group._cpu_group.cache_clear()
     assert used == ["gloo"]
 
 

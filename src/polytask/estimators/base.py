@@ -51,7 +51,7 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
         with needing_torch("Fitting"):
             from polytask.training.fit import fit
 
-        self._fitted = fit(X, y, sample_weight, options_of(self))
+            self._fitted = fit(X, y, sample_weight, options_of(self))
         return self
 
     def adapt(self, X: Any, y: Any, sample_weight: Any = None, replace: bool = False) -> Self:

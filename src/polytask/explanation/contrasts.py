@@ -174,7 +174,7 @@ def _of_crossed(
 
     def effect(table: Table, coefficients: Posterior) -> Average:
         if columns:  # the ids' own effects have made up for whatever the trunk shrank
-            coefficients = coefficients._make(0 * part for part in coefficients)
+            coefficients = Posterior(*(0 * part for part in coefficients))
         first, second = (
             averages.average(subject, table.setting(name, cell), coefficients, crossing=at)
             for cell in cells

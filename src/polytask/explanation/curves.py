@@ -183,16 +183,6 @@ class Solution(Record):
         return describe_solution(self.to_dict())
 
 
-def _less_shrunk(subject: Subject) -> Subject:
-    """A curve crosses its goal just where it differs most from the average one, so a prior that
-    suits the whole curve would pull the crossing in.
-    """
-    fitted = subject.fitted
-    blend = replace(fitted.blend, heads=fitted.blend.heads.widened(_WIDENING))
-    fitted = replace(fitted, blend=blend).with_term(fitted.grouped.regrouped(blend))
-    return replace(subject, fitted=fitted)
-
-
 def solve(
     subject: Subject, name: str, value: float | None, share: float | None, level: float
 ) -> Solution:
@@ -226,7 +216,11 @@ def solve(
 
     def by_task() -> pl.DataFrame:
         tasks, found = np.arange(len(subject.encoded.ids)), []
-        unshrunk = replace(change, subject=_less_shrunk(subject))
+        # A curve crosses its goal just where it differs most from the average one, so a prior that
+        # suits the whole curve would pull the crossing in.
+        unshrunk = replace(
+            change, subject=replace(subject, fitted=subject.fitted.widened(_WIDENING))
+        )
         for some in in_chunks(tasks, _SOLVED_TASKS):
             draws = _task_curves(unshrunk, grid, some)
             found.append(figures(draws.mean(0), draws))

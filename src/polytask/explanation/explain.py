@@ -8,7 +8,6 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import polars as pl
 
 from polytask import checks
@@ -16,18 +15,17 @@ from polytask.arguments import check_level
 from polytask.encoding.features.columns import NumberColumn
 from polytask.errors import PolytaskError, warn
 from polytask.explanation import contrasts, curves, league, shares, trials
+from polytask.explanation.adapted import up_to_date
 from polytask.explanation.contrasts import Contrast, Slope
 from polytask.explanation.curves import Solution
 from polytask.explanation.subject import Subject
 from polytask.model.fitted import Fitted
-from polytask.model.terms import SharedMean
 from polytask.persistence.estimator import HasFitted, fitted_of
 from polytask.report.explanation import describe_explanation
 from polytask.report.records import Record, plain
 from polytask.serving.embedding import embedding, resolved
 from polytask.serving.notices import novelties
-from polytask.tables.reading import matching
-from polytask.tables.table import Table, fold_name
+from polytask.tables.table import fold_name
 from polytask.tables.writing import write_whole
 
 if TYPE_CHECKING:
@@ -42,6 +40,7 @@ class Explanation(Record):
 
     level: float
     _subject: Subject
+    _is_stale: bool  # whether its overall effects are still those of the fit
 
     @cached_property
     def variance(self) -> pl.DataFrame:
@@ -74,12 +73,11 @@ class Explanation(Record):
 
         With `by`, the result's `by` has each subgroup's contrast, and then their differences.
         """
-        self._refuse_if_stale()
-        return contrasts.contrast(self._subject, column, a, b, by, self.level)
+        return contrasts.contrast(self._current, column, a, b, by, self.level)
 
     def slope(self, column: str, elasticity: bool = False, by: str | None = None) -> Slope:
         """The average change for a unit of a column, or in percent for a percent."""
-        return contrasts.slope(self._subject, column, by, self.level, is_elasticity=elasticity)
+        return contrasts.slope(self._current, column, by, self.level, is_elasticity=elasticity)
 
     def solve(
         self, column: str, value: float | None = None, share: float | None = None
@@ -134,15 +132,15 @@ class Explanation(Record):
             raise PolytaskError(f"The ids of {column!r} differ in one way only. Use plot instead.")
         return literal(id_map(found, resolved(self._subject.fitted, column)))
 
-    def _refuse_if_stale(self) -> None:
-        fitted, names = self._subject.fitted, self._subject.table.names
-        if fitted.n_replaced and not all(
-            matching(name, names) for name in fitted.schema.targets.names
-        ):
-            raise PolytaskError(
-                "Rows were replaced since the fit, so a contrast needs the corrected rows. Give "
-                "X with its target column."
-            )
+    @property
+    def _current(self) -> Subject:
+        """For an overall effect."""
+        way_out = "Give X with all the model's rows, and its target column."
+        if self._is_stale and self._subject.fitted.n_replaced:
+            raise PolytaskError(f"Rows were replaced since the fit, and X lacks them. {way_out}")
+        if self._is_stale:
+            warn(f"This effect rests on the fit's rows, and not on those adapted since. {way_out}")
+        return self._subject
 
     def to_dict(self) -> dict[str, Any]:
         subject = self._subject
@@ -211,25 +209,9 @@ def explanation_of(
     fitted: Fitted, X: Any, level: float, target: Any, horizon: float | None = None
 ) -> Explanation:
     table = fitted.read(X)
-    subject = Subject.of(_up_to_date(fitted, table), table, target, horizon)
+    current = up_to_date(fitted, table)
+    subject = Subject.of(current or fitted, table, target, horizon)
     some = subject.some(5000)
     for notice in novelties(fitted.predict(some), some).values():
         warn(notice)
-    return Explanation(check_level(level), subject)
-
-
-def _up_to_date(fitted: Fitted, table: Table) -> Fitted:
-    """`adapt` moves the heads and not the shared mean, so that is measured again on the table."""
-    names, old = fitted.schema.targets.names, fitted.terms_of(SharedMean)[0].posterior
-    has_targets = all(matching(name, table.names) for name in (*names, *fitted.schema.measures))
-    if not (old and fitted.n_adapted and has_targets):
-        return fitted
-    from polytask.training.terms.shared import with_posterior
-
-    fitted, data = fitted.read_labelled(
-        table, list(names) if fitted.schema.targets.wide else names[0]
-    )
-    data = fitted.schema.in_periods(data)
-    data = data.only(~np.isnan(data.values))
-    encoded = fitted.encode(data.table, data)
-    return with_posterior(fitted, encoded, old.inflation, np.random.default_rng(0))
+    return Explanation(check_level(level), subject, _is_stale=current is None)

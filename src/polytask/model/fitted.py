@@ -199,6 +199,11 @@ class Fitted:
         terms = tuple(term.for_new_tasks() for term in self.terms)
         return replace(self, terms=terms, ledger=Ledger())
 
+    def widened(self, factor: float) -> Fitted:
+        """With each task's prior variance multiplied, so that it is shrunk less."""
+        blend = replace(self.blend, heads=self.blend.heads.widened(factor))
+        return replace(self, blend=blend).with_term(self.grouped.regrouped(blend))
+
     def with_conformal(self, laws: Iterable[Conformal]) -> Fitted:
         if (laws := tuple(laws)) or self.calibrator.conformal:
             return replace(self, calibrator=replace(self.calibrator, conformal=laws))

@@ -37,12 +37,6 @@ from polytask.training.learners.base import Job, Learner
 from polytask.training.learners.kernel import learn_lines, learn_lines_roughly, learn_roughly
 from polytask.training.monotone import monotone_of
 from polytask.training.options import Options
-from polytask.training.scale.checkpoints import CheckpointFile
-from polytask.training.scale.devices import (
-    cpu_by_default,
-    own_device,
-    private_torch_state,
-)
 from polytask.training.scale.ranks import Ranks
 from polytask.training.scale.shards import Raw, Shards, open_shards
 from polytask.training.scale.threads import one_thread_each
@@ -92,7 +86,6 @@ def _taken(y: Any, rows: Index) -> Any:
     return None if y is None or isinstance(y, Table) else np.asarray(y, dtype=object)[rows]
 
 
-@cpu_by_default()
 def fit_rows(
     schema: Schema, data: Labelled, options: Options, shards: Shards | None = None
 ) -> Fitted:
@@ -104,7 +97,6 @@ def fit_rows(
 def _fit_rows(schema: Schema, data: Labelled, options: Options, shards: Shards | None) -> Fitted:
     ranks = shards.ranks if shards else Ranks()
     rng = ranks.first(generator(options.random_state))
-    device = own_device(options.device, distributed=options.distributed)
     data = screen(schema, data)
     schema, batch, encoded = _prepare(schema, data, options, ranks, rng)
     monotone = monotone_of(options.monotonic_cst, schema, data.table, encoded.features)
@@ -121,15 +113,17 @@ def _fit_rows(schema: Schema, data: Labelled, options: Options, shards: Shards |
         batches = _encoded(schema, shards.each(schema) if shards else [data], has_spares)
     checkpoint = None
     if options.checkpoint is not None:
+        from polytask.training.scale.checkpoints import CheckpointFile
+
         checkpoint = CheckpointFile(options, in_hand.rows, workload)
         workload = replace(workload, checkpoint=checkpoint)
 
     with progress_bar(options.verbose and not ranks.rank) as progress:
-        with private_torch_state(device, rng):
-            groups, likelihood = schema.encoder.groups, schema.targets.likelihood
-            job = Job.of(in_hand.rows, groups, likelihood, rng, progress, workload)
-            learners = _learners(schema, in_hand, options)
-            blend, validation = learn(replace(job, device=str(device)), learners)
+        groups, likelihood = schema.encoder.groups, schema.targets.likelihood
+        seed = int(rng.integers(2**62))
+        job = Job.of(in_hand.rows, groups, likelihood, rng, progress, workload)
+        job = replace(job, device=str(options.device), seed=seed)
+        blend, validation = learn(job, _learners(schema, in_hand, options))
         fitted = _without_heads(
             schema, in_hand, crossed.cleaned(blend, in_hand.rows), validation, rng
         )

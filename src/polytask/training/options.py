@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import os
 from dataclasses import dataclass, fields
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
-from torch import nn
 
 from polytask.arguments import RandomState
 from polytask.encoding.roles import Roles
@@ -16,7 +14,10 @@ from polytask.errors import PolytaskError
 from polytask.tables.table import listing
 from polytask.training.learners import TRUNKS
 from polytask.training.learners.availability import need_trees
-from polytask.training.scale.devices import check_device
+
+if TYPE_CHECKING:
+    import torch
+    from torch import nn
 
 
 @dataclass(frozen=True)
@@ -43,15 +44,24 @@ class Options:
         return options
 
     def _check(self) -> None:
-        if not isinstance(self.trunk, nn.Module) and self.trunk not in TRUNKS:
+        if self.trunk not in TRUNKS and not _is_module(self.trunk):
             options = f"{listing(TRUNKS)} or a torch.nn.Module"
             raise PolytaskError(f"trunk must be one of {options}, not {self.trunk!r}.")
         if self.trunk == "trees":
             need_trees()
-        check_device(self.device)
+        if self.device != "cpu":
+            from polytask.training.scale.devices import check_device
+
+            check_device(self.device)
         if self.checkpoint is not None and not isinstance(self.random_state, int | np.integer):
             raise PolytaskError(
                 "A checkpoint needs a whole number as random_state, to resume with."
             )
         if self.distributed and self.roles.task is None:
             raise PolytaskError("A distributed fit shares out tasks, so it needs a task column.")
+
+
+def _is_module(trunk: object) -> bool:
+    from torch import nn
+
+    return isinstance(trunk, nn.Module)

@@ -63,7 +63,6 @@ class IndependentHeads:
         return self
 
     def widened(self, factor: float) -> IndependentHeads:
-        """With each task's prior variance multiplied, so that it is shrunk less."""
         return replace(self, prior_var=factor * self.prior_var)
 
     def _condition(

@@ -38,6 +38,7 @@ class Job:
     progress: Progress
     workload: Workload
     device: str = "cpu"  # on which a network trains
+    seed: int = 0  # of torch's own generators, from which a user's module draws
     rivals: tuple[Candidate, ...] = ()  # from the learners that came before
 
     @classmethod

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from functools import partial
 
+import numpy as np
+import torch
 from torch import nn
 
 from polytask.model.arrays import Floats
@@ -16,33 +20,47 @@ from polytask.training.learners.base import Candidate, Job, Recorded
 from polytask.training.learners.evidence import standardising
 from polytask.training.learners.trainable import Trainable, TrainableModule, TrainableNetwork, remix
 from polytask.training.learners.trainer import Trainer
-from polytask.training.scale.devices import to_numpy
+from polytask.training.scale.devices import (
+    one_torch_thread,
+    own_device,
+    private_torch_state,
+    to_numpy,
+)
 
 
-def learn_network(job: Job) -> Candidate:
-    job = replace(job, relevance=job.workload.ranks.first(job.relevance))
-    hidden = tuning.WIDE if len(job.rows) >= tuning.LARGE_ROWS else tuning.NARROW
-    return _learn(job, TrainableNetwork(job, hidden))
-
-
-def learn_module(module: nn.Module, job: Job) -> Candidate:
-    return _learn(job, TrainableModule(job, module))
-
-
-def _learn(job: Job, network: Trainable) -> Candidate:
-    trainer = Trainer(network, job)
-    score = trainer.train(job.split, partial(job.progress, "Training the neural trunk"))
+def learn(job: Job, module: nn.Module | None) -> Candidate:
+    ranks = job.workload.ranks
+    device = own_device(job.device, distributed=ranks.size > 1)
+    job = replace(job, relevance=ranks.first(job.relevance), device=str(device))
+    with _using_torch(job, stage=0):
+        hidden = tuning.WIDE if len(job.rows) >= tuning.LARGE_ROWS else tuning.NARROW
+        network: Trainable = (
+            TrainableNetwork(job, hidden) if module is None else TrainableModule(job, module)
+        )
+        trainer = Trainer(network, job)
+        score = trainer.train(job.split, partial(job.progress, "Training the neural trunk"))
+        outputs, noise = trainer.on_validation()
 
     def finish() -> Family:
-        trainer.train_on_all_rows()
-        remix(network, _standardising_map(job, *trainer.on_validation(), share=1.0))
+        with _using_torch(job, stage=1):
+            trainer.train_on_all_rows()
+            remix(network, _standardising_map(job, *trainer.on_validation(), share=1.0))
         # Its noise may still be falling, but intervals are calibrated to the one that was judged.
         return Family(to_numpy(network.trunk), noise)
 
-    outputs, noise = trainer.on_validation()
     outputs = outputs @ _standardising_map(job, outputs, noise, job.folds.training(job.split.rows))
     freedom = tuning.STOPPING_FREEDOM / len(job.rows)
     return Candidate(Family(Recorded(outputs), noise), finish, job.relevance, score, freedom)
+
+
+@contextmanager
+def _using_torch(job: Job, stage: int) -> Iterator[None]:
+    rng = np.random.default_rng([job.seed, stage])
+    with (
+        private_torch_state(torch.device(job.device), rng),
+        one_torch_thread() if job.workload.is_small else nullcontext(),
+    ):
+        yield
 
 
 def _standardising_map(

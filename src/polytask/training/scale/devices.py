@@ -49,7 +49,17 @@ def private_torch_state(device: torch.device, rng: np.random.Generator) -> Itera
             yield
 
 
-def own_device(name: str | torch.device, *, distributed: bool) -> torch.device:
+@contextmanager
+def one_torch_thread() -> Iterator[None]:
+    before = torch.get_num_threads()
+    torch.set_num_threads(1)
+    try:
+        yield
+    finally:
+        torch.set_num_threads(before)
+
+
+def own_device(name: str, *, distributed: bool) -> torch.device:
     """Under torchrun, a plain "cuda" means this process's own card."""
     device = torch.device(name)
     if distributed and device == torch.device("cuda") and "LOCAL_RANK" in os.environ:

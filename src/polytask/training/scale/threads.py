@@ -14,7 +14,6 @@ from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
 
-import torch
 from joblib import cpu_count
 from threadpoolctl import ThreadpoolController
 
@@ -25,13 +24,8 @@ _pools, _all_cores = cache(ThreadpoolController), cache(cpu_count)  # slow to fi
 
 @contextmanager
 def one_thread_each() -> Iterator[None]:
-    before = torch.get_num_threads()
     with _pools().limit(limits=1, user_api="blas"):
-        torch.set_num_threads(1)
-        try:
-            yield
-        finally:
-            torch.set_num_threads(before)
+        yield
 
 
 def side_by_side(calls: Sequence[Callable[[], T]], *, at_once: bool = True) -> list[T]:

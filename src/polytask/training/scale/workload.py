@@ -4,15 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
 from polytask.model.arrays import Index
 from polytask.model.rows import Rows
+from polytask.training import tuning
 from polytask.training.scale.ranks import Ranks
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 
 class Checkpoint(Protocol):
@@ -34,3 +37,7 @@ class Workload:
     is_own: NDArray[np.bool_] | None = None  # for each task in hand
     ranks: Ranks = field(default_factory=Ranks)
     checkpoint: Checkpoint | None = None
+
+    @property
+    def is_small(self) -> bool:
+        return self.n_rows < tuning.LARGE_ROWS
