@@ -10,7 +10,7 @@ from scipy import special
 
 from polytask.errors import PolytaskError
 from polytask.explanation.subject import Subject
-from polytask.model.arrays import Floats
+from polytask.model.arrays import Floats, Index, squared_norm, sum_by
 from polytask.model.beliefs import Forecast, mix
 from polytask.model.likelihoods.base import tails_of
 from polytask.model.store import in_chunks
@@ -29,6 +29,7 @@ class _Groups(NamedTuple):
     mean: Floats
     var: Floats
     prior: Floats  # variance
+    of_row: Index  # each row's group
 
 
 def _of_level(subject: Subject, level: int) -> _Groups:
@@ -68,7 +69,7 @@ def _of_level(subject: Subject, level: int) -> _Groups:
             )
         mean[:, own_groups], var[:, own_groups], prior[:, own_groups] = np.concatenate(found, 1)
     ids = [encoded.ids, *(names for names, _ in groups_of(encoded.ids))][level]
-    return _Groups(ids, n_rows, *mix(Forecast(mean, var, prior), blend.member_weights))
+    return _Groups(ids, n_rows, *mix(Forecast(mean, var, prior), blend.member_weights), group)
 
 
 def _moving(subject: Subject, still: _Groups) -> _Groups:
@@ -85,13 +86,31 @@ def _moving(subject: Subject, still: _Groups) -> _Groups:
 
 
 def _of_crossed(subject: Subject, at: int) -> _Groups:
-    crossing, ids = (
-        subject.fitted.crossings[at],
-        [column for column in subject.encoded.crossed[at] if column],
-    )
+    crossing, ids = subject.fitted.crossings[at], subject.encoded.crossed[at]
     effects, output = crossing.recall(ids), subject.output
-    var, prior = 1 / crossing.precision(effects)[output], crossing.variance[output]
-    return _Groups(ids, effects.n_rows[output], effects.mean[output], var, np.full(len(ids), prior))
+    var, prior = (
+        1 / crossing.precision(effects)[output],
+        np.full(len(ids), crossing.variance[output]),
+    )
+    return _Groups(
+        ids,
+        effects.n_rows[output],
+        effects.mean[output],
+        var,
+        prior,
+        subject.encoded.rows.crossed[at],
+    )
+
+
+def _from_the_curve(subject: Subject, group: Index) -> Floats:
+    """The variance of the shared mean's error at each group's own values of the varying columns."""
+    basis, rows = subject.shared.basis, subject.encoded.rows
+    is_plain = (basis.between == 0) & (basis.within > 0)
+    x = rows.inputs[rows.input][:, basis.inputs]
+    x = np.hstack([x, basis.ramps(x)])[:, ~basis.is_between]
+    means = sum_by(x - x.mean(0), group, group.max() + 1) / np.bincount(group).clip(1)[:, None]
+    root = subject.shared.unshrunk.root[subject.output, is_plain]
+    return squared_norm(means @ root)
 
 
 def effects(subject: Subject, column: str, level: float) -> pl.DataFrame:
@@ -114,6 +133,7 @@ def effects(subject: Subject, column: str, level: float) -> pl.DataFrame:
     learnt = (1 - groups.var / (groups.prior + 1e-300)).clip(0, 1)
     common = learnt**2 * groups.prior / max(count, 1)
     individual = groups.var + common * subject.shared.n_traits  # all but `common` can change a rank
+    individual += learnt**2 * _from_the_curve(subject, groups.of_row)
     freedom = max(count - 1 - subject.shared.n_traits, 5)  # the prior comes from so few groups
     reach = (
         special.stdtrit(freedom, (1 + level) / 2)
@@ -127,7 +147,7 @@ def effects(subject: Subject, column: str, level: float) -> pl.DataFrame:
         1 + (-draws).argsort(1).argsort(1), tails_of(level), axis=0, method="nearest"
     )
     columns = {
-        "id": [task_name(key_of(key)) for key in groups.ids],
+        "id": [key and task_name(key_of(key)) for key in groups.ids],
         "rows": groups.n_rows.astype(int),
         "effect": subject.unit * groups.mean,
         "lower": subject.unit * (groups.mean - reach),
@@ -135,4 +155,8 @@ def effects(subject: Subject, column: str, level: float) -> pl.DataFrame:
         "rank_lower": ranks[0],
         "rank_upper": ranks[1],
     }
-    return pl.DataFrame(columns).sort("effect", "id", descending=[True, False])
+    return (
+        pl.DataFrame(columns)
+        .filter(np.array(groups.ids) != "")
+        .sort("effect", "id", descending=[True, False])
+    )

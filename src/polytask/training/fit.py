@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from itertools import chain, repeat, takewhile
 from typing import Any, TypeVar
 
@@ -34,7 +35,12 @@ from polytask.tables.table import Table
 from polytask.training import terms, tuning
 from polytask.training.learners import ALONE, learners_of
 from polytask.training.learners.base import Job, Learner
-from polytask.training.learners.kernel import learn_lines, learn_lines_roughly, learn_roughly
+from polytask.training.learners.kernel import (
+    learn_kernel,
+    learn_lines,
+    learn_lines_roughly,
+    learn_roughly,
+)
 from polytask.training.monotone import monotone_of
 from polytask.training.options import Options
 from polytask.training.scale.ranks import Ranks
@@ -151,9 +157,12 @@ def _fit_rows(schema: Schema, data: Labelled, options: Options, shards: Shards |
 
 
 def _learners(schema: Schema, in_hand: Encoded, options: Options) -> tuple[Learner, ...]:
-    """Long series are forecast by their heads and their lags, so one trunk will do."""
-    is_simple = options.trunk == "auto" and are_series(schema, in_hand.rows)
-    return learners_of("kernel" if is_simple else options.trunk)
+    """Long series are forecast by their heads and their lags, so one trunk will do. Their rows
+    share shocks, which ramps would take for steps in whichever column changed that week.
+    """
+    if options.trunk == "auto" and are_series(schema, in_hand.rows):
+        return (partial(learn_kernel, has_ramps=False),)
+    return learners_of(options.trunk)
 
 
 def _quick_learner(schema: Schema, options: Options) -> Learner:

@@ -73,6 +73,7 @@ LAG_ORIGINS = 2
 # Backtests are noisy, so the trees' weight is drawn towards this, and the width's factors towards
 # 1.
 LAG_WEIGHT, LAG_PULLS = 0.4, (0.08, 0.3, 0.6)
+LAG_TIE = 0.005  # Backtests cannot tell apart log losses that differ by this.
 INTERMITTENT = 0.15  # Series that go to or from zero at this share of steps are counts, not sizes.
 
 # The kernel trunk

@@ -17,12 +17,17 @@ from polytask.training.learners.lone import LoneFit
 from polytask.training.learners.scales import Rounds
 
 
-def learn_kernel(job: Job) -> Candidate:
+def learn_kernel(job: Job, *, has_ramps: bool = True) -> Candidate:
     """The last round rarely converges at once, so it goes on where steps are cheap."""
     *early, (least, for_mean, for_tasks) = tuning.ROUNDS
     entries = max(job.rows.y.size * len(job.groups), 1)
     steps = min(max(tuning.LAST_ROUND_ENTRIES // entries, least), tuning.MAX_LAST_STEPS)
-    return _learn(job, KernelFit, (*early, (steps, for_mean, for_tasks)), tuning.FREE_PRIOR_SHARES)
+    return _learn(
+        job,
+        partial(KernelFit, has_ramps=has_ramps),
+        (*early, (steps, for_mean, for_tasks)),
+        tuning.FREE_PRIOR_SHARES,
+    )
 
 
 def learn_roughly(job: Job) -> Candidate:

@@ -47,7 +47,9 @@ class _Expanded(NamedTuple):
 class KernelFit:
     """Call `learn`, and then `finish` for each set of members."""
 
-    def __init__(self, job: Job, *, smooth: bool, has_slopes: bool = True) -> None:
+    def __init__(
+        self, job: Job, *, smooth: bool, has_slopes: bool = True, has_ramps: bool = True
+    ) -> None:
         self._likelihood, self._rng, self._smooth = job.likelihood, job.rng, smooth
         outputs, shrink = len(job.rows.y), math.isqrt(len(job.rows.y))
         self._budget = min(max(tuning.MANY_OUTPUTS / outputs, 1 / 8), 1)  # each output has a basis
@@ -59,7 +61,9 @@ class KernelFit:
             max_rows=more * tuning.MEAN_ROWS // outputs,
             max_tasks=more * tuning.MEAN_TASKS // outputs,
         )
-        design = fit_design(self._rows, round(self._budget * tuning.RAMP_BUDGET) * smooth)
+        design = fit_design(
+            self._rows, round(self._budget * tuning.RAMP_BUDGET) * smooth * has_ramps
+        )
         design = design if has_slopes else replace(design, slopes=design.slopes[:0])
         sample = job.rows.sample(
             job.rng, max_rows=tuning.SCALE_ROWS // shrink, max_tasks=tuning.SCALE_TASKS // shrink

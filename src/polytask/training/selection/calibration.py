@@ -53,6 +53,7 @@ def with_calibrator(fitted: Fitted, in_hand: Encoded, validation: Validation) ->
                     held._replace(noise=held.noise / rows.weight[held.row]),
                     rows,
                     len(curves) / len(rows.y),
+                    validation.optimism,
                 )
             )
         else:
@@ -88,7 +89,7 @@ def _adjusted(held: Errors, calibrator: Calibrator, rows: Rows) -> Errors:
     return held._replace(var=parts["var"], noise=parts["noise"])
 
 
-def _fit_spread(held: Errors, rows: Rows, n_curves: float) -> Spread:
+def _fit_spread(held: Errors, rows: Rows, n_curves: float, optimism: float) -> Spread:
     if len(held.error) < tuning.MIN_ERRORS:
         return Spread()
     freedom, standard = _fit_freedom(held), held.error / np.sqrt(held.variance)
@@ -104,7 +105,7 @@ def _fit_spread(held: Errors, rows: Rows, n_curves: float) -> Spread:
         level = min(tuning.ANCHOR + (1.5 + 1.2 * n_curves) / among.sum(), 1)
         measured = max(np.quantile(np.abs(standard[among]), level), 1e-3 * normal)
         trust = evidence / (evidence + tuning.PRIOR_ERRORS)
-        scale = normal * (measured / normal) ** trust / quantile
+        scale = normal * (measured / normal) ** trust / quantile * np.sqrt(1 + optimism)
         scales[float(np.median(held.n_rows[among]))] = float(scale)
         standard[among] *= quantile / measured
         evidences[case] = evidence

@@ -27,6 +27,7 @@ from polytask.training.terms.base import Context
 
 _LEVELS = np.arange(0.05, 1, 0.1)[:, None]
 _FILLED = 0.2  # of the steps in a series' span must have a row, for lags to mean much
+_LEAST_UNIT = 0.01  # of the mean error: the size at which a constant series counts
 _CELLS = 4_000_000  # series times steps, that trees learn from
 
 
@@ -118,7 +119,9 @@ def _weighed(fitted: Fitted, term: Lags, encoded: Encoded, rng: np.random.Genera
     # Each origin counts by its own ratios, so that one wild period cannot decide.
     options, losses = np.array(_OPTIONS), np.log(np.add(found, 1e-9)).mean(0)
     losses += ((options - [tuning.LAG_WEIGHT, 0, 0]) ** 2) @ tuning.LAG_PULLS
-    weight, *stretch = options[losses.argmin()].tolist()
+    # Options that are nearly as good are averaged, so that a near tie is not left to chance.
+    shares = special.softmax(-losses / tuning.LAG_TIE)
+    weight, *stretch = (shares @ options).round(2).tolist()
     return replace(term, weight=weight, stretch=tuple(stretch))
 
 
@@ -143,7 +146,7 @@ def _losses(query: Query, term: Lags) -> Floats:
     moves = (
         np.ma.masked_invalid(np.abs(past[:, period:] - past[:, :-period])).mean(1).filled(np.inf)
     )
-    unit = moves[task] + 0.05 * np.abs(y - own[-1]).mean() + 1e-12
+    unit = moves[task] + _LEAST_UNIT * np.abs(y - own[-1]).mean() + 1e-12
 
     def loss(weight: float, constant: float, slope: float) -> float:
         tried: Opinion = opinion._replace(
