@@ -68,7 +68,7 @@ def screen(n_doses: int, seed: int) -> pd.DataFrame:
 
 def doses() -> None:
     for n_doses in (10, 8, 5, 4):
-        errors = pd.concat(screen(n_doses, seed) for seed in range(4, 14))
+        errors = pd.concat(screen(n_doses, seed) for seed in range(14))
         ours, theirs = errors[["estimate", "formula"]].abs().median()
         covered = ((errors["lower"] <= 0) & (errors["upper"] >= 0)).mean()
         print(f"{n_doses} doses: {ours / theirs:.2f} of the formula's error; cover {covered:.3f}")
@@ -83,14 +83,14 @@ def kaplan_meier(times, died, at):
     return curve, curve * np.sqrt(deaths / at_risk / np.maximum(at_risk - deaths, 1) @ is_past)
 
 
-def brier_over_cox(table: pd.DataFrame, task: str, horizon: float) -> float:
+def brier_over_cox(table: pd.DataFrame, task: str, horizon: float, seed: int) -> float:
     """Integrated over time, in five folds, with weights for censoring (Graf et al., 1999)."""
     from statsmodels.duration.hazard_regression import PHReg
 
     time, died = table["time"].to_numpy(float), table["status"].to_numpy() == 1
     x = pd.get_dummies(table.drop(columns=["time", "status"]).astype({task: str}), drop_first=True)
     x, times = x.to_numpy(float), (np.arange(40) + 0.5) * horizon / 40
-    fold, curves = np.random.default_rng(0).permutation(len(x)) % 5, np.zeros((2, len(x), 40))
+    fold, curves = np.random.default_rng(seed).permutation(len(x)) % 5, np.zeros((2, len(x), 40))
     for held in (fold == i for i in range(5)):
         model = MultiTaskRegressor(task, event="status", random_state=0).fit(table[~held], "time")
         risk = np.exp(x @ PHReg(time[~held], x[~held], died[~held]).fit().params)
@@ -145,11 +145,13 @@ def survival() -> None:
             ours = curves.filter(curves[arm] == str(value))["survival"].to_numpy()
             inside.append((np.abs(ours - theirs) <= 1.96 * error)[error > 0].mean())
             means.append(theirs.mean() * horizon)
+        brier = np.mean([brier_over_cox(table, task, horizon, seed) for seed in range(5)])
         print(
             f"{name}: {np.mean(inside):.0%} of points in the bands; restricted mean "
             f"{contrast.estimate:.0f} ({contrast.lower:.0f} to {contrast.upper:.0f}) for "
-            f"{means[1] - means[0]:.0f}; {ratio:.2f} of the fit's time; Brier score "
-            f"{brier_over_cox(table, task, horizon):.3f} of Cox's"
+            f"{means[1] - means[0]:.0f}; "
+            f"{ratio:.2f} of the fit's time; "
+            f"Brier score {brier:.3f} of Cox's"
         )
 
 
@@ -190,7 +192,7 @@ def prices(path: str) -> None:
         )[0, 1]
         print(
             f"{task}, {constraint}: correlation {agreement:.2f}; {wrong:.1%} move the wrong way; "
-            f"log error {np.log(before / late['y']).std():.4f}"
+            f"log error {np.mean(np.log(before / late['y']) ** 2) ** 0.5:.4f}"
         )
 
 

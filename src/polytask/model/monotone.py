@@ -40,7 +40,10 @@ class Monotone:
     def of(cls, signs: dict[int, int], values: Annotated[Floats, "rows columns"]) -> Monotone:
         def spread_over(x: Floats) -> Floats:
             distinct, count = np.unique(x), _KNOTS[len(signs) - 1]
-            return distinct[np.unique(np.linspace(0, len(distinct) - 1, count).round().astype(int))]
+            if len(distinct) <= count:
+                return distinct
+            even = np.linspace(distinct[0], distinct[-1], count)
+            return (even + np.quantile(distinct, np.linspace(0, 1, count))) / 2
 
         return cls(
             tuple(signs),
@@ -79,4 +82,7 @@ class Monotone:
                 [np.interp(sign * x, sign * knots, tent) for tent in np.eye(len(knots))]
             )
             mean = np.einsum("ork...,kr->or...", mean, shares)
-        return np.concatenate([mean[None], found[1:].mean(axes)])
+        # A task's own part of the grid is where its variance is least. What the rest adds is
+        # ignorance, which must not raise an expected count.
+        whole, least = Moments(mean, *found[1:].mean(axes)), found[1].min(axes)
+        return np.array(whole._replace(var=least, prior_var=whole.prior_var + whole.var - least))
