@@ -156,7 +156,7 @@ def survival() -> None:
 
 
 def prices(path: str) -> None:
-    """The file has store, brand, date, price, coupon, advert and y. Its first ten stores are used."""
+    """On ten stores of a file with store, brand, date, price, coupon, advert and y."""
     import statsmodels.formula.api as smf
 
     table = pd.read_csv(path)[["store", "brand", "date", "price", "coupon", "advert", "y"]]

@@ -143,4 +143,4 @@ def test_new_patients_get_their_own_verdict_in_a_trial_of_few_visits():
     visits["month"] = visits["month"].str[4].astype(int)
     found = polytask.evaluate(LINEAR, visits, "bdi", random_state=0)
     assert found.verdict.startswith("Sharing helps")
-    assert 0.3 < score(found, "pooled", 3)["gain"] < 0.6
+    assert 0.3 < score(found, "one pooled model", 3)["gain"] < 0.6
