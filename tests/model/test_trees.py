@@ -28,7 +28,7 @@ def test_the_arrays_give_what_lightgbm_does():
     rng = np.random.default_rng(0)
     x = np.column_stack([rng.normal(size=400), rng.integers(3, size=400) - 0.3, np.ones(400)])
     plot = Plot(x)
-    growers = [Grower(plot, seed) for seed in range(3)]
+    growers = [Grower(plot, seed, pace=1) for seed in range(3)]
     for grower, y in zip(
         growers, (np.sin(3 * x[:, 0]) * x[:, 1], x[:, 1] ** 2, x[:, 0] * 0), strict=True
     ):

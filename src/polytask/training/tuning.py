@@ -4,7 +4,8 @@
 N_FOLDS = 5  # Each fold holds out a fifth of the tasks from one member.
 ROW_FOLDS = 7  # Each member also holds out a seventh of the other tasks' rows.
 SHOTS = 3  # A held-out task learns from this many rows before it is judged.
-MEMBER_ROWS = 100_000  # Members share this budget, as an ensemble gains little on a large table.
+MEMBER_ROWS = 30_000  # The members number the root of this over the rows.
+JUDGED_TASKS, MOST_MEMBER_ROWS = 16, 100_000  # They hold out so many tasks, within this budget.
 VALIDATION_ROWS, VALIDATION_TASKS = 16_000, 600  # A larger validation set would change few choices.
 
 # Blending. Gains are in the log of the held-out loss.
@@ -106,7 +107,7 @@ LEARNING_RATE, WEIGHT_DECAY = 0.007, 0.01  # Weight averaging allows a high rate
 NOISE_RATE = 0.05  # The noise is one number, and starts far from its optimum.
 AVERAGED_STEPS = 20  # Averaging replaces a schedule, which would need to know the last step.
 STEADY_STEPS = 300  # After this many steps, the learning rates fall.
-STOPPING_GAIN, PATIENCE = 1e-3, 30  # Training stops after so many steps without this gain.
+STOPPING_GAIN, PATIENCE = 1e-3, 20  # Training stops after so many steps without this gain.
 DESCENT_TASKS = 3.0  # The heads' covariance from descent counts as this many tasks.
 FEW_EVENTS = 30  # With fewer events, some folds hold out none and early stopping is unreliable.
 FINAL_SHARE = 0.3  # At most this share of the steps is repeated with nothing held out.
@@ -126,6 +127,7 @@ TREES = {
 BINS = 255
 TREE_ROWS = 60_000
 TREE_ROUNDS, TREE_STEPS = 14, 42  # Heads are solved after each step, which is several trees.
+FOLD_PACE = 2  # The folds' trees are only judged, so they take longer and fewer strides.
 TREE_GAIN = 0.007  # Boosting stops when three steps gain less than this.
 TREE_TAIL = 1.7  # If the loss was still falling, the final fit takes this many times the steps.
 MORE_TREES = 1.2  # All rows support more trees than a fold's rows do.

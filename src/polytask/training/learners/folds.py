@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated
@@ -62,6 +63,16 @@ class Judge:
         return split.score(likelihood.loss(rows, self._belief, noise_of(rows, noise)))
 
 
+def _n_members(rows: Rows) -> int:
+    """An ensemble gains little on a large table, but few tasks must each be held out in turn."""
+    cost = max(len(rows.inputs), len(rows) // 4, 1)  # a trunk runs once for each input
+    for_tasks = math.ceil(tuning.N_FOLDS * tuning.JUDGED_TASKS / rows.n_tasks)
+    wanted = max(
+        round(math.sqrt(tuning.MEMBER_ROWS / cost)), min(for_tasks, tuning.MOST_MEMBER_ROWS // cost)
+    )
+    return int(np.clip(wanted, 1, tuning.N_FOLDS))
+
+
 @dataclass(frozen=True)
 class Folds:
     task_fold: Annotated[Index, "rows"]  # the fold that holds out the row's whole task, or -1
@@ -77,9 +88,7 @@ class Folds:
         shuffle = rng.permutation(len(rows))[copies_among(rows).original]
         rank = distinct_rank_within(rows.task, shuffle)
         row_fold = (rank + rows.task) % tuning.ROW_FOLDS
-        cost = max(len(rows.inputs), len(rows) // 4, 1)  # a trunk runs once for each input
-        count = int(np.clip(tuning.MEMBER_ROWS // cost, 1, tuning.N_FOLDS))
-        return cls(task_fold, row_fold, shuffle, count)
+        return cls(task_fold, row_fold, shuffle, _n_members(rows))
 
     def of_tasks(self, rows: Rows) -> Index:
         """The fold that holds out each task, and a last -1 for any other task."""

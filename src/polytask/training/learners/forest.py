@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Annotated, Any
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
@@ -16,6 +17,19 @@ from polytask.training import tuning
 # One thread and a fixed layout, so that the trees depend on the seed alone.
 _FIXED = {"objective": "none", "num_threads": 1, "force_col_wise": True, "verbosity": -1}
 _ZERO_MARGIN = 1e-7  # LightGBM splits right beside 0, where rounding must not decide a row's side
+
+
+class _Tree(NamedTuple):
+    """As LightGBM saves it."""
+
+    split_feature: Floats
+    threshold: Floats
+    left_child: Floats
+    right_child: Floats
+    leaf_value: Floats
+
+
+_STUMP = _Tree._make([*np.zeros((4, 0)), np.zeros(1)])
 
 
 @lru_cache(maxsize=8)
@@ -51,32 +65,42 @@ class Plot:
             [_trees(lightgbm.train(options | {"alpha": a}, data)) for a in levels]
         )
 
-    def _flattened(self, trees: list[list[dict[str, Any]]]) -> Forest:
-        """Breadth first, so that siblings are neighbours."""
+    def _flattened(self, trees: list[list[_Tree]]) -> Forest:
+        """With the roots first, and then the two children of each split side by side."""
         count = max(1, *map(len, trees))
-        nodes = [tree for grown in trees for tree in [*grown, *[{}] * (count - len(grown))]]
-        depths, table = [0] * len(nodes), []
-        for i, node in enumerate(nodes):  # the list grows on the way
-            if "threshold" in node:
-                table.append((node["split_feature"], node["threshold"], len(nodes), 0.0))
-                nodes += [node["left_child"], node["right_child"]]
-                depths += [depths[i] + 1] * 2
-            else:
-                table.append((0, np.inf, i, float(node.get("leaf_value", 0))))
-        column, threshold, child, value = map(np.array, zip(*table, strict=True))
+        padded = [tree for grown in trees for tree in [*grown, *[_STUMP] * (count - len(grown))]]
+        split, threshold, left, right, leaf = map(np.concatenate, zip(*padded, strict=True))
+        n_splits = np.array([len(tree.split_feature) for tree in padded])
+        # LightGBM numbers a tree's splits from 0, and its leaves from -1 downwards.
+        tree = np.append(np.arange(len(padded)), np.arange(len(padded)).repeat(2 * n_splits))
+        own = np.append(-1 * (n_splits == 0), np.column_stack([left, right])).astype(np.intp)
+        first, is_leaf = (n_splits.cumsum() - n_splits)[tree], own < 0
+        at = np.where(is_leaf, -1, first + own)
+        column, threshold = (
+            np.append(split, 0)[at].astype(np.intp),
+            np.append(threshold, np.inf)[at],
+        )
+        child = np.where(is_leaf, np.arange(len(own)), len(padded) + 2 * at)
+        value = is_leaf * leaf[first + tree + is_leaf * ~own]
         threshold = np.copysign(np.maximum(np.abs(threshold), _ZERO_MARGIN), threshold)
-        root = np.arange(len(trees) * count).reshape(len(trees), count)
-        return Forest(root, column, threshold + self._origin[column], child, value, depths[-1] or 1)
+        depth, level = 1, np.flatnonzero(n_splits)
+        while len(level := np.append(child[level], child[level] + 1)) and not is_leaf[level].all():
+            depth, level = depth + 1, level[~is_leaf[level]]
+        root = np.arange(len(padded)).reshape(len(trees), count)
+        return Forest(root, column, threshold + self._origin[column], child, value, depth)
 
 
 class Grower:
     """One sum of trees. It follows the rows that have no weight too, and so predicts them."""
 
-    def __init__(self, plot: Plot, seed: int) -> None:
+    def __init__(self, plot: Plot, seed: int, pace: int) -> None:
+        """A step is so many times fewer trees, which each move so many times further."""
         import lightgbm
 
-        self._booster = lightgbm.Booster(_FIXED | tuning.TREES | {"seed": seed}, plot.data)
-        self._can_split = any(map(plot.data.feature_num_bin, range(plot.data.num_feature())))
+        options = {"seed": seed, "learning_rate": pace * tuning.TREES["learning_rate"]}
+        self._booster = lightgbm.Booster(_FIXED | tuning.TREES | options, plot.data)
+        can_split = any(map(plot.data.feature_num_bin, range(plot.data.num_feature())))
+        self._rounds = can_split * round(tuning.TREE_ROUNDS / pace)
         self.sum = np.zeros(plot.data.num_data())
 
     def grow(self, target: Floats, weight: Floats) -> None:
@@ -90,13 +114,19 @@ class Grower:
             self.sum = now.copy()
             return "", 0.0, False
 
-        for _ in range(tuning.TREE_ROUNDS * self._can_split):
+        for _ in range(self._rounds):
             self._booster.update(fobj=derivatives)
         self._booster.eval_train(keep)
 
-    def trees(self) -> list[dict[str, Any]]:
+    def trees(self) -> list[_Tree]:
         return _trees(self._booster)
 
 
-def _trees(booster: Any) -> list[dict[str, Any]]:
-    return [tree["tree_structure"] for tree in booster.dump_model()["tree_info"]]
+def _trees(booster: Any) -> list[_Tree]:
+    """From its text, which is ten times quicker to write than its JSON."""
+    text = booster.model_to_string()
+    fields = (re.findall(f"^{name}=(.*)", text, re.MULTILINE) for name in _Tree._fields)
+    return [
+        _Tree(*(np.array(line.split(), float) for line in lines))
+        for lines in zip(*fields, strict=True)
+    ]

@@ -69,7 +69,7 @@ class Trainer:
         interval = max(10, min(3 * self._n_batches, 50), 3 * len(split.rows) // tuning.BATCH_ROWS)
         judge = Judge(split, self._likelihood)
         self._resume()
-        patience = max(tuning.PATIENCE, 3 * interval, min(6 * self._n_batches, 600))
+        patience = max(tuning.PATIENCE, 2 * interval, min(6 * self._n_batches, 600))
         while self._steps < min(most, self._best_step + max(patience, self._best_step // 4)):
             for _ in range(interval):
                 self.step()
@@ -107,7 +107,7 @@ class Trainer:
             gradient -= (
                 self._prior * outputs.detach() * (len(rows) / self._n_rows / len(rows.inputs))
             )
-        (outputs * gradient.mul_(-1 / len(rows))).sum().backward()
+        outputs.backward(gradient.mul_(-1 / len(rows)))
         self._log_noise.grad = by_noise / -len(rows)
         gradients = [value.grad for value in self._live if value.grad is not None]
         self._ranks.average(gradients)

@@ -31,14 +31,20 @@ class _Boosting:
     """One sum of trees for each seed and output. Each seed learns from its own `share` of rows."""
 
     def __init__(
-        self, job: Job, rows: Rows, smooth: Family, share: Floats | float, seeds: list[int]
+        self,
+        job: Job,
+        rows: Rows,
+        smooth: Family,
+        share: Floats | float,
+        seeds: list[int],
+        pace: int = 1,
     ) -> None:
         self._rows, self._likelihood = rows, job.likelihood
         self._noise, self._share = smooth.noise, share
         self._smooth = Scores.of(smooth.trunk(rows.inputs), rows)
         self._belief = heads.first_belief(rows, job.likelihood)
         self.plot = Plot(rows.inputs[rows.input])
-        self.growers = [[Grower(self.plot, seed) for _ in rows.y] for seed in seeds]
+        self.growers = [[Grower(self.plot, seed, pace) for _ in rows.y] for seed in seeds]
         for _ in range(0 if job.likelihood.exact else _FIRST_SWEEPS):
             self._sweep()
 
@@ -100,7 +106,7 @@ def _boost(job: Job, smooth: Candidate, to_beat: float) -> Candidate | None:
     rows = job.rows.take(np.union1d(sample.origin, split.rows.origin))
     seeds = job.rng.integers(2**31, size=job.folds.count).tolist()
     base = _narrowed(smooth.on_folds, split.rows)
-    boosting = _Boosting(job, rows, base, job.folds.training(rows), seeds)
+    boosting = _Boosting(job, rows, base, job.folds.training(rows), seeds, tuning.FOLD_PACE)
     features = base.trunk(split.rows.inputs)[..., 1:]
     judge, scores, best_step = Judge(split, job.likelihood), [np.inf], 0
     for step in range(1, tuning.TREE_STEPS + 1):

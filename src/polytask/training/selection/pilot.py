@@ -34,12 +34,10 @@ from polytask.training.selection.race import learn
 _CELLS = 3000  # suffice for a few parameters
 
 
-def quick_fit(
-    rows: Rows, groups: Index, likelihood: Likelihood, learner: Learner, rng: np.random.Generator
-) -> tuple[Blend, Validation]:
+def pilot_job(rows: Rows, groups: Index, likelihood: Likelihood, rng: np.random.Generator) -> Job:
     """It leaves `rng` as it is, so that a pilot which finds nothing changes nothing."""
-    workload, rng = Workload(len(rows), rows.n_tasks), copy.deepcopy(rng)
-    return learn(Job.of(rows, groups, likelihood, rng, lambda *_: None, workload), [learner])
+    workload = Workload(len(rows), rows.n_tasks)
+    return Job.of(rows, groups, likelihood, copy.deepcopy(rng), lambda *_: None, workload)
 
 
 def telling_inputs(rows: Rows, x: Annotated[Floats, "rows inputs"]) -> Index:
@@ -66,7 +64,9 @@ def after_pilot(
     ) & all(outcome.is_continuous for outcome in targets.outcomes)
     if not (has_gaps.any() or any(outcome.shape_limits() for outcome in targets.outcomes)):
         return schema
-    blend, validation = quick_fit(in_hand.rows, encoder.groups, targets.likelihood, learner, rng)
+    blend, validation = learn(
+        pilot_job(in_hand.rows, encoder.groups, targets.likelihood, rng), [learner]
+    )
     for part, outcome in enumerate(targets.outcomes):
         if outcome.shape_limits():
             targets = targets.shaped(outcome.name, _likeliest_shape(outcome, part, validation))

@@ -11,13 +11,13 @@ import numpy as np
 from polytask.model.blend import Blend
 from polytask.model.heads.independent import IndependentHeads
 from polytask.training import tuning
-from polytask.training.learners.base import Job, Learner
+from polytask.training.learners.base import Candidate, Job, Learner
 from polytask.training.learners.levels import with_levels
 from polytask.training.scale.threads import side_by_side
 from polytask.training.selection.blending import Selection, Validation
 
 
-def learn(job: Job, learners: Sequence[Learner]) -> tuple[Blend, Validation]:
+def _candidates(job: Job, learners: Sequence[Learner]) -> tuple[Candidate, ...]:
     """Learners run in pairs, and each sees the candidates of the pairs before it."""
     at_once = job.workload.ranks.size == 1  # ranks must talk in one order
     for start in range(0, len(learners), 2):
@@ -30,13 +30,25 @@ def learn(job: Job, learners: Sequence[Learner]) -> tuple[Blend, Validation]:
             relevance=found[0].relevance if found else job.relevance,
             rivals=(*job.rivals, *found),
         )
-    candidates = job.rivals
+    return job.rivals
 
-    job.progress("Blending", 0.0)
+
+def _chosen(
+    job: Job, candidates: Sequence[Candidate]
+) -> tuple[list[float], IndependentHeads, Validation]:
     on_folds = Blend(tuple(c.on_folds for c in candidates), job.likelihood, IndependentHeads())
-    weights, heads, validation = Selection(
-        on_folds, job.split, [c.freedom for c in candidates]
-    ).choose()
+    return Selection(on_folds, job.split, [c.freedom for c in candidates]).choose()
+
+
+def validate(job: Job, learners: Sequence[Learner]) -> Validation:
+    """With no final fit."""
+    return _chosen(job, _candidates(job, learners))[-1]
+
+
+def learn(job: Job, learners: Sequence[Learner]) -> tuple[Blend, Validation]:
+    candidates, at_once = _candidates(job, learners), job.workload.ranks.size == 1
+    job.progress("Blending", 0.0)
+    weights, heads, validation = _chosen(job, candidates)
     shares = job.workload.ranks.first(weights)
     finishes = [c.finish for c, share in zip(candidates, shares, strict=True) if share > 0]
     chosen = zip(side_by_side(finishes, at_once=at_once), filter(None, shares), strict=True)

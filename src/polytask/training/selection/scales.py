@@ -25,7 +25,8 @@ from polytask.model.warp import LOGIT, POWERS, EventScale, Warp
 from polytask.training import tuning
 from polytask.training.learners.base import Learner
 from polytask.training.selection.blending import Validation
-from polytask.training.selection.pilot import quick_fit, telling_inputs
+from polytask.training.selection.pilot import pilot_job, telling_inputs
+from polytask.training.selection.race import validate
 from polytask.training.series import are_series
 
 _DRAWS = 64
@@ -134,7 +135,7 @@ def _pilots(
             c for c in candidates if c.kind == kind and (kind != log or gains_by_root(c.group))
         ]:
             rows = _side_by_side(alike, narrow, exposure)
-            validation = quick_fit(rows, groups, alike[0].target.outcome, learner, rng)[1]
+            validation = validate(pilot_job(rows, groups, alike[0].target.outcome, rng), [learner])
             losses |= {(c.group, kind): _losses(c, i, validation) for i, c in enumerate(alike)}
     for group in [group for group, kind in losses if kind == log]:
         plain, rooted, logged = (losses[group, kind] for kind in ("gaussian", root, log))

@@ -20,7 +20,8 @@ from polytask.model.terms.dynamic.calendar import Calendar
 from polytask.model.terms.dynamic.hierarchy import measured
 from polytask.model.terms.dynamic.term import Dynamic, Regressors, Timed, with_motion
 from polytask.training import tuning
-from polytask.training.selection.pilot import quick_fit
+from polytask.training.selection import race
+from polytask.training.selection.pilot import pilot_job
 from polytask.training.series import are_series
 from polytask.training.terms.base import Context, likeliest_noise
 from polytask.training.terms.dynamic import backtests
@@ -49,9 +50,8 @@ def with_dynamic(fitted: Fitted, context: Context) -> Fitted:
         held = backtests.from_several_origins(term, study.timed(term, fitted.blend, in_hand), rng)
     else:
         early = in_hand.take(~is_late)
-        blend = quick_fit(
-            early.rows, fitted.schema.encoder.groups, fitted.blend.likelihood, context.quick, rng
-        )[0]
+        job = pilot_job(early.rows, fitted.schema.encoder.groups, fitted.blend.likelihood, rng)
+        blend = race.learn(job, [context.quick])[0]
         earlier = replace(fitted, blend=blend).absorb(early)
         static = earlier.moments(Query(earlier, in_hand)).mean
         tried = []
