@@ -33,7 +33,7 @@ from polytask.tables import streams
 from polytask.tables.streams import Stream
 from polytask.tables.table import Table
 from polytask.training import terms, tuning
-from polytask.training.learners import ALONE, learners_of
+from polytask.training.learners import ALONE, learner_of
 from polytask.training.learners.base import Job, Learner
 from polytask.training.learners.kernel import (
     learn_kernel,
@@ -129,7 +129,7 @@ def _fit_rows(schema: Schema, data: Labelled, options: Options, shards: Shards |
         seed = int(rng.integers(2**62))
         job = Job.of(in_hand.rows, groups, likelihood, rng, progress, workload)
         job = replace(job, device=str(options.device), seed=seed)
-        blend, validation = learn(job, _learners(schema, in_hand, options))
+        blend, validation = learn(job, _learner(schema, in_hand, options))
         fitted = _without_heads(
             schema, in_hand, crossed.cleaned(blend, in_hand.rows), validation, rng
         )
@@ -156,13 +156,13 @@ def _fit_rows(schema: Schema, data: Labelled, options: Options, shards: Shards |
     return fitted
 
 
-def _learners(schema: Schema, in_hand: Encoded, options: Options) -> tuple[Learner, ...]:
+def _learner(schema: Schema, in_hand: Encoded, options: Options) -> Learner:
     """Long series are forecast by their heads and their lags, so one trunk will do. Their rows
     share shocks, which ramps would take for steps in whichever column changed that week.
     """
     if options.trunk == "auto" and are_series(schema, in_hand.rows):
-        return (partial(learn_kernel, has_ramps=False),)
-    return learners_of(options.trunk)
+        return partial(learn_kernel, has_ramps=False)
+    return learner_of(options.trunk)
 
 
 def _quick_learner(schema: Schema, options: Options) -> Learner:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Annotated, NamedTuple
+from dataclasses import dataclass, replace
+from typing import Annotated, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -16,8 +16,10 @@ from polytask.model.likelihoods.base import Likelihood
 from polytask.model.rows import Rows
 from polytask.training import tuning
 from polytask.training.learners.folds import Folds, ValidationSet
+from polytask.training.scale.threads import side_by_side
 from polytask.training.scale.workload import Workload
 
+T = TypeVar("T")
 Progress = Callable[[str, float], None]
 
 NUDGE = 1e-4  # the step of a central difference in the log of the noise
@@ -30,7 +32,7 @@ class Job:
 
     rows: Rows
     groups: Annotated[Index, "columns"]  # a category's indicators share a group
-    relevance: Annotated[Floats, "columns"]  # from 0 to 1, by the learners that came before
+    relevance: Annotated[Floats, "columns"]  # from 0 to 1, as the kernel trunk found it, or all 1
     likelihood: Likelihood
     folds: Folds
     split: ValidationSet
@@ -39,7 +41,6 @@ class Job:
     workload: Workload
     device: str = "cpu"  # on which a network trains
     seed: int = 0  # of torch's own generators, from which a user's module draws
-    rivals: tuple[Candidate, ...] = ()  # from the learners that came before
 
     @classmethod
     def of(
@@ -61,6 +62,15 @@ class Job:
         split = folds.split(sample)
         return cls(rows, groups, relevance, likelihood, folds, split, rng, progress, workload)
 
+    def aside(self) -> Job:
+        """For another thread, which shows no progress and draws numbers of its own."""
+        rng = np.random.default_rng(self.rng.integers(2**62))
+        return replace(self, rng=rng, progress=lambda *_: None)
+
+    def side_by_side(self, *calls: Callable[[], T]) -> list[T]:
+        """Ranks must talk in one order, so they take the calls in turn."""
+        return side_by_side(calls, at_once=self.workload.ranks.size == 1)
+
 
 @dataclass(frozen=True)
 class Recorded:
@@ -79,12 +89,11 @@ class Recorded:
 class Candidate(NamedTuple):
     on_folds: Family  # with one member for each fold, which was kept from that fold's rows
     finish: Callable[[], Family]  # on all rows; called only if the blend gives it some weight
-    relevance: Annotated[Floats, "columns"]
     score: float  # the log of the held-out loss
     freedom: float = 0.0  # parameters that saw the held-out rows, over the number of rows
 
 
-Learner = Callable[[Job], Candidate | None]  # None if it has nothing to add to its rivals
+Learner = Callable[[Job], list[Candidate]]  # the simplest first
 
 
 def positive_noise(log_noise: Array) -> Array:

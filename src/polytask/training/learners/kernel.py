@@ -2,70 +2,82 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
+from typing import Annotated
 
 import numpy as np
 
+from polytask.model.arrays import Floats
 from polytask.model.blend import Family
 from polytask.model.trunks.kernel import KernelTrunk
 from polytask.training import tuning
-from polytask.training.learners.base import Candidate, Job
+from polytask.training.learners.base import Candidate, Job, Progress
 from polytask.training.learners.folds import Judge
 from polytask.training.learners.kernel_fit import KernelFit
 from polytask.training.learners.lone import LoneFit
 from polytask.training.learners.scales import Rounds
 
+_SMOOTH = "Fitting the kernel trunk"
 
-def learn_kernel(job: Job, *, has_ramps: bool = True) -> Candidate:
-    """The last round rarely converges at once, so it goes on where steps are cheap."""
+
+def begin(
+    job: Job, progress: Progress, *, has_ramps: bool = True
+) -> tuple[Annotated[Floats, "columns"], Callable[[], Candidate]]:
+    """The columns' relevance after the cheap rounds, and a call that does the rest.
+
+    The last round rarely converges at once, so it goes on where steps are cheap.
+    """
     *early, (least, for_mean, for_tasks) = tuning.ROUNDS
     entries = max(job.rows.y.size * len(job.groups), 1)
     steps = min(max(tuning.LAST_ROUND_ENTRIES // entries, least), tuning.MAX_LAST_STEPS)
-    return _learn(
-        job,
-        partial(KernelFit, has_ramps=has_ramps),
-        (*early, (steps, for_mean, for_tasks)),
-        tuning.FREE_PRIOR_SHARES,
-    )
+    fit = KernelFit(job, smooth=True, has_ramps=has_ramps)
+    fit.learn(early, partial(progress, "Scaling the columns"))
+
+    def finish() -> Candidate:
+        fit.learn([(steps, for_mean, for_tasks)], partial(job.progress, _SMOOTH))
+        return _judged(job, fit, tuning.FREE_PRIOR_SHARES)
+
+    return fit.scales.relevance(len(job.groups)), finish
 
 
-def learn_roughly(job: Job) -> Candidate:
+def learn_kernel(job: Job, *, has_ramps: bool = True) -> list[Candidate]:
+    _, finish = begin(job, job.progress, has_ramps=has_ramps)
+    return [finish()]
+
+
+def learn_roughly(job: Job) -> list[Candidate]:
     """One short round, for a pilot fit."""
     return _learn(job, KernelFit, tuning.PILOT_ROUNDS)
 
 
-def learn_lines(job: Job) -> Candidate:
+def learn_lines(job: Job) -> list[Candidate]:
     return _learn(job, KernelFit, tuning.LINEAR_ROUNDS)
 
 
-def learn_lines_roughly(job: Job) -> Candidate:
+def learn_lines_roughly(job: Job) -> list[Candidate]:
     return _learn(job, KernelFit, tuning.RIVAL_LINEAR_ROUNDS)
 
 
-def add_intercepts(job: Job) -> Candidate | None:
+def add_intercepts(job: Job) -> list[Candidate]:
     """Few tasks differ in their slopes by chance, so the blend may lean on a model with none."""
     if len(job.rows) > tuning.SMALL_ROWS or len(job.groups) > tuning.PILOT_COLUMNS:
-        return None
+        return []
     return _learn(job, partial(KernelFit, has_slopes=False), tuning.RIVAL_LINEAR_ROUNDS)
 
 
-def learn_alone(job: Job) -> Candidate:
+def learn_alone(job: Job) -> list[Candidate]:
     return _learn(job, LoneFit, tuning.ROUNDS)
 
 
-def _learn(
-    job: Job,
-    method: Callable[..., KernelFit],
-    rounds: Rounds,
-    free_shares: tuple[float, ...] = (0.0,),
-) -> Candidate:
+def _learn(job: Job, method: Callable[..., KernelFit], rounds: Rounds) -> list[Candidate]:
     smooth = any(landmarks for _, landmarks, _ in rounds)
     fit = method(job, smooth=smooth)
-    fit.learn(
-        rounds, partial(job.progress, "Fitting the kernel trunk" if smooth else "Fitting lines")
-    )
+    fit.learn(rounds, partial(job.progress, _SMOOTH if smooth else "Fitting lines"))
+    return [_judged(job, fit, free_shares=(0.0,))]
 
+
+def _judged(job: Job, fit: KernelFit, free_shares: Sequence[float]) -> Candidate:
     def family(trunk: KernelTrunk) -> Family:
         return Family(trunk, fit.scales.noise.repeat(len(trunk.mean.mixing), 0))
 
@@ -82,10 +94,4 @@ def _learn(
         [trunk] = fit.finish(lambda rows: np.ones((1, 1, len(rows))), [free_shares[best]])
         return family(trunk)
 
-    return Candidate(
-        options[best],
-        finish,
-        fit.scales.relevance(len(job.groups)),
-        scores[best] + 2 * freedom,
-        freedom,
-    )
+    return Candidate(options[best], finish, scores[best] + 2 * freedom, freedom)

@@ -50,7 +50,7 @@ def learn(job: Job, module: nn.Module | None) -> Candidate:
 
     outputs = outputs @ _standardising_map(job, outputs, noise, job.folds.training(job.split.rows))
     freedom = tuning.STOPPING_FREEDOM / len(job.rows)
-    return Candidate(Family(Recorded(outputs), noise), finish, job.relevance, score, freedom)
+    return Candidate(Family(Recorded(outputs), noise), finish, score, freedom)
 
 
 @contextmanager

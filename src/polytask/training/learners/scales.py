@@ -56,6 +56,7 @@ class Scales:
         self.may_couple = np.tri(n_slopes + 1, k=-1)
         self.log_noise = np.full((1, outputs, likelihood.n_parts), -2.0)
         self.belief = heads.first_belief(rows, likelihood)
+        self._optimisers: list[Rprop] = []
 
     @property
     def noise(self) -> Noise:
@@ -89,26 +90,31 @@ class Scales:
     def learn(
         self, rounds: Rounds, rng: np.random.Generator, on_step: Callable[[float], None]
     ) -> None:
-        """A round ends early once a step promises too little for each row."""
+        """A round ends early once a step promises too little for each row. A later call goes on."""
         rows, smooth = self.rows, any(landmarks for _, landmarks, _ in rounds)
-        optimisers = [
-            Rprop(logs, first=0.3, least=0.02 if smooth else 1e-4, most=0.7)
-            for logs in (self.shared.logs, self.varying.logs, self.log_noise)
+        is_fresh = not self._optimisers
+        self._optimisers = self._optimisers or [
+            *(
+                Rprop(logs, first=0.3, least=0.02 if smooth else 1e-4, most=0.7)
+                for logs in (self.shared.logs, self.varying.logs, self.log_noise)
+            ),
+            Rprop(self.coupling, first=0.05, least=1e-4, most=0.2),
         ]
-        optimisers.append(Rprop(self.coupling, first=0.05, least=1e-4, most=0.2))
         enough = (
             tuning.KERNEL_TOLERANCE * rows.observed.sum() if smooth else tuning.LINEAR_TOLERANCE
         )
         terms, done = self.design(rows.inputs), 0
         forms = {np.float64: terms, np.float32: Terms(*(part.astype(np.float32) for part in terms))}
         for steps, for_mean, for_tasks in rounds:
-            noise = float(1 / self._sites().precision.mean()) if done else 0.0
+            noise = 0.0 if is_fresh else float(1 / self._sites().precision.mean())
             self.shared.place_landmarks(terms.coordinates[rows.input], for_mean, noise / 4, rng)
             self.varying.place_landmarks(terms.coordinates[rows.input], for_tasks, noise, rng)
             for _ in range(steps):
-                gradients = self.gradients(forms[self.dtype(rows, self._sites())], 1 if done else 3)
-                gain = sum(map(Rprop.climb, optimisers, gradients))
-                done += 1
+                gradients = self.gradients(
+                    forms[self.dtype(rows, self._sites())], 3 if is_fresh else 1
+                )
+                gain = sum(map(Rprop.climb, self._optimisers, gradients))
+                done, is_fresh = done + 1, False
                 on_step(done / sum(steps for steps, *_ in rounds))
                 if gain < enough:
                     break

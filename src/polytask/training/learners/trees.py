@@ -99,7 +99,7 @@ def _narrowed(family: Family, rows: Rows) -> Family:
     return replace(family, trunk=replace(trunk, features=narrow))
 
 
-def _boost(job: Job, smooth: Candidate, to_beat: float) -> Candidate | None:
+def _boost(job: Job, smooth: Candidate, to_beat: float) -> list[Candidate]:
     """`smooth` gives the features. The trees give up once the score `to_beat` is out of reach."""
     split, limit = job.split, tuning.TREE_ROWS // math.isqrt(len(job.rows.y))
     sample = job.rows.sample(job.rng, max_rows=limit, max_tasks=limit)
@@ -117,7 +117,7 @@ def _boost(job: Job, smooth: Candidate, to_beat: float) -> Candidate | None:
         if scores[step] < scores[best_step] - tuning.STOPPING_GAIN:
             best_step, kept = step, outputs
         if step >= 4 and scores[best_step] - 2 * step * max(scores[-2] - scores[-1], 0) > to_beat:
-            return None
+            return []
         if step >= 3 and scores[-4] - scores[-1] < tuning.TREE_GAIN:
             break
     # If the loss was still falling, more trees will help, so the final fit grows more.
@@ -138,25 +138,20 @@ def _boost(job: Job, smooth: Candidate, to_beat: float) -> Candidate | None:
             ),
         )
 
-    return Candidate(
-        Family(Recorded(kept), base.noise),
-        finish,
-        job.relevance,
-        scores[best_step],
-        tuning.STOPPING_FREEDOM / len(rows),
-    )
+    freedom = tuning.STOPPING_FREEDOM / len(rows)
+    return [Candidate(Family(Recorded(kept), base.noise), finish, scores[best_step], freedom)]
 
 
-def learn_trees(job: Job) -> Candidate | None:
-    return _boost(job, learn_lines(job), np.inf)
+def learn_trees(job: Job) -> list[Candidate]:
+    [lines] = learn_lines(job)
+    return _boost(job, lines, np.inf)
 
 
-def add_trees(job: Job) -> Candidate | None:
-    """As a rival to the kernel trunk, which must have come first, where trees stand a chance."""
+def add_trees(job: Job, kernel: Candidate) -> list[Candidate]:
+    """As a rival to the kernel trunk, where trees stand a chance."""
     if len(job.rows) < tuning.FEW_TREE_ROWS or len(job.rows.y) > tuning.MANY_OUTPUTS:
-        return None
+        return []
     if not all(job.workload.ranks.gather(can_grow_trees())):
-        return None
-    kernel = job.rivals[0]
+        return []
     found = _boost(job, kernel, kernel.score + tuning.TREE_HANDICAP)
-    return found if all(job.workload.ranks.gather(found is not None)) else None
+    return found if all(job.workload.ranks.gather(bool(found))) else []

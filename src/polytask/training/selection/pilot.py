@@ -65,7 +65,7 @@ def after_pilot(
     if not (has_gaps.any() or any(outcome.shape_limits() for outcome in targets.outcomes)):
         return schema
     blend, validation = learn(
-        pilot_job(in_hand.rows, encoder.groups, targets.likelihood, rng), [learner]
+        pilot_job(in_hand.rows, encoder.groups, targets.likelihood, rng), learner
     )
     for part, outcome in enumerate(targets.outcomes):
         if outcome.shape_limits():

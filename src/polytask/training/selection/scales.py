@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -24,6 +25,7 @@ from polytask.model.rows import Rows
 from polytask.model.warp import LOGIT, POWERS, EventScale, Warp
 from polytask.training import tuning
 from polytask.training.learners.base import Learner
+from polytask.training.scale.threads import side_by_side
 from polytask.training.selection.blending import Validation
 from polytask.training.selection.pilot import pilot_job, telling_inputs
 from polytask.training.selection.race import validate
@@ -130,13 +132,18 @@ def _pilots(
     def gains_by_root(group: int) -> bool:
         return bool(_gains(np.array([losses[group, "gaussian"], losses[group, root]]))[0][1] > 0)
 
-    for kind in dict.fromkeys(each.kind for each in candidates if each.kind != between):
-        if alike := [
-            c for c in candidates if c.kind == kind and (kind != log or gains_by_root(c.group))
-        ]:
-            rows = _side_by_side(alike, narrow, exposure)
-            validation = validate(pilot_job(rows, groups, alike[0].target.outcome, rng), [learner])
-            losses |= {(c.group, kind): _losses(c, i, validation) for i, c in enumerate(alike)}
+    def tried(alike: list[_Candidate]) -> dict[tuple[int, str], Floats]:
+        rows = _as_outputs(alike, narrow, exposure)
+        validation = validate(pilot_job(rows, groups, alike[0].target.outcome, rng), learner)
+        return {(c.group, c.kind): _losses(c, i, validation) for i, c in enumerate(alike)}
+
+    kinds = dict.fromkeys(each.kind for each in candidates if each.kind not in (between, log))
+    for found in side_by_side(
+        [partial(tried, [c for c in candidates if c.kind == k]) for k in kinds]
+    ):
+        losses |= found
+    if promising := [c for c in candidates if c.kind == log and gains_by_root(c.group)]:
+        losses |= tried(promising)
     for group in [group for group, kind in losses if kind == log]:
         plain, rooted, logged = (losses[group, kind] for kind in ("gaussian", root, log))
         losses[group, between] = (6 * rooted + 3 * logged - plain) / 8
@@ -196,7 +203,7 @@ def _options(plain: Target, values: Floats, exposure: Floats) -> Iterator[Target
         yield following("tweedie" if (known % 1).any() else "negative_binomial")
 
 
-def _side_by_side(candidates: list[_Candidate], rows: Rows, exposure: Floats) -> Rows:
+def _as_outputs(candidates: list[_Candidate], rows: Rows, exposure: Floats) -> Rows:
     """With an output for each candidate."""
     y, offset = np.stack([each.target.encode(each.values, exposure) for each in candidates], 1)
     observed, given = ~np.isnan([each.values for each in candidates]), []

@@ -15,14 +15,14 @@ from polytask.model.encoded import Encoded, Features
 from polytask.model.fitted import Fitted
 from polytask.model.profile import Profile, profile_of
 from polytask.model.rows import Rows
-from polytask.model.terms.base import CHUNK_SCORES, Query
+from polytask.model.terms.base import Query
 from polytask.model.terms.extrapolation import Extrapolation, Sides, measure_effects
 from polytask.training import tuning
 from polytask.training.terms.base import Context
 
 _TAIL = 0.05  # fresh rows may pass a limit by twice the length of this share of the rows
 _LEAST_MARGIN = 0.1  # of the range
-_WALK_ROWS = 6000
+_WALK_ROWS, _DIRECTION_SCORES = 6000, 1500
 _TIMELIKE = 0.9  # correlation with `order_by`
 _SAMPLE_ROWS, _PROBES = 20_000, 3000  # the second counts rows times columns
 
@@ -86,7 +86,7 @@ def leading_directions(
     blend: Blend, rows: Rows, rng: np.random.Generator
 ) -> Annotated[Floats, "outputs features kept"]:
     """A rotation keeps distances, and puts first the features along which tasks differ most."""
-    sample = rng.permutation(rows.input)[: max(CHUNK_SCORES // len(rows.y), 256)]
+    sample = rng.permutation(rows.input)[: max(_DIRECTION_SCORES // len(rows.y), 256)]
     features = blend.represent(rows.inputs[sample])[..., 1:]
     variance, directions = (part[..., ::-1] for part in np.linalg.eigh(features.mT @ features))
     short = variance.cumsum(-1) < tuning.KEPT_VARIANCE * variance.sum(-1, keepdims=True)

@@ -51,7 +51,7 @@ def with_dynamic(fitted: Fitted, context: Context) -> Fitted:
     else:
         early = in_hand.take(~is_late)
         job = pilot_job(early.rows, fitted.schema.encoder.groups, fitted.blend.likelihood, rng)
-        blend = race.learn(job, [context.quick])[0]
+        blend = race.learn(job, context.quick)[0]
         earlier = replace(fitted, blend=blend).absorb(early)
         static = earlier.moments(Query(earlier, in_hand)).mean
         tried = []

@@ -1,0 +1,36 @@
+"""The default: every trunk that suits the table, on two cores."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from polytask.training.learners import kernel
+from polytask.training.learners.base import Candidate, Job
+from polytask.training.learners.trees import add_trees
+
+if TYPE_CHECKING:
+    from torch import nn
+
+
+def learn_network(job: Job, module: nn.Module | None = None) -> list[Candidate]:
+    """Importing torch takes longer than a small fit, so only this learner does it."""
+    from polytask.training.learners import neural
+
+    return [neural.learn(job, module)]
+
+
+def learn_all(job: Job) -> list[Candidate]:
+    """The network needs only the kernel's first rounds, and the trees its last."""
+    beside = job.aside()
+    relevance, finish_kernel = kernel.begin(beside, job.progress)
+
+    def plain_and_network() -> list[Candidate]:
+        return [*kernel.add_intercepts(job), *learn_network(replace(job, relevance=relevance))]
+
+    def kernel_and_trees() -> list[Candidate]:
+        last = finish_kernel()
+        return [last, *add_trees(beside, last)]
+
+    others, (smooth, *trees) = job.side_by_side(plain_and_network, kernel_and_trees)
+    return [smooth, *others, *trees]
