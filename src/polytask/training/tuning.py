@@ -92,6 +92,7 @@ LINEAR_ROUNDS = ((80, 0, 0),)  # Steps are cheap without landmarks, so they can 
 KERNEL_TOLERANCE, LINEAR_TOLERANCE = 5e-4, 0.03  # The first is in nats a row, the second in nats.
 PILOT_ROUNDS, RIVAL_LINEAR_ROUNDS = ((12, 32, 12),), ((25, 0, 0),)
 SITE_SWEEPS, WARM_SITE_SWEEPS = 7, 2  # Sites are updated this often before the mean is solved.
+SETTLED_SITES = 0.03  # They stop sooner once scores move this little.
 MAX_WIDTH = 64  # A head's record grows with the square of the number of features.
 LEAST_WIDTH, WIDTH_PER_ROW = 12, 1.5  # The cap on features grows with a task's rows.
 MIN_FEATURE_VARIANCE = 0.01  # Features below this times noise / sqrt(rows) are dropped.

@@ -13,10 +13,11 @@ from polytask.model.beliefs import Belief, Forecast, PerRow
 from polytask.model.likelihoods.base import Draws, Limits, Mixture, Values
 from polytask.model.likelihoods.binomial import chances_of, log_beta, matched_beta
 from polytask.model.likelihoods.density import AtNodes, ByDensity, bisect
-from polytask.model.likelihoods.quadrature import FINE_NODES, MIXED_NODES, NODES, at_nodes, in_two
+from polytask.model.likelihoods.quadrature import FINE_NODES, MIXED_NODES, at_nodes, in_two
 from polytask.model.rows import Rows
 from polytask.model.scale import Scale
 
+_LOSS_NODES = 4  # a mean is smooth, and only ranks the options
 _NEVER = 20.0  # the cutpoint of an end that the fit did not see
 
 
@@ -50,10 +51,12 @@ class Beta(ByDensity, Mixture):
 
     def log_density(self, rows: Rows, scores: AtNodes, noise: PerRow) -> AtNodes:
         xp, y = arrays.namespace(scores), rows.y[..., None]
-        zero, between, one = self._log_cases(scores)
         a, b = (chance / noise[..., None] for chance in chances_of(scores))
         inner = xp.where((y > 0) & (y < 1), y, 0.5)
         density = (a - 1) * xp.log(inner) + (b - 1) * xp.log1p(-inner) - log_beta(a, b)
+        if self.shape == Beta.shape and (inner == y).all():  # the ends would add only rounding
+            return density
+        zero, between, one = self._log_cases(scores)
         return xp.where(y <= 0, zero, xp.where(y >= 1, one, between + density))
 
     def _moments(self, belief: Belief, noise: Array, count: int) -> tuple[Array, Array]:
@@ -64,7 +67,7 @@ class Beta(ByDensity, Mixture):
         return (one + between * mean) @ weights, (one + between * square) @ weights
 
     def loss(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
-        return rows.weight * (rows.y - self._moments(belief, noise, NODES)[0]) ** 2
+        return rows.weight * (rows.y - self._moments(belief, noise, _LOSS_NODES)[0]) ** 2
 
     def first_guess(self, rows: Rows) -> Array:
         return arrays.namespace(rows.y).log((rows.y + 0.02) / (1.02 - rows.y))

@@ -14,7 +14,7 @@ from polytask.model.trunks.kernel import KernelTrunk
 from polytask.training import tuning
 from polytask.training.learners.base import Candidate, Job, Progress
 from polytask.training.learners.folds import Judge
-from polytask.training.learners.kernel_fit import KernelFit
+from polytask.training.learners.kernel_fit import KernelFit, with_features
 from polytask.training.learners.lone import LoneFit
 from polytask.training.learners.scales import Rounds
 
@@ -78,20 +78,22 @@ def _learn(job: Job, method: Callable[..., KernelFit], rounds: Rounds) -> list[C
 
 
 def _judged(job: Job, fit: KernelFit, free_shares: Sequence[float]) -> Candidate:
-    def family(trunk: KernelTrunk) -> Family:
-        return Family(trunk, fit.scales.noise.repeat(len(trunk.mean.mixing), 0))
+    def family(trunk: KernelTrunk, change: Floats) -> Family:
+        return Family(
+            with_features(trunk, change), fit.scales.noise.repeat(len(trunk.mean.mixing), 0)
+        )
 
     # The few scales barely overfit, so the folds share them.
-    options = list(map(family, fit.finish(job.folds.training, free_shares)))
-    inputs = job.split.rows.inputs
-    judge = Judge(job.split, job.likelihood)
-    scores = [judge(f.trunk(inputs), f.noise) for f in options]
+    on_folds, changes = fit.finish(job.folds.training, free_shares)
+    mean, features = np.split(on_folds(job.split.rows.inputs), [1], -1)
+    judge, noise = Judge(job.split, job.likelihood), fit.scales.noise.repeat(len(mean), 0)
+    scores = [judge(np.concatenate([mean, features @ change], -1), noise) for change in changes]
     best = int(np.argmin(scores))
     freedom = tuning.SCALE_FREEDOM * fit.scales.count / float(fit.scales.rows.observed.sum())
 
     @cache  # the trees reuse its features
     def finish() -> Family:
-        [trunk] = fit.finish(lambda rows: np.ones((1, 1, len(rows))), [free_shares[best]])
-        return family(trunk)
+        trunk, [change] = fit.finish(lambda rows: np.ones((1, 1, len(rows))), [free_shares[best]])
+        return family(trunk, change)
 
-    return Candidate(options[best], finish, scores[best] + 2 * freedom, freedom)
+    return Candidate(family(on_folds, changes[best]), finish, scores[best] + 2 * freedom, freedom)

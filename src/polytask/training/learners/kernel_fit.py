@@ -87,11 +87,12 @@ class KernelFit:
 
     def finish(
         self, masks: Callable[[Rows], Floats], free_shares: Sequence[float]
-    ) -> list[KernelTrunk]:
+    ) -> tuple[KernelTrunk, list[Floats]]:
         """One member for each mask in `masks(rows)`, which is (members, 1, rows).
 
-        There is a trunk for each of `free_shares`: the weight, against the kernel's own prior, of a
-        free covariance of the heads, which fits unusual shapes but can overfit small tasks.
+        There is a change of its features for each of `free_shares`: the weight, against the
+        kernel's own prior, of a free covariance of the heads, which fits unusual shapes but can
+        overfit small tasks.
         """
         batches = self._batches
         sites = [
@@ -106,7 +107,7 @@ class KernelFit:
         )
         trunk = _with_mean(self._trunk, coefficients)
         if not any(free_shares):
-            return [trunk for _ in free_shares]
+            return trunk, [np.eye(trunk.width) for _ in free_shares]
         sums: list[Floats] = []
         for batch, site in zip(batches, sites, strict=True):
             sums.append(heads.summarise(batch.rows, batch.scores(coefficients), site))
@@ -114,7 +115,7 @@ class KernelFit:
                 break
         free = learn_prior(np.concatenate(sums, 2))
         priors = (share * free + (1 - share) * identity_like(free) for share in free_shares)
-        return [_with_features(trunk, np.linalg.cholesky(prior)) for prior in priors]
+        return trunk, list(map(np.linalg.cholesky, priors))
 
     @cached_property
     def _trunk(self) -> KernelTrunk:
@@ -133,7 +134,7 @@ class KernelFit:
             )
             n_above_noise = int((variance > least).sum(-1).max())
             width = min(max(n_above_noise, width), self._max_width, self._width_cap)
-        return _with_features(trunk, directions[..., ::-1][..., :width])
+        return with_features(trunk, directions[..., ::-1][..., :width])
 
     @cached_property
     def _batches(self) -> list[_Expanded]:
@@ -171,10 +172,14 @@ class KernelFit:
         for _ in range(sweeps):
             sites = all_sites()
             coefficients = _coefficients(self._rounded(sites[0]), sites)[None]
+            before = np.concatenate([belief.mean for belief in beliefs], -1)
             for i, batch in enumerate(batches):
                 rows, scores = batch.rows, batch.scores(coefficients)
                 posterior = heads.condition(heads.summarise(rows, scores, sites[i]))
                 beliefs[i] = heads.move_towards(beliefs[i], heads.believe(rows, scores, posterior))
+            moved = np.concatenate([belief.mean for belief in beliefs], -1) - before
+            if np.sqrt(np.mean(moved**2)) < tuning.SETTLED_SITES:
+                break
         return all_sites()
 
 
@@ -189,5 +194,5 @@ def _with_mean(trunk: KernelTrunk, coefficients: Floats) -> KernelTrunk:
     return KernelTrunk(trunk.design, mean, replace(trunk.features, mixing=mixing))
 
 
-def _with_features(trunk: KernelTrunk, change: Floats) -> KernelTrunk:
+def with_features(trunk: KernelTrunk, change: Floats) -> KernelTrunk:
     return replace(trunk, features=replace(trunk.features, mixing=trunk.features.mixing @ change))

@@ -31,7 +31,7 @@ from polytask.training.scale.workload import Workload
 from polytask.training.selection.blending import Validation
 from polytask.training.selection.race import learn
 
-_CELLS = 3000  # suffice for a few parameters
+_CELLS, _SHAPE_ROWS = 3000, 6000  # suffice for a few parameters
 
 
 def pilot_job(rows: Rows, groups: Index, likelihood: Likelihood, rng: np.random.Generator) -> Job:
@@ -64,6 +64,9 @@ def after_pilot(
     ) & all(outcome.is_continuous for outcome in targets.outcomes)
     if not (has_gaps.any() or any(outcome.shape_limits() for outcome in targets.outcomes)):
         return schema
+    if not has_gaps.any():  # a shape needs only some of the rows
+        some = in_hand.rows.sample(copy.deepcopy(rng), max_rows=_SHAPE_ROWS, max_tasks=_SHAPE_ROWS)
+        in_hand = in_hand.take(some.origin)
     blend, validation = learn(
         pilot_job(in_hand.rows, encoder.groups, targets.likelihood, rng), learner
     )

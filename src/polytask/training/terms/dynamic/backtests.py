@@ -47,11 +47,13 @@ def _errors(timed: Timed, mean: Floats, variance: Floats, ahead: Floats, n_rows:
 
 
 def _tried(
-    term: Dynamic, timed: Timed, shown: Mask, asked: Mask
+    term: Dynamic, timed: Timed, shown: Mask, asked: Mask, settled: Belief | None = None
 ) -> tuple[Timed, Floats, Belief, Floats, Floats]:
     """The asked rows; their noise, scores and steps ahead; and how many rows their tasks showed."""
     term, later = term.with_stores(lambda *_: HeadStore()), timed.take(asked)
-    forecast, ahead = term.filtered(timed.take(shown)).forecast(later)
+    early = timed.take(shown)
+    term = term.sweep(early, settled)[0] if settled else term.filtered(early)
+    forecast, ahead = term.forecast(later)
     n_rows = np.bincount(timed.rows.task, shown)[timed.rows.task[asked]].astype(float)
     return later, forecast.noise, forecast.belief, ahead, n_rows
 
@@ -80,10 +82,14 @@ def from_several_origins(term: Dynamic, timed: Timed, rng: np.random.Generator) 
 
 
 def beside_static_heads(
-    term: Dynamic, timed: Timed, is_late: Mask, static: Annotated[Floats, "outputs rows"]
+    term: Dynamic,
+    timed: Timed,
+    is_late: Mask,
+    static: Annotated[Floats, "outputs rows"],
+    settled: Belief | None,
 ) -> tuple[float, float, list[Errors]]:
     """The least loss on the late rows, the moving heads' share that reaches it, and its errors."""
-    later, noise, (moving, var), ahead, n_rows = _tried(term, timed, ~is_late, is_late)
+    later, noise, (moving, var), ahead, n_rows = _tried(term, timed, ~is_late, is_late, settled)
     rows, static, shares = later.rows, static[:, is_late], np.linspace(0, 1, 5)
     means = static + shares[:, None, None] * (moving - static)
     losses = later.likelihood.loss(rows, Belief(means, var + 0 * means), noise + 0 * means)

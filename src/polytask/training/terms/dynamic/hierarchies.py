@@ -57,6 +57,7 @@ def learn_hierarchy(
     *,
     are_tasks: bool = True,
     shares: bool = True,
+    roughly: bool = False,
 ) -> Hierarchy:
     """Its groups have their paths, and its first level is empty.
 
@@ -68,7 +69,14 @@ def learn_hierarchy(
         if are_tasks:
             groups = groups.take(series.members(cell) >= hierarchy.FEWEST_MEMBERS)
         parents = learn_hierarchy(
-            groups, outer, np.zeros((2, 0)), False, len(groups.ids), rng, are_tasks=False
+            groups,
+            outer,
+            np.zeros((2, 0)),
+            False,
+            len(groups.ids),
+            rng,
+            are_tasks=False,
+            roughly=roughly,
         )
         parents, _ = hierarchy.absorbed(parents, groups, noisy=True)
     track, calendar = hierarchy.under(parents, series), series.calendar
@@ -86,4 +94,5 @@ def learn_hierarchy(
     )
     n_regimes = int(np.clip(room // size, 2, most))
     n_knots = int(np.clip(room // 6, 8, n_knots))
-    return (learn_level(depth, track, start, learnt, n_regimes, n_knots, rng), *parents)
+    proposals = tuning.PROPOSALS[: 1 if roughly else None]
+    return (learn_level(depth, track, start, learnt, n_regimes, n_knots, proposals, rng), *parents)

@@ -52,15 +52,21 @@ def with_dynamic(fitted: Fitted, context: Context) -> Fitted:
         early = in_hand.take(~is_late)
         job = pilot_job(early.rows, fitted.schema.encoder.groups, fitted.blend.likelihood, rng)
         blend = race.learn(job, context.quick)[0]
-        earlier = replace(fitted, blend=blend).absorb(early)
-        static = earlier.moments(Query(earlier, in_hand)).mean
+        static = _static(replace(fitted, blend=blend).absorb(early), in_hand)
+        # A class says so little that its sites hardly change once the heads of short tasks move.
+        are_classes = fitted.schema.targets.are_classes
+        before = Belief(*(part[..., ~is_late] for part in static)) if are_classes else None
         tried = []
         for as_curves in (True, False):
-            term = study.learn(blend, early, as_curves=as_curves)
+            term = study.learn(blend, early, before, as_curves=as_curves, roughly=are_classes)
             timed = study.timed(term, blend, in_hand)
-            tried.append((*backtests.beside_static_heads(term, timed, is_late, static), as_curves))
+            found = backtests.beside_static_heads(term, timed, is_late, static.mean[0], before)
+            tried.append((*found, as_curves))
         _, share, held, as_curves = min(tried, key=lambda found: found[0])
-        term = replace(study.learn(fitted.blend, in_hand, as_curves=as_curves), weight=share)
+        settled = _static(fitted.absorb(in_hand), in_hand) if are_classes else None
+        term = replace(
+            study.learn(fitted.blend, in_hand, settled, as_curves=as_curves), weight=share
+        )
     calibrator = backtests.calibrator_of(held, len(fitted.schema.targets.outcomes))
     if any(
         np.ptp(calendar.time(moments)) < 1.5 * season.period for season in term.calendar.seasons[:1]
@@ -70,6 +76,11 @@ def with_dynamic(fitted: Fitted, context: Context) -> Fitted:
             calibrator, by_horizon=tuple(np.maximum(calibrator.by_horizon, [0.2, 0, 0]).tolist())
         )
     return replace(with_motion(fitted, _bounded(term, fitted)), calibrator=calibrator)
+
+
+def _static(model: Fitted, encoded: Encoded) -> Belief:
+    mean, var, *_ = model.moments(Query(model, encoded))
+    return Belief(mean[None], var[None])
 
 
 def _bounded(term: Dynamic, fitted: Fitted) -> Dynamic:
@@ -135,14 +146,24 @@ class _Study(NamedTuple):
         assert schema.clock is not None
         return np.array([c.name == schema.clock.name for c in schema.encoder.columns], dtype=bool)
 
-    def learn(self, blend: Blend, encoded: Encoded, *, as_curves: bool) -> Dynamic:
-        """Its groups have their paths, and its tasks no rows."""
+    def learn(
+        self,
+        blend: Blend,
+        encoded: Encoded,
+        settled: Belief | None = None,
+        *,
+        as_curves: bool,
+        roughly: bool = False,
+    ) -> Dynamic:
+        """Its groups have their paths, and its tasks no rows. Sites are taken at a `settled`
+        belief, or else are searched for.
+        """
         regressors, variance = self._regressors(blend, encoded.rows, as_curves=as_curves)
         calendar = replace(self.calendar, seasons=()) if as_curves else self.calendar
         noise = sum(family.weight * family.noise.mean(0)[None] for family in blend.families)
         term = Dynamic(calendar, regressors, (), np.asarray(noise))
         timed, prior = self.timed(term, blend, encoded), np.stack([0 * variance, variance])
-        belief = linear.first_belief(timed.rows, timed.likelihood)
+        belief = settled or linear.first_belief(timed.rows, timed.likelihood)
         if not as_curves:
             first = timed.observed(calendar, belief, term.noise)[0]
             calendar = with_holidays(
@@ -151,10 +172,17 @@ class _Study(NamedTuple):
                 self.fitted.schema.timetable.country,
             )
         n_series = self.n_tasks * len(timed.mean)
-        for is_last in (True,) if timed.likelihood.exact else (False, True):
+        for is_last in (True,) if timed.likelihood.exact or settled else (False, True):
             hierarchies = (
                 learn_hierarchy(
-                    series, self.depth, prior, not as_curves, n_series, self.rng, shares=self.shares
+                    series,
+                    self.depth,
+                    prior,
+                    not as_curves,
+                    n_series,
+                    self.rng,
+                    shares=self.shares,
+                    roughly=roughly,
                 )
                 for series in timed.observed(calendar, belief, term.noise)
             )

@@ -6,6 +6,7 @@ propose them, and the mixture's evidence picks among them, so nothing needs a gr
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Annotated, NamedTuple, TypeAlias
 
@@ -182,6 +183,7 @@ def learn_level(
     is_learnt: Index,
     n_regimes: int,
     n_knots: int,
+    proposals: Sequence[int],
     rng: np.random.Generator,
 ) -> Level:
     """`is_learnt` names the coefficients whose prior the series may move."""
@@ -193,7 +195,7 @@ def learn_level(
         if track.series.any()
         else int(np.clip(tuning.LONE_ENTRIES // len(start.mean) ** 2, 1, tuning.LONE_GAIN))
     )
-    genes = rng.uniform(_LOW, _HIGH, (len(_RANGES), more * tuning.PROPOSALS[0]))
+    genes = rng.uniform(_LOW, _HIGH, (len(_RANGES), more * proposals[0]))
     steep = tuning.STEEPNESS * _BENDS * _is_steady(track)
     genes[:, ::3] += steep
     genes[1:_N_RELATIVE, 1] = (2 * _LOW - _HIGH)[1:_N_RELATIVE, 0]  # a series that stands still
@@ -201,7 +203,7 @@ def learn_level(
     level = Level(depth, start.regimes(genes), robustness, trust, scale, 1.0, scale_rows, n_knots)
     track = _sample(track, tuning.SEARCHED_ENTRIES // (len(start.mean) ** 2 + 100), rng)
     scales = level.first_scales(track, track.series.max() + 1)
-    for count in (*tuning.PROPOSALS[1:], 0):
+    for count in (*proposals[1:], 0):
         state = _run(start.regimes(genes), track, scales, robustness)
         chosen, log_prior = _chosen(trust * state.log_fit, more * n_regimes - 1)
         state, genes = state.under(chosen), genes[:, chosen]
