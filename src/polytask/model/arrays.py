@@ -191,11 +191,11 @@ def sigmoid(x: Array) -> Array:
 def silu(x: Array) -> Array:
     if not is_numpy(x):
         return namespace(x).nn.functional.silu(x)
-    half = x / 2
-    result = np.tanh(half)  # several times faster than by `special.expit`
-    result += 1
-    result *= half
-    return result
+    denominator = np.negative(x)
+    with np.errstate(over="ignore"):
+        np.exp(denominator, out=denominator)
+    denominator += 1
+    return np.divide(x, denominator, out=denominator)
 
 
 def softplus(x: Array) -> Array:

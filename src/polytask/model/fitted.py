@@ -17,6 +17,7 @@ from polytask.model.blend import Blend
 from polytask.model.calibration import Calibrator, Conformal
 from polytask.model.encoded import Encoded
 from polytask.model.figures import Figures
+from polytask.model.heads.independent import Solved
 from polytask.model.heads.memory import Memory
 from polytask.model.ledger import Ledger
 from polytask.model.monotone import Monotone
@@ -81,6 +82,11 @@ class Fitted:
     @cached_property
     def trained_tasks(self) -> frozenset[str]:
         return frozenset(self.trained)
+
+    @cached_property
+    def recently_solved(self) -> dict[str | None, tuple[Memory, list[Solved]]]:
+        """A server asks about one task at a time, and solving its head is a fifth of the work."""
+        return {}
 
     def recall(self, ids: Sequence[str]) -> Memory:
         return self.grouped.recall(self.blend, ids)
@@ -149,7 +155,8 @@ class Fitted:
         errors, before = np.zeros((*query.rows.y.shape, n_draws)), self._running_sums(query)
         for term, total in zip(self.terms, before, strict=False):
             errors += term.draw(query, total, n_draws, rng)
-        return errors / np.sqrt(before[-1].total_var + 1e-300)[..., None]
+        errors /= np.sqrt(before[-1].total_var + 1e-300)[..., None]
+        return errors
 
     def absorb(self, encoded: Encoded, *, discard: bool = False, alone: bool = False) -> Fitted:
         query, terms = Query(self, encoded, discard=discard, alone=alone), []

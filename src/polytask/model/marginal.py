@@ -104,8 +104,9 @@ class Marginal:
         is_covered = (self.covered_by >= 0) & (not isinstance(self.outcome, Choice))
         if not is_covered.all():
             yield self.spread if self.outcome.is_continuous else NORMAL, ~is_covered
-        for i in np.unique(self.covered_by[is_covered]):
-            yield self.conformal[i], self.covered_by == i
+        for i, law in enumerate(self.conformal):
+            if (rows := is_covered & (self.covered_by == i)).any():
+                yield law, rows
 
     def _at(self, errors: Annotated[Floats, "k 1|rows"]) -> Annotated[Floats, "k rows"]:
         """The values that have these standard errors."""

@@ -68,6 +68,12 @@ class Blocks:
         flat = values.reshape(*values.shape[:-2], len(self.input))
         return flat if self._slot is None else arrays.take(flat, self._slot, -1)
 
+    def by_row(
+        self, values: Annotated[Array, "... blocks length i"]
+    ) -> Annotated[Array, "... rows i"]:
+        flat = values.reshape(*values.shape[:-3], len(self.input), values.shape[-1])
+        return flat if self._slot is None else arrays.take(flat, self._slot, -2)
+
     def from_inputs(
         self, values: Annotated[Array, "... inputs i"]
     ) -> Annotated[Array, "... blocks length i"]:

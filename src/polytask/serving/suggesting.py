@@ -46,8 +46,10 @@ def suggest(fitted: Fitted, table: Table, n: int, goal: str, rng: np.random.Gene
 
 
 def _most_telling(scores: Drawn, noise: Annotated[Floats, "outputs rows"], n: int) -> Index:
-    """Each pick removes the most variance from the scores of all the rows."""
-    flat = (scores - scores.mean(0)).reshape(len(scores), -1) / len(scores) ** 0.5
+    """Each pick removes the most variance from the scores of all the rows. It uses `scores` up."""
+    flat = scores.reshape(len(scores), -1)
+    flat -= flat.mean(0)
+    flat /= len(flat) ** 0.5
     if flat.shape[1] < len(flat):  # fewer rows, with the same products
         flat = np.asarray(np.linalg.qr(flat, mode="r"))
     root = flat.T @ np.linalg.eigh(flat @ flat.T).eigenvectors[:, -max(_RANK, 4 * n) :]

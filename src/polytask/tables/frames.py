@@ -48,7 +48,7 @@ def _columns_of(data: Any, source: str) -> Columns:
     if isinstance(data, pl.DataFrame):
         return data.columns, data.height, lambda i: plain(data.to_series(i))
     if is_pandas_dataframe(data):
-        return data.columns.tolist(), len(data), _pandas_columns(data)
+        return (labels := data.columns.tolist()), len(data), _pandas_columns(data, labels)
     is_mapping = isinstance(data, Mapping) and not hasattr(data, "toarray")  # SciPy's DOK is one
     if is_mapping or (isinstance(data, list | tuple) and data and isinstance(data[0], Mapping)):
         return _mapping_columns(data, source)
@@ -109,9 +109,8 @@ def _from_narwhals(column: nw.Series[Any]) -> pl.Series:
         return plain(column.to_polars())
 
 
-def _pandas_columns(data: Any) -> Callable[[int], pl.Series]:
+def _pandas_columns(data: Any, labels: list[Any]) -> Callable[[int], pl.Series]:
     """A small frame's plain columns come out in one go, since pandas is slow to hand out each."""
-    labels = data.columns.tolist()
     if data.size > _SMALL_FRAME:
         return lambda i: _from_pandas(data[labels[i]])
     cells, dtypes = data.to_numpy(), data.dtypes.tolist()

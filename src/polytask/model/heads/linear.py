@@ -96,8 +96,7 @@ def at_rows(
     rows: Rows, scores: Scores, heads: Annotated[Array, "... tasks width k"]
 ) -> Annotated[Array, "... rows k"]:
     """Each row's features times several heads of its task."""
-    each = np.moveaxis(scores.features @ rows.blocks.per_block(heads), -1, 0)
-    return np.moveaxis(rows.blocks.unpad(each), 0, -1)
+    return rows.blocks.by_row(scores.features @ rows.blocks.per_block(heads))
 
 
 def noise_ratio(sums: Sums, heads: Posterior, count: PerTask, prior_rows: Array) -> PerTask:

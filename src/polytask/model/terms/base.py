@@ -29,6 +29,7 @@ Errors: TypeAlias = Annotated[Floats, "outputs rows draws"]
 
 TERMS: dict[str, type[Term]] = {}
 CHUNK_SCORES = 4096
+_RECENT_HEADS = 512
 
 
 class Moments(NamedTuple):
@@ -112,12 +113,25 @@ class Query:
 
     @cached_property
     def memory(self) -> Memory:
-        return self.model.recall(self.encoded.ids)
+        recent = self.model.recently_solved.get(self._only_task)
+        return recent[0] if recent else self.model.recall(self.encoded.ids)
 
     @cached_property
     def heads(self) -> list[Solved]:
+        recent = self.model.recently_solved
+        if found := recent.get(self._only_task):
+            return found[1]
         is_continuous = self.blend.likelihood.continuous(self.rows)[:, self.rows.some_row]
-        return self.blend.heads.solve(self.memory, is_continuous)
+        heads = self.blend.heads.solve(self.memory, is_continuous)
+        if self._only_task is not None:
+            if len(recent) * self.blend.layout.outputs >= _RECENT_HEADS:
+                recent.clear()
+            recent[self._only_task] = self.memory, heads
+        return heads
+
+    @property
+    def _only_task(self) -> str | None:
+        return self.encoded.ids[0] if len(self.encoded.ids) == 1 else None
 
     @cached_property
     def trunk_mean(self) -> PerScore:

@@ -13,7 +13,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from polytask.model.arrays import Floats, Index, Mask
+from polytask.model.arrays import Floats, Index, Mask, squared_norm
 from polytask.model.heads.linear import Posterior, at_rows, inverse_factor
 from polytask.model.terms.base import Errors, Moments, Query, Term
 from polytask.model.trunks.basis import Ramps
@@ -59,10 +59,10 @@ class Basis:
         self, inputs: Floats, features: Annotated[Floats, "outputs rows features"]
     ) -> Factors:
         x, one = inputs[:, self.inputs], np.ones((len(inputs), 1))
-        x = np.hstack([x, self.ramps(x)])
-        plain = np.tile(np.hstack([one, x[:, ~self.is_between]]), (len(features), 1, 1))
+        x = np.concatenate([x, self.ramps(x)], 1)
+        plain = np.concatenate([one, x[:, ~self.is_between]], 1)[None].repeat(len(features), 0)
         within = np.concatenate([plain, features @ self.leading], -1)
-        return Factors(np.hstack([one, x[:, self.is_between]]), within, inputs)
+        return Factors(np.concatenate([one, x[:, self.is_between]], 1), within, inputs)
 
     def __call__(self, factors: Factors) -> Annotated[Floats, "outputs rows functions"]:
         plain = factors.between[:, self.between] * factors.within[..., self.within]
@@ -129,22 +129,28 @@ class MeanPosterior:
         is_free = np.append(np.zeros(self.basis.n_plain, dtype=bool), is_free)
         return self._posterior(np.where(is_free, self.broad[:, :1], self.broad))
 
+    @cached_property
+    def _is_followed(self) -> Annotated[Mask, "factors"]:
+        """A head can follow a constant and the features, even where no one projection can."""
+        place = np.arange(self.projections[0].shape[-1])
+        return (place == 0) | (place[::-1] < self.basis.leading.shape[-1])
+
     def exposure(self, query: Query) -> Annotated[Floats, "outputs rows functions"]:
         """The basis, less the part of it that each task's head has made up for."""
         blend, rows = query.blend, query.rows
         features = blend.represent(rows.inputs, query.trunk_outputs)[:, rows.input, 1:]
         between, within, _ = self.basis.factors(rows.inputs[rows.input], features)
-        # A head can follow a constant and the features, even where one projection for all cannot.
-        is_followed = np.arange(within.shape[-1])[::-1] < self.basis.leading.shape[-1]
-        is_followed[0], left = True, np.zeros_like(within)
+        left = np.zeros_like(within)
         each = (query.scored.scores, query.heads, query.forecasts, self.projections)
         for family, scores, (head, _), forecast, nearest in zip(blend.families, *each, strict=True):
-            nearest = np.broadcast_to(nearest[:, :, None], (*head.mean.shape, nearest.shape[-1]))
-            unlearnt = forecast.var / (rows.blocks.unpad((scores.features**2).sum(-1)) + 1e-300)
-            kept = np.where(is_followed, np.minimum(unlearnt, 1)[..., None] ** 0.5, 1)
-            beyond = (within - at_rows(rows, scores, nearest)) * kept
-            inside = at_rows(rows, scores, head.root @ (head.root.mT @ nearest))
-            left += family.weight * (beyond + inside).mean(0)
+            features = rows.blocks.by_row(scores.features)
+            beyond, unlearnt = (
+                within - features @ nearest,
+                forecast.var / (squared_norm(features) + 1e-300),
+            )
+            beyond *= 1 - self._is_followed * (1 - np.sqrt(np.minimum(unlearnt, 1)))[..., None]
+            beyond += at_rows(rows, scores, head.root @ (head.root.mT @ nearest[:, :, None]))
+            left += beyond.sum(0) * (family.weight / len(beyond))
         return self.basis(Factors(between, left))
 
 
@@ -164,8 +170,8 @@ class SharedMean(Term):
         if self.mean_only or not (self.posterior and query.needs_spread):
             return Moments(mean)
         exposure, (shift, root) = self.posterior.exposure(query), self._coefficients(self.posterior)
-        mean = mean + (exposure @ shift[..., None])[..., 0]
-        return Moments(mean, shared_var=((exposure @ root) ** 2).sum(-1))
+        mean = mean + (exposure @ shift[..., None])[..., 0] if self.is_unshrunk else mean
+        return Moments(mean, shared_var=squared_norm(exposure @ root))
 
     def draw(
         self, query: Query, before: Moments, n_draws: int, rng: np.random.Generator
