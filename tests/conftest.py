@@ -6,7 +6,7 @@ import torch
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     from threadpoolctl import threadpool_limits
 
-    os.environ["OMP_NUM_THREADS"] = "1"
+    os.environ["OMP_NUM_THREADS"] = os.environ["LOKY_MAX_CPU_COUNT"] = "1"
     torch.set_num_threads(1)
     threadpool_limits(1)
 

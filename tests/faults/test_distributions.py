@@ -280,3 +280,9 @@ def test_evaluate_reports_the_crps_and_coverage_by_third_and_side():
         atol=0.07,
     )
     assert "CRPS" in repr(found)
+
+
+def test_students_t_keeps_a_wild_target_from_the_others():
+    table = base_table()
+    table.loc[25, "y"] = 999_999
+    assert 0.2 < rmse(base_model(table, "student_t"), base_table(1)) < 0.3

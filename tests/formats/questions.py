@@ -133,7 +133,7 @@ def assert_as_pinned(found, path):
 
 
 def _moved(path, limits):
-    """Far from the data, an unknown prior no longer raises an amount: 1.02 has become 0.77."""
+    """This limit was wrong as saved: far from the data, an unknown prior raised an amount."""
     limits = np.array(limits)
     if path.stem == "kinds" and limits[11, 1, 1] == pytest.approx(1.019, abs=1e-3):
         limits[11, 1, 1] = 0.774
@@ -141,7 +141,7 @@ def _moved(path, limits):
 
 
 def _assert_alike(limits, old, tolerance):
-    """Intervals now hold the shared mean's uncertainty, and a count's may move by one."""
+    """Older versions' intervals lacked the shared mean's uncertainty. A count's may move by one."""
     are_whole = (old == old.round()).all(-1, keepdims=True)
     assert (
         np.abs(limits - old)

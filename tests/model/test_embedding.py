@@ -4,11 +4,13 @@ import numpy as np
 import pandas as pd
 import polars as pl
 import pytest
+from scipy import stats
 from scipy.spatial.distance import pdist
 
 import polytask
 from polytask import CanonicalDistance, MultiTaskClassifier, MultiTaskRegressor, PolytaskError
 from polytask.cli import main
+from polytask.training.terms.factors import _draw_covariance
 
 NOISE = 0.5
 
@@ -217,3 +219,12 @@ def test_the_command_ranks_what_a_file_lacks(model, tmp_path):
     assert set(found["person", "item"].rows()) <= set(
         zip(HELD["person"], HELD["item"], strict=True)
     )
+
+
+def test_covariances_are_drawn_from_the_inverse_wishart():
+    rng = np.random.default_rng(0)
+    effects = rng.normal(size=(12, 3)) @ [[1, 0.8, 0], [0, 1, -0.5], [0, 0, 2]]
+    law = stats.invwishart(12 + 3 + 2, effects.T @ effects + np.eye(3))
+    draws = np.array([_draw_covariance(effects, rng) for _ in range(6000)])
+    assert draws.mean(0) == pytest.approx(law.mean(), abs=0.05)
+    assert draws.var(0) == pytest.approx(law.var(), rel=0.2)

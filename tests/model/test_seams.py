@@ -60,7 +60,7 @@ def drawn(likelihood, n_tasks, seed=0, prefix="t"):
 @pytest.mark.parametrize("likelihood", OUTCOMES)
 def test_every_trunk_and_likelihood_adapts_saves_and_serves(trunk, likelihood, run):
     drawn(likelihood, 12).to_csv("t.csv", index=False)
-    support, query = first_rows(drawn(likelihood, 30, seed=1, prefix="new"), 6)
+    support, query = first_rows(drawn(likelihood, 60, seed=1, prefix="new"), 6)
     support.to_csv("support.csv", index=False)
     run(f"fit t.csv --task task --target y --trunk {trunk} {flags(likelihood)} -o m")
     run("adapt m support.csv -o adapted")

@@ -37,7 +37,7 @@ from polytask.model.warp import Warp
 Quantiles = Annotated[Floats, "levels rows"]
 
 _MAX_NORMAL = 7.0  # beyond which a normal score is lost to rounding
-_DRAWN = np.linspace(-4, 4, 65)  # normal deviates, between whose quantiles a draw is interpolated
+_DRAWN = np.linspace(-4, 4, 129)  # normal deviates, between whose quantiles a draw is interpolated
 
 
 @dataclass(frozen=True)

@@ -87,6 +87,7 @@ class MeanPosterior:
     of_crossed: Annotated[Floats, "outputs"]  # variance of the level that crossed ids make up for
     n_units: Annotated[Floats, "columns"]  # independent values of each; 0 if the basis lacks it
     # The noise and the priors were tuned on the same rows, so deviations are too small by this.
+    # Predictions leave that to the calibrator.
     inflation: float = 1.0
 
     @property
@@ -102,14 +103,14 @@ class MeanPosterior:
         """Whether it is constant within tasks."""
         return bool(self.basis.is_between[np.searchsorted(self.basis.inputs, input)])
 
-    def _posterior(self, deviation: PerFunction) -> Posterior:
+    def _posterior(self, deviation: PerFunction, inflation: float = 1.0) -> Posterior:
         some = slice(deviation.shape[1])
         scaled = self.gram[:, some, some] * deviation[:, None] * deviation[..., None]
         root = deviation[..., None] * inverse_factor(scaled).mT
         mean = (root @ (root.mT @ self.moment[:, some, None]))[..., 0]
         kept = 1 - self.of_crossed / (root[:, 0] ** 2).sum(-1)
         root[:, 0] *= np.sqrt(np.maximum(kept, 0.01))[:, None]
-        return Posterior(mean, self.inflation * root)
+        return Posterior(mean, inflation * root)
 
     @cached_property
     def around_the_blend(self) -> Posterior:
@@ -118,7 +119,7 @@ class MeanPosterior:
 
     @cached_property
     def unshrunk(self) -> Posterior:
-        return self._posterior(self.broad[:, : self.basis.n_plain])
+        return self._posterior(self.broad[:, : self.basis.n_plain], self.inflation)
 
     def freeing(
         self, these: Annotated[Mask, "inputs"], those: Annotated[Mask, "inputs"]
@@ -127,7 +128,7 @@ class MeanPosterior:
         first, second, _ = self.basis.products
         is_free = (these[first] & those[second]) | (those[first] & these[second])
         is_free = np.append(np.zeros(self.basis.n_plain, dtype=bool), is_free)
-        return self._posterior(np.where(is_free, self.broad[:, :1], self.broad))
+        return self._posterior(np.where(is_free, self.broad[:, :1], self.broad), self.inflation)
 
     @cached_property
     def _is_followed(self) -> Annotated[Mask, "factors"]:

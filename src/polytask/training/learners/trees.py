@@ -99,14 +99,14 @@ def _narrowed(family: Family, rows: Rows) -> Family:
     return replace(family, trunk=replace(trunk, features=narrow))
 
 
-def _boost(job: Job, smooth: Candidate, to_beat: float) -> list[Candidate]:
+def _boost(job: Job, smooth: Candidate, to_beat: float, pace: int) -> list[Candidate]:
     """`smooth` gives the features. The trees give up once the score `to_beat` is out of reach."""
     split, limit = job.split, tuning.TREE_ROWS // math.isqrt(len(job.rows.y))
     sample = job.rows.sample(job.rng, max_rows=limit, max_tasks=limit)
     rows = job.rows.take(np.union1d(sample.origin, split.rows.origin))
     seeds = job.rng.integers(2**31, size=job.folds.count).tolist()
     base = _narrowed(smooth.on_folds, split.rows)
-    boosting = _Boosting(job, rows, base, job.folds.training(rows), seeds, tuning.FOLD_PACE)
+    boosting = _Boosting(job, rows, base, job.folds.training(rows), seeds, pace)
     features = base.trunk(split.rows.inputs)[..., 1:]
     judge, scores, best_step = Judge(split, job.likelihood), [np.inf], 0
     for step in range(1, tuning.TREE_STEPS + 1):
@@ -144,7 +144,7 @@ def _boost(job: Job, smooth: Candidate, to_beat: float) -> list[Candidate]:
 
 def learn_trees(job: Job) -> list[Candidate]:
     [lines] = learn_lines(job)
-    return _boost(job, lines, np.inf)
+    return _boost(job, lines, np.inf, pace=1)
 
 
 def add_trees(job: Job, kernel: Candidate) -> list[Candidate]:
@@ -153,5 +153,5 @@ def add_trees(job: Job, kernel: Candidate) -> list[Candidate]:
         return []
     if not all(job.workload.ranks.gather(can_grow_trees())):
         return []
-    found = _boost(job, kernel, kernel.score + tuning.TREE_HANDICAP)
+    found = _boost(job, kernel, kernel.score + tuning.TREE_HANDICAP, tuning.RIVAL_PACE)
     return found if all(job.workload.ranks.gather(bool(found))) else []

@@ -105,7 +105,7 @@ def _fit_spread(held: Errors, rows: Rows, n_curves: float, optimism: float) -> S
         level = min(tuning.ANCHOR + (1.5 + 1.2 * n_curves) / among.sum(), 1)
         measured = max(np.quantile(np.abs(standard[among]), level), 1e-3 * normal)
         trust = evidence / (evidence + tuning.PRIOR_ERRORS)
-        scale = normal * (measured / normal) ** trust / quantile * np.sqrt(1 + optimism)
+        scale = normal * (measured * np.sqrt(1 + optimism) / normal) ** trust / quantile
         scales[float(np.median(held.n_rows[among]))] = float(scale)
         standard[among] *= quantile / measured
         evidences[case] = evidence

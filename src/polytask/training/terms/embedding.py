@@ -36,6 +36,8 @@ def with_embeddings(fitted: Fitted, context: Context) -> Fitted:
     )
     if fitted.terms_of(Dynamic) or len(in_hand.rows.y) > tuning.MANY_OUTPUTS:
         return fitted
+    if not context.shares or context.n_tasks < 2:  # features are what tasks teach each other
+        return fitted
     # A task that keeps to one id cannot show a taste.
     columns = [
         i

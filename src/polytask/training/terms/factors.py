@@ -11,7 +11,7 @@ from collections.abc import Callable
 from typing import Annotated, NamedTuple
 
 import numpy as np
-from scipy import sparse, stats
+from scipy import sparse
 
 from polytask.model.arrays import Floats, Index
 from polytask.model.beliefs import Belief, Sites
@@ -60,10 +60,12 @@ def _draw_side(
 
 
 def _draw_covariance(effects: Effects, rng: np.random.Generator) -> Floats:
+    """An inverse Wishart, by Bartlett's decomposition. SciPy's checks would cost half a sweep."""
     count, side = effects.shape
-    return np.asarray(
-        stats.invwishart.rvs(count + side + 2, effects.T @ effects + np.eye(side), random_state=rng)
-    )
+    bartlett = np.tril(rng.standard_normal((side, side)), -1)
+    np.fill_diagonal(bartlett, rng.chisquare(count + side + 2 - np.arange(side)) ** 0.5)
+    root = np.linalg.solve(bartlett, np.linalg.cholesky(effects.T @ effects + np.eye(side)).T)
+    return root.T @ root
 
 
 def _draw_noise(
@@ -101,7 +103,7 @@ def factorise(
         ]
         of_tasks = _draw_side(by_task, of_ids, np.zeros(side), task_cov, rng)
         of_ids = _draw_side([x.T for x in by_task], of_tasks, id_mean, id_cov, rng)
-        id_mean = rng.multivariate_normal(of_ids.mean(0), id_cov / n_ids)
+        id_mean = rng.multivariate_normal(of_ids.mean(0), id_cov / n_ids, method="cholesky")
         task_cov, id_cov = _draw_covariance(of_tasks, rng), _draw_covariance(of_ids - id_mean, rng)
         u, v = of_tasks[task], of_ids[code]
         error = u[:, 0] + v[:, 0] + np.vecdot(u[:, 1:], v[:, 1:]) - belief.mean
@@ -119,7 +121,9 @@ def factorise(
                 code, squares / noise / task_noise[task], n_ids, _ID_NOISE_ROWS, rng
             )
         if sweep >= burn and (sweep - burn) % -(-(n_sweeps - burn) // _KEPT_DRAWS) == 0:
-            design = np.vstack([of_ids, rng.multivariate_normal(id_mean, id_cov)])
+            design = np.vstack(
+                [of_ids, rng.multivariate_normal(id_mean, id_cov, method="cholesky")]
+            )
             intercepts.append(of_ids[:, 0])
             design[:, 0] = 1
             roots.append(design @ np.linalg.cholesky(task_cov))

@@ -178,11 +178,7 @@ class Dynamic(Term):
         belief = linear.first_belief(timed.rows, timed.likelihood)
         for _ in range(1 if timed.likelihood.exact else _SWEEPS):
             term, now = self.sweep(timed, belief, moves_paths=moves_paths, discard=discard)
-            # A rare class's score may creep on and on, though its chance stays next to nothing.
-            sites = timed.likelihood.sites(timed.rows, now, noise_of(timed.rows, self.noise))
-            if (
-                np.abs(now.mean - belief.mean) * sites.precision.clip(0, 1) ** 0.5
-            ).max() < _SETTLED:
+            if np.abs(now.mean - belief.mean).max() < _SETTLED:
                 break
             belief = linear.move_towards(belief, now)
         return term
