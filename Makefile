@@ -7,8 +7,9 @@ BIN := $(VENV)/bin
 demo: $(VENV)/.installed
 	$(BIN)/polytask demo
 
+# glibc would hand each freed array back to the system, which costs a twentieth of the time.
 test: $(VENV)/.installed
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -q -m "not installs"
+	MALLOC_TOP_PAD_=268435456 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -q -m "not installs"
 
 # The tests that need a package index.
 test-install: $(VENV)/.installed

@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -9,6 +10,20 @@ if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     os.environ["OMP_NUM_THREADS"] = os.environ["LOKY_MAX_CPU_COUNT"] = "1"
     torch.set_num_threads(1)
     threadpool_limits(1)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # or each full collection would walk all that the libraries imported
+
+
+@pytest.fixture
+def short_searches(monkeypatch):
+    """For a table of combinations, which asks whether options work together, and not how well."""
+    monkeypatch.setattr("polytask.training.tuning.PROPOSALS", (24, 12))
+    monkeypatch.setattr("polytask.training.tuning.LONE_GAIN", 1)
+    monkeypatch.setattr("polytask.training.tuning.ORIGINS", 2)
+    monkeypatch.setattr("polytask.training.tuning.FACTOR_ROWS", 1)
+    monkeypatch.setattr("polytask.training.tuning.FACTOR_SWEEPS", (20, 40))
 
 
 @pytest.fixture(scope="session")

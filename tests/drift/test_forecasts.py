@@ -207,6 +207,7 @@ def of_kind(table, likelihood):
         )
     ),
 )
+@pytest.mark.usefixtures("short_searches")
 def test_every_likelihood_trunk_and_level_moves_adapts_and_saves(
     likelihood, trunk, options, tmp_path
 ):

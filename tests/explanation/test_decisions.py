@@ -177,6 +177,7 @@ CONSTRAINED = {
 
 @pytest.mark.filterwarnings("ignore::polytask.PolytaskWarning")
 @pytest.mark.parametrize("name", [*CONSTRAINED, "yes or no"])
+@pytest.mark.usefixtures("short_searches")
 def test_a_constraint_holds_for_every_task_and_quantile(name, tmp_path):
     rng, (task, time) = np.random.default_rng(0), np.indices((14, 12)).reshape(2, -1)
     table = pd.DataFrame(

@@ -253,6 +253,7 @@ def test_all_series_start_from_one_origin_and_ended_ones_are_named():
         ("W-MON", lambda d: {"year": d.isocalendar().year, "week": d.isocalendar().week}),
     ],
 )
+@pytest.mark.usefixtures("short_searches")
 def test_dates_as_numbers_give_the_same_forecast_in_their_own_spelling(step, spelling):
     dates = pd.date_range(end="2023-12-31", periods=20, freq=step)
     plain = fit(table := panel(dates, 5, seasonal), trunk="linear")

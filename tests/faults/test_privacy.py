@@ -64,6 +64,7 @@ def test_saving_an_older_file_drops_its_hashes_and_it_still_knows_its_table(tmp_
 
 @pytest.mark.parametrize("n_series", [1, 3, 4])
 @pytest.mark.parametrize("stage", ["fit", "adapt"])
+@pytest.mark.usefixtures("short_searches")
 def test_a_common_path_rests_on_four_series_or_more(stage, n_series, tmp_path):
     table = stores(12, 84)[["task", "date", "y"]]
     is_late = table.index % 84 >= 60

@@ -55,6 +55,7 @@ def answers(model, rows):
 @pytest.mark.parametrize("likelihood", OUTCOMES)
 @settings(derandomize=True, deadline=None, database=None, max_examples=4)
 @given(st.integers(1, 24), st.sampled_from(["t", "new"]), st.booleans())
+@pytest.mark.usefixtures("short_searches")
 def test_a_replayed_batch_changes_no_answer(likelihood, level, size, prefix, replace):
     batch = table_of(1, 2, likelihood, level).sample(size, random_state=size)
     batch["task"] = batch["task"].str.replace("t", prefix)

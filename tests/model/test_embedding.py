@@ -87,6 +87,7 @@ OPTIONS = {
 
 
 @pytest.mark.parametrize("name", OPTIONS)
+@pytest.mark.usefixtures("short_searches")
 def test_features_work_with_the_other_options(name, tmp_path):
     rng, table = np.random.default_rng(1), tastes(60, 30, shown=0.7)
     table = table.assign(team=table["person"].str[-1], x=rng.normal(size=len(table)))

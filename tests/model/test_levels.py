@@ -221,6 +221,7 @@ def test_the_splitter_holds_out_the_outermost_level_that_fills_its_folds():
             assert groups[0].isdisjoint(groups[1])
 
 
+@pytest.mark.usefixtures("short_searches")
 def test_evaluate_holds_out_whole_groups_and_gives_the_booster_every_id():
     result = polytask.evaluate(
         linear(KEY, crossed="rater"), schools(regions=8, rater=1), "y", shots=[3]

@@ -60,7 +60,8 @@ def drawn(likelihood, n_tasks, seed=0, prefix="t"):
 @pytest.mark.parametrize("likelihood", OUTCOMES)
 def test_every_trunk_and_likelihood_adapts_saves_and_serves(trunk, likelihood, run):
     drawn(likelihood, 12).to_csv("t.csv", index=False)
-    support, query = first_rows(drawn(likelihood, 60, seed=1, prefix="new"), 6)
+    n_new = 60 if likelihood == "bernoulli" else 30  # its accuracy is a noisy score
+    support, query = first_rows(drawn(likelihood, n_new, seed=1, prefix="new"), 6)
     support.to_csv("support.csv", index=False)
     run(f"fit t.csv --task task --target y --trunk {trunk} {flags(likelihood)} -o m")
     run("adapt m support.csv -o adapted")
@@ -74,6 +75,7 @@ def test_every_trunk_and_likelihood_adapts_saves_and_serves(trunk, likelihood, r
 
 
 @pytest.mark.parametrize(("likelihood", "trunk"), list(zip(OUTCOMES, cycle(TRUNKS), strict=False)))
+@pytest.mark.usefixtures("short_searches")
 def test_every_likelihood_takes_nested_and_crossed_ids(likelihood, trunk, run):
     table = schools(regions=20, rater=1)
     table = table.assign(**targets(likelihood, table["y"].to_numpy() / 2, np.random.default_rng(0)))
