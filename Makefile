@@ -2,14 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo docs test test-install test-lowest lint
+.PHONY: demo docs test test-install test-lowest test-processes lint
 
 demo: $(VENV)/.installed
 	$(BIN)/polytask demo
 
 # glibc would hand each freed array back to the system, which costs a twentieth of the time.
 test: $(VENV)/.installed
-	MALLOC_TOP_PAD_=268435456 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -q -m "not installs"
+	MALLOC_TOP_PAD_=268435456 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -q -m "not installs and not processes"
+
+# The tests of ranks and workers, which fill the cores by themselves.
+test-processes: $(VENV)/.installed
+	$(BIN)/pytest -q -m processes
 
 # The tests that need a package index.
 test-install: $(VENV)/.installed

@@ -39,6 +39,7 @@ def wait_until(condition):
     pytest.fail("It never happened.")
 
 
+@pytest.mark.processes
 def test_two_adapts_at_once_are_both_kept(saved):
     os.mkfifo("slow.csv")
     base_table(1)[:3].assign(task="quick").to_csv("quick.csv", index=False)
@@ -88,6 +89,7 @@ def test_a_later_write_clears_what_a_dead_one_left_and_not_a_live_one(tmp_path):
     assert list(tmp_path.iterdir()) == [tmp_path / "b"]
 
 
+@pytest.mark.processes
 def test_workers_end_with_their_parent(tmp_path):
     script = (
         "import os, pathlib, time, joblib; from polytask.workers import parallel\n"
@@ -105,6 +107,7 @@ def test_workers_end_with_their_parent(tmp_path):
     wait_until(lambda: all(map(is_gone, tmp_path.iterdir())))
 
 
+@pytest.mark.processes
 def test_workers_leave_ctrl_c_to_their_parent():
     """Else each that is still importing prints a traceback."""
     script = (

@@ -46,6 +46,7 @@ def test_evaluate_keeps_its_other_baselines(broken):
 
 
 @pytest.mark.parametrize("broken", ["OSError"], indirect=True)
+@pytest.mark.processes
 def test_workers_go_on_too(broken, tmp_path):
     base_table(n_tasks=8, n_rows=4).to_csv(tmp_path / "t.csv", index=False)
     words = ["-m", "polytask", "plan", "t.csv", "--task", "task", "--target", "y", "--jobs", "2"]

@@ -12,6 +12,7 @@ from numpy.testing import assert_allclose
 import polytask
 from samples import rmse, stores
 
+pytestmark = pytest.mark.processes
 HERE = Path(__file__).parent
 
 

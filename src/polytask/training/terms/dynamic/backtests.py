@@ -36,30 +36,24 @@ def late_rows(rows: Rows) -> Mask:
     return rows.time > cut[rows.task]
 
 
-def _errors(timed: Timed, mean: Floats, variance: Floats, ahead: Floats, n_rows: Floats) -> Errors:
+def _errors(timed: Timed, mean: Floats, variance: Floats, ahead: Floats, n_rows: Index) -> Errors:
     rows, y = timed.rows, timed.rows.y
     output, row = np.nonzero(timed.likelihood.continuous(rows) * rows.observed)
     if rows.given is not None:
         y = imputed(y, rows.given, mean, variance, np.random.default_rng(0))
     standard = (y - mean) / np.sqrt(variance + 1e-300)
     path = rows.task[row] * len(y) + output
-    return Errors(standard[output, row], ahead[output, row], n_rows[row], path)
+    return Errors(standard[output, row], ahead[output, row], n_rows[row].astype(float), path)
 
 
-def _tried(
-    term: Dynamic, timed: Timed, shown: Mask, asked: Mask, settled: Belief | None = None
-) -> tuple[Timed, Floats, Belief, Floats, Floats]:
-    """The asked rows; their noise, scores and steps ahead; and how many rows their tasks showed."""
-    term, later = term.with_stores(lambda *_: HeadStore()), timed.take(asked)
-    early = timed.take(shown)
-    term = term.sweep(early, settled)[0] if settled else term.filtered(early)
-    forecast, ahead = term.forecast(later)
-    n_rows = np.bincount(timed.rows.task, shown)[timed.rows.task[asked]].astype(float)
-    return later, forecast.noise, forecast.belief, ahead, n_rows
+def _blank(term: Dynamic) -> Dynamic:
+    return term.with_stores(lambda *_: HeadStore())
 
 
 def from_several_origins(term: Dynamic, timed: Timed, rng: np.random.Generator) -> list[Errors]:
-    """At each origin, some series show only their last few rows, as new ones would."""
+    """The heads adapt from each origin to the next. At each, some series start again from their
+    last few rows, as new ones would.
+    """
     rows = timed.rows
     if not timed.likelihood.continuous(rows).any():
         return []
@@ -69,15 +63,22 @@ def from_several_origins(term: Dynamic, timed: Timed, rng: np.random.Generator) 
     task, last, found = timed.rows.task, timed.rows.blocks.largest(timed.time), []
     span = np.median((last + timed.rows.blocks.largest(-timed.time))[task])
     stride = min(span / 2 / tuning.ORIGINS, tuning.FURTHEST_TEST)
-    for origin in range(1, tuning.ORIGINS + 1):
+    term, is_learnt = _blank(term), np.zeros(len(task), dtype=bool)
+    for origin in range(tuning.ORIGINS, 0, -1):
         ahead = timed.time - last[task] + np.ceil(origin * stride)
+        if (is_next := (ahead <= 0) & ~is_learnt).any():
+            term, is_learnt = term.filtered(timed.take(is_next)), ahead <= 0
         is_new = ((rng.permutation(len(last)) + 1) % 5 == 0)[task]
-        back = rank_within(2 * task + (ahead <= 0), -timed.time)
-        shown = (ahead <= 0) & ~(is_new & (back >= 2 * tuning.SHOTS))
-        asked = (ahead > 0) & (ahead <= 2 * stride) & (np.bincount(task, shown) > 0)[task]
-        if asked.any():
-            later, noise, (mean, var), ahead, n_rows = _tried(term, timed, shown, asked)
-            found.append(_errors(later, mean, var + noise / later.rows.weight, ahead, n_rows))
+        back = rank_within(2 * task + is_learnt, -timed.time)
+        shown, tried = is_learnt & ~(is_new & (back >= 2 * tuning.SHOTS)), term
+        if (shown & is_new).any():
+            tried = term.filtered(timed.take(shown & is_new), moves_paths=False, discard=True)
+        n_rows = np.bincount(task, shown)[task]
+        if (asked := (ahead > 0) & (ahead <= 2 * stride) & (n_rows > 0)).any():
+            (mean, var, noise), ahead = tried.forecast(later := timed.take(asked))
+            found.append(
+                _errors(later, mean, var + noise / later.rows.weight, ahead, n_rows[asked])
+            )
     return found
 
 
@@ -89,7 +90,10 @@ def beside_static_heads(
     settled: Belief | None,
 ) -> tuple[float, float, list[Errors]]:
     """The least loss on the late rows, the moving heads' share that reaches it, and its errors."""
-    later, noise, (moving, var), ahead, n_rows = _tried(term, timed, ~is_late, is_late, settled)
+    early, later, task = timed.take(~is_late), timed.take(is_late), timed.rows.task
+    term = _blank(term).sweep(early, settled)[0] if settled else _blank(term).filtered(early)
+    (moving, var, noise), ahead = term.forecast(later)
+    n_rows = np.bincount(task, ~is_late)[task[is_late]]
     rows, static, shares = later.rows, static[:, is_late], np.linspace(0, 1, 5)
     means = static + shares[:, None, None] * (moving - static)
     losses = later.likelihood.loss(rows, Belief(means, var + 0 * means), noise + 0 * means)
