@@ -135,7 +135,7 @@ def search(name: str, seed: int) -> list[dict]:
 if __name__ == "__main__":
     words = sys.argv[1:] or ["coverage", "search"]
     if "coverage" in words:
-        coverage(next((int(word) for word in words if word.isdigit()), 200))
+        coverage(next((int(word) for word in words if word.isdigit()), 600))
     if "search" in words:
         jobs = (
             delayed(search)(name, seed) for name in ("hpo_svm", "hpo_adaboost") for seed in range(3)
