@@ -61,7 +61,7 @@ def main(folder: Path) -> None:
     x.to_csv(folder / "rows.csv", index=False)
 
     compileall.compile_dir(polytask.__path__[0], quiet=1)  # as pip does, and did for CatBoost
-    costs = np.median([[cold_start(s, folder) for s in STARTS.values()] for _ in range(15)], axis=0)
+    costs = np.median([[cold_start(s, folder) for s in STARTS.values()] for _ in range(7)], axis=0)
     for name, (seconds, megabytes), ratios in zip(STARTS, costs, costs / costs[0], strict=True):
         print(f"{name:28}{seconds:5.2f} s ({ratios[0]:.2f}){megabytes:6.0f} MB ({ratios[1]:.2f})")
 
