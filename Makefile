@@ -11,7 +11,7 @@ demo: $(VENV)/.installed
 test: $(VENV)/.installed
 	MALLOC_TOP_PAD_=268435456 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -q -m "not installs and not processes"
 
-# The tests of ranks and workers, which fill the cores by themselves.
+# The tests of ranks, workers and the demo, which fill the cores by themselves.
 test-processes: $(VENV)/.installed
 	$(BIN)/pytest -q -m processes
 

@@ -24,6 +24,7 @@ def blocks(language, page="README.md"):
     return re.findall(rf"```{language}\n(.*?)```", read(page), re.DOTALL)
 
 
+@pytest.mark.processes
 def test_the_readmes_examples_run(run, tmp_path):
     commands = [
         line

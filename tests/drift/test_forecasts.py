@@ -253,6 +253,7 @@ def test_the_command_names_the_columns_that_it_needs_and_takes_them_from_a_file(
     assert_allclose(pd.read_csv("f.csv")["prediction"], model.predict(later), atol=1e-6)
 
 
+@pytest.mark.usefixtures("short_searches")
 def test_evaluate_backtests_by_horizon_beside_naive_forecasts():
     table = stores(6, 96)[PLAIN]
     found = polytask.evaluate(

@@ -78,6 +78,7 @@ def test_a_classifier_is_unsure_far_away(likelihood):
 @pytest.mark.parametrize("likelihood", OUTCOMES)
 @settings(derandomize=True, deadline=None, database=None, max_examples=30)
 @given(st.floats(2, 100), st.sampled_from([-1, 1]), st.sampled_from(["t0", "t7", "new"]))
+@pytest.mark.usefixtures("short_searches")
 def test_far_answers_are_finite_centred_and_more_doubtful(likelihood, trunk, ranges, side, task):
     model, rows = (
         fitted(likelihood, trunk),

@@ -80,6 +80,7 @@ def daily(start, days):
 
 
 @pytest.mark.parametrize("at_fit", [lambda t: t, lambda t: t.astype({"t": str}), pl.from_pandas])
+@pytest.mark.usefixtures("short_searches")
 def test_the_time_of_day_is_local_across_summer_time(at_fit):
     model, summer = linear(at_fit(daily("2024-03-01", 29)), order_by="t"), daily("2024-04-01", 3)
     for rows in (
@@ -172,6 +173,7 @@ def test_a_hidden_sheet_is_passed_over_and_an_error_cell_is_named(run):
 
 
 @pytest.mark.parametrize("place", ["Z1048576", "ZZ1048576"])
+@pytest.mark.usefixtures("short_searches")
 def test_a_stray_cell_changes_nothing(place, run):
     workbook("clean.xlsx", lambda sheet: None)
     workbook("t.xlsx", lambda sheet: sheet.write(place, "oops"))

@@ -108,6 +108,7 @@ def test_features_work_with_the_other_options(name, tmp_path):
 
 
 @pytest.mark.parametrize("task", ["person", "item"])
+@pytest.mark.usefixtures("short_searches")
 def test_a_ranking_is_the_sorted_predictions_of_the_pairs_that_are_left(task):
     table = tastes(30, 160)
     model = fitted(table, task, "item" if task == "person" else "person")
