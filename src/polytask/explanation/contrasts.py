@@ -27,7 +27,8 @@ from polytask.report.records import Record, plain
 from polytask.tables.ids import read_ids
 from polytask.tables.table import Table, fold_name
 
-_NUDGE = 0.02  # of a value for an elasticity, or else of its column's deviation
+# In the column's deviations. Where values cluster, a shorter step would measure mostly noise.
+_NUDGE = 0.3
 _PAIRED_GROUPS = 5  # beyond which each subgroup is compared with the first alone
 
 
@@ -209,10 +210,10 @@ def slope(
     values = change.feature.read(subject.table)
     if is_elasticity and not np.nanmin(values) > 0:
         raise PolytaskError(f"An elasticity needs values of {change.name!r} above 0.")
-    step = _NUDGE * (1 if is_elasticity else np.nanstd(values) or 1)
     then = partial(_logarithm, subject.answer_name) if is_elasticity else np.asarray
 
     bent, unbent = (np.log, np.exp) if is_elasticity else (np.asarray, np.asarray)
+    step = _NUDGE * float(np.nanstd(bent(values)) or 0.1)
 
     def known(table: Table) -> tuple[Table, Floats]:
         x = bent(change.feature.read(table))
@@ -222,17 +223,30 @@ def slope(
         low, high = (subject.whole.predict(each, needs_spread=False) for each in tables)
         return then(high.mean()[subject.target]) - then(low.mean()[subject.target])
 
+    def steps(x: Floats) -> Floats:
+        """A column that goes by its logarithm must stay above 0."""
+        if is_elasticity or not change.feature.is_logged:
+            return np.full(len(x), step)
+        return np.minimum(step, _NUDGE * np.maximum(x, change.feature.floor))
+
     def effect(table: Table, coefficients: Posterior) -> Average:
         table, x = known(table)
-        tables = [change(table, pl.Series(unbent(x + h))) for h in (-step, step)]
-        low, high = (averages.average(subject, each, coefficients, then=then) for each in tables)
-        value, spread = high.less(low)
-        value = float(moving(tables).mean()) if _has_moving_slope(change) else value
-        return Average(value / (2 * step), spread / (2 * step))
+        h = steps(x)
+        tables = [change(table, pl.Series(unbent(end))) for end in (x - h, x + h)]
+        low, high = (
+            averages.average(subject, each, coefficients, then=lambda y: then(y) / (2 * h))
+            for each in tables
+        )
+        found = high.less(low)
+        if _has_moving_slope(change):
+            return found._replace(value=float(np.mean(moving(tables) / (2 * h))))
+        return found
 
     def by_task() -> pl.DataFrame:
         table, x = known(subject.some(TASK_ROWS))
-        ends, weight = _chords(x, read_ids(table, subject.fitted.schema.task)[1], step)
+        ends, weight = _chords(
+            x, read_ids(table, subject.fitted.schema.task)[1], steps(x).min() / 4
+        )
         tables = [change(table, pl.Series(unbent(end))) for end in ends]
         low, high = (
             then(averages.row_draws(subject, each, count=averages.DRAWS // 2)) for each in tables
