@@ -6,6 +6,7 @@ Usage, in tests/: python -m formats.make FOLDER [NAME ...]
 import json
 import sys
 import warnings
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -151,9 +152,46 @@ def models_of_one_kind():
     yield "moving_yes_no", fit("moving_yes_no", MultiTaskClassifier("task", **dated), *plain, "day")
 
 
+def _series(count, step):
+    """Eight series that end just before the rows of the questions, with a colour each."""
+    task, place = np.indices((8, count)).reshape(2, -1)
+    days = pd.Timestamp("2020-01-01") + pd.to_timedelta(step * (place - count), "D")
+    noise = np.random.default_rng(0).normal(0, 0.2, len(task))
+    colour = np.array(["red", "blue"])[task % 2]
+    table = pd.DataFrame({"task": [f"t{i}" for i in task], "day": days, "colour": colour})
+    return table.assign(y=task / 4 + (place % 2) / 2 + noise)
+
+
+def models_with_options():
+    """Learnt scales and limits, periods, holidays and constraints."""
+    options, plain = {"trunk": "linear", "random_state": 0}, ["task", "x"]
+    table = rows("t", 30)
+    odds = np.exp(np.random.default_rng(0).normal(3 * table["x"].fillna(0), 0.7))
+    shares = table[plain].assign(share=odds / (1 + odds))
+    yield "shares", MultiTaskRegressor("task", **options).fit(shares, "share")
+    yield "stars", MultiTaskRegressor("task", **options).fit(table[plain], table["stars"])
+    constrained = MultiTaskRegressor("task", monotonic_cst={"x": 1, "hours": -1}, random_state=0)
+    yield "constrained", fit("", constrained, *plain, "hours", n_tasks=12)
+    dated = {"order_by": "day", **options}
+    sizes = _series(40, 7).assign(size=lambda t: np.exp(t.pop("y")))
+    yield "rooted", MultiTaskRegressor("task", **dated).fit(sizes, "size")
+    orders = _series(70, 1).assign(size=lambda t: np.exp(t.pop("y")) / 7)
+    yield "summed", MultiTaskRegressor("task", every="week", **dated).fit(orders, "size")
+    days = _series(60, 1)[:240]
+    days["y"] -= 2 * (
+        (days["day"].dt.day_of_week > 4) | days["day"].isin([pd.Timestamp("2019-12-25")])
+    )
+    yield "holidays", MultiTaskRegressor("task", holidays="US", **dated).fit(days, "y")
+
+
+def as_json(found):
+    return json.loads(json.dumps(found), parse_float=lambda text: round(float(text), 8))
+
+
 def main(folder, names):
     (folder / "pinned").mkdir(parents=True, exist_ok=True)
-    for name, model in (*default_models(), *other_models(), *models_of_one_kind()):
+    groups = default_models, other_models, models_of_one_kind, models_with_options
+    for name, model in chain.from_iterable(group() for group in groups):
         if names and name not in names:
             continue
         saved, pinned = folder / f"{name}.safetensors", folder / "pinned" / f"{name}.json"
@@ -161,8 +199,7 @@ def main(folder, names):
             model.save(saved)
         if not pinned.exists():
             found = answers(name, polytask.load(saved, **modules(name)))
-            rounded = json.loads(json.dumps(found), parse_float=lambda text: round(float(text), 8))
-            pinned.write_text(json.dumps(rounded) + "\n")
+            pinned.write_text(json.dumps(as_json(found)) + "\n")
 
 
 if __name__ == "__main__":

@@ -2,12 +2,11 @@
 
 import json
 import warnings
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import pytest
-
-from polytask.persistence.migrations import FORMAT_VERSION
 
 IMAGES = np.sin(np.arange(12 * 16) ** 1.5).reshape(12, 4, 4)
 LIKELIHOODS = {
@@ -24,7 +23,7 @@ KINDS = {
     "y": "gaussian",
     "size": "lognormal",
 }
-_RECALIBRATED = ("counts_calibrated", "mixed_targets_calibrated")  # see the changelog
+CORRECTIONS = Path(__file__).parent / "corrections"
 _TARGETS = {
     "mixed": list(LIKELIHOODS),
     "kinds": list(KINDS),
@@ -41,6 +40,10 @@ _TARGETS = {
     "censored": "size",
     "warped": "size",
     "events": "size",
+    "shares": "share",
+    "rooted": "size",
+    "summed": "size",
+    "stars": "stars",
 } | {f"only_{likelihood}": target for target, likelihood in (LIKELIHOODS | KINDS).items()}
 
 
@@ -67,6 +70,7 @@ def rows(prefix, count):
         won=(y > 0) * (1 + i % 3 // 2),
         spent=np.maximum(y, 0),
         share=(y + 0.5).clip(0, 1),
+        stars=(3 + 3 * y).round().clip(1, 5),
         late=i % 13 == 0,
         seen=i % 13 > 0,
         status=np.array(["right", "left", *["none"] * 11])[i % 13],
@@ -112,38 +116,37 @@ def _said(model, asked):
     return {method: answer.tolist() for method, answer in found.items()}
 
 
-def assert_as_pinned(found, path):
-    """The tolerance is under 1e-4 of the least of the targets' deviations."""
+def name_of(path):
+    return f"{path.parent.name}/{path.stem}"
+
+
+@cache
+def corrections():
+    """Each has a reason, and the answers that it changed on purpose, by file. Oldest first."""
+    return [json.loads(path.read_text()) for path in sorted(CORRECTIONS.glob("*.json"))]
+
+
+def expected(path, n_corrections=None):
+    """What the file's own release answered, but for the answers that were corrected since."""
     pinned = json.loads((path.parent / "pinned" / f"{path.stem}.json").read_text())
+    for correction in corrections()[:n_corrections]:
+        pinned |= correction["answers"].get(name_of(path), {})
+    return pinned
+
+
+def differences(found, wanted, path):
+    """The questions whose answers differ. The tolerance is under 1e-4 of any target's deviation."""
     tolerance = 0.05 if "bfloat16" in path.stem else 1e-5  # processors round it differently
-    is_old = path.parent.name != f"version_{FORMAT_VERSION}"
-    if is_old and path.stem.startswith(("forecast", "moving", "dated")):
-        # Version 1 let rows fade, and version 2 counted a row again at a time that its series had.
-        stages = ("known", "new") if path.parent.name == "version_1" else "known"
-        pinned |= {key: found[key] for key in pinned if key.startswith(stages)}
-    assert found.keys() == pinned.keys()
-    for question, answer in pinned.items():
-        if is_old and question.endswith("interval"):
-            if path.stem not in _RECALIBRATED:
-                _assert_alike(np.array(found[question]), _moved(path, answer), tolerance)
-        elif np.asarray(answer).dtype.kind == "f":
-            np.testing.assert_allclose(found[question], answer, 0, tolerance, err_msg=question)
-        else:
-            assert found[question] == answer, question
+
+    def agree(ours, theirs):
+        if np.asarray(theirs).dtype.kind != "f":
+            return ours == theirs
+        return np.shape(ours) == np.shape(theirs) and np.allclose(ours, theirs, 0, tolerance)
+
+    return [question for question in found if not agree(found[question], wanted[question])]
 
 
-def _moved(path, limits):
-    """This limit was wrong as saved: far from the data, an unknown prior raised an amount."""
-    limits = np.array(limits)
-    if path.stem == "kinds" and limits[11, 1, 1] == pytest.approx(1.019, abs=1e-3):
-        limits[11, 1, 1] = 0.774
-    return limits
-
-
-def _assert_alike(limits, old, tolerance):
-    """Older versions' intervals lacked the shared mean's uncertainty. A count's may move by one."""
-    are_whole = (old == old.round()).all(-1, keepdims=True)
-    assert (
-        np.abs(limits - old)
-        <= np.where(are_whole, 0.25 * np.diff(old) + 1, 0.2 * np.diff(old)) + tolerance
-    ).all()
+def assert_as_pinned(found, path):
+    wanted = expected(path)
+    assert found.keys() == wanted.keys()
+    assert differences(found, wanted, path) == []

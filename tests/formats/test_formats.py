@@ -9,7 +9,16 @@ from numpy.testing import assert_allclose
 
 import polytask
 from formats.make import modules
-from formats.questions import IMAGES, answers, assert_as_pinned, rows
+from formats.questions import (
+    IMAGES,
+    answers,
+    assert_as_pinned,
+    corrections,
+    differences,
+    expected,
+    name_of,
+    rows,
+)
 from polytask.fewshot import saving as fewshot
 from polytask.joint import saving as joint
 from polytask.persistence.migrations import FORMAT_VERSION
@@ -21,7 +30,7 @@ SAVED = sorted(HERE.glob("version_*/*.safetensors"))
 FIRST_ANSWERS = json.loads((HERE / "version_1/answers.json").read_text())
 
 
-@pytest.mark.parametrize("path", SAVED, ids=lambda path: f"{path.parent.name}/{path.stem}")
+@pytest.mark.parametrize("path", SAVED, ids=name_of)
 def test_a_file_of_every_format_gives_its_answers_and_so_does_its_copy(path, tmp_path):
     model = polytask.load(path, **modules(path.stem))
     model.save(tmp_path / "copy")
@@ -29,6 +38,16 @@ def test_a_file_of_every_format_gives_its_answers_and_so_does_its_copy(path, tmp
     found = answers(path.stem, model)
     assert answers(path.stem, copy) == found
     assert_as_pinned(found, path)
+
+
+@pytest.mark.parametrize("place", range(len(corrections())))
+def test_a_correction_has_a_reason_and_holds_only_answers_that_changed(place):
+    correction = corrections()[place]
+    assert correction["reason"]
+    assert correction["answers"]
+    for name, corrected in correction["answers"].items():
+        path = HERE / f"{name}.safetensors"
+        assert differences(corrected, expected(path, place), path) == list(corrected)
 
 
 @pytest.mark.parametrize("name", FIRST_ANSWERS)
