@@ -18,8 +18,9 @@ from sklearn.base import clone
 from polytask import checks, workers
 from polytask.assess.scores import Score, score_for
 from polytask.encoding.cells import Cells, Mask
-from polytask.encoding.copies import without_spare
+from polytask.encoding.copies import originals
 from polytask.encoding.hints import hint
+from polytask.encoding.launches import without_prelaunch
 from polytask.encoding.schema import Labelled, Schema
 from polytask.errors import PolytaskError, PolytaskWarning
 from polytask.estimators.base import MultiTaskModel, options_of
@@ -27,9 +28,8 @@ from polytask.model.arrays import Floats, Index
 from polytask.model.fitted import Fitted
 from polytask.report.progress import progress_bar
 from polytask.tables.ids import widest_units
-from polytask.training.fit import fit_rows
+from polytask.training.fit import fit_rows, screened
 from polytask.training.options import Options
-from polytask.training.screening import screen
 
 T = TypeVar("T")
 
@@ -51,10 +51,11 @@ class Problem:
             own.set_params(random_state=seed)
         options = replace(options_of(own), learns_shape=False)  # folds must share a density's scale
         schema, data = options.roles.read(X, y, sample_weight)
-        data = screen(schema, data)  # so that notes about rows and columns come once, and now
+        data = screened(schema, data)  # so that notes about rows and columns come once, and now
         hint(options.roles, schema, data)
         encoding = options.roles.fit(schema, data)
-        (data, original), clock = without_spare(encoding, data), encoding.clock
+        data = without_prelaunch(encoding, data)
+        original, clock = originals(encoding, data), encoding.clock
         time = clock.read(data.table) if clock else None
         cells = Cells.of(schema, data, time, original)
         if len(cells.ids) < 2:

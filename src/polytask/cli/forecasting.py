@@ -57,8 +57,9 @@ def forecast(
             "The fit had several rows for a series at one time, so it forecasts one such row, and "
             "totals would be too low. To sum the rows into periods, fit again with --every."
         )
-    rows = future(fitted, steps, until)
-    known = reading.read(file, needed_ahead(fitted) or rows.columns) if file else None
+    ids = [*fitted.schema.task, *fitted.schema.timetable.columns]
+    known = reading.read(file, needed_ahead(fitted) or ids) if file else None
+    rows = future(fitted, steps, until, plan=known if needed_ahead(fitted) else None)
     table = with_known_columns(fitted, rows, known)
     predictive = fitted.predict(table)
     for notice in novelties(predictive, table).values():
@@ -80,6 +81,7 @@ def forecast(
 def _past(fitted: Fitted, known: Table | None, steps: int) -> tuple[Table, Any, str] | None:
     """The file's own values or, failing those, the model's smoothed ones."""
     import numpy as np
+    import polars as pl
 
     from polytask.encoding.schema import Labelled
     from polytask.serving.future import future, needed_ahead, timing
@@ -90,6 +92,9 @@ def _past(fitted: Fitted, known: Table | None, steps: int) -> tuple[Table, Any, 
     schema, target = fitted.schema, fitted.schema.targets.names[0]
     wanted = (*schema.task, timing(fitted)[0].name, target)
     known = known and as_panel(known, wanted[-2], target)
+    if known is not None and schema.timetable.counts_rows:
+        known = known.without(matching(target, known.names))
+        known = known.adding(target, pl.Series(np.ones(known.n_rows)))
     if known is not None and all(matching(name, known.names) for name in wanted):
         rows = np.flatnonzero(~np.isnan(values := read_numbers(known, target)))
         past = schema.in_periods(

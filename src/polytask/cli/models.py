@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from cyclopts import Parameter
 
@@ -21,7 +21,6 @@ from polytask.cli.options import (
     Seed,
     TableOut,
     Weight,
-    weights_in,
 )
 from polytask.cli.output import beside, check_destination, emit, note
 from polytask.errors import PolytaskError, warn
@@ -59,11 +58,13 @@ def open_model(path: Path) -> Any:
     return model
 
 
-def labelled(schema: Schema, file: Path, reading: Reading) -> tuple[Table, str | list[str]]:
+def labelled(schema: Schema, file: Path, reading: Reading) -> tuple[Table, str | list[str] | None]:
     """A file of rows with targets for a fitted model, and the names of the target columns in it."""
     from polytask.tables.reading import matching
 
     names = schema.targets.names
+    if schema.timetable.counts_rows:
+        return reading.read(file, schema.needed), None
     table = reading.read(file, [*schema.needed, *names])
     if not schema.targets.wide:
         return table, names[0]
@@ -93,10 +94,6 @@ def fit(
     from polytask.training.scale.ranks import Ranks
 
     ranks, stream = Ranks.join() if distributed else Ranks(), reading.stream(file)
-    if problem.weight and (stream or distributed):
-        raise PolytaskError(
-            "--weight needs one process, and a file that fits in memory. Use Python."
-        )
     model, table, y, weight = set_up(stream.sample if stream else file, problem, reading)
     rows = stream.select(table.names) if stream else table
     model.set_params(checkpoint=checkpoint, distributed=distributed)
@@ -205,6 +202,8 @@ def adapt(
     *,
     output: ModelOut,
     replace: bool = False,
+    repeats: Literal["skip", "learn"] | None = None,
+    force: bool = False,
     weight: Weight = None,
     reading: Reading = AS_FOUND,
 ) -> None:
@@ -212,9 +211,11 @@ def adapt(
 
     Args:
         replace: First discard what the file's tasks had, as when their rows were wrong.
+        repeats: What to do with rows that have the same inputs as earlier ones.
+        force: Learn rows that look like mistakes, such as those in another unit.
+        weight: The column of the rows' weights, if it is not the one that the fit had.
     """
     check_destination(output, file)
-    from polytask.encoding.cells import Cells
     from polytask.persistence.files import save
     from polytask.serving.adapting import adapt
     from polytask.tables.drafts import updating
@@ -222,19 +223,16 @@ def adapt(
     with updating(output):
         saved = open_saved(model)
         table, y = labelled(saved.fitted.schema, file, reading)
-        fitted, data = saved.fitted.read_labelled(table, y, weights_in(table, weight))
-        data = fitted.schema.usable(data)
-        adapted, n_skipped = adapt(fitted, data, discard=replace)
-        save(output, saved._replace(fitted=adapted))
-    tasks = set(Cells.of(fitted.schema, data, None).ids)
-    known = len(tasks.intersection(fitted.store.ids))
+        fitted, tasks, n_rows, n_skipped = adapt(
+            saved.fitted, table, y, weight, discard=replace, repeats=repeats, force=force
+        )
+        save(output, saved._replace(fitted=fitted))
+    known = len(saved.fitted.known_tasks.intersection(tasks))
     effect = "replace what they had" if replace else "add to what they had"
-    if n_skipped >= data.table.n_rows:
+    if n_skipped >= n_rows:
         print(f"Nothing to learn: the model had all {n_skipped:,} rows already.")
     else:
-        print(
-            f"Adapted on {data.table.n_rows:,} rows of {len(tasks) - known:,} new task(s)", end=""
-        )
+        print(f"Adapted on {n_rows:,} rows of {len(tasks) - known:,} new task(s)", end="")
         print(f" and {known:,} known one(s), whose rows {effect}." if known else ".", end="")
         print(f" The model had {n_skipped:,} already." if n_skipped else "")
     note(f"Saved the model to {output}.")

@@ -13,7 +13,6 @@ from cyclopts import Parameter
 from polytask.errors import PolytaskError
 
 if TYPE_CHECKING:
-    from polytask.model.arrays import Floats
     from polytask.serving.columns import Wanted
     from polytask.tables.streams import Stream
     from polytask.tables.table import Table
@@ -48,18 +47,6 @@ def whole_numbers(option: str, text: str) -> list[int]:
         raise PolytaskError(
             f"{option} takes whole numbers, such as 1,3,10, not {text!r}."
         ) from None
-
-
-def weights_in(table: Table, name: str | None) -> Floats | None:
-    if name is None:
-        return None
-    from polytask.tables.numbers import read_numbers
-    from polytask.tables.table import first
-
-    weight = read_numbers(table, name)
-    if (refused := ~(weight >= 0)).any():
-        raise table.error(table.resolve(name), first(refused), "a weight must be 0 or more.")
-    return weight
 
 
 @Parameter(name="*", group="Reading the file")
@@ -98,12 +85,15 @@ AS_FOUND = Reading()
 @Parameter(name="*", group="The problem")
 @dataclass(frozen=True, kw_only=True)
 class Problem:
-    target: tuple[str, ...]
-    """The column to predict. For several, repeat it, use commas, or give a pattern like 'y_*'."""
+    target: Words = ()
+    """The column to predict. For several, repeat it, use commas, or give a pattern like 'y_*'. \
+With --every and no target, rows are counted."""
     task: Words = ()
     """The column that says which task a row belongs to. Several nest, outermost first."""
     crossed: Words = ()
     """Further columns of ids that cut across the tasks, such as raters."""
+    key: Words = ()
+    """The column that names a row, such as an order's number, so that none is learnt twice."""
     features: Words = ()
     """Use only these columns as features."""
     drop: Words = ()

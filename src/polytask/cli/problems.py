@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from polytask.arguments import listed
-from polytask.cli.options import Problem, Reading, weights_in
+from polytask.cli.options import Problem, Reading
 from polytask.encoding.guess import guess_likelihood
 from polytask.encoding.labels import find_classes
 from polytask.encoding.targets import CATEGORICAL
@@ -17,7 +17,6 @@ from polytask.errors import PolytaskError
 from polytask.estimators.base import MultiTaskModel
 from polytask.estimators.classifier import MultiTaskClassifier
 from polytask.estimators.regressor import MultiTaskRegressor
-from polytask.model.arrays import Floats
 from polytask.model.likelihoods import OUTCOMES
 from polytask.tables.ids import read_ids
 from polytask.tables.panels import as_panel
@@ -30,22 +29,28 @@ from polytask.training.scale.ranks import Ranks
 class Setup(NamedTuple):
     estimator: MultiTaskModel
     table: Table
-    y: str | list[str]  # the target column(s) of the table
-    weight: Floats | None
+    y: str | list[str] | None  # the target column(s) of the table; None counts its rows
+    weight: str | None
 
 
 def set_up(file: Path | Table, problem: Problem, reading: Reading) -> Setup:
     if problem.features and problem.drop:
         raise PolytaskError("Give --features or --drop, not both.")
+    if not (problem.target or problem.every):
+        raise PolytaskError(
+            "Name the column to predict, with --target, or count rows with --every."
+        )
     order_by = problem.order_by or ()
     measures = list(filter(None, _measures(problem).values()))
-    wanted = pieces([*problem.task, *problem.crossed, *problem.target, *order_by, *measures])
+    wanted = pieces(
+        [*problem.task, *problem.crossed, *problem.key, *problem.target, *order_by, *measures]
+    )
     table = file if isinstance(file, Table) else reading.read(file, wanted)
     table = as_panel(table, *(",".join(each) or None for each in (order_by, problem.target)))
     times = columns(table, order_by)
     task, targets = columns(table, problem.task), columns(table, problem.target)
-    crossed = columns(table, problem.crossed)
-    roles = [*task, *crossed, *times, *map(table.resolve, measures)]
+    crossed, key = columns(table, problem.crossed), columns(table, problem.key)
+    roles = [*task, *crossed, *key, *times, *map(table.resolve, measures)]
     if clash := set(targets) & set(roles):
         raise PolytaskError(f"The target {listing(clash)} cannot have another role too.")
     if not task and len(targets) == 1:
@@ -56,13 +61,12 @@ def set_up(file: Path | Table, problem: Problem, reading: Reading) -> Setup:
     categorical = columns(table, problem.categorical)
     features = set(columns(table, problem.features) or table.names)
     kept = features - set(columns(table, problem.drop)) | {*roles, *targets}
-    weight = weights_in(table, problem.weight)
-    if problem.weight and table.resolve(problem.weight) not in (*roles, *targets):
-        kept.discard(table.resolve(problem.weight))
-    table = table.select([name for name in table.names if name in kept])
+    weight = problem.weight and table.resolve(problem.weight)
+    table = table.select([name for name in table.names if name in kept or name == weight])
     options: dict[str, Any] = {
         "task": task[0] if len(task) == 1 else task or None,
         "crossed": crossed or None,
+        "key": key[0] if len(key) == 1 else key or None,
         "order_by": times[0] if len(times) == 1 else times or None,
         "holidays": problem.holidays,
         "categorical": [name for name in categorical if name in kept] or None,
@@ -79,13 +83,15 @@ def set_up(file: Path | Table, problem: Problem, reading: Reading) -> Setup:
         )
     if problem.ordinal:
         estimator: MultiTaskModel = MultiTaskClassifier(ordinal=pieces(problem.ordinal), **options)
+    elif not targets:
+        estimator = MultiTaskRegressor(likelihood=(*problem.likelihood, "auto")[0], **options)
     else:
         estimator = _estimator(table, _likelihoods(table, targets, problem), problem, options)
     if problem.every:
         if isinstance(estimator, MultiTaskClassifier):
             raise PolytaskError("--every sums numbers, and the target holds classes.")
         estimator.set_params(every=problem.every)
-    return Setup(estimator, table, targets[0] if len(targets) == 1 else targets, weight)
+    return Setup(estimator, table, targets[0] if len(targets) == 1 else targets or None, weight)
 
 
 def _signs(table: Table, words: Sequence[str]) -> dict[str, int]:

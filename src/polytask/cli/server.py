@@ -1,14 +1,19 @@
 """The web application behind `polytask serve`."""
 
+import asyncio
+import hashlib
 import secrets
+import time
 from collections.abc import Awaitable, Callable, Iterator, MutableMapping
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import polars as pl
-from fastapi import Depends, FastAPI, HTTPException, Request
+from fastapi import Depends, FastAPI, Header, HTTPException, Request
 from fastapi.concurrency import run_in_threadpool
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
@@ -25,6 +30,7 @@ from polytask.report.text import printable
 from polytask.serving import adapting, future, ranking
 from polytask.serving.answers import announced
 from polytask.serving.columns import Wanted, prediction_columns
+from polytask.serving.repeats import Repeats
 from polytask.serving.summary import summary
 from polytask.tables import limits
 from polytask.tables.drafts import updating
@@ -33,7 +39,9 @@ from polytask.tables.ids import as_known, id_of
 from polytask.tables.table import Table
 
 BODY_BYTES, ANSWER_ROWS = 10 * 2**20, 200_000
-_FEW_ROWS = 16
+ANSWER_CELLS = 3 * ANSWER_ROWS  # rows times answers: a prediction and two limits, or more
+STALL_SECONDS, BODY_SECONDS = 10, 120  # between two parts of a body, and for all of it
+_FEW_CELLS, _KEPT_REQUESTS = 64, 1000
 
 Text = Annotated[str, Field(max_length=limits.NAME_CHARACTERS)]
 Number = Annotated[float, Field(allow_inf_nan=False)]
@@ -100,6 +108,10 @@ class _Asked(_Body):
     quantiles: Annotated[list[Share], Field(max_length=100)] = []
     cdf: Annotated[list[Number], Field(max_length=100)] = []
 
+    @property
+    def n_answers(self) -> int:
+        return 3 + len(self.quantiles) + len(self.cdf)
+
 
 class Forget(_Body):
     tasks: Tasks
@@ -127,7 +139,9 @@ def _rows_of(fitted: Fitted, *, with_targets: bool) -> Any:
         c.name for c in schema.encoder.columns if isinstance(c, NumberColumn) and not c.in_hours
     }
     numbers |= {target.name for target in schema.targets.columns if not target.classes}
-    names = [*schema.needed, *[*schema.targets.names, *schema.targets.statuses] * with_targets]
+    labels = [] if schema.timetable.counts_rows else schema.targets.names
+    labels += [*schema.targets.statuses, *sorted(schema.unread)]
+    names, numbers = [*schema.needed, *labels * with_targets], numbers | {schema.weight or ""}
     kinds = {name: {"type": ["number" if name in numbers else "string", "null"]} for name in names}
     required = [name for name in schema.needed if name not in fitted.carried]
     row = Annotated[
@@ -141,7 +155,8 @@ def _table(rows: list[dict[str, Any]] | None) -> Table | None:
     return as_table(rows) if rows else None
 
 
-def _answer(fitted: Fitted, table: Any, asked: _Asked) -> dict[str, Any]:
+def _answer(fitted: Fitted, table: Any, n_rows: int, asked: _Asked) -> dict[str, Any]:
+    limits.check_answers(n_rows * len(fitted.schema.targets.columns), asked.n_answers, ANSWER_CELLS)
     predictive = announced(fitted, table)
     warn_if_mostly_unseen(predictive.n_unseen / predictive.task_rows.shape[1])
     return prediction_columns(
@@ -165,15 +180,25 @@ def _responding(job: Callable[[], dict[str, Any]]) -> JSONResponse:
     return JSONResponse(plain(found | {"warnings": [*map(printable, dict.fromkeys(notes))]}))
 
 
+def _hash(text: str) -> str:
+    return hashlib.sha256(text.encode(errors="surrogatepass")).hexdigest()[:20]
+
+
 def _limited(app: Callable[..., Awaitable[None]]) -> Callable[..., Awaitable[None]]:
     async def limited(
         scope: Any, receive: Callable[[], Awaitable[MutableMapping[str, Any]]], send: Any
     ) -> None:
-        size = 0
+        size, deadline = 0, time.monotonic() + BODY_SECONDS
 
         async def counted() -> MutableMapping[str, Any]:
             nonlocal size
-            message = await receive()
+            try:
+                patience = min(STALL_SECONDS, deadline - time.monotonic())
+                message = await asyncio.wait_for(receive(), patience)
+            except TimeoutError:
+                raise HTTPException(
+                    408, "The body came too slowly.", {"Connection": "close"}
+                ) from None
             if (size := size + len(message.get("body", b""))) > BODY_BYTES:
                 raise HTTPException(413, f"A body may have at most {BODY_BYTES:,} bytes.")
             return message
@@ -183,8 +208,15 @@ def _limited(app: Callable[..., Awaitable[None]]) -> Callable[..., Awaitable[Non
     return limited
 
 
-def create_app(path: Path, token: str | None, *, is_public: bool) -> FastAPI:
+def create_app(path: Path, token: str | None) -> FastAPI:
+    """A token guards every call but /health. Without one, the model cannot be changed."""
     file, bearer = ModelFile(path), HTTPBearer(auto_error=False)
+    # Changes queue for a thread of their own, so that they take none from the readers.
+    writer = ThreadPoolExecutor(1)
+    bodies: dict[str, str] = {}  # a hash of each request's, which is not for the file
+
+    async def writing(job: Callable[[], dict[str, Any]]) -> JSONResponse:
+        return await asyncio.wrap_future(writer.submit(_responding, job))
 
     async def authorised(
         given: Annotated[HTTPAuthorizationCredentials | None, Depends(bearer)],
@@ -199,7 +231,7 @@ def create_app(path: Path, token: str | None, *, is_public: bool) -> FastAPI:
             )
 
     writers = [Depends(authorised)]
-    readers = writers * is_public
+    readers = writers if token else []
     app = FastAPI(title="polytask", openapi_url=None)
     app.add_middleware(_limited)
     Predict: Any = create_model(
@@ -210,6 +242,8 @@ def create_app(path: Path, token: str | None, *, is_public: bool) -> FastAPI:
         __base__=_Body,
         rows=_rows_of(file.read(), with_targets=True),
         replace=(bool, False),
+        repeats=(Repeats | None, None),
+        force=(bool, False),
     )
 
     @app.exception_handler(PolytaskError)
@@ -238,17 +272,17 @@ def create_app(path: Path, token: str | None, *, is_public: bool) -> FastAPI:
 
     @app.post("/predict", dependencies=readers)
     async def predict(body: Predict) -> JSONResponse:
-        job = partial(_responding, lambda: _as_rows(_answer(file.read(), body.rows, body)))
+        count = len(body.rows)
+        job = partial(_responding, lambda: _as_rows(_answer(file.read(), body.rows, count, body)))
         # On a few rows, threads would spend more time contending than working.
-        return job() if len(body.rows) <= _FEW_ROWS else await run_in_threadpool(job)
+        return job() if count * body.n_answers <= _FEW_CELLS else await run_in_threadpool(job)
 
     @app.post("/forecast", dependencies=readers)
     def forecast(body: Forecast) -> JSONResponse:
         def job() -> dict[str, Any]:
-            rows = future.future(fitted := file.read(), body.steps, body.until, most=ANSWER_ROWS)
-            found = _answer(
-                fitted, future.with_known_columns(fitted, rows, _table(body.rows)), body
-            )
+            fitted, known = file.read(), _table(body.rows)
+            rows = future.future(fitted, body.steps, body.until, most=ANSWER_ROWS, plan=known)
+            found = _answer(fitted, future.with_known_columns(fitted, rows, known), len(rows), body)
             return _as_rows(rows.with_columns(pl.Series(*column) for column in found.items()))
 
         return _responding(job)
@@ -262,31 +296,44 @@ def create_app(path: Path, token: str | None, *, is_public: bool) -> FastAPI:
         return _responding(lambda: _as_rows(ranking.rank(file.read(), *given)))
 
     @app.post("/adapt", dependencies=writers)
-    def adapt(body: Adapt) -> JSONResponse:
-        counts = {}
+    async def adapt(
+        body: Adapt, idempotency_key: Annotated[str | None, Header(max_length=255)] = None
+    ) -> JSONResponse:
+        counts = {"received": len(body.rows), "skipped": len(body.rows)}
+        request = _hash(idempotency_key) if idempotency_key else None
 
         def update(fitted: Fitted) -> Fitted:
+            content = _hash(body.model_dump_json()) if request else ""
+            if request in fitted.requests:
+                if bodies.get(request, content) != content:
+                    raise PolytaskError("This Idempotency-Key came before with another body.")
+                return fitted
             table, targets = as_table(body.rows), fitted.schema.targets
             named = [name for name in targets.names if name in table.names] or targets.names
-            fitted, data = fitted.read_labelled(table, list(named) if targets.wide else named[0])
-            fitted, counts["skipped"] = adapting.adapt(
-                fitted, fitted.schema.usable(data), discard=body.replace
+            y = None if fitted.schema.timetable.counts_rows else named if targets.wide else named[0]
+            fitted, *_, counts["skipped"] = adapting.adapt(
+                fitted, table, y, discard=body.replace, repeats=body.repeats, force=body.force
             )
-            return fitted
+            if request is None:
+                return fitted
+            bodies[request] = content
+            if len(bodies) > _KEPT_REQUESTS:
+                del bodies[next(iter(bodies))]
+            return replace(fitted, requests=(*fitted.requests, request)[-_KEPT_REQUESTS:])
 
         def job() -> dict[str, Any]:
             file.change(update)
-            return {"received": len(body.rows)} | counts
+            return counts
 
-        return _responding(job)
+        return await writing(job)
 
     @app.post("/forget", dependencies=writers)
-    def forget(body: Forget) -> JSONResponse:
+    async def forget(body: Forget) -> JSONResponse:
         gone: set[str] = set()
 
         def update(fitted: Fitted) -> Fitted:
             ids = {as_known(id_of(task), fitted.has_task_or_group) for task in body.tasks}
-            gone.update(task for task in ids if task in fitted.store)
+            gone.update(ids & fitted.known_tasks)
             if len(gone) < len(ids):  # as it is when a request is sent again
                 warn(f"The model does not have {len(ids) - len(gone):,} of these tasks.")
             return fitted.forget(gone) if gone else fitted
@@ -295,6 +342,6 @@ def create_app(path: Path, token: str | None, *, is_public: bool) -> FastAPI:
             file.change(update)
             return {"forgotten": len(gone)}
 
-        return _responding(job)
+        return await writing(job)
 
     return app

@@ -16,7 +16,7 @@ _CODE_LETTERS = 2  # up to which case often has a meaning, as in the genotypes A
 
 
 def hint(roles: Roles, schema: Schema, data: Labelled) -> None:
-    """At most one note for the weights, and one for each column of tasks."""
+    """At most one note each for the target, the weights, and every column of tasks."""
     for name in schema.task:
         if pair := _respelt(read_ids(data.table, [name])[0]):
             warn(
@@ -24,6 +24,15 @@ def hint(roles: Roles, schema: Schema, data: Labelled) -> None:
                 f"such as {pair[0]!r} and {pair[1]!r}. They count as different tasks. If they are "
                 "one, spell them alike."
             )
+    ids, task = read_ids(data.table, schema.task)
+    some_row = np.unique(task, return_index=True)[1][task]
+    if 1 < len(ids) < len(task) and np.array_equal(
+        data.values, data.values[:, some_row], equal_nan=True
+    ):
+        warn(
+            "The target is constant within every task, so a known task's rows give its answer "
+            "away. Only the error on new tasks with no rows says anything about the features."
+        )
     weight = data.weight
     if (
         weight is not None

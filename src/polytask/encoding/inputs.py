@@ -13,8 +13,12 @@ from polytask.errors import PolytaskError
 from polytask.model.arrays import Floats, Index
 from polytask.tables import limits
 from polytask.tables.frames import as_table, as_target_table
+from polytask.tables.numbers import read_numbers
 from polytask.tables.panels import as_panel
+from polytask.tables.streams import Stream
 from polytask.tables.table import Table, first, fold_name
+
+COUNT = "count"  # the target's name, where rows are counted
 
 
 def is_list_of_text(y: Any) -> bool:
@@ -22,12 +26,22 @@ def is_list_of_text(y: Any) -> bool:
 
 
 def split_target(
-    X: Any, y: Any, wanted: Sequence[str], sample_weight: Any = None, order_by: Sequence[Any] = ()
+    X: Any,
+    y: Any,
+    wanted: Sequence[str],
+    sample_weight: Any = None,
+    order_by: Sequence[Any] = (),
+    *,
+    counts_rows: bool = False,
 ) -> tuple[Table, Table, bool, Any]:
     """The inputs, the targets, whether those have a columns axis, and `y` unless it was names.
 
-    The weights are only checked against the order of the rows.
+    The weights are only checked against the order of the rows. With `counts_rows`, no `y` means
+    that each row counts 1.
     """
+    if y is None and counts_rows:
+        table = as_table(X, wanted=wanted)
+        return table, as_table({COUNT: np.ones(table.n_rows)}), False, None
     if y is None:
         raise PolytaskError("This requires y to be passed, but the target y is None.")
     refuse_misaligned(X, y, sample_weight)
@@ -68,9 +82,18 @@ def copies_of(weight: Floats) -> Index:
     return np.repeat(np.arange(len(weight)), weight.astype(np.intp))
 
 
-def read_weights(sample_weight: Any, n_rows: int) -> Floats | None:
+def read_weights(sample_weight: Any, table: Table | Stream) -> Floats | None:
+    """From numbers, or the name of one of the table's columns."""
     if sample_weight is None:
         return None
+    if isinstance(sample_weight, str):
+        if isinstance(table, Stream):
+            return np.hstack([read_weights(sample_weight, part) for part in table.chunks()])  # type: ignore[misc]
+        weight = read_numbers(table, sample_weight)
+        if (refused := ~(weight >= 0)).any():
+            raise table.error(sample_weight, first(refused), "a weight must be 0 or more.")
+        return weight
+    n_rows = table.n_rows
     try:
         weight = np.asarray(sample_weight).astype(np.float64)
     except (TypeError, ValueError):

@@ -11,8 +11,8 @@ import polars as pl
 
 from polytask import checks
 from polytask.errors import PolytaskError, warn
-from polytask.model.arrays import Floats
-from polytask.tables import limits
+from polytask.model.arrays import Floats, Index
+from polytask.model.sums import Sums
 from polytask.tables.contents import contents_of
 from polytask.tables.dates import holds_dates, read_moments
 from polytask.tables.ids import read_ids
@@ -20,9 +20,15 @@ from polytask.tables.packed import read_packed, spelling_of, write_packed
 from polytask.tables.reading import matching
 from polytask.tables.table import Table, as_text, first, listing
 
-PERIODS = {"hour": "1h", "day": "1d", "week": "1w", "month": "1mo", "quarter": "1q", "year": "1y"}
+# NumPy's unit, how many of those a period has, and by how many the first one began before 1970.
+PERIODS = {
+    name: (unit, {"week": 7, "quarter": 3}.get(name, 1), 3 * (name == "week"))
+    for name, unit in zip(
+        ("hour", "day", "week", "month", "quarter", "year"), "hDDMMY", strict=True
+    )
+}
 _CYCLES, _PARTS = ("quarter", "month", "weekday", "hour"), ("year", "week", "day", "ordinal_day")
-_FAR_DAYS, _LEAST_TIMES = 5 * 365, 24
+_FAR_DAYS, _EARLY_DAYS, _LEAST_TIMES = 300, 5 * 365, 24
 
 
 def public_holidays(country: str, years: Iterable[int]) -> dict[dt.date, str]:
@@ -30,6 +36,8 @@ def public_holidays(country: str, years: Iterable[int]) -> dict[dt.date, str]:
     import holidays  # only a fit needs it
 
     code, _, part = str(country).upper().partition("-")
+    parts = holidays.list_supported_countries().get(code, ())
+    part = next((name for name in parts if name.upper() == part), part)
     try:
         return dict(holidays.country_holidays(code, subdiv=part or None, years=list(years)))
     except NotImplementedError:
@@ -45,7 +53,8 @@ class Timetable:
     every: str | None = None
     country: str | None = None
     unread: tuple[str, ...] = ()  # columns that follow from the date, or that a sum has no value of
-    id_types: tuple[str, ...] = ()  # polars' names, for the task's columns
+    counts_rows: bool = False  # whether the target is the number of rows in each period
+    span: tuple[int, ...] = ()  # during a fit: the first period to learn, and the open one
 
     @classmethod
     def of(
@@ -61,8 +70,7 @@ class Timetable:
                 raise PolytaskError("every and holidays need a column of dates, as order_by.")
             return cls()
         every = every and checks.one_of("every", str(every).lower(), PERIODS)
-        types = tuple(_type_of(table, name) for name in task)
-        found = cls(tuple(columns), spelling_of(table, columns), every, country, (), types)
+        found = cls(tuple(columns), spelling_of(table, columns), every, country)
         if not found.spelling and contents_of(table[columns[0]]) != "date":
             if every or country:
                 raise PolytaskError(
@@ -72,7 +80,7 @@ class Timetable:
         if country:
             public_holidays(country, ())
         times, code = (
-            found._times(replace(found, every=None).dated(table)),
+            found._times(found.as_dates(table)),
             read_ids(table, task, may_be_empty=True)[1],
         )
         if times.n_unique() < _LEAST_TIMES and not every:
@@ -98,23 +106,34 @@ class Timetable:
             .cast(pl.Datetime("ms"))
         )
 
+    def as_dates(self, table: Table) -> Table:
+        """With dates in the first column, where the table spells them as numbers."""
+        if not (self.spelling and matching(self.columns[0], table.names)):
+            return table
+        if holds_dates(column := table[self.columns[0]]) or contents_of(column) == "date":
+            return table
+        dates = pl.Series(read_packed(table, self.columns, self.spelling))
+        return table.with_column(self.columns[0], dates)
+
     def dated(self, table: Table) -> Table:
         """With dates in the first column, each at the start of its period."""
-        if not (self.spelling or self.every) or not matching(self.columns[0], table.names):
-            return table
-        if (
-            self.spelling
-            and not holds_dates(column := table[self.columns[0]])
-            and contents_of(column) != "date"
-        ):
-            table = table.with_column(
-                self.columns[0], pl.Series(read_packed(table, self.columns, self.spelling))
-            )
-        if self.every:
-            table = table.with_column(
-                self.columns[0], self._times(table).dt.truncate(PERIODS[self.every])
-            )
-        return table
+        if not (self.every and matching(self.columns[0], table.names)):
+            return self.as_dates(table)
+        return table.with_column(self.columns[0], self.starts(self.period(table)))
+
+    def period(self, table: Table) -> Index:
+        """The number of each row's period, from 1970."""
+        if (times := self._times(self.as_dates(table))).has_nulls():
+            problem = "rows are summed by this column, but it is empty."
+            raise table.error(self.columns[0], first(times.is_null()), problem)
+        unit, length, early = PERIODS[str(self.every)]
+        return np.asarray(
+            (times.to_numpy().astype(f"M8[{unit}]").astype(np.intp) + early) // length
+        )
+
+    def starts(self, periods: Index) -> pl.Series:
+        unit, length, early = PERIODS[str(self.every)]
+        return pl.Series((periods * length - early).astype(f"M8[{unit}]").astype("M8[ms]"))
 
     def spelt(self, times: pl.Series) -> list[pl.Series]:
         return (
@@ -123,47 +142,34 @@ class Timetable:
             else [times]
         )
 
+    def added(self, sums: Sums | None, table: Table, values: Floats, task: Sequence[str]) -> Sums:
+        """The sums so far, if there are any, with these rows."""
+        period = self.period(table)
+        sums = sums or Sums((), int(period.min()), np.zeros((len(values), 0, 1)))
+        return sums.plus(*read_ids(table, task), period, values)
+
     def summed(self, table: Table, values: Floats, task: Sequence[str]) -> tuple[Table, Floats]:
         """A row for each series and period, from its first on. A period without rows is 0."""
-        assert self.every
-        name, step = self.columns[0], PERIODS[self.every]
-        times = self._times(table := replace(self, every=None).dated(table))
-        if times.has_nulls():
-            raise table.error(
-                name, first(times.is_null()), "rows are summed by this column, but it is empty."
-            )
-        refuse_mistyped_years(table, name)
-        starts, code = times.dt.truncate(step), read_ids(table, task)[1]
-        grid = pl.datetime_range(starts.min(), starts.max(), step, time_unit="ms", eager=True)  # type: ignore[call-overload]
-        period, (low, high) = (
-            grid.search_sorted(starts).to_numpy().astype(np.intp),
-            self._whole(times, grid),
-        )
-        limits.refuse_beyond(
-            limits.FUTURE_ROWS,
-            len(grid) * (code.max() + 1),
-            "Series times periods",
-            "Take a longer period.",
-        )
-        begins, some_row = np.full(code.max() + 1, len(grid)), np.unique(code, return_index=True)[1]
-        np.minimum.at(begins, code, period)
-        series, at = np.nonzero(np.arange(high) >= np.maximum(begins, low)[:, None])
-        cell = code * len(grid) + period
-        sums = np.array(
-            [np.bincount(cell, np.nan_to_num(each), len(begins) * len(grid)) for each in values],
-            float,
-        )
-        return table.take(some_row[series]).with_column(name, grid.gather(at)), sums[
-            :, series * len(grid) + at
+        low, high = self.span or self.covered(table)
+        if low >= high:
+            raise PolytaskError(f"The rows cover no whole {self.every}. Give more of them.")
+        none = Sums((), high - 1, np.zeros((len(values), 0, 1)))
+        sums = self.added(none, table, values, task)
+        series, at = np.nonzero(sums.is_live & (low <= sums.periods) & (sums.periods < high))
+        some_row = np.unique(read_ids(table, task)[1], return_index=True)[1]
+        starts = self.starts(sums.periods).gather(at)
+        return table.take(some_row[series]).with_column(self.columns[0], starts), sums.totals[
+            :, series, at
         ]
 
-    def _whole(self, times: pl.Series, grid: pl.Series) -> tuple[int, int]:
-        """The periods that an export covers from end to end. The sum of part of one is too low."""
-        assert self.every
-        days = np.unique(times.cast(pl.Date).to_numpy())
-        if self.every in ("hour", "day") or len(days) <= len(grid):
-            return 0, len(grid)
-        start, end = grid.cast(pl.Date)[0], grid.dt.offset_by(PERIODS[self.every]).cast(pl.Date)[-1]
+    def covered(self, table: Table) -> tuple[int, int]:
+        """The range of periods that an export covers from end to end. Part of one sums too low."""
+        period = self.period(table)
+        low, high = int(period.min()), int(period.max()) + 1
+        days = np.unique(self._times(self.as_dates(table)).cast(pl.Date).to_numpy())
+        if self.every in ("hour", "day") or len(days) <= high - low:
+            return low, high
+        start, end = self.starts(np.array([low, high])).cast(pl.Date)
         is_open = np.isin(np.arange(7), (days.astype(int) + 3) % 7) | (
             np.ptp(days).astype(int) < 14 and np.arange(7) < 5
         )
@@ -171,20 +177,8 @@ class Timetable:
             np.busday_count(a, b, is_open.tolist())
             for a, b in ((days[:-1] + 1, days[1:]), (start, days[0]), (days[-1] + 1, end))
         )
-        cut = [int(count > np.quantile(between, 0.95)) for count in missed]
-        if sum(cut) >= len(grid):
-            raise PolytaskError(
-                f"The rows cover no whole {self.every}. Give them once it is complete."
-            )
-        if any(cut):
-            ends = " and ".join(
-                word for word, is_cut in zip(("first", "last"), cut, strict=True) if is_cut
-            )
-            warn(
-                f"Left out the {ends} {self.every}, which the rows cover only in part. Give a "
-                f"{self.every}'s rows together, once it is complete."
-            )
-        return cut[0], len(grid) - cut[1]
+        before, after = (int(count > np.quantile(between, 0.95)) for count in missed)
+        return low + before, high - after
 
 
 def _follows(column: pl.Series, key: pl.Series) -> bool:
@@ -206,35 +200,29 @@ def _is_part(column: pl.Series, times: pl.Series) -> bool:
     )
 
 
-def _type_of(table: Table, name: str) -> str:
-    column = table[name]
-    if table.is_from_file and column.dtype == pl.String:
-        return "Int64" if column.str.contains(r"^(0|-?[1-9]\d{0,17})$").all() else "String"
-    is_plain = column.dtype.is_integer() or column.dtype in (pl.Float64, pl.Categorical)
-    return column.dtype.base_type().__name__ if is_plain else "String"
-
-
-def refuse_mistyped_years(table: Table, name: str, known: Sequence[float] = ()) -> None:
-    """A lone date, years beyond all others and the `known` days, would wreck a forecast."""
+def stray_date(table: Table, name: str, known: Sequence[float] = ()) -> PolytaskError | None:
+    """An error for a lone date that lies most of a year from all others and the `known` days."""
     if contents_of(table[name]) != "date":
-        return
+        return None
     days = read_moments(table, name).local
-    if len(every := np.sort(np.append(days[~np.isnan(days)], known))) < 3:
-        return
-    at = int(np.diff(every).argmax())
-    gap, is_late = every[at + 1] - every[at], 2 * at + 2 >= len(every)
-    strays, rest = (
-        (every[at + 1 :], every[: at + 1]) if is_late else (every[: at + 1], every[at + 1 :])
+    every, counts = np.unique(np.append(days[~np.isnan(days)], known), return_counts=True)
+    if len(every) < 3:
+        return None
+    gaps = np.diff(every)
+    at = int(gaps.argmax())
+    is_late = counts[: at + 1].sum() > counts[at + 1 :].sum()
+    strays = slice(at + 1, None) if is_late else slice(at + 1)
+    # An early start may be honest, unless it is years before all the rest.
+    usual = (
+        3 * np.delete(gaps, at).max() if is_late else max(2 * np.ptp(every[at + 1 :]), _EARLY_DAYS)
     )
-    if (
-        gap > max(_FAR_DAYS, 2 * np.ptp(rest))
-        and len(strays) <= 1 + len(rest) // 100
-        and (is_stray := np.isin(days, strays)).any()
-    ):
-        row = first(is_stray)
-        raise table.error(
-            name,
-            row,
-            f"{as_text(table[name])[row]!r} lies {gap / 365.25:.0f} years from all other dates. "
-            "Correct it or remove the row.",
-        )
+    if gaps[at] < max(_FAR_DAYS, usual) or counts[strays].sum() > 1 + counts.sum() // 1000:
+        return None
+    if not (is_stray := np.isin(days, every[strays])).any():
+        return None
+    return table.error(
+        name,
+        row := first(is_stray),
+        f"{as_text(table[name])[row]!r} lies {gaps[at] / 365.25:.1f} years from all other dates. "
+        "Correct it or remove the row. If it is right, adapt on it with force=True (--force).",
+    )

@@ -13,12 +13,12 @@ from polytask.arguments import ColumnRef, ColumnRefs, listed
 from polytask.encoding.censoring import refuse_if_it_could_be_an_event
 from polytask.encoding.crossed import FEW_LEVELS, CrossedColumn, many_levelled, recurs
 from polytask.encoding.inputs import read_weights, split_target
-from polytask.encoding.periods import Timetable, refuse_mistyped_years
+from polytask.encoding.periods import Timetable
 from polytask.encoding.schema import Labelled, Schema
 from polytask.encoding.targets import Target, Targets
 from polytask.errors import PolytaskError
 from polytask.tables import limits
-from polytask.tables.ids import read_ids
+from polytask.tables.ids import read_ids, type_of_ids
 from polytask.tables.table import Table, listing
 
 
@@ -38,29 +38,37 @@ class Roles:
     weighting: str = "precision"
     every: str | None = None
     holidays: str | None = None
+    key: ColumnRefs = None
 
     @property
     def named(self) -> list[str]:
         """The columns by which a file's header is found."""
-        roles = [*listed(self.task), *listed(self.crossed), *listed(self.order_by), self.exposure]
+        roles = [
+            *listed(self.task),
+            *listed(self.crossed),
+            *listed(self.order_by),
+            *listed(self.key),
+            self.exposure,
+        ]
         return [role for role in roles if isinstance(role, str)]
+
+    def split(self, X: Any, y: Any, sample_weight: Any) -> tuple[Table, Table, bool, Any]:
+        """As `split_target` does."""
+        times = listed(self.order_by)
+        return split_target(X, y, self.named, sample_weight, times, counts_rows=bool(self.every))
 
     def read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Schema, Labelled]:
         """The usable rows, and a schema that has yet to be fitted to them."""
-        table, targets, wide, y = split_target(
-            X, y, self.named, sample_weight, listed(self.order_by)
-        )
-        weight, schema = (
-            read_weights(sample_weight, table.n_rows),
-            self.schema(table, targets, wide, y),
-        )
-        return schema, schema.usable(
-            schema.weighed(Labelled(table, schema.targets.read(targets), weight))
-        )
+        table, targets, wide, y = self.split(X, y, sample_weight)
+        schema = self.schema(table, targets, wide, y, sample_weight)
+        data = Labelled(table, schema.targets.read(targets), read_weights(sample_weight, table))
+        return schema, schema.usable(schema.weighed(data))
 
-    def schema(self, table: Table, targets: Table, wide: bool, y: Any) -> Schema:
-        task, times = (
-            tuple(map(table.resolve, listed(each))) for each in (self.task, self.order_by)
+    def schema(
+        self, table: Table, targets: Table, wide: bool, y: Any, sample_weight: Any
+    ) -> Schema:
+        task, times, key = (
+            tuple(map(table.resolve, listed(each))) for each in (self.task, self.order_by, self.key)
         )
         exposure = None if self.exposure is None else table.resolve(self.exposure)
         if len({*task, *times, exposure}) <= len(task) + len(times):
@@ -87,24 +95,38 @@ class Roles:
             is_nested=len(task) > 1,
             crossed=(*_of_targets(table, task, read), *map(CrossedColumn, crossed)),
             weights_are_counts=weighting == "frequency",
-            timetable=Timetable.of(table, times, task, self.every, self.holidays),
+            timetable=Timetable.of(
+                table.without({*key} - {*task, *times}), times, task, self.every, self.holidays
+            ),
+            key=key,
+            weight=table.resolve(sample_weight) if isinstance(sample_weight, str) else None,
+            id_types=tuple((name, type_of_ids(table, name)) for name in (*task, *crossed)),
         )
 
     def fit(self, schema: Schema, data: Labelled) -> Schema:
         table = data.table
         times = schema.timetable.columns if self.order_by is not None else ()
         order_by = times[0] if times else None
-        if order_by:
-            refuse_mistyped_years(table, order_by)
         categorical = [table.resolve(column) for column in listed(self.categorical)]
         others = [
             *schema.ids[: len(schema.task)],
             *(c.name for c in schema.crossed if not c.of_targets),
         ]
         features = table.without(
-            [*others, *schema.measures, *schema.timetable.columns, *schema.timetable.unread]
+            [
+                *others,
+                *schema.measures,
+                *schema.timetable.columns,
+                *schema.timetable.unread,
+                *schema.unread,
+            ]
         )
-        found = [*many_levelled(features, categorical, read_ids(table, schema.task)[1])]
+        # A period without rows has no crossed id, so summed rows keep their categories as such.
+        found = (
+            []
+            if self.every
+            else [*many_levelled(features, categorical, read_ids(table, schema.task)[1])]
+        )
         if (
             schema.is_nested
             and self.trunk != "alone"

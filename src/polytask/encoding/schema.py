@@ -27,7 +27,9 @@ from polytask.tables.contents import Contents, contents_of
 from polytask.tables.dates import read_moments, zone_of
 from polytask.tables.frames import as_table
 from polytask.tables.ids import groups_of, key_of, read_ids
+from polytask.tables.keys import distinct_rows
 from polytask.tables.numbers import read_numbers
+from polytask.tables.reading import matching
 from polytask.tables.table import Habits, Table, as_text, first, listing
 from polytask.tables.totals import without_totals
 
@@ -93,6 +95,9 @@ class Schema:
     crossed: tuple[CrossedColumn, ...] = ()
     weights_are_counts: bool = False  # of copies of their rows
     timetable: Timetable = Timetable()  # noqa: RUF009 (it is frozen)
+    key: tuple[str, ...] = ()  # the columns that name a row
+    weight: str | None = None  # the column of weights, if the fit named one
+    id_types: tuple[tuple[str, str], ...] = ()  # polars' name for the type of each column of ids
 
     @property
     def targets_are_tasks(self) -> bool:
@@ -118,6 +123,11 @@ class Schema:
     def measures(self) -> list[str]:
         """The columns that say how the targets were measured."""
         return [*filter(None, [self.exposure]), *self.targets.statuses]
+
+    @property
+    def unread(self) -> set[str]:
+        """The key and the weights, which are no features unless they order the rows too."""
+        return {*self.key, *filter(None, [self.weight])} - {*self.timetable.columns}
 
     @cached_property
     def needed(self) -> list[str]:
@@ -162,6 +172,7 @@ class Schema:
                 *self.measures,
                 *self.timetable.columns[1:],
                 *self.timetable.unread,
+                *self.unread,
             }.intersection(table.names).difference(outer)
         )
         task = read_ids(table, self.task)[1]
@@ -209,19 +220,19 @@ class Schema:
         self, X: Any, y: Any, sample_weight: Any, read: Callable[[Table], Table]
     ) -> tuple[Schema, Labelled]:
         """Where each target is a task, a new target column gives a schema with one more."""
-        schema, (table, targets, _, _) = (
-            self,
-            split_target(X, y, self.needed, sample_weight, self.timetable.columns),
+        times, schema = self.timetable, self
+        table, targets, *_ = split_target(
+            X, y, self.needed, sample_weight, times.columns, counts_rows=times.counts_rows
         )
         table, raw, targets = read(table), table, targets.with_habits(self.habits)
-        if self.timetable.every:  # `usable` must see where in their periods the rows lie
-            name = self.timetable.columns[0]
-            table = table.with_column(name, self.conform(raw, self.estimator)[name])
+        if times.every:  # rows are told apart by where in their periods they lie
+            raw = times.as_dates(self.conform(raw, self.estimator))
+            table = table.with_column(times.columns[0], raw[times.columns[0]])
         if self.is_stacked:
             schema = replace(
                 self, targets=self.targets.extended(targets, self.read_exposure(table))
             )
-        weight = read_weights(sample_weight, table.n_rows)
+        weight = read_weights(sample_weight, table)
         return schema, self.weighed(Labelled(table, schema.targets.read(targets), weight))
 
     def conform(self, table: Table, owner: str, *, features_only: bool = False) -> Table:
@@ -229,7 +240,8 @@ class Schema:
         table = table.with_habits(self.habits)
         if self.named and table.named:
             return table
-        options = [self.names, tuple(n for n in self.names if n not in self.targets.statuses)]
+        unread = (self.targets.statuses, self.unread, [*self.targets.statuses, *self.unread])
+        options = [self.names, *(tuple(n for n in self.names if n not in own) for own in unread)]
         if features_only:
             for ids in (self.task[-1:], self.ids):
                 options.append(tuple(n for n in self.names if n not in (*ids, *self.measures)))
@@ -247,17 +259,22 @@ class Schema:
         return data._replace(weight=None).take(copies_of(data.weight))
 
     def usable(self, data: Labelled) -> Labelled:
-        return self.in_periods(self._with_targets(data))
+        return self.in_periods(self.with_targets(data))
 
     def in_periods(self, data: Labelled) -> Labelled:
         if not self.timetable.every:
             return data._replace(table=self.timetable.dated(data.table))
-        if data.weight is not None:
-            raise PolytaskError("Rows that are summed into periods can have no weights.")
         return Labelled(*self.timetable.summed(data.table, data.values, self.task))
 
-    def _with_targets(self, data: Labelled) -> Labelled:
+    def each_key_once(self, data: Labelled) -> Labelled:
+        if not (self.key and matching(self.key[0], data.table.names)):
+            return data
+        return data.take(distinct_rows(data.table, self.task, self.key, data.values))
+
+    def with_targets(self, data: Labelled) -> Labelled:
         """Leave out the rows that have no target or no weight, or are totals, and say so."""
+        if self.timetable.every and data.weight is not None:
+            raise PolytaskError("Rows that are summed into periods can have no weights.")
         if not data.table.is_from_file:  # the reader has left out a file's
             rows = without_totals(data.table, list(data.values))
             data = data if len(rows) == data.table.n_rows else data.take(rows)
@@ -267,7 +284,7 @@ class Schema:
             cause = "is empty" if empty.all() else "is empty or has a sample weight of zero"
             raise PolytaskError(f"The target {listing(self.targets.names)} {cause} in every row.")
         if not gone.any():
-            return data
+            return self.each_key_once(data)
         kept = data.take(np.flatnonzero(~gone))
         notes = []
         if empty.any():
@@ -280,7 +297,7 @@ class Schema:
             notes.append(f"No rows are left of the task(s) {listing(map(key_of, sorted(lost)))}.")
         if notes:
             warn(" ".join(notes))
-        return kept
+        return self.each_key_once(kept)
 
     def _named_tasks(self, table: Table, among: np.typing.NDArray[np.bool_]) -> set[str]:
         """An empty id is no error in a row that is left out anyway."""

@@ -11,9 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polytask.encoding.censoring import read_status
+from polytask.encoding.features.columns import skew
 from polytask.encoding.labels import Label, as_grades, find_classes, need_two, read_labels
 from polytask.errors import PolytaskError
 from polytask.model.arrays import Floats, Index
+from polytask.model.calibration import Balance
 from polytask.model.likelihoods import OUTCOMES
 from polytask.model.likelihoods.base import Choice, Likelihood, Outcome, Quantity
 from polytask.model.likelihoods.mixed import Mixed
@@ -26,6 +28,24 @@ from polytask.tables.table import Table, first, fold_name, listing
 CATEGORICAL = "categorical"
 _SAME_UNITS = 4.0  # columns whose spreads and centres differ by less are taken to share units
 _HINT = "; for classes, use MultiTaskClassifier (or --likelihood categorical)"
+
+
+@dataclass(frozen=True)
+class Extent:
+    """Roughly where a target's values lie, so that a code can be told from them."""
+
+    median: float
+    reaches: tuple[float, float]  # below it and above it, rounded up to powers of two
+    is_skewed: bool
+
+    @classmethod
+    def of(cls, values: Floats) -> Extent:
+        if not len(values):
+            return cls(0.0, (0.0, 0.0), False)
+        median = float(np.median(values))
+        reaches = np.array([median - values.min(), values.max() - median])
+        low, high = np.ldexp(1.0 * (reaches > 0), np.frexp(reaches)[1].clip(None, 1023)).tolist()
+        return cls(median, (low or high, high or low), abs(skew(values)) > 1)
 
 
 @dataclass(frozen=True)
@@ -43,6 +63,8 @@ class Target:
     )
     bounds: tuple[float, float] = (-np.inf, np.inf)  # that its values kept to at the fit
     follow_up: float | None = None  # the longest of times that are censored on the right
+    extent: Extent | None = None  # for each unit of exposure
+    balance: Balance | None = None  # without one, a mean leaves out the tails
 
     @property
     def description(self) -> str:
@@ -75,9 +97,8 @@ class Target:
         known = ~np.isnan(values)
         if not known.any():
             raise PolytaskError(f"The target {self.name!r} is empty in every row.")
-        return replace(
-            self, scale=self.outcome.fit_scale(self._nearest(values)[known], exposure[known])
-        )
+        scale = self.outcome.fit_scale(self._nearest(values)[known], exposure[known])
+        return replace(self, scale=scale, extent=Extent.of((values / exposure)[known]))
 
     def encode(self, values: Floats, exposure: Floats) -> tuple[Floats, Floats]:
         return self.outcome.encode(self._nearest(values), self.scale, exposure)
@@ -182,13 +203,12 @@ class Targets:
 
     @cached_property
     def encoded_bounds(self) -> Annotated[Floats, "2 targets"]:
-        """Of the targets that are modelled as they are. Any other never passes its bounds."""
-        plain = [t.likelihood.endswith("gaussian") and type(t.scale) is Scale for t in self.columns]
-        found = [
-            t.scale(np.array(t.bounds)) if is_plain else np.array([-np.inf, np.inf])
-            for t, is_plain in zip(self.columns, plain, strict=True)
-        ]
-        return np.transpose(found)
+        """Of the continuous targets. Any other never passes its bounds."""
+        found = np.tile([[-np.inf], [np.inf]], len(self.columns))
+        for ends, target in zip(found.T, self.columns, strict=True):
+            is_set = np.isfinite(target.bounds) & target.likelihood.endswith("gaussian")
+            ends[is_set] = target.scale(np.array(target.bounds)[is_set])
+        return found
 
     @cached_property
     def are_bounded(self) -> bool:

@@ -24,6 +24,7 @@ from polytask.serving.answers import announced, answer, read_chunks, represent
 from polytask.serving.embedding import embedding
 from polytask.serving.future import future
 from polytask.serving.ranking import rank
+from polytask.serving.repeats import Repeats
 from polytask.serving.suggesting import suggest
 from polytask.serving.summary import Summary, summary
 from polytask.tables.ids import as_known, id_of, key_of
@@ -46,7 +47,8 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
         """Learn the trunk from all tasks, and a head for each.
 
         `X` is a dataframe, an array or a file's path. `y` holds the targets, or names their
-        column(s) in `X`; rows where it is empty are left out. `weighting` says what weights mean.
+        column(s) in `X`; rows where it is empty are left out. With `every`, None counts the rows.
+        `sample_weight` may name a column too, which `adapt` then reads by itself.
         """
         with needing_torch("Fitting"):
             from polytask.training.fit import fit
@@ -54,17 +56,29 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
             self._fitted = fit(X, y, sample_weight, options_of(self))
         return self
 
-    def adapt(self, X: Any, y: Any, sample_weight: Any = None, replace: bool = False) -> Self:
+    def adapt(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        replace: bool = False,
+        *,
+        repeats: Repeats | None = None,
+        force: bool = False,
+    ) -> Self:
         """A new model whose heads have also learnt from these rows. This one is unchanged.
 
-        The tasks may be new or known. Rows that the model has already are skipped, and rows that
-        seem to be in another unit are refused. `replace=True` first discards what the tasks had.
+        The tasks may be new or known, and rows that the model has already are skipped.
+        `replace=True` first discards what the tasks had. The last two options are only needed
+        after a refusal that names them: `repeats` says whether to "skip" or to "learn" rows with
+        the same inputs as earlier ones, and `force=True` insists on rows that look like mistakes.
         """
         fitted = fitted_of(self)
-        if isinstance(X, Sized) and not isinstance(X, str) and not len(X):
-            return with_fitted(self, fitted)
-        fitted, data = fitted.read_labelled(X, y, sample_weight)
-        return with_fitted(self, adapt(fitted, fitted.schema.usable(data), discard=replace).fitted)
+        if not isinstance(X, Sized) or isinstance(X, str) or len(X):
+            fitted = adapt(
+                fitted, X, y, sample_weight, discard=replace, repeats=repeats, force=force
+            ).fitted
+        return with_fitted(self, fitted)
 
     def forget(self, tasks: Any) -> Self:
         """A new model without these tasks' ids and heads, nor the crossed ids that only they had.
@@ -77,7 +91,7 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
         if is_key or isinstance(tasks, str) or not isinstance(tasks, Iterable):
             tasks = [tasks]
         ids = {as_known(id_of(task), fitted.has_task_or_group) for task in tasks}
-        if unknown := ids.difference(fitted.store.ids):
+        if unknown := ids - fitted.known_tasks:
             names = listing(map(key_of, sorted(unknown)))
             raise PolytaskError(f"The model has no task {names}. `tasks_` lists those it has.")
         return with_fitted(self, fitted.forget(ids))

@@ -34,6 +34,7 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskModel):  # type: ignore[misc
         task: ColumnRefs = None,
         *,
         crossed: ColumnRefs = None,
+        key: ColumnRefs = None,
         ordinal: Sequence[Any] | None = None,
         weighting: str = "precision",
         order_by: ColumnRefs = None,
@@ -49,6 +50,7 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskModel):  # type: ignore[misc
     ) -> None:
         self.task = task
         self.crossed = crossed
+        self.key = key
         self.ordinal = ordinal
         self.weighting = weighting
         self.order_by = order_by

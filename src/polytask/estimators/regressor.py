@@ -35,6 +35,9 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
     crossed
         Further columns of ids that cut across the tasks, such as raters. Each id has an intercept,
         and slopes and learnt features where the rows support them.
+    key
+        The column or columns of X that name a row within its task, such as an order's number. It
+        is no feature. `adapt` skips a row whose key the model has.
     likelihood
         "gaussian", "student_t" (outliers), "lognormal" (positive and skewed), "poisson" or
         "negative_binomial" (counts), "binomial" (successes out of trials), "tweedie" (amounts with
@@ -57,7 +60,7 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
         and seasons, and intervals grow with the horizon. Or several, such as a year and a week.
     every
         "hour", "day", "week", "month", "quarter" or "year": rows are summed into such periods, in
-        `fit` and `adapt`, and an empty period is 0.
+        `fit` and `adapt`, and an empty period is 0. A period is learnt once a later row has come.
     holidays
         A country whose public holidays move the series, such as "US" or "DE-BY".
     categorical
@@ -85,6 +88,7 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
         task: ColumnRefs = None,
         *,
         crossed: ColumnRefs = None,
+        key: ColumnRefs = None,
         likelihood: str | Mapping[Any, str] = "auto",
         exposure: ColumnRef | None = None,
         censored: ColumnRef | Mapping[Any, ColumnRef] | None = None,
@@ -104,6 +108,7 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
     ) -> None:
         self.task = task
         self.crossed = crossed
+        self.key = key
         self.likelihood = likelihood
         self.exposure = exposure
         self.censored = censored
@@ -135,12 +140,24 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
     def predict_quantiles(self, X: Any, quantiles: ArrayLike) -> Floats:
         """Each row's target at these levels: (rows, quantiles) or (rows, targets, quantiles)."""
         levels = check_quantiles(quantiles)
-        return answer(fitted_of(self), X, lambda each: each.quantiles(levels), needs_spread=True)
+        return answer(
+            fitted_of(self),
+            X,
+            lambda each: each.quantiles(levels),
+            needs_spread=True,
+            n_answers=len(levels),
+        )
 
     def predict_cdf(self, X: Any, values: ArrayLike) -> Floats:
         """The chance that each row's target is at most each value, shaped as quantiles are."""
         limits = checks.array("values", np.atleast_1d(values))
-        return answer(fitted_of(self), X, lambda each: each.cdf(limits), needs_spread=True)
+        return answer(
+            fitted_of(self),
+            X,
+            lambda each: each.cdf(limits),
+            needs_spread=True,
+            n_answers=len(limits),
+        )
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
         """R² over the rows that have a target, averaged over the target columns."""

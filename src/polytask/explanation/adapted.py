@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from polytask.encoding.cells import Cells
 from polytask.model.encoded import Encoded
 from polytask.model.fitted import Fitted
 from polytask.model.terms import SharedMean
@@ -20,7 +21,7 @@ _FLAT = 1e4  # times the prior's variance, at which a head is that of least squa
 def up_to_date(fitted: Fitted, table: Table) -> Fitted | None:
     """None if the model has adapted, and the table cannot show to what."""
     old = fitted.terms_of(SharedMean)[0].posterior
-    if not (old and fitted.n_adapted):
+    if not (old and (fitted.n_adapted or fitted.n_replaced)):
         return fitted
     if (encoded := _labelled(fitted, table) or _from_heads(fitted, table)) is None:
         return None
@@ -36,7 +37,9 @@ def _labelled(fitted: Fitted, table: Table) -> Encoded | None:
     data = schema.in_periods(
         fitted.read_labelled(table, list(names) if schema.targets.wide else names[0])[1]
     )
-    data = data.only(~np.isnan(data.values))
+    cells = Cells.of(schema, data, None)
+    is_kept = np.array([task in fitted.store for task in cells.ids])[cells.task] & cells.observed
+    data = data.only(is_kept if is_kept.any() else cells.observed)  # not forgotten tasks' rows
     return fitted.encode(data.table, data)
 
 

@@ -273,8 +273,8 @@ def survival(subject: Subject, times: Any, by: str | None, level: float) -> pl.D
                 special.logit(chance) + min(error, 2) * special.ndtri(np.array(tails_of(level)))
             )
             found.append((float(time), group, chance, *limits))
-    frame = pl.DataFrame(found, ["time", by or "", "survival", "lower", "upper"], orient="row")
-    return frame if by else frame.drop("")
+    frame = pl.DataFrame(found, ["time", by or "group", "survival", "lower", "upper"], orient="row")
+    return frame if by else frame.drop("group")
 
 
 def medians(curves: pl.DataFrame) -> pl.DataFrame:

@@ -137,7 +137,7 @@ class Explanation(Record):
         """For an overall effect."""
         way_out = "Give X with all the model's rows, and its target column."
         if self._is_stale and self._subject.fitted.n_replaced:
-            raise PolytaskError(f"Rows were replaced since the fit, and X lacks them. {way_out}")
+            raise PolytaskError(f"Rows were replaced or forgotten since the fit. {way_out}")
         if self._is_stale:
             warn(f"This effect rests on the fit's rows, and not on those adapted since. {way_out}")
         return self._subject

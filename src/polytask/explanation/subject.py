@@ -16,7 +16,7 @@ from polytask.model.arrays import Floats, Index
 from polytask.model.beliefs import Forecast
 from polytask.model.encoded import Encoded
 from polytask.model.fitted import Fitted
-from polytask.model.likelihoods.base import Choice, Quantity
+from polytask.model.likelihoods.base import Choice
 from polytask.model.predictive import Predictive
 from polytask.model.terms import Lags
 from polytask.model.terms.dynamic.term import with_motion
@@ -132,13 +132,12 @@ class Subject:
     ) -> Annotated[Floats, "rows"]:
         """The answer at these scores, of the target's own outputs."""
         marginal = predictive.marginals[self.target]
-        outcome, scale, noise = marginal.outcome, marginal.scale, marginal.moments.noise
+        outcome, noise = marginal.outcome, marginal.moments.noise
         if self.fitted.schema.targets.are_classes:
             assert isinstance(outcome, Choice)
             return self.of_chances(
                 outcome.chances(Forecast(mean[None], var[None], noise[None]))[0].T
             )
-        assert isinstance(outcome, Quantity)
         if self.horizon:  # the restricted mean is the area under the survival curve
             times = self.horizon * (np.arange(_TIMES) + 0.5) / _TIMES
             return np.asarray(
@@ -146,7 +145,7 @@ class Subject:
                 * sum(self.surviving(time, predictive, mean, var) for time in times)
                 / _TIMES
             )
-        return outcome.expect(Forecast(mean[0], var[0], noise[0]), scale)
+        return marginal.mean_given(mean[0], var[0])
 
     @property
     def is_of_times(self) -> bool:

@@ -153,7 +153,7 @@ class JointNetwork(HasFitted[JointFit], RegressorMixin, TransformerMixin, BaseEs
         table, column, _, _ = split_target(X, y, self._fitted.schema.needed, sample_weight)
         values, weight = (
             read_numbers(column, column.names[0]),
-            read_weights(sample_weight, table.n_rows),
+            read_weights(sample_weight, table),
         )
         known = np.flatnonzero(~np.isnan(values))
         own = None if weight is None else weight[known]
@@ -263,7 +263,7 @@ def _target(column: Table) -> Targets:
 
 
 def _labelled(schema: Schema, table: Table, column: Table, sample_weight: Any) -> Labelled:
-    weight = read_weights(sample_weight, table.n_rows)
+    weight = read_weights(sample_weight, table)
     return schema.usable(Labelled(table, schema.targets.read(column), weight))
 
 

@@ -149,6 +149,14 @@ def horizon_terms(ahead: Floats, n_rows: Floats) -> Annotated[Floats, "... 3"]:
 
 
 @dataclass(frozen=True)
+class Balance:
+    """What makes a target's means add up to its total, as an actuary loads capped losses."""
+
+    shift: float = 0.0  # of the score: in deviations of the noise, or of a log rate as it is
+    tail: float = 1.0  # the factor on each value's excess over its cap
+
+
+@dataclass(frozen=True)
 class Curve:
     """The logarithm of a factor on one part of an output's variance, as one driver varies."""
 

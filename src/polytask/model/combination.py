@@ -17,11 +17,11 @@ from scipy import special
 from polytask.model.arrays import Floats, Mask
 from polytask.model.calibration import NORMAL, ErrorLaw
 from polytask.model.likelihoods.base import Draws, Limits, Values
-from polytask.model.likelihoods.quadrature import BULK
+from polytask.model.likelihoods.quadrature import BULK, WHOLE
 from polytask.model.marginal import Marginal
 from polytask.model.opinion import Opinion
 
-_GRID = np.linspace(-5, 5, 81)  # normal deviates, between whose values the rest are interpolated
+_GRID = WHOLE[0]  # normal deviates, between whose values the rest are interpolated
 
 
 @dataclass(frozen=True)
@@ -93,6 +93,8 @@ class Combined(Marginal):
         return found
 
     def mean(self) -> Values:
+        if self.balance:
+            return np.asarray(WHOLE[1] @ self._finished(self._table))
         (normals, weights), own = BULK, self.heads.mean()
         other = weights @ self.opinion.at(normals[:, None]).clip(*self.bounds)
         return own + self.opinion.weight * (other - own)

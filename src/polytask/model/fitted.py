@@ -23,7 +23,8 @@ from polytask.model.ledger import Ledger
 from polytask.model.monotone import Monotone
 from polytask.model.predictive import Predictive
 from polytask.model.profile import Profile
-from polytask.model.store import HeadStore
+from polytask.model.store import HeadStore, in_chunks
+from polytask.model.sums import Sums
 from polytask.model.terms import Carried, Crossed, Extrapolation, Grouped
 from polytask.model.terms.base import Errors, Moments, PerScore, Query, Term
 from polytask.model.terms.crossed import Crossing
@@ -52,7 +53,9 @@ class Fitted:
     monotone: Monotone | None = None
     figures: Figures | None = None
     n_adapted: int = 0  # rows, since the fit
-    n_replaced: int = 0  # of those, that took the place of others
+    n_replaced: int = 0  # tasks that have had their rows replaced or forgotten since
+    sums: Sums | None = None  # with `every`
+    requests: tuple[str, ...] = ()  # hashes of the idempotency keys of a server's latest changes
 
     def terms_of(self, kind: type[T]) -> list[T]:
         return [term for term in self.terms if isinstance(term, kind)]
@@ -91,8 +94,18 @@ class Fitted:
     def recall(self, ids: Sequence[str]) -> Memory:
         return self.grouped.recall(self.blend, ids)
 
+    def latest(self, ids: Sequence[str]) -> Floats:
+        """The time of each task's last row, as rows have it, or -inf."""
+        blank = self.blend.heads.empty(self.blend.layout)
+        return np.hstack([[], *(self.store.recall(some, blank)[:, -1] for some in in_chunks(ids))])
+
+    @property
+    def known_tasks(self) -> set[str]:
+        """Those that have a head, and those whose rows are still in an open period."""
+        return {*self.store.ids, *self.ledger.store.ids}
+
     def has_task_or_group(self, key: str) -> bool:
-        return key in self.store or key in self.grouped.groups
+        return key in self.store or key in self.grouped.groups or key in self.ledger.store
 
     def read(self, X: Any, *, features_only: bool = False) -> Table:
         """With each id spelt as the model has it: a gap in a column turns 3 into 3.0."""
@@ -180,14 +193,7 @@ class Fitted:
             warn(
                 "Adapting changes the known tasks, and so voids their calibration. Calibrate again."
             )
-        count = len(encoded.rows)
-        is_known = np.array([discard and task in self.store for task in encoded.ids])
-        counted = replace(
-            self,
-            n_adapted=self.n_adapted + count,
-            n_replaced=self.n_replaced + int(encoded.rows.sizes @ is_known),
-        )
-        return counted.absorb(self._as_known(encoded), discard=discard, alone=alone).with_conformal(
+        return self.absorb(self._as_known(encoded), discard=discard, alone=alone).with_conformal(
             kept
         )
 
@@ -195,16 +201,18 @@ class Fitted:
         return replace(
             self._hiding(term.forget(ids, self.blend) for term in self.terms),
             ledger=self.ledger.without(ids),
+            sums=self.sums and self.sums.without(ids),
+            n_replaced=self.n_replaced + len(ids),
             trained=tuple(task for task in self.trained if task not in ids),
         ).with_conformal(self._conformal_despite(ids))
 
     def anonymous(self) -> Fitted:
-        fitted = self.forget(set(self.store.ids))
+        fitted = self.forget(self.known_tasks)
         return fitted._hiding(term.anonymous() for term in fitted.terms)
 
     def for_new_tasks(self) -> Fitted:
         terms = tuple(term.for_new_tasks() for term in self.terms)
-        return replace(self, terms=terms, ledger=Ledger())
+        return replace(self, terms=terms, ledger=self.ledger.blank())
 
     def widened(self, factor: float) -> Fitted:
         """With each task's prior variance multiplied, so that it is shrunk less."""

@@ -41,13 +41,18 @@ def of_ids(ids: Sequence[str]) -> Annotated[Hashes, "ids"]:
     return np.frombuffer(digests, "<u8")
 
 
+def of_times(time: Floats) -> Hashes:
+    """0 if there is no time."""
+    return mixed((time.round(9) + 0.0).view(np.uint64))
+
+
 def of_rows(encoded: Encoded) -> Annotated[Hashes, "rows"]:
     """Of all that the model reads in a row, but its task and its weight."""
     rows = encoded.rows
     targets = np.where(rows.observed, rows.y, -1e30).T
     known = rows.offset if rows.given is None else rows.offset + rows.given
     hashes = of_numbers(np.concatenate([rows.inputs[rows.input], targets, known.T], 1))
-    hashes ^= mixed((rows.time.round(9) + 0.0).view(np.uint64))  # 0 if there is no time
+    hashes ^= of_times(rows.time)
     for ids, code in zip(encoded.crossed, rows.crossed, strict=True):
         hashes = mixed(hashes ^ of_ids(ids)[code])
-    return hashes
+    return hashes >> np.uint64(12)

@@ -1,100 +1,27 @@
-"""What a model remembers of the rows that it has learnt from: enough to know them in bulk when they
-come again, and too little to give any one of them back.
+"""What a model remembers of its rows, so that it knows them when they come again.
 
-A *digest* is the sum of some rows' hashes, so it ignores their order. A *sketch* is a Bloom filter
-of two bits for each row, which about two in five of all other rows pass too.
+A row's *identity* is a hash of its key, its time or its inputs. A *digest* is the sum of the hashes
+of whole rows, targets included, so it ignores their order. It is kept only where the targets have
+too much entropy to guess, which also rules out a match by chance.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from polytask.model import hashes
-from polytask.model.arrays import Index, Mask
-from polytask.model.encoded import Encoded
+from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.hashes import Hashes
+from polytask.model.ragged import rank_within
 from polytask.model.store import HeadStore
 
-TASK_DIGESTS, BATCH_DIGESTS = 2**16, 2**32  # how many different ones there are
-ROW_BITS = 52  # of a row's hash
+SAFE_BITS = 40  # of entropy: a trillion guesses
 _RECENT = 8  # batches that a task remembers
-_LEAST_BITS, _MOST_BITS = 16, 256  # of a sketch
-_CAPACITY = 1.4  # rows for each bit, at which a sketch is three quarters full
-
-
-class Entries(NamedTuple):
-    """Of some tasks. A task of which nothing is recorded has zeros."""
-
-    n_rows: Annotated[Index, "tasks"]
-    digest: Annotated[Index, "tasks"]  # of all those rows
-    n_last: Annotated[Index, "tasks"]  # of its rows in its last batch
-    n_sketched: Annotated[Index, "tasks"]
-    n_bits: Annotated[Index, "tasks"]  # that its sketch uses
-    halvings: Annotated[Index, "tasks"]  # a large task sketches one row in two to this power
-    batches: Annotated[Index, "tasks recent"]  # the digest of each as a whole, latest first
-    sketch: Annotated[Mask, "tasks bits"]
-
-    @classmethod
-    def unpacked(cls, records: Annotated[np.ndarray, "tasks entries"]) -> Entries:
-        numbers, words = np.split(records, [6 + _RECENT], 1)
-        sketch = np.unpackbits(np.ascontiguousarray(words, "<u4").view(np.uint8), 1)
-        numbers = numbers.astype(np.intp)
-        return cls._make([*numbers.T[:6], numbers[:, 6:], sketch.astype(bool)])
-
-    def packed(self) -> Annotated[np.ndarray, "tasks entries"]:
-        words = np.packbits(self.sketch, 1).view("<u4")
-        return np.column_stack([*self[:-1], words]).astype(np.uint32)
-
-    def only(self, is_kept: Annotated[Mask, "tasks"]) -> Entries:
-        """With nothing recorded of the other tasks."""
-        return Entries._make((part.T * is_kept).T for part in self)
-
-    @property
-    def fill(self) -> Annotated[np.ndarray, "tasks"]:
-        """The chance that a fresh row passes the sketch, if it is sampled."""
-        return self.sketch.sum(1) / np.maximum(self.n_bits, 1)
-
-    def places(self, task: Index, rows: Hashes) -> tuple[Annotated[Mask, "rows"], Index]:
-        """Whether its task's sketch samples each row, and the row's bit there."""
-        row, n_bits = rows.astype(np.intp), self.n_bits[task]
-        is_sampled = (row >> (ROW_BITS - self.halvings[task]) == 0) & (n_bits > 0)
-        return is_sampled, row % np.maximum(n_bits, 1)
-
-    def sketch_of(self, task: Index, rows: Hashes) -> Annotated[Mask, "tasks bits"]:
-        is_sampled, bit = self.places(task, rows)
-        sketch = np.zeros_like(self.sketch)
-        sketch[task[is_sampled], bit[is_sampled]] = True
-        return sketch
-
-    def with_rows(self, task: Index, rows: Hashes) -> Entries:
-        """A full sketch starts again if the new rows outnumber its own, and otherwise stays."""
-        count = np.bincount(task, minlength=len(self.n_rows))
-        has_room = (self.n_sketched + count) / 2.0**self.halvings <= _CAPACITY * self.n_bits
-        restarts = ~has_room & (count > self.n_sketched)
-        halvings = np.ceil(np.log2(np.maximum(2 * count / _MOST_BITS, 1))).astype(np.intp)
-        n_bits = np.maximum(2 * count >> halvings, _LEAST_BITS)
-        sized = self._replace(
-            n_bits=np.where(restarts, n_bits, self.n_bits),
-            halvings=np.where(restarts, halvings, self.halvings),
-        )
-        grows = has_room | restarts
-        return sized._replace(
-            n_rows=self.n_rows + count,
-            digest=(self.digest + digests(task, rows, len(count))) % TASK_DIGESTS,
-            n_sketched=self.n_sketched * ~restarts + count * grows,
-            sketch=self.sketch & ~restarts[:, None] | sized.sketch_of(task, rows) & grows[:, None],
-        )
-
-
-def digests(group: Index, rows: Hashes, n_groups: int) -> Annotated[Index, "groups"]:
-    totals = np.zeros(n_groups, dtype=np.uint64)
-    np.add.at(totals, group, rows)
-    return (totals % np.uint64(BATCH_DIGESTS)).astype(np.intp)
+_ALL_BITS = np.uint64(2**64 - 1)
 
 
 @dataclass(frozen=True)
@@ -103,55 +30,153 @@ class Batch:
 
     ids: Sequence[str]
     task: Annotated[Index, "rows"]
-    rows: Hashes
-    signed: Hashes  # with each row's task and weight, so that they add up over tasks
+    time: Annotated[Floats, "rows"]
+    whole: Hashes  # of each row's inputs and targets
+    signed: Hashes  # the same with its task and weight, so that they add up over tasks
+    target: Hashes
+    identity: Hashes | None  # with its task
 
-    @classmethod
-    def of(cls, encoded: Encoded) -> Batch:
-        task, rows = encoded.rows.task, hashes.of_rows(encoded) >> np.uint64(64 - ROW_BITS)
-        weight = hashes.of_numbers(encoded.rows.weight[:, None])
-        signed = hashes.mixed(rows ^ hashes.of_ids(encoded.ids)[task] ^ weight)
-        return cls(encoded.ids, task, rows, signed)
+    @property
+    def digest(self) -> Annotated[Hashes, "1"]:
+        return sealed(self.signed.sum(keepdims=True))
 
-    @cached_property
-    def sizes(self) -> Annotated[Index, "tasks"]:
-        return np.bincount(self.task)
+    def count(self, rows: Mask | bool = True) -> Annotated[Index, "tasks"]:
+        """How many of these rows each task has."""
+        return np.bincount(self.task, rows * np.ones(len(self.task))).astype(np.intp)
 
-    @cached_property
-    def digest(self) -> int:
-        return int(self.signed.sum()) % BATCH_DIGESTS
+    def ends(self, count: Annotated[np.ndarray, "tasks"]) -> Iterator[Mask]:
+        """Each task's first rows, and then its last, since an export may run either way."""
+        rank, count = rank_within(self.task, self.time), count.astype(np.intp)
+        yield rank < count[self.task]
+        yield rank >= (self.count() - count)[self.task]
+
+
+class Entries(NamedTuple):
+    """The records of some tasks. A task of which nothing is recorded has zeros."""
+
+    n_rows: Annotated[np.ndarray, "tasks"]
+    digest: Annotated[Hashes, "tasks"]  # of all those rows
+    mask: Annotated[Hashes, "tasks"]  # the bits of that digest which are kept
+    is_partial: Annotated[np.ndarray, "tasks"]  # whether some of those rows left no other trace
+    n_last: Annotated[np.ndarray, "tasks"]  # its rows in the latest of `batches`
+    batches: Annotated[Hashes, "tasks recent"]  # the digest of each as a whole, latest first
+    n_tasks: Annotated[Hashes, "tasks recent"]  # in each of those
+
+
+def digests(group: Index, rows: Hashes, n_groups: int) -> Annotated[Hashes, "groups"]:
+    """The sum of each group's hashes."""
+    totals = np.zeros(n_groups, dtype=np.uint64)
+    np.add.at(totals, group, rows)
+    return totals
+
+
+def sealed(sums: Hashes) -> Hashes:
+    """Hash digests again, or the difference of two would give away the rows between them."""
+    return hashes.of_ids(list(map(str, sums.tolist())))
+
+
+def tie_chance(keys: Hashes, group: Index) -> float:
+    """The chance that two rows of one group have the same key."""
+    ties = np.unique(keys ^ hashes.mixed(group.astype(np.uint64)), return_counts=True)[1]
+    sizes = np.bincount(group)
+    return float((ties @ (ties - 1) + 1) / (sizes @ (sizes - 1) + 2))
 
 
 @dataclass(frozen=True)
 class Ledger:
+    # What tells rows apart: "key", "time", "inputs", a day's "totals", or nothing.
+    identity: str = ""
+    ties: float = 0.5  # the chance that two rows at the fit had the same targets
+    hidden_share: float = 1.0  # of a target's entropy, which its task does not give away
     store: HeadStore = field(default_factory=HeadStore)
-    unrepeated: tuple[str, ...] = ()  # columns in which the fit saw no task have a value twice
-    ties: float = 0.0  # the chance that two of a task's rows at the fit had the same targets
+    identities: HeadStore = field(default_factory=HeadStore)  # an array for each task
+    total: int = 0  # the digest of all rows of all tasks, or 0
 
     def recall(self, ids: Sequence[str]) -> Entries:
-        blank = np.zeros(6 + _RECENT + _MOST_BITS // 32, dtype=np.uint32)
-        return Entries.unpacked(self.store.recall(ids, blank))
+        records = self.store.recall(ids, np.zeros(5 + 2 * _RECENT, dtype=np.uint64))
+        return Entries._make([*records.T[:5], *np.split(records[:, 5:], 2, 1)])
 
     def keeping(self, ids: Sequence[str], entries: Entries) -> Ledger:
-        return replace(self, store=self.store.keeping(ids, entries.packed()))
+        records = np.column_stack([np.asarray(part, np.uint64) for part in entries])
+        return replace(self, store=self.store.keeping(ids, records))
 
-    def recording(
-        self,
-        batch: Batch,
-        is_learnt: Annotated[Mask, "rows"] | bool = True,
-        is_whole: Annotated[Mask, "tasks"] | bool = False,
-    ) -> Ledger:
-        """`is_whole` marks the tasks that have, from now on, just their rows in this batch."""
-        is_whole = np.broadcast_to(is_whole, len(batch.ids))
-        old, counts = self.recall(batch.ids), is_learnt | is_whole[batch.task]
-        new = old.only(~is_whole).with_rows(batch.task[counts], batch.rows[counts])
-        latest = np.full((len(batch.ids), 1), batch.digest)
-        batches = np.hstack([latest, old.batches[:, :-1]])
-        return self.keeping(batch.ids, new._replace(n_last=batch.sizes, batches=batches))
+    def is_unguessable(self, target: Hashes, group: Index | int = 0) -> Annotated[Mask, "groups"]:
+        """Whether each group's targets have too much entropy to guess, or to recur by chance."""
+        group = group + np.zeros(len(target), dtype=np.intp)
+        keys = target ^ hashes.mixed(group.astype(np.uint64))
+        _, value, counts = np.unique(keys, return_inverse=True, return_counts=True)
+        # A value that the group repeats is as likely as it is common there.
+        share = (counts[value] - 1) / np.maximum(np.bincount(group)[group] - 1, 1)
+        bits = np.bincount(group, -np.log2(np.where(share > 0, share, self.ties)), 1)
+        return np.asarray(self.hidden_share * bits >= SAFE_BITS)
 
-    def blanked(self, ids: Sequence[str]) -> Ledger:
-        """Unlike `without`, this copies no other task's entry."""
-        return self.keeping(ids, Ledger().recall(ids))
+    def _identities(self, ids: Sequence[str]) -> Annotated[np.ndarray, "tasks"]:
+        none = np.fromiter([np.zeros(0, np.uint64)], dtype=object)
+        return np.asarray(self.identities.recall(ids, none)[:, 0])
+
+    def has_identity(self, batch: Batch) -> Annotated[Mask, "rows"]:
+        """Whether each row's identity is that of a row which was learnt."""
+        if batch.identity is None:
+            return np.zeros(len(batch.task), dtype=bool)
+        return np.isin(batch.identity, np.concatenate(self._identities(batch.ids)))
+
+    def replays(self, batch: Batch, suspects: Annotated[Mask, "rows"]) -> Annotated[Mask, "rows"]:
+        """The rows that add up to a digest: of a recent batch, of a task, or of all tasks.
+
+        The `suspects` are tried, and the rows at either end of each task.
+        """
+        entries, task = self.recall(batch.ids), batch.task
+        found = (entries.batches == batch.digest).any(1)[task]
+        last, group = np.unique(entries.batches[:, 0], return_inverse=True)
+        for rows in batch.ends(entries.n_last):
+            sums = digests(group[task][rows], batch.signed[rows], len(last))
+            found |= rows & (sealed(sums) == last)[group[task]]
+        for rows in (suspects, *batch.ends(entries.n_rows)):
+            sums = digests(task[rows], batch.whole[rows], len(batch.ids))
+            is_match = (sums & entries.mask == entries.digest) & (entries.mask > 0)
+            is_match |= int(hashes.mixed(batch.signed[rows]).sum()) == self.total > 0
+            found |= rows & (is_match & (batch.count(found) < entries.n_rows))[task]
+        return np.asarray(found)
+
+    def recording(self, batch: Batch, is_new: Annotated[Mask, "rows"] | bool = True) -> Ledger:
+        """With this batch. The model had its other rows already."""
+        old, task, is_new = self.recall(batch.ids), batch.task, is_new | (batch.task < 0)
+        # A batch that has all of a task's rows starts its record afresh.
+        is_whole = batch.count(~is_new) == old.n_rows
+        added = is_new | is_whole[task]
+        has_digests = self.identity not in ("key", "time")
+        is_safe = self.is_unguessable(batch.target, task) & has_digests
+        mask = np.where(is_whole, is_safe * _ALL_BITS, old.mask)
+        sums = old.digest * ~is_whole + digests(task[added], batch.whole[added], len(mask))
+        n_rows = old.n_rows.astype(np.intp) + batch.count(is_new)
+        new = Entries(n_rows, sums & mask, mask, old.is_partial * ~is_whole, *old[4:])
+        if is_kept := has_digests and self.is_unguessable(batch.target)[0]:
+            batches = np.insert(old.batches[:, :-1], 0, batch.digest[0], 1)
+            n_tasks = np.insert(old.n_tasks[:, :-1], 0, len(mask), 1)
+            new = new._replace(n_last=batch.count(), batches=batches, n_tasks=n_tasks)
+        total = (self.total + int(hashes.mixed(batch.signed[is_new]).sum())) % 2**64
+        has_total = self.total or (is_kept and not self.store.segments)
+        ledger = replace(self.keeping(batch.ids, new), total=total * bool(has_total))
+        if batch.identity is None:
+            return ledger
+        order = np.argsort(task[added], kind="stable")
+        parts = np.split(batch.identity[added][order], batch.count(added).cumsum()[:-1])
+        joined = map(np.union1d, self._identities(batch.ids), parts)
+        records = np.fromiter(joined, dtype=object)[:, None]
+        return replace(ledger, identities=self.identities.keeping(batch.ids, records))
 
     def without(self, ids: Collection[str]) -> Ledger:
-        return replace(self, store=self.store.without(ids))
+        """Without these tasks, and without any digest that their rows went into."""
+        if not any(task in self.store for task in ids):
+            return self
+        store, identities = self.store.without(ids), self.identities.without(ids)
+        ledger = replace(self, store=store, identities=identities, total=0)
+        entries = ledger.recall(kept := store.ids)
+        _, batch, holders = np.unique(entries.batches, return_inverse=True, return_counts=True)
+        is_whole = holders[batch] >= entries.n_tasks
+        entries = entries._replace(batches=entries.batches * is_whole)
+        return replace(ledger, store=HeadStore()).keeping(kept, entries) if kept else ledger
+
+    def blank(self) -> Ledger:
+        """With no rows."""
+        return Ledger(self.identity, self.ties, self.hidden_share)

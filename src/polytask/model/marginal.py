@@ -8,7 +8,7 @@ the quantile function of the likelihood averaged over the score, and the error i
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated
 
@@ -17,7 +17,7 @@ from scipy import special
 
 from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.beliefs import Forecast
-from polytask.model.calibration import NORMAL, Conformal, ErrorLaw, Spread
+from polytask.model.calibration import NORMAL, Balance, Conformal, ErrorLaw, Spread
 from polytask.model.likelihoods.base import (
     MAX_LOG_VARIANCE,
     Choice,
@@ -29,14 +29,17 @@ from polytask.model.likelihoods.base import (
     Values,
     tails_of,
 )
-from polytask.model.likelihoods.quadrature import BULK
+from polytask.model.likelihoods.quadrature import BULK, WHOLE
 from polytask.model.scale import Scale
+from polytask.model.store import in_chunks
 from polytask.model.terms.base import Moments
 from polytask.model.warp import Warp
 
 Quantiles = Annotated[Floats, "levels rows"]
 
 _MAX_NORMAL = 7.0  # beyond which a normal score is lost to rounding
+_CAP = 0.975  # the quantile above which a balance loads the tail
+_ROWS = 8192  # whose means are found at once
 _DRAWN = np.linspace(-4, 4, 129)  # normal deviates, between whose quantiles a draw is interpolated
 
 
@@ -50,6 +53,7 @@ class Marginal:
     spread: Spread
     conformal: Sequence[Conformal]
     covered_by: Annotated[Index, "rows"]  # which of those, or -1
+    balance: Balance | None
 
     @cached_property
     def _variances(self) -> tuple[Floats, Floats]:
@@ -71,12 +75,21 @@ class Marginal:
         """What expected values average over. Ignorance softens a chance, but raises no count."""
         var, unknown = self._variances
         var = var + unknown if isinstance(self.outcome, Choice) else var
-        return Forecast(self.moments.mean, var, self.moments.noise)
+        return Forecast(self._centre, var, self.moments.noise)
+
+    @property
+    def _centre(self) -> Floats:
+        is_shifted = self.balance and not self.outcome.is_continuous
+        return self.moments.mean + (self.balance.shift if self.balance and is_shifted else 0)
 
     @cached_property
     def whole(self) -> Annotated[Forecast, "outputs rows"]:
         """With all the variance. Unknown priors leave an expected size as it is."""
-        (mean, _, noise, shared, *_), (var, unknown) = self.moments, self._variances
+        mean, (_, _, noise, shared, *_), (var, unknown) = (
+            self._centre,
+            self.moments,
+            self._variances,
+        )
         if unit := self._log_unit:
             of_priors = shared + np.maximum(unknown - self.moments.domain_var, 0)
             mean = mean - np.minimum(unit**2 * of_priors, 1) / (2 * unit)
@@ -108,13 +121,32 @@ class Marginal:
             if (rows := is_covered & (self.covered_by == i)).any():
                 yield law, rows
 
+    @cached_property
+    def _origin(self) -> Values:
+        """The score of a continuous target whose error is 0."""
+        shift = self.balance.shift if self.balance else 0.0
+        return self.whole.mean[0] + shift * self._noise_share**0.5 * self._deviation
+
+    def _unloaded(self, errors: Floats) -> Floats:
+        scores = self._origin + self.spread.skewed(errors, self._noise_share) * self._deviation
+        return self.outcome.decode(scores, self.scale)
+
+    @cached_property
+    def cap(self) -> Values:
+        """The value above which a balance stretches the distribution."""
+        return self._unloaded(np.array([self.spread.quantile(_CAP)])).clip(*self.bounds)
+
+    def _loaded(self, values: Floats, power: int = 1) -> Floats:
+        """Stretch each value's excess over the cap or, with a power of -1, undo that."""
+        if not self.balance or self.balance.tail == 1:
+            return values
+        stretched = self.cap + self.balance.tail**power * (values - self.cap)
+        return np.where(values > self.cap, stretched, values)
+
     def _at(self, errors: Annotated[Floats, "k 1|rows"]) -> Annotated[Floats, "k rows"]:
         """The values that have these standard errors."""
         if not isinstance(self.outcome, Mixture):
-            scores = (
-                self.whole.mean + self.spread.skewed(errors, self._noise_share) * self._deviation
-            )
-            return self.outcome.decode(scores, self.scale).clip(*self.bounds)
+            return self._loaded(self._unloaded(errors)).clip(*self.bounds)
         levels = special.ndtr(errors.clip(-_MAX_NORMAL, _MAX_NORMAL))
         found = self.outcome.quantiles(levels[:, 0], _first(self.whole), self.scale)
         least, most = self.outcome.support
@@ -131,11 +163,9 @@ class Marginal:
         if not isinstance(self.outcome, Mixture):
             is_inside = self.outcome.accepts(values) & (values == values.clip(*self.bounds))
             y = self.outcome.encode(
-                np.where(is_inside, values, 1), self.scale, np.ones_like(values)
+                np.where(is_inside, self._loaded(values, -1), 1), self.scale, np.ones_like(values)
             )[0]
-            errors = self.spread.unskewed(
-                (y - self.whole.mean[0]) / self._deviation, self._noise_share
-            )
+            errors = self.spread.unskewed((y - self._origin) / self._deviation, self._noise_share)
             beyond = np.where(values > np.maximum(self.bounds[0], 0), np.inf, -np.inf)
             return np.where(is_inside, errors, beyond + 0 * values)
         low, high = self.outcome.cdf(values, _first(self.whole), self.scale)
@@ -143,13 +173,46 @@ class Marginal:
         return np.where(np.isnan(values), np.nan, normal.clip(-_MAX_NORMAL, _MAX_NORMAL))
 
     def mean(self) -> Values:
-        forecast = _first(self.expected)
+        is_plain = type(self.scale) is Scale and not self._log_unit and np.isinf(self.bounds).all()
+        is_balanced = self.balance and self.outcome.is_continuous and not is_plain
+        if is_balanced or isinstance(self.scale, Warp):
+            return self.average()
+        return self._quantity.expect(_first(self.expected), self.scale).clip(*self.bounds)
+
+    def average(self) -> Values:
+        """Of a continuous target's quantiles, with none of the variance that is ignorance."""
+        (normals, weights), found = WHOLE if self.balance else BULK, []
+        (mean, var, noise), zero = self.expected, np.zeros_like(self.moments.mean)
+        moments = np.array([mean, var, noise, zero, zero, zero, self.moments.n_rows])
+        for rows in in_chunks(np.arange(mean.shape[-1]), _ROWS):
+            known = Moments._make(moments[..., rows])
+            part = replace(self, moments=known, bounds=self.bounds[:, rows % self.bounds.shape[1]])
+            found.append(weights @ part.at_normals(normals))
+        return np.concatenate(found)
+
+    def mean_given(self, mean: Floats, var: Floats | float) -> Floats:
+        """The expected target under another belief about the score, in step with `mean()`."""
+        if not self.balance:
+            return self._rough_mean(mean, var)
+        found, (exact, rough) = self._rough_mean(mean, var), self._exact_and_rough
+        if self._log_unit:
+            return found * np.divide(
+                exact, rough, np.ones_like(exact), where=np.minimum(exact, rough) > 0
+            )
+        return np.asarray(found + exact - rough).clip(*self.bounds)
+
+    @cached_property
+    def _exact_and_rough(self) -> tuple[Values, Values]:
+        return self.mean(), self._rough_mean(self.moments.mean[0], self.expected.var[0])
+
+    def _rough_mean(self, mean: Floats, var: Floats | float) -> Floats:
+        """With Gaussian errors, and no balance."""
+        noise = self.moments.noise[0]
         if not isinstance(self.scale, Warp):
-            return self._quantity.expect(forecast, self.scale).clip(*self.bounds)
-        variance, (normals, weights) = self._quantity.variance(forecast), BULK
-        errors = self.spread.skewed(self.spread.errors(normals)[:, None], forecast.noise / variance)
-        deviation = self.spread.deviation(variance, self.moments.n_rows[0], 0 * variance)
-        return weights @ self.scale.inverse(forecast.mean + errors * deviation).clip(*self.bounds)
+            return self._quantity.expect(Forecast(mean, var, noise), self.scale).clip(*self.bounds)
+        each = (mean + normal * np.sqrt(var + noise) for normal in BULK[0])
+        values = (self.scale.inverse(scores).clip(*self.bounds) for scores in each)
+        return np.asarray(sum(map(np.multiply, BULK[1], values)))
 
     def quantiles(self, levels: Sequence[float] | Floats) -> Quantiles:
         found = np.empty((len(levels), len(self.covered_by)))
@@ -196,8 +259,9 @@ class Marginal:
 
     def means(self, normals: Draws) -> Annotated[Floats, "draws rows classes?"]:
         """The expected targets at the scores that these standard normals stand for."""
-        means = self.outcome.mean_at(self.scores(normals), self.whole.noise[0], self.scale)
-        return means.clip(*self.bounds) if self.outcome.is_continuous else means
+        if self.outcome.is_continuous:
+            return self.mean_given(self.scores(normals)[:, 0], 0.0)
+        return self.outcome.mean_at(self.scores(normals), self.whole.noise[0], self.scale)
 
     def band(self, level: float) -> Limits:
         return self.means(special.ndtri(tails_of(level))[:, None, None])

@@ -22,12 +22,12 @@ class Opinion(NamedTuple):
     weight: Values
     stretch: Values  # of the average's width, as backtests found it
     is_whole: bool
+    least: Values | float = -np.inf  # that it forecasts
 
     def at(self, normals: Floats) -> Floats:
         (low, middle, high), reach = self.quantiles, special.ndtri(OPINION_LEVELS[-1])
-        return self.scale.inverse(
-            middle + normals / reach * np.where(normals > 0, high - middle, middle - low)
-        )
+        scores = middle + normals / reach * np.where(normals > 0, high - middle, middle - low)
+        return np.maximum(self.scale.inverse(scores), self.least)
 
     def averaged(self, own: Floats, normals: Floats, middle: Floats) -> Floats:
         """With the heads' values at these normals, and at 0."""

@@ -80,6 +80,7 @@ class Predictive:
                 calibrator.spreads[targets.parts[i]],
                 calibrator.conformal,
                 covered_by[i],
+                target.balance,
             )
             for i, target in enumerate(targets.columns)
         ]

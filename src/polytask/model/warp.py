@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import special
@@ -12,13 +13,15 @@ from polytask.model.scale import Scale
 
 POWERS = {"square root": 0.5, "fourth root": 0.25, "logarithm": 0.0}
 LOGIT = "logit"
+_OUTER_POWER = 0.5  # of the distance beyond 0 or 1
 _FAR = 30.0  # in logarithms
 
 
 @dataclass(frozen=True)
 class Warp(Scale):
     """Box and Cox's transform of the shifted value, with a slope of 1 at a typical value. So its
-    `spread` is in the target's units. A value below 0, or a share above 1, counts as that limit.
+    `spread` is in the target's units. Below 0, and above 1 for a logit, it goes on at that slope
+    and bends outwards, so that every number has a place.
     """
 
     kind: str
@@ -40,20 +43,34 @@ class Warp(Scale):
         """How fast the slope's logarithm rises with the score, at a typical value."""
         return (1 - POWERS.get(self.kind, 1)) * self.spread / self.unit
 
-    def __call__(self, values: Floats) -> Floats:
+    @cached_property
+    def _range(self) -> tuple[Floats, Floats]:
+        """The values between which it bends inwards, and their transforms."""
+        ends = np.array([0.0, 1.0 if self.kind == LOGIT else np.inf])
+        return ends, self._bent(ends)
+
+    def _bent(self, values: Floats) -> Floats:
         if self.kind == LOGIT:
-            bent = special.logit((values.clip(0, 1) + self.shift) / (1 + 2 * self.shift))
-        else:
-            bent = special.boxcox((values.clip(0) + self.shift) / self.unit, POWERS[self.kind])
-        return super().__call__(self.unit * bent)
+            return special.logit((values + self.shift) / (1 + 2 * self.shift))
+        return special.boxcox((values + self.shift) / self.unit, POWERS[self.kind])
+
+    def __call__(self, values: Floats) -> Floats:
+        inside = values.clip(*self._range[0])
+        beyond = special.boxcox1p(np.abs(values - inside) / self.unit, _OUTER_POWER)
+        return super().__call__(
+            self.unit * (self._bent(inside) + np.sign(values - inside) * beyond)
+        )
 
     def inverse(self, y: Floats) -> Floats:
-        bent = super().inverse(y) / self.unit
+        bent = (super().inverse(y) / self.unit).clip(-1e30, 1e30 if POWERS.get(self.kind) else 200)
+        inside = bent.clip(*self._range[1])
         if self.kind == LOGIT:
-            return (special.expit(bent) * (1 + 2 * self.shift) - self.shift).clip(0, 1)
-        power = POWERS[self.kind]
-        values = special.inv_boxcox(bent.clip(-1 / power if power else None, 200), power)
-        return np.asarray(self.unit * values - self.shift).clip(0)
+            values = special.expit(inside) * (1 + 2 * self.shift) - self.shift
+        else:
+            values = self.unit * special.inv_boxcox(inside, POWERS[self.kind]) - self.shift
+        if (beyond := bent - inside).any():
+            values += self.unit * np.sign(beyond) * special.inv_boxcox1p(abs(beyond), _OUTER_POWER)
+        return np.asarray(values)
 
 
 @dataclass(frozen=True)

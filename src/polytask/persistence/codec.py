@@ -32,6 +32,9 @@ class Codec:
         self.arrays: dict[str, NDArray[Any]] = {}
 
     def encode(self, node: Any) -> Any:
+        if isinstance(node, np.ndarray) and node.dtype == object:  # a column of arrays
+            sizes = np.array(list(map(len, node[:, 0])))
+            return {"ragged": [self.encode(np.concatenate(node[:, 0])), self.encode(sizes)]}
         if isinstance(node, np.ndarray):
             self.arrays[name := str(len(self.arrays))] = np.array(node, order="C")
             return {"tensor": name}
@@ -78,6 +81,9 @@ class Codec:
         match tag:
             case "tensor":
                 return self.arrays[content]
+            case "ragged":
+                values, sizes = self.decode(content)
+                return np.fromiter(np.split(values, sizes.cumsum()[:-1]), dtype=object)[:, None]
             case "mapping":
                 return dict(self.decode(content))
             case "texts":

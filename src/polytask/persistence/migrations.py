@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from polytask.persistence import version_2
+from polytask.persistence import version_2, version_3
 
 Fields = dict[str, Any]
 Step = Callable[[str, Fields, str], tuple[str, Fields]]  # a tag, its fields, the estimator's name
@@ -36,13 +36,26 @@ def _to_version_2(tag: str, fields: Fields, estimator: str) -> tuple[str, Fields
     return _RENAMED_IN_2.get(tag, tag), fields
 
 
-_STEPS: tuple[Step, ...] = (_to_version_2,)
-FORMAT_VERSION = 3
+def _to_version_3(tag: str, fields: Fields, estimator: str) -> tuple[str, Fields]:
+    return tag, fields
+
+
+def _to_version_4(tag: str, fields: Fields, estimator: str) -> tuple[str, Fields]:
+    if tag == "Schema" and "timetable" in fields:
+        types = fields["timetable"]["Timetable"].pop("id_types")
+        fields["id_types"] = list(map(list, zip(fields["task"], types, strict=False)))
+    return tag, fields
+
+
+_STEPS: tuple[Step, ...] = (_to_version_2, _to_version_3, _to_version_4)
+FORMAT_VERSION = 4
 
 
 def builders(version: int, estimator: str) -> dict[str, Callable[..., Any]]:
     """By tag: what makes today's record from an older one's fields, where those need its arrays."""
-    return version_2.BUILDERS if version < 3 and "MultiTask" in estimator else {}
+    if "MultiTask" not in estimator or version == FORMAT_VERSION:
+        return {}
+    return version_2.BUILDERS if version < 3 else version_3.BUILDERS
 
 
 def migrate(fitted: Any, version: int, estimator: str) -> Any:

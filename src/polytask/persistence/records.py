@@ -19,6 +19,7 @@ from polytask.model import (
     profile,
     scale,
     store,
+    sums,
     warp,
 )
 from polytask.model.heads import independent, nested
@@ -30,12 +31,14 @@ from polytask.tables import table
 
 ENCODING: dict[str, type] = {
     "AmountScale": tweedie.AmountScale,
+    "Balance": calibration.Balance,
     "CategoryColumn": columns.CategoryColumn,
     "ClassScale": categorical.ClassScale,
     "Clock": schema.Clock,
     "CrossedColumn": crossed_columns.CrossedColumn,
     "DateColumn": columns.DateColumn,
     "Encoder": encoder.Encoder,
+    "Extent": targets.Extent,
     "Habits": table.Habits,
     "NumberColumn": columns.NumberColumn,
     "Scale": scale.Scale,
@@ -81,6 +84,7 @@ _MODEL: dict[str, type] = {
     "Season": calendar.Season,
     "Segment": store.Segment,
     "Spread": calibration.Spread,
+    "Sums": sums.Sums,
     "TreeTrunk": trees.TreeTrunk,
 }
 

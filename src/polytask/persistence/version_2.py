@@ -15,7 +15,7 @@ from polytask.model.calibration import Calibrator, Conformal, Spread
 from polytask.model.fitted import Fitted
 from polytask.model.heads.independent import IndependentHeads
 from polytask.model.heads.nested import NestedHeads
-from polytask.model.ledger import ROW_BITS, Ledger
+from polytask.model.ledger import Ledger
 from polytask.model.likelihoods.categorical import Categorical
 from polytask.model.store import HeadStore, Segment, in_chunks
 from polytask.model.terms import Crossed, Dynamic, Extrapolation, Grouped, SharedMean
@@ -24,7 +24,7 @@ from polytask.model.terms.dynamic.kalman import Robustness
 from polytask.model.terms.dynamic.level import Level
 from polytask.model.terms.dynamic.term import Regressors, with_motion
 from polytask.model.terms.shared import Basis, MeanPosterior
-from polytask.persistence import version_1
+from polytask.persistence import version_1, version_3
 
 _KEPT_HASHES = 16  # the least of each task's rows
 _MOSTLY_DISTINCT = 0.8
@@ -58,11 +58,9 @@ def _fitted(schema: Any, blend: Blend, spreads: Any, **old: Any) -> Fitted:
         parts = (drift[name] for name in ("calendar", "reading", "ladders", "noise", "share"))
         calibrator = replace(model.calibrator, by_horizon=drift["stretch"], tested=drift["tested"])
         model = replace(with_motion(model, Dynamic(*parts)), calibrator=calibrator)
-    ledger, sketches = Ledger(unrepeated=_unrepeated(model)), old.get("sketches")
-    # Today's hashes also cover a row's time and crossed ids, so those models' cannot be matched.
-    if sketches and sketches.segments and not (schema.clock or schema.crossed):
-        ledger = _with_sketches(ledger, sketches, model)
-    return replace(model, ledger=ledger)
+    return version_3.upgraded(
+        replace(model, ledger=_ledger(model, old.get("sketches", HeadStore())))
+    )
 
 
 def _without_mass(store: HeadStore, blend: Blend) -> HeadStore:
@@ -124,21 +122,18 @@ def _unrepeated(model: Fitted) -> tuple[str, ...]:
     return tuple(names)
 
 
-def _with_sketches(ledger: Ledger, sketches: HeadStore, model: Fitted) -> Ledger:
-    """The whole hashes give rows away, so only a few bits of each are kept."""
-    ids = sketches.ids
+def _ledger(model: Fitted, sketches: HeadStore) -> Ledger:
+    """The file has each task's least hashes, which give its rows away. Only their sum is kept."""
+    schema, ids = model.schema, model.store.ids
+    counts = (model.recall(some).n_rows[0].max(0) for some in in_chunks(ids))
+    n_rows = np.hstack([[], *counts]).astype(np.intp)
     hashes = sketches.recall(ids, np.full(_KEPT_HASHES, np.inf))
-    n_rows = np.concatenate(
-        [model.recall(some).n_rows[0].max(0) for some in in_chunks(ids)]
-    ).astype(int)
-    # A task with more rows than hashes had all those below its last.
-    last = np.where(n_rows > _KEPT_HASHES, np.minimum(hashes[:, -1], 2**ROW_BITS), 2**ROW_BITS)
-    halvings = np.ceil(ROW_BITS - np.log2(last + 1.0)).astype(int)
-    task, place = np.nonzero(np.isfinite(hashes))
-    rows = hashes[task, place].astype(np.uint64)
-    entries = ledger.recall(ids).with_rows(task, rows)._replace(halvings=halvings)
-    sketch = entries.sketch_of(task, rows)
-    return ledger.keeping(ids, entries._replace(n_rows=n_rows, n_sketched=n_rows, sketch=sketch))
+    # Today's hashes also cover a row's time and crossed ids, so those models' cannot be matched.
+    is_whole = (np.isfinite(hashes).sum(1) == n_rows) & (not (schema.clock or schema.crossed))
+    digests = np.nan_to_num(hashes, posinf=0).astype(np.uint64).sum(1)
+    mask = np.uint64(2**52 - 1) * is_whole
+    ledger = version_3.ledger_of(model, _unrepeated(model), 0.0, ids, n_rows, digests, mask)
+    return ledger if sketches.segments else ledger.blank()
 
 
 BUILDERS: dict[str, Callable[..., Any]] = {

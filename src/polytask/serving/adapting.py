@@ -2,133 +2,144 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from polytask.encoding.copies import describe, spare_rows, without_rows, without_wild
-from polytask.encoding.periods import refuse_mistyped_years
+from polytask import checks
+from polytask.encoding.cells import Cells
+from polytask.encoding.copies import without_rows
+from polytask.encoding.launches import without_prelaunch
+from polytask.encoding.outliers import outliers, without_outliers
+from polytask.encoding.periods import stray_date
 from polytask.encoding.schema import Labelled
-from polytask.errors import PolytaskError, warn
-from polytask.model.encoded import Encoded
+from polytask.errors import warn
 from polytask.model.fitted import Fitted
 from polytask.model.terms import Dynamic
-from polytask.serving.replays import Replays
-from polytask.serving.surprises import Surprises, refuse_inputs_in_other_units
+from polytask.serving import periods, surprises
+from polytask.serving.repeats import Repeats, Seen, rows_to_skip
 from polytask.tables.ids import key_of
 from polytask.tables.table import listing
-
-_SPAN = 3.0  # deviations before its mean, by which the fit's past has surely begun
 
 
 class Adapted(NamedTuple):
     fitted: Fitted
-    n_skipped: int  # rows that the model had already
+    tasks: list[str]  # of the batch
+    n_rows: int
+    n_skipped: int  # of those, that the model had already
 
 
-def adapt(fitted: Fitted, data: Labelled, *, discard: bool) -> Adapted:
-    """With `discard`, the rows replace what their tasks had."""
-    if (clock := fitted.schema.clock) and np.isfinite(fitted.horizon):
-        refuse_mistyped_years(
-            data.table, clock.name, clock.moments(np.array([-_SPAN, fitted.horizon])).tolist()
+def adapt(
+    fitted: Fitted,
+    X: Any,
+    y: Any,
+    sample_weight: Any = None,
+    *,
+    discard: bool = False,
+    repeats: Repeats | None = None,
+    force: bool = False,
+) -> Adapted:
+    """With `discard`, the rows replace what their tasks had. `force` takes them as they are."""
+    if repeats is not None:
+        checks.one_of("repeats", repeats, ("skip", "learn"))
+    weight = fitted.schema.weight if sample_weight is None else sample_weight
+    fitted, data = fitted.read_labelled(X, y, weight)
+    schema, data = fitted.schema, fitted.schema.with_targets(data)
+    if schema.clock and not force and (stray := stray_date(data.table, *_dates_so_far(fitted))):
+        raise stray
+    encoded, before = schema.encode(data.table, data), fitted
+    seen, count = Seen.of(fitted, data, encoded), len(encoded.rows)
+    is_skipped = np.zeros(count, dtype=bool)
+    if not discard:
+        is_skipped = rows_to_skip(fitted, data, encoded, seen, repeats)
+    elif (
+        seen.is_replay.all()
+        and (fitted.ledger.recall(encoded.ids).batches[:, 0] == seen.batch.digest).all()
+        and (fitted.ledger.recall(encoded.ids).n_rows == seen.batch.count()).all()
+    ):
+        return Adapted(fitted, encoded.ids, count, 0)  # the same correction, once more
+    if not is_skipped.all():
+        data = without_rows(schema, data, encoded, is_skipped)
+        fitted = _checked_and_learnt(fitted, data, discard=discard, force=force)
+        ledger = before.ledger.without(set(encoded.ids)) if discard else before.ledger
+        fitted = replace(
+            fitted,
+            ledger=ledger.recording(seen.batch, ~is_skipped),
+            n_adapted=before.n_adapted + count - int(is_skipped.sum()),
+            n_replaced=before.n_replaced + discard * sum(t in before.store for t in encoded.ids),
         )
-    replays = Replays.of(fitted, data)
-    if discard:
-        return Adapted(fitted if replays.is_last_batch else _replaced(replays), 0)
-    seen, encoded = replays.find(), replays.encoded
-    if seen.share:
-        raise PolytaskError(
-            f"About {min(seen.share, 1):.0%} of these are rows that the model has learnt from, but "
-            "it cannot tell which, and would count them twice. Nothing was learnt. Give only the "
-            "new rows, or all the rows of these tasks. To correct or complete earlier rows, give "
-            "all of their tasks' rows with replace=True (--replace)."
+    return Adapted(fitted, encoded.ids, count, int(is_skipped.sum()))
+
+
+def _dates_so_far(fitted: Fitted) -> tuple[str, list[float]]:
+    """The column of times, and some dates that the model has: its first, and each series' last."""
+    clock = fitted.schema.clock
+    assert clock is not None
+    latest = fitted.latest(fitted.store.ids[:: 1 + len(fitted.store.ids) // 256])
+    times = np.append(latest, np.linspace(-2, fitted.horizon, 9))
+    return clock.name, clock.moments(times[np.isfinite(times)]).tolist()
+
+
+def _checked_and_learnt(fitted: Fitted, data: Labelled, *, discard: bool, force: bool) -> Fitted:
+    schema, are_series = fitted.schema, bool(fitted.terms_of(Dynamic))
+    cells = Cells.of(schema, data, None)
+    replaced = set(cells.ids * discard)
+    is_known = np.array([task in fitted.store and not discard for task in cells.ids])[cells.task]
+    if not force:  # a series doubts one far row by itself, and follows a run of them
+        found = outliers(schema, data, may_be_typos=is_known & (not schema.clock))
+        data = without_outliers(schema, data, found)
+    if fitted.sums and data.table.n_rows:
+        fitted, data, replaced = periods.summed(fitted, data, discard=discard)
+    if are_series and data.table.n_rows:
+        data = without_prelaunch(
+            schema, data, lambda task: task in replaced or task not in fitted.store
         )
-    task, had = encoded.rows.task, replays.entries.n_rows
-    # Where all of a task's earlier rows are among the new ones, it may as well start afresh.
-    is_skipped, restarts = seen.rows, seen.is_unsorted
-    if n_skipped := int(is_skipped.sum() + had[restarts].sum()):
-        warn(_describe_skipped(n_skipped, len(task), is_series=bool(fitted.terms_of(Dynamic))))
-    if is_skipped.all():
-        return Adapted(fitted, n_skipped)
-
-    if (is_spare := spare_rows(fitted.schema, data, encoded.rows) & ~is_skipped).any():
-        warn(describe(int(is_spare.sum()), len(is_spare)))
-    new = replays
-    if (is_left_out := is_skipped | is_spare).any():
-        new = Replays.of(fitted, without_rows(fitted.schema, data, encoded, is_left_out))
-    refuse_inputs_in_other_units(fitted, new.data.table, new.encoded)
-    n_old = {encoded.ids[i]: int(had[i]) for i in np.flatnonzero(restarts)}
-    surprises = _surprises(new, n_old)
-    surprises.refuse_other_units()
-    if surprises.wild is not None:
-        new = Replays.of(fitted, without_wild(fitted.schema, new.data, surprises.wild))
-    learnt = _learnt(fitted, new.data, new.encoded, surprises, set(n_old))
-    ledger = fitted.ledger.recording(replays.batch, ~is_skipped, seen.is_whole)
-    return Adapted(replace(learnt, ledger=ledger), n_skipped)
-
-
-def _ties_tasks(fitted: Fitted) -> bool:
-    """Whether one task's rows can move another's answers."""
-    return bool(fitted.schema.is_nested or fitted.crossings or fitted.terms_of(Dynamic))
-
-
-def _replaced(replays: Replays) -> Fitted:
-    fitted, data, encoded = replays.fitted, replays.data, replays.encoded
-    surprises = Surprises()
-    if _ties_tasks(fitted):
-        # Rows that mend a task surprise only its own head, and a large task only the prior.
-        as_new = _surprises(Replays(fitted.for_new_tasks(), data, encoded))
-        tasks = as_new.tasks and as_new.tasks & (
-            _surprises(replays).tasks | fitted.grouped.isolated
-        )
-        surprises = Surprises(tasks, as_new.off_scale & tasks)
-    learnt = _learnt(fitted, data, encoded, surprises, set(encoded.ids))
-    ledger = fitted.ledger.blanked(encoded.ids).recording(replays.batch)
-    return replace(learnt, ledger=ledger)
-
-
-def _surprises(replays: Replays, n_old: Mapping[str, int] = {}) -> Surprises:
-    """New tasks whose values are of an ordinary size cannot surprise, which saves a prediction."""
-    fitted, rows = replays.fitted, replays.encoded.rows
-    ordinary = 4 * np.where(fitted.blend.likelihood.continuous(rows), 1, np.exp(rows.offset) + 1)
-    is_any_known = any(task in fitted.store for task in replays.encoded.ids)
-    if not (is_any_known or _ties_tasks(fitted) or (abs(rows.y) > ordinary).any()):
-        return Surprises()
-    return Surprises.of(fitted, replays.data, replays.predictive, n_old)
+    if not data.table.n_rows:
+        return fitted
+    alone: frozenset[str] = frozenset()
+    if not schema.targets.are_classes:
+        predictive = fitted.with_conformal(()).predict(data.table, needs_spread=False)
+        alone = surprises.surprising_tasks(fitted, data, predictive)
+        if alone and not (force or discard or schema.clock):
+            surprises.refuse_targets_in_other_units(data, predictive)
+        if alone and replaced:  # rows that mend a task surprise only its own head
+            as_new = fitted.for_new_tasks().with_conformal(()).predict(data.table)
+            alone &= surprises.surprising_tasks(fitted, data, as_new)
+    return _learnt(fitted, data, alone, replaced, checks_units=not (force or discard))
 
 
 def _learnt(
-    fitted: Fitted, data: Labelled, encoded: Encoded, surprises: Surprises, replaced: set[str]
+    fitted: Fitted,
+    data: Labelled,
+    alone: frozenset[str],
+    replaced: Collection[str],
+    *,
+    checks_units: bool,
 ) -> Fitted:
-    """A surprising task learns alone, after the others."""
-    if news := sorted(surprises.tasks - replaced):
+    """A surprising task learns alone, after the others, so that it moves none of them."""
+    schema = fitted.schema
+    encoded, are_series = schema.encode(data.table, data), bool(fitted.terms_of(Dynamic))
+    if checks_units:
+        surprises.refuse_inputs_in_other_units(fitted, data.table, encoded)
+    if news := sorted(alone.difference(replaced)):
         warn(
             f"The new rows of the task(s) {listing(map(key_of, news))} are far from anything the "
-            "model expected, and will move their predictions a long way. If a task has changed "
-            "for good, give its recent rows with replace=True (--replace)."
+            "model expected. A series follows them if they last. Any other task adds them to its "
+            "earlier rows, unless you pass replace=True (--replace)."
         )
-    alone = surprises.tasks if _ties_tasks(fitted) else frozenset()
-    are_series = bool(fitted.terms_of(Dynamic))
-    if are_series and 2 * len(alone) > len(encoded.ids) > 1:  # a shock that all series share
-        alone = surprises.off_scale
-    fitted = fitted.with_term(fitted.grouped.isolating(alone, replaced - alone, fitted.blend))
+    is_shared_shock = are_series and 2 * len(alone) > len(encoded.ids) > 1
+    if is_shared_shock or not (schema.is_nested or fitted.crossings or are_series):
+        alone = frozenset()
+    fitted = fitted.with_term(fitted.grouped.isolating(alone, {*replaced} - alone, fitted.blend))
     if not are_series:  # a series is weighed by its own noise, once it has followed a change
         alone = fitted.grouped.isolated
     way = np.array([2 * (key in alone) + (key in replaced) for key in encoded.ids])
     for case in np.unique(way).tolist():
         part = encoded
         if (is_other := way[encoded.rows.task] != case).any():
-            rows = without_rows(fitted.schema, data, encoded, is_other)
-            part = fitted.schema.encode(rows.table, rows)
+            rows = without_rows(schema, data, encoded, is_other)
+            part = schema.encode(rows.table, rows)
         fitted = fitted.learn(part, discard=case % 2 == 1, alone=case >= 2)
     return fitted
-
-
-def _describe_skipped(n_skipped: int, n_rows: int, *, is_series: bool) -> str:
-    known_by = ", or whose times it has" * is_series
-    return (
-        f"Skipped {n_skipped:,} of {n_rows:,} row(s) that the model has already{known_by}. To "
-        "correct earlier rows, give all of their task's rows with replace=True (--replace)."
-    )

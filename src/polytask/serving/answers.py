@@ -15,7 +15,7 @@ from polytask.model.predictive import Predictive
 from polytask.model.store import in_chunks
 from polytask.model.terms.base import CHUNK_SCORES
 from polytask.serving.notices import novelties
-from polytask.tables import streams
+from polytask.tables import limits, streams
 from polytask.tables.frames import row_chunks
 from polytask.tables.ids import with_known_ids
 from polytask.tables.reading import matching
@@ -36,11 +36,13 @@ def answer(
     *,
     needs_spread: bool = False,
     warns_of: Collection[str] = ("inputs", "tasks"),
+    n_answers: int = 1,
 ) -> Annotated[NDArray[Any], "rows targets? ..."]:
     """There is an axis for targets only if y had one."""
-    parts, n_unseen = [], 0
+    parts, n_unseen, size = [], 0, 0
     notices: dict[str, str] = {}
     for table in read_chunks(fitted, X):
+        limits.check_answers(size := size + table.n_rows, n_answers)
         predictive = fitted.predict(table, needs_spread=needs_spread)
         n_unseen, notices = n_unseen + predictive.n_unseen, novelties(predictive, table) | notices
         found = np.moveaxis(question(predictive), -1, 0)

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from polytask.encoding.targets import Targets
 from polytask.errors import PolytaskError
 from polytask.model.predictive import Predictive
+from polytask.tables import limits
 
 
 class Wanted(NamedTuple):
@@ -27,6 +28,7 @@ class Wanted(NamedTuple):
 
 def prediction_columns(targets: Targets, predictive: Predictive, asked: Wanted) -> dict[str, Any]:
     each: list[dict[str, Any]] = []
+    limits.check_answers(len(predictive.query.rows), len(asked.quantiles) + len(asked.cdf))
     if targets.are_classes:
         if asked.quantiles or asked.cdf:
             raise PolytaskError(

@@ -20,7 +20,7 @@ from polytask.model.fitted import Fitted
 from polytask.model.store import in_chunks
 from polytask.serving.answers import continuous_heads, score_unit
 from polytask.tables.frames import as_table
-from polytask.tables.ids import parts_of
+from polytask.tables.ids import parts_of, typed_ids
 from polytask.tables.table import fold_name, listing
 
 _LEAST_SHARE = 1e-9  # of the variance, for a coordinate to be kept
@@ -65,7 +65,9 @@ def embedding(fitted: Fitted, column: str) -> pl.DataFrame:
     left, sizes, _ = np.linalg.svd(points - points.mean(0), full_matrices=False)
     left *= np.sign(left[np.abs(left).argmax(0), np.arange(len(sizes))])
     points = (score_unit(fitted) * left * sizes)[:, sizes**2 >= _LEAST_SHARE * sizes @ sizes]
-    return names.hstack([pl.Series(f"coordinate_{i}", x) for i, x in enumerate(points.T, 1)])
+    return typed_ids(names, fitted.schema.id_types).hstack(
+        [pl.Series(f"coordinate_{i}", x) for i, x in enumerate(points.T, 1)]
+    )
 
 
 def _of_levels(fitted: Fitted, column: str, names: pl.DataFrame) -> Annotated[Floats, "ids k"]:

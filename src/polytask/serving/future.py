@@ -13,26 +13,18 @@ from polytask.encoding.schema import Clock
 from polytask.errors import PolytaskError, warn
 from polytask.model.arrays import Floats
 from polytask.model.fitted import Fitted
-from polytask.model.store import in_chunks
 from polytask.model.terms import Dynamic, Lags
 from polytask.model.terms.dynamic.calendar import Calendar
 from polytask.serving.joining import joined
 from polytask.tables import limits
 from polytask.tables.frames import as_table
-from polytask.tables.ids import key_of
+from polytask.tables.ids import as_known, key_of, parts_of, read_ids, typed_ids
 from polytask.tables.reading import matching
 from polytask.tables.table import Table, listing
 
-_ENDED_STEPS, _ENDED_SHARE = (
-    6,
-    0.1,
-)  # a series has ended if it lacks both so many steps, and so much of the past
+# A series has ended if it lacks both so many steps, and so much of the past.
+_ENDED_STEPS, _ENDED_SHARE = 6, 0.1
 _HALF_SPAN = 3**0.5  # of evenly spread times, in their deviations
-_ID_TYPES = {
-    "Categorical",
-    "Float64",
-    *(f"{u}Int{bits}" for u in ("", "U") for bits in (8, 16, 32, 64)),
-}
 
 
 def timing(fitted: Fitted) -> tuple[Clock, Calendar]:
@@ -41,7 +33,7 @@ def timing(fitted: Fitted) -> tuple[Clock, Calendar]:
     if not (moving := fitted.terms_of(Dynamic)):
         raise PolytaskError(
             "The model does not know the step between its times. Fit it again, with a task that "
-            "has rows at two times, and at most 12 targets or classes."
+            "has rows at two times."
         )
     return fitted.schema.clock, moving[0].calendar
 
@@ -64,53 +56,64 @@ def future(
     *,
     back: bool = False,
     most: int = limits.FUTURE_ROWS,
+    plan: Table | None = None,
 ) -> pl.DataFrame:
-    """The times after the latest that the model has or, going `back`, up to it."""
-    (clock, calendar), schema, ids = timing(fitted), fitted.schema, fitted.store.ids
-    if not ids:
+    """The times after the latest that the model has or, going `back`, up to it.
+
+    Any series that a `plan` has later rows of is forecast too.
+    """
+    (clock, calendar), schema = timing(fitted), fitted.schema
+    ids = sorted(
+        fitted.store.ids if back else {*fitted.store.ids, *(fitted.sums.ids if fitted.sums else ())}
+    )
+    if not fitted.store.ids:
         raise PolytaskError("The model has no tasks. Adapt it on the series to forecast.")
-    latest = np.concatenate([fitted.recall(some).latest[0, 0] for some in in_chunks(ids)])
+    latest = fitted.latest(ids)
+    latest[np.isinf(latest)] = latest.max()  # its rows are all in the open period
     latest = calendar.time(clock.moments(latest if schema.task else latest.max(keepdims=True)))
+    past = np.ptp(calendar.time(clock.moments(np.array([-_HALF_SPAN, _HALF_SPAN]))))
+    patience, (*others, present) = max(_ENDED_STEPS, _ENDED_SHARE * past), np.sort(latest)[-3:]
+    if len(others) > 1 and present - others[-1] > patience:  # one series never sets the present
+        present = others[-1]
     # Short tasks, such as patients' visits, each have a clock of their own.
-    origin = (
-        np.full_like(latest, latest.max())
-        if calendar.has_dates or fitted.terms_of(Lags)
-        else latest
-    )
-    is_live = origin - latest <= max(
-        _ENDED_STEPS,
-        _ENDED_SHARE * np.ptp(calendar.time(clock.moments(np.array([-_HALF_SPAN, _HALF_SPAN])))),
-    )
-    if not (back or is_live.all()):
-        warn(
-            f"Left out {np.sum(~is_live):,} series that ended long ago: "
-            f"{listing(key_of(ids[i]) for i in np.flatnonzero(~is_live))}."
-        )
-    ids, origin = [ids[i] for i in np.flatnonzero(is_live)], origin[is_live]
+    origin = np.maximum(latest, present) if calendar.has_dates or fitted.terms_of(Lags) else latest
+    live = {
+        name: at
+        for name, at, last in zip(ids, origin, latest, strict=True)
+        if at - last <= patience
+    }
+    live = dict.fromkeys(_planned(fitted, plan, present), present) | live
+    if not back and (ended := [key_of(name) for name in ids if name not in live]):
+        warn(f"Left out {len(ended):,} series that ended long ago: {listing(ended)}.")
+    ids, origin = sorted(live), np.array([live[name] for name in sorted(live)])
     end = np.inf if until is None else _time_of(fitted, until)
     if end <= origin.min():
         raise PolytaskError(f"until is {until}, but the model has rows up to then already.")
     steps = checks.count("steps", steps) if until is None else int(np.ceil(end - origin.min()))
+    limits.refuse_beyond(limits.STEPS, steps, "Steps ahead", "Ask for fewer.")
     limits.refuse_beyond(most, steps * len(ids), "Tasks times steps", "Ask for fewer steps.")
-    starts, series = np.unique(origin, return_inverse=True)
-    times = (
-        starts[:, None] + np.arange(1 - steps, 1) if back else calendar.following(starts, steps)
-    )[series].ravel()
-    keys = np.array(list(map(key_of, ids)), dtype=object).reshape(len(ids), -1).repeat(steps, 0)
-    types = schema.timetable.id_types or ["String"] * len(schema.task)
-    columns = [
-        _typed(pl.Series(name, each, pl.String), kind)
-        for name, each, kind in zip(schema.task, keys.T, types, strict=False)
-    ]
-    columns += schema.timetable.spelt(_spelt(clock, calendar.moments(times)))
-    # An hour that the clocks skip is no time at all.
-    return pl.DataFrame(columns).filter(times <= end + 1e-6).drop_nulls()
+    starts, start = np.unique(origin, return_inverse=True)
+    times = starts[:, None] + np.arange(1 - steps, 1) if back else calendar.following(starts, steps)
+    series, step = np.nonzero((times <= end + 1e-6)[start])
+    keys = pl.DataFrame(list(map(parts_of, ids)), schema.task or ["task"], orient="row")
+    dates = schema.timetable.spelt(_spelt(clock, calendar.moments(times.ravel())))
+    rows = pl.DataFrame(dates)[start[series] * steps + step]
+    if schema.task:
+        rows = typed_ids(keys, schema.id_types)[series].hstack(rows)
+    return rows.drop_nulls()  # an hour that the clocks skip is no time at all
 
 
-def _typed(ids: pl.Series, kind: str) -> pl.Series:
-    """As the fit saw them, unless a later id is of another kind."""
-    typed = ids.cast(getattr(pl, kind) if kind in _ID_TYPES else pl.String, strict=False)
-    return typed if typed.n_unique() == ids.n_unique() and not typed.has_nulls() else ids
+def _planned(fitted: Fitted, plan: Table | None, present: float) -> list[str]:
+    """The series that a plan has rows of after the present or, if it has no times, at all."""
+    schema, (clock, calendar) = fitted.schema, timing(fitted)
+    if plan is None or not (
+        schema.task and all(matching(name, plan.names) for name in schema.task)
+    ):
+        return []
+    plan = schema.timetable.dated(plan.with_habits(schema.habits))
+    if matching(clock.name, plan.names):
+        plan = plan.take(np.flatnonzero(calendar.time(clock.moments(clock.read(plan))) > present))
+    return [as_known(name, fitted.has_task_or_group) for name in read_ids(plan, schema.task)[0]]
 
 
 def _time_of(fitted: Fitted, cell: Any) -> float:
@@ -153,6 +156,8 @@ def with_known_columns(fitted: Fitted, rows: pl.DataFrame, known: Table | None) 
         return calendar.time(clock.moments(clock.read(source))).round(2) + 0.0
 
     schema, dated = fitted.schema, fitted.schema.timetable.dated
+    if not {*read_ids(table, schema.task)[0]} <= {*fitted.store.ids}:  # a new series has no past
+        names += [name for name in fitted.carried if matching(name, known.names)]
     keys = dated(table).without(schema.timetable.columns[1:])
     table = joined(keys, dated(known.with_habits(schema.habits)), names, {clock.name: time})
     for name in schema.timetable.columns[1:]:

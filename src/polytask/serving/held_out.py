@@ -10,14 +10,14 @@ import numpy as np
 
 from polytask import checks
 from polytask.encoding.cells import Cells, Mask
-from polytask.encoding.copies import independent_rows
+from polytask.encoding.copies import originals
 from polytask.encoding.schema import Labelled
 from polytask.errors import PolytaskError, warn
 from polytask.model.arrays import Floats, Index
 from polytask.model.fitted import Fitted
 from polytask.model.predictive import Predictive
 from polytask.model.terms import Dynamic
-from polytask.serving.replays import Replays
+from polytask.serving.repeats import Seen
 from polytask.tables.ids import key_of, outermost, widest_units
 from polytask.tables.table import listing
 
@@ -36,7 +36,10 @@ class HeldOut:
     def of(cls, fitted: Fitted, data: Labelled, scope: str) -> HeldOut:
         """`scope` is "known" for rows of the model's tasks; any other is about new tasks."""
         schema, data = fitted.schema, fitted.schema.usable(data)
-        data = independent_rows(schema, data)
+        # In a guarantee, a copy is no further draw.
+        data = data.only(
+            ~np.isnan(data.values) & (originals(schema, data) == np.arange(data.table.n_rows))
+        )
         if schema.clock and scope != "new":
             raise PolytaskError(
                 "This model forecasts, so a task's rows are not independent draws. Only whole "
@@ -125,18 +128,19 @@ class HeldOut:
                 "out, or use the scope 'new'."
             )
         encoded = self.fitted.schema.encode(cells.data.table, cells.data)
-        if share := Replays(self.fitted, cells.data, encoded).share_seen():
+        _, is_known, is_replay, is_suspect = Seen.of(self.fitted, cells.data, encoded)
+        if share := np.mean(is_known | is_replay | is_suspect):
             raise PolytaskError(
                 f"About {share:.0%} of these are rows that the model learnt from. "
                 "Give only held-out ones."
             )
-        if self._are_all_its_rows(self.fitted.ledger.recall(cells.ids).n_sketched == 0):
+        if self._are_all_its_rows(self.fitted.ledger.recall(cells.ids).mask == 0):
             raise PolytaskError(
                 "These are the rows that the model learnt from. Give held-out ones."
             )
 
     def _are_all_its_rows(self, is_unrecorded: Mask) -> bool:
-        """For tasks that the ledger lacks: whether these rows alone give the same sums again."""
+        """For tasks without a digest: whether these rows alone give the same sums again."""
         cells, fitted = self.cells, self.fitted
         if not len(tasks := np.flatnonzero(is_unrecorded)[:_COMPARED_TASKS]):
             return False

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from polytask import checks
+from polytask.encoding.features.columns import DateColumn, NumberColumn
 from polytask.errors import PolytaskError
 from polytask.model.arrays import Floats, Index
 from polytask.model.fitted import Fitted
@@ -17,7 +18,7 @@ from polytask.model.store import in_chunks
 from polytask.serving.embedding import known_ids, resolved
 from polytask.serving.joining import joined
 from polytask.tables.frames import as_table
-from polytask.tables.ids import as_known, id_of, parts_of, read_ids
+from polytask.tables.ids import as_known, id_of, parts_of, read_ids, typed_ids
 from polytask.tables.reading import matching
 from polytask.tables.table import Table, listing
 
@@ -43,6 +44,12 @@ def rank(
     if known is not None and matching(column, known.names):
         ids = tuple(_spelt(fitted, known, column)[0])
     further = [name for name in schema.needed if name not in (*owners, column)]
+    now = _present(
+        fitted, [name for name in further if not (known and matching(name, known.names))]
+    )
+    further = [
+        name for name in further if name not in (*now, *schema.timetable.columns[1:] * bool(now))
+    ]
     if further and (known is None or not all(matching(name, known.names) for name in further)):
         raise PolytaskError(
             f"The model also reads {listing(further, most=20)}. Give them in X (--with), for each "
@@ -61,12 +68,28 @@ def rank(
         owner, item = np.nonzero(is_open)
         pairs = pl.DataFrame(list(map(parts_of, names)), owners, orient="row")[owner]
         pairs = pairs.with_columns(pl.Series(column, [ids[i] for i in item.tolist()], pl.String))
-        answers = _answers(fitted, pairs, known, further, level) if len(item) else np.zeros((3, 0))
+        asked = pairs.with_columns(pl.lit(cell).alias(name) for name, cell in now.items())
+        answers = _answers(fitted, asked, known, further, level) if len(item) else np.zeros((3, 0))
         ends = (pl.Series(*each, pl.Float64) for each in zip(_ANSWERS, answers, strict=True))
         order = np.lexsort((-answers[0], owner))
         place = np.arange(len(order)) - np.searchsorted(owner, owner)
         found.append(pairs.with_columns(ends)[order[place < count]])
-    return pl.concat(found)
+    return typed_ids(pl.concat(found), schema.id_types)
+
+
+def _present(fitted: Fitted, names: Sequence[str]) -> dict[str, Any]:
+    """The latest value that the model has seen in each of these columns that tells the time."""
+    schema, found = fitted.schema, dict[str, Any]()
+    for column, top in zip(schema.encoder.columns, fitted.domain.limits[1], strict=True):
+        if column.name in names and isinstance(column, DateColumn):
+            found[column.name] = np.round(column.scale.inverse(top) * 86_400_000).astype("M8[ms]")
+        elif (
+            column.name in names
+            and isinstance(column, NumberColumn)
+            and (column.name in schema.timetable.columns or "timestamp" in column.name.lower())
+        ):
+            found[column.name] = float(column.unbent(column.scale.inverse(top)))
+    return found
 
 
 def _keys(fitted: Fitted, tasks: Any, owners: Sequence[str]) -> list[str]:
@@ -149,7 +172,7 @@ def _answers(
     table = table.take(first)
     table = joined(table, known, further) if known and further else table
     place = {name: i for i, name in enumerate(fitted.schema.targets.names)}
-    target = [place[name] for name in pairs[:, -1]]
+    target = [place[name] for name in pairs[fitted.schema.crossed[0].name]]
     return _with_limits(fitted.predict(fitted.read(table)), level)[target, :, owner].T
 
 

@@ -163,7 +163,10 @@ def describe(schema: Schema) -> list[tuple[str, str]]:
         role = "category with many levels" if own.is_category else "crossed id"
         lines.append((own.name, f"{role}, each with its own effect"))
     lines += [(target.name, _describe_target(target)) for target in schema.targets.columns]
-    lines += [(schema.exposure, "exposure")] if schema.exposure else []
+    roles = {schema.exposure: "exposure", schema.weight: "weight"} | dict.fromkeys(
+        schema.key, "key"
+    )
+    lines += [(name, role) for name, role in roles.items() if name]
     says = {False: "says which values are censored", True: "says where the event was seen"}
     lines += {t.status: says[t.is_event] for t in schema.targets.columns if t.status}.items()
     for column in schema.encoder.columns:

@@ -73,7 +73,7 @@ def updating(path: Path) -> Iterator[None]:
                 target = _target(path)
                 # Of one length for any name, and the same where letter case does not matter.
                 key = hashlib.sha256(os.fsencode(target.name.casefold())).hexdigest()[:32]
-                stack.enter_context(locked(target.with_name(_PREFIX + key + _LOCK)))
+                _lock_if_possible(stack, target.with_name(_PREFIX + key + _LOCK))
         yield
 
 
@@ -114,13 +114,18 @@ def _temporary(folder: Path) -> Iterator[Path]:
     path.unlink(missing_ok=True)
     _clear_abandoned(folder)
     with ExitStack() as stack:
-        try:
-            stack.enter_context(locked(path.with_suffix(_LOCK)))
-        except OSError as error:
-            if error.errno not in NO_LOCKS:  # without locks, nobody can clear it away either
-                raise
+        _lock_if_possible(stack, path.with_suffix(_LOCK))  # if not, nobody can clear it away either
         stack.callback(_remove, path)
         yield path
+
+
+def _lock_if_possible(stack: ExitStack, path: Path) -> None:
+    """Some network drives have no locks."""
+    try:
+        stack.enter_context(locked(path))
+    except OSError as error:
+        if error.errno not in NO_LOCKS:
+            raise
 
 
 def _clear_abandoned(folder: Path) -> None:

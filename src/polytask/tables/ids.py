@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import unicodedata
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from polytask.tables.numbers import by_value
 from polytask.tables.table import Table, cell_text, distinct_text, first, refuse_long_cells
 
 _JOINT = "\x1f"  # between the parts of a key of several columns
+_ID_TYPES = {"Categorical", "Float64", *(f"{u}Int{n}" for u in ("", "U") for n in (8, 16, 32, 64))}
 _SPELLINGS = 16  # of the start of a key, that are tried
 
 
@@ -149,3 +150,22 @@ def renumbered(spelt: list[str], codes: NDArray[np.intp]) -> tuple[list[str], ND
     """With each id once, and sorted."""
     position = {part: i for i, part in enumerate(sorted(set(spelt)))}
     return list(position), np.array([position[each] for each in spelt], np.intp)[codes]
+
+
+def type_of_ids(table: Table, name: str) -> str:
+    """The name of the polars type in which a column's ids should be handed back."""
+    column = table[name]
+    if table.is_from_file and column.dtype == pl.String:
+        return "Int64" if column.str.contains(r"^(0|-?[1-9]\d{0,17})$").all() else "String"
+    is_plain = column.dtype.is_integer() or column.dtype in (pl.Float64, pl.Categorical)
+    return column.dtype.base_type().__name__ if is_plain else "String"
+
+
+def typed_ids(frame: pl.DataFrame, types: Iterable[tuple[str, str]]) -> pl.DataFrame:
+    """With columns of ids in the types that the fit saw, unless a later id is of another kind."""
+    for name, kind in types:
+        if name in frame.columns and kind in _ID_TYPES:
+            typed = frame[name].cast(getattr(pl, kind), strict=False)
+            if typed.n_unique() == frame[name].n_unique() and not typed.has_nulls():
+                frame = frame.with_columns(typed)
+    return frame

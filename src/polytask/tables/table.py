@@ -192,12 +192,16 @@ class Table:
 
     def take(self, rows: NDArray[np.intp]) -> Table:
         """Some of the rows. Messages still give their first numbers."""
-        known = np.arange(self.n_rows) if self.row_numbers is None else self.row_numbers
         return self._part(
             n_rows=len(rows),
             fetch=lambda i: self.fetch(i).gather(rows),
-            row_numbers=known[rows],
+            row_numbers=self.numbers[rows],
         )
+
+    @property
+    def numbers(self) -> NDArray[np.intp]:
+        """Each row's number, as messages give it."""
+        return np.arange(self.n_rows) if self.row_numbers is None else self.row_numbers
 
     def row_number(self, row: int) -> int:
         return row if self.row_numbers is None else int(self.row_numbers[row])

@@ -1,4 +1,4 @@
-"""Rows that only add up other rows: a last row of totals, and subtotals.
+"""Rows that only sum up other rows: a last row of totals or averages, and subtotals.
 
 A word or a gap that sets rows apart makes them suspects, and arithmetic decides.
 """
@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from functools import cache
 
@@ -27,7 +27,12 @@ _WORDS = (
     r"|suma|soma)|gesamt|insgesamt|(?:gesamt)?ergebnis|razem|celkem|összesen|yhteensä|toplam"
     r"|итого?|всего|σύνολο)\b|[合总總小][计計]|汇总|합계|소계"
 )
+_AVERAGE_WORDS = (
+    r"(?i)\b(?:average|avg|mean|median|min|max|count|durchschnitt|mittelwert|moyenne|promedio|media"
+    r"|média|gemiddelde|średnia|среднее)\b|平均|평균"
+)
 _LEVELS = 3  # of totals that may follow each other
+_FOOTER = 6  # rows of statistics below a table
 _EDGE_COLUMNS = 20  # on each side; a wide table is not searched between them
 _COINCIDENCE = 1e-3  # the chance of one, below which a sum needs no word to back it
 _FEWEST_PARTS = 4  # for that, since doses of 1, 2 and 3 add up too
@@ -54,6 +59,9 @@ def without_totals(table: Table, targets: Sequence[Floats] = ()) -> NDArray[np.i
     for step in (1, -1):  # totals below their rows, and above them
         while len(kept) > 2:
             rows = kept[::step]
+            if step == 1 and _is_average(list(cells.values()), numbers, rows):
+                kept = kept[:-1]
+                continue
             for marked, is_named in _suspects(list(cells.values()), rows):
                 if _are_sums([values[rows] for values in numbers()], marked, is_named):
                     kept = rows[~marked][::step]
@@ -64,9 +72,33 @@ def without_totals(table: Table, targets: Sequence[Floats] = ()) -> NDArray[np.i
         gone = np.setdiff1d(np.arange(table.n_rows), kept)
         warn(
             f"{table.source}: left out {len(gone):,} row(s) of totals, first row "
-            f"{table.row_number(gone[0])}, since each is the sum of other rows."
+            f"{table.row_number(gone[0])}, since each is the sum or the average of other rows."
         )
     return kept
+
+
+def _is_average(
+    columns: list[pl.Series], numbers: Callable[[], list[Floats]], rows: NDArray[np.intp]
+) -> bool:
+    """Whether the last row alone has a word for an average, and its numbers bear that out."""
+    last = [(column, column[int(rows[-1])]) for column in columns]
+    named = [
+        column
+        for column, cell in last
+        if isinstance(cell, str) and re.search(_AVERAGE_WORDS, cell[:40])
+    ]
+    if not any((column.gather(rows) == column[int(rows[-1])]).sum() == 1 for column in named):
+        return False
+    # Rows of totals and of other statistics may stand above it.
+    above = [str(named[0][int(row)])[:40] for row in rows[-_FOOTER:-1]]
+    footer = 1 + sum(bool(re.search(_WORDS, c) or re.search(_AVERAGE_WORDS, c)) for c in above)
+    for values in numbers():
+        shown, parts = values[rows[-1]], values[rows[:-footer]]
+        if len(parts := parts[~np.isnan(parts)]) > 1 and np.ptp(parts) and not np.isnan(shown):
+            known = np.array([parts.mean(), np.median(parts), parts.min(), parts.max(), len(parts)])
+            if np.abs(known - shown).min() <= _step(np.array([shown])) / 2 + abs(shown) * 1e-6:
+                return True
+    return False
 
 
 def _may_hold_numbers(column: pl.Series) -> bool:

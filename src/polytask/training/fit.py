@@ -6,18 +6,22 @@ import math
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
+from functools import partial, reduce
 from itertools import chain, repeat, takewhile
 from typing import Any, TypeVar
 
 import numpy as np
 
 from polytask.arguments import generator, listed
-from polytask.encoding.copies import describe, distinct, spare_rows
+from polytask.encoding.copies import merged_copies
 from polytask.encoding.hints import hint
-from polytask.encoding.inputs import copies_of, read_weights, split_target
+from polytask.encoding.identities import batch_of, new_ledger
+from polytask.encoding.inputs import copies_of, is_list_of_text, read_weights
+from polytask.encoding.launches import without_prelaunch
+from polytask.encoding.outliers import outliers, without_outliers
+from polytask.encoding.periods import stray_date
 from polytask.encoding.schema import Labelled, Schema, in_canonical_order
-from polytask.errors import PolytaskError, warn
+from polytask.errors import PolytaskError
 from polytask.model.arrays import Index
 from polytask.model.blend import Blend
 from polytask.model.calibration import Calibrator
@@ -25,10 +29,11 @@ from polytask.model.encoded import Encoded
 from polytask.model.fitted import Fitted
 from polytask.model.ledger import Batch, Ledger
 from polytask.model.store import merged
+from polytask.model.sums import Sums
 from polytask.model.terms import Crossed, Grouped, SharedMean
 from polytask.model.terms.base import Query
 from polytask.report.progress import progress_bar
-from polytask.serving.coincidence import tie_chance, unrepeated_columns
+from polytask.serving.periods import with_constants
 from polytask.tables import streams
 from polytask.tables.streams import Stream
 from polytask.tables.table import Table
@@ -47,7 +52,7 @@ from polytask.training.scale.ranks import Ranks
 from polytask.training.scale.shards import Raw, Shards, open_shards
 from polytask.training.scale.threads import one_thread_each
 from polytask.training.scale.workload import Workload
-from polytask.training.screening import screen, wild_cells
+from polytask.training.selection.balance import balanced
 from polytask.training.selection.blending import Validation
 from polytask.training.selection.calibration import with_calibrator
 from polytask.training.selection.clips import with_clips
@@ -67,24 +72,67 @@ T = TypeVar("T")
 def fit(X: Any, y: Any, sample_weight: Any, options: Options) -> Fitted:
     roles, ranks = options.roles, Ranks.join() if options.distributed else Ranks()
     source: Stream | Raw | None = Stream.open(X)
-    wide = not isinstance(y, str)
-    if source is None:
-        table, targets, wide, y = split_target(
-            X, y, roles.named, sample_weight, listed(roles.order_by)
-        )
-        source = Raw(table, targets, read_weights(sample_weight, table.n_rows))
+    wide, counts_rows = is_list_of_text(y), y is None
+
+    def schema_of(raw: Raw, y: Any) -> Schema:
+        schema = roles.schema(raw.table, raw.targets, wide, y, sample_weight)
+        return replace(schema, timetable=replace(schema.timetable, counts_rows=counts_rows))
+
+    if source is None or (counts_rows and not roles.every):
+        table, targets, wide, y = roles.split(X, y, sample_weight)
+        source = Raw(table, targets, read_weights(sample_weight, table))
         if roles.weighting == "frequency" and source.weight is not None:
             copies = copies_of(source.weight)
             source, y = source._replace(weight=None).take(copies), _taken(y, copies)
         if source.table.n_rows <= streams.SHARD_ROWS and ranks.size == 1:
-            schema = roles.schema(source.table, source.targets, wide, y)
-            return fit_rows(schema, schema.usable(source.labelled(schema)), options)
+            schema = schema_of(source, y)
+            return _fit_table(schema, schema.with_targets(source.labelled(schema)), options)
     elif roles.weighting == "frequency" and sample_weight is not None:
         raise PolytaskError("Frequency weights need X in memory. Read it into a dataframe first.")
     rng = generator(options.random_state)
     with open_shards(source, y, sample_weight, listed(roles.task), ranks, rng) as shards:
-        schema = shards.schema(roles, wide)
-        return fit_rows(schema, schema.in_periods(shards.in_hand.labelled(schema)), options, shards)
+        schema = shards.with_recurring(schema_of(shards.in_hand, shards.originals))
+        return _fit_table(
+            schema, schema.each_key_once(shards.in_hand.labelled(schema)), options, shards
+        )
+
+
+def _fit_table(
+    schema: Schema, data: Labelled, options: Options, shards: Shards | None = None
+) -> Fitted:
+    """Fit on the rows as they are, or on their sums in the periods that are over."""
+    times, ranks = schema.timetable, shards.ranks if shards else Ranks()
+    if times.columns and (stray := stray_date(times.as_dates(data.table), times.columns[0])):
+        raise stray
+    if not times.every:
+        return fit_rows(schema, schema.in_periods(data), options, shards)
+
+    def parts() -> Iterator[Labelled]:
+        for part in shards.each(schema) if shards else [data]:
+            yield part._replace(table=times.as_dates(part.table))
+
+    sums = None
+    for part in map(partial(screened, schema), parts()):
+        sums = times.added(sums, part.table, part.values, schema.task)
+    assert sums is not None
+    sums = reduce(Sums.merged, ranks.gather(sums)).from_period(times.covered(data.table)[0])
+    schema = replace(schema, timetable=replace(times, span=(sums.start, sums.open)))
+    fitted = fit_rows(schema, schema.in_periods(screened(schema, data)), options, shards)
+    fitted = replace(fitted, schema=replace(fitted.schema, timetable=times), sums=sums)
+    ledger = ranks.first(new_ledger(fitted.schema, part, fitted.schema.encode(part.table, part)))
+    for part in parts():  # the ledger is of the rows themselves, and not of their sums
+        encoded = fitted.schema.encode(part.table, part)
+        ledger = ledger.recording(batch_of(fitted.schema, ledger.identity, part, encoded))
+        fitted = with_constants(fitted, part)
+    terms, ledger = merged(*ranks.gather((fitted.terms, ledger)))
+    return replace(fitted, terms=terms, ledger=ledger)
+
+
+def screened(schema: Schema, data: Labelled) -> Labelled:
+    """Without the targets that are codes or typing errors."""
+    return without_outliers(
+        schema, data, outliers(schema, data, may_be_typos=not schema.timetable.every)
+    )
 
 
 def _taken(y: Any, rows: Index) -> Any:
@@ -103,8 +151,9 @@ def fit_rows(
 def _fit_rows(schema: Schema, data: Labelled, options: Options, shards: Shards | None) -> Fitted:
     ranks = shards.ranks if shards else Ranks()
     rng = ranks.first(generator(options.random_state))
-    data = screen(schema, data)
-    schema, batch, encoded = _prepare(schema, data, options, ranks, rng)
+    given = data
+    schema, data, whole = _prepare(schema, screened(schema, data), options, ranks, rng)
+    encoded = merged_copies(schema, data, whole)
     monotone = monotone_of(options.monotonic_cst, schema, data.table, encoded.features)
     crossed = CrossedEstimate.of(schema, encoded, rng)
     in_hand = encoded.shifted(crossed.from_others.mean)
@@ -113,10 +162,10 @@ def _fit_rows(schema: Schema, data: Labelled, options: Options, shards: Shards |
         workload = shards.workload(schema, in_hand)
         if schema.crossed:  # the effects in further shards are not known yet
             workload = replace(workload, n_rows=len(in_hand.rows), shards=())
-    batches: Iterable[tuple[Batch, Encoded]] = [(batch, encoded)]
-    if shards or schema.weights_are_counts:
-        has_spares = len(encoded.rows) < len(batch.task)
-        batches = _encoded(schema, shards.each(schema) if shards else [data], has_spares)
+    ledger = new_ledger(schema, data, whole)
+    parts = map(schema.in_periods, shards.each(schema)) if shards else [given]
+    identity = "" if schema.timetable.every else ledger.identity  # sums get no ledger
+    batches = _encoded(schema, identity, parts, None if shards else whole)
     checkpoint = None
     if options.checkpoint is not None:
         from polytask.training.scale.checkpoints import CheckpointFile
@@ -133,7 +182,7 @@ def _fit_rows(schema: Schema, data: Labelled, options: Options, shards: Shards |
         fitted = _without_heads(
             schema, in_hand, crossed.cleaned(blend, in_hand.rows), validation, rng
         )
-        fitted = replace(fitted, monotone=monotone)
+        fitted = replace(fitted, monotone=monotone, ledger=ledger)
         quick, shares = _quick_learner(schema, options), options.trunk != ALONE
         context = Context(
             in_hand, crossed, validation, workload.n_tasks, quick, shares, rng, progress
@@ -147,8 +196,11 @@ def _fit_rows(schema: Schema, data: Labelled, options: Options, shards: Shards |
         fitted = _with_heads(ranks.first(fitted), batches, ranks)
         fitted = with_posterior(fitted, encoded, math.sqrt(1 + validation.optimism), rng)
         fitted = with_calibrator(fitted, in_hand, validation)
+        fitted = balanced(fitted, data)
         headless = with_figures(
-            replace(headless, calibrator=fitted.calibrator), in_hand, validation
+            replace(headless, calibrator=fitted.calibrator, schema=fitted.schema),
+            in_hand,
+            validation,
         )
         fitted = ranks.first(replace(fitted, figures=headless.figures))
     if checkpoint:
@@ -172,21 +224,14 @@ def _quick_learner(schema: Schema, options: Options) -> Learner:
 
 def _prepare(
     schema: Schema, data: Labelled, options: Options, ranks: Ranks, rng: np.random.Generator
-) -> tuple[Schema, Batch, Encoded]:
-    """Fit the encoding. Give all the rows for the ledger, and all but the spare ones to learn."""
+) -> tuple[Schema, Labelled, Encoded]:
+    """Fit the encoding, and give the rows to learn from."""
     hint(options.roles, schema, data)
     schema = options.roles.fit(schema, data)
-    quick, whole = _quick_learner(schema, options), schema.encode(data.table, data)
-    encoded, plain = distinct(schema, data, in_canonical_order(whole)), schema.targets.columns
-    if len(encoded.rows) < len(whole.rows) and not schema.weights_are_counts:
-        warn(describe(len(whole.rows) - len(encoded.rows), len(whole.rows)))
-    schema = with_scales(
-        schema,
-        data,
-        encoded,
-        learn_lines_roughly if options.trunk == "linear" else learn_roughly,
-        rng,
-    )
+    data = without_prelaunch(schema, data)
+    whole, plain = in_canonical_order(schema.encode(data.table, data)), schema.targets.columns
+    rough = learn_lines_roughly if options.trunk == "linear" else learn_roughly
+    schema = with_scales(schema, data, merged_copies(schema, data, whole), rough, rng)
     schema = with_times(schema, data, learns_shape=options.learns_shape)
     is_changed = any(
         type(t.scale) is not type(old.scale) or t.scale != old.scale
@@ -194,23 +239,21 @@ def _prepare(
     )
     schema, is_changed = ranks.first((schema.with_logs(data) if is_changed else schema, is_changed))
     if is_changed:
-        whole = schema.encode(data.table, data)
-        encoded = distinct(schema, data, in_canonical_order(whole))
-    schema = ranks.first(after_pilot(schema, encoded, quick, rng))
-    return schema, Batch.of(schema.with_gaps(whole)), schema.with_gaps(encoded)
+        whole = in_canonical_order(schema.encode(data.table, data))
+    quick = _quick_learner(schema, options)
+    schema = ranks.first(after_pilot(schema, merged_copies(schema, data, whole), quick, rng))
+    return schema, data, schema.with_gaps(whole)
 
 
 def _encoded(
-    schema: Schema, parts: Iterable[Labelled], has_spares: bool
+    schema: Schema, identity: str, parts: Iterable[Labelled], ready: Encoded | None
 ) -> Iterator[tuple[Batch, Encoded]]:
-    for whole in parts:
-        is_wild = wild_cells(schema, whole)
-        part = whole.only(~is_wild & ~np.isnan(whole.values)) if is_wild.any() else whole
-        batch = Batch.of(encoded := schema.encode(part.table, part))
-        yield (
-            batch,
-            encoded.take(~spare_rows(schema, part, encoded.rows)) if has_spares else encoded,
-        )
+    """All of each part's rows for the ledger, and those to learn from, unless they are `ready`."""
+    for part in parts:
+        batch = batch_of(schema, identity, part, encoded := schema.encode(part.table, part))
+        if not ready and (kept := without_prelaunch(schema, screened(schema, part))) is not part:
+            encoded = schema.encode(kept.table, kept)
+        yield batch, ready or encoded
 
 
 def _without_heads(
@@ -227,7 +270,7 @@ def _without_heads(
         Calibrator(()),
         directions,
         profiles,
-        Ledger(unrepeated=unrepeated_columns(schema, in_hand), ties=tie_chance(in_hand)),
+        Ledger(),
     )
 
 

@@ -11,7 +11,6 @@ from polytask.model import arrays
 from polytask.model.arrays import Floats
 from polytask.model.beliefs import Belief, Forecast, PerRow, Sites
 from polytask.model.likelihoods.base import Draws, Quantity, Values
-from polytask.model.likelihoods.quadrature import BULK
 from polytask.model.rows import Rows
 from polytask.model.scale import Scale
 from polytask.model.warp import Warp
@@ -49,15 +48,8 @@ class Gaussian(Quantity):
         return scale.inverse(y)
 
     def expect(self, forecast: Forecast, scale: Scale) -> Values:
-        if not isinstance(scale, Warp):
-            return self.decode(forecast.mean, scale)
-        deviation = np.sqrt(self.variance(forecast))
-        return np.asarray(
-            sum(
-                w * self.decode(forecast.mean + z * deviation, scale)
-                for z, w in zip(*BULK, strict=True)
-            )
-        )
+        """On a `Warp` this is the median, and a `Marginal` finds the mean."""
+        return self.decode(forecast.mean, scale)
 
     def log_unit(self, scale: Scale) -> float:
         return scale.log_unit if isinstance(scale, Warp) else super().log_unit(scale)

@@ -7,6 +7,7 @@ from functools import cache
 from typing import Annotated
 
 import numpy as np
+from scipy import special
 
 from polytask.model import arrays
 from polytask.model.arrays import Array, Floats
@@ -17,9 +18,14 @@ MIXED_NODES = 16  # of a mixture whose quantiles are searched for
 MIN_PROBABILITY = 1e-12
 _CHUNK_SCORES = 8192  # each is expanded up to hundreds of times
 
-# Normal deviates and their weights, for a mean that no tail beyond the data can blow up.
-_DEVIATES = np.linspace(-3, 3, 13)
-BULK = _DEVIATES, np.exp(-(_DEVIATES**2) / 2) / np.exp(-(_DEVIATES**2) / 2).sum()
+
+def _normal_grid(reach: float, count: int) -> tuple[Floats, Floats]:
+    """Evenly spaced deviates and their weights, for functions that have kinks."""
+    deviates = np.linspace(-reach, reach, count)
+    return deviates, special.softmax(-(deviates**2) / 2)
+
+
+BULK, WHOLE = _normal_grid(3, 13), _normal_grid(5, 81)
 
 
 @cache

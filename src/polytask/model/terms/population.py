@@ -42,7 +42,11 @@ class Population(Term):
             levels.append((names, parent[levels[-1][1]]))
         priors = None
         for level, (keys, code) in enumerate(levels):
-            if (is_new := ~np.array(list(map(model.has_task_or_group, keys)))).any():
+            if (
+                is_new := ~np.array(
+                    [key in model.store or key in model.grouped.groups for key in keys]
+                )
+            ).any():
                 priors = priors or query.blend.by_level(rows.inputs)
                 variance = (priors[level] ** 2).sum(-1)[:, rows.input]
                 yield self.of_levels[level] * variance * is_new[code], code

@@ -16,14 +16,14 @@ from numpy.typing import NDArray
 
 from polytask.arguments import ColumnRef
 from polytask.encoding.crossed import CrossedColumn
-from polytask.encoding.inputs import is_list_of_text, read_weights
-from polytask.encoding.roles import Roles
+from polytask.encoding.inputs import COUNT, is_list_of_text, read_weights
 from polytask.encoding.schema import Labelled, Schema
 from polytask.errors import PolytaskError, warn
 from polytask.model.arrays import Floats, Index
 from polytask.model.encoded import Encoded
 from polytask.model.rows import Rows
 from polytask.tables import streams
+from polytask.tables.frames import as_table
 from polytask.tables.ids import key_of, read_ids
 from polytask.tables.numbers import tidy_text
 from polytask.tables.streams import Stream
@@ -77,22 +77,27 @@ class Shards:
     ranks: Ranks
     recurring: tuple[str, ...]  # categories of so many levels that in hand they look like ids
 
-    def schema(self, roles: Roles, wide: bool) -> Schema:
-        table, targets, _ = self.in_hand
-        schema = roles.schema(table, targets, wide, self.originals)
-        taken = {*schema.timetable.columns, *schema.timetable.unread, *schema.ids, *schema.measures}
+    def with_recurring(self, schema: Schema) -> Schema:
+        taken = {
+            *schema.timetable.columns,
+            *schema.timetable.unread,
+            *schema.ids,
+            *schema.measures,
+            *schema.unread,
+        }
         names = (name for name in self.recurring if name not in taken)
         found = (CrossedColumn(name, is_category=True) for name in names)
         return replace(schema, crossed=(*schema.crossed, *found))
 
     def each(self, schema: Schema) -> Iterator[Labelled]:
-        return (schema.in_periods(load().usable().labelled(schema)) for load in self.loaders)
+        """Before any sum into periods."""
+        return (schema.each_key_once(load().usable().labelled(schema)) for load in self.loaders)
 
     def workload(self, schema: Schema, in_hand: Encoded) -> Workload:
         place = {task: i for i, task in enumerate(in_hand.ids)}
 
         def further(load: Callable[[], Raw]) -> tuple[Rows, Index]:
-            data = schema.in_periods(load().usable().labelled(schema))
+            data = schema.in_periods(schema.each_key_once(load().usable().labelled(schema)))
             encoded = schema.encode(data.table, data)
             return encoded.rows, np.array([place.get(task, -1) for task in encoded.ids])
 
@@ -111,7 +116,9 @@ def open_shards(
     ranks: Ranks,
     rng: np.random.Generator,
 ) -> Iterator[Shards]:
-    """For a stream, `y` names the targets. Otherwise it is what they were read from, or None."""
+    """For a stream, `y` names the targets, or is None to count rows. Otherwise it is what they
+    were read from, or None.
+    """
     size = max(streams.SHARD_ROWS // ranks.size, 1)
     if isinstance(source, Raw):
         names, kept = list(map(source.table.resolve, task)), source.usable()
@@ -124,16 +131,17 @@ def open_shards(
             cells = cells[np.searchsorted(numbers, np.arange(numbers[-1] + 1))]  # rows were copied
         yield _survey(loaders, names, source.table.n_rows - len(code), cells, ranks)
         return
-    named = [y] if isinstance(y, str) else y if is_list_of_text(y) else None
+    named = [y] if isinstance(y, str) else y if is_list_of_text(y) else [] if y is None else None
     if named is None or len(named) > len(source.sample.names):
         raise PolytaskError("X is too large to read at once, so y must name its target column(s).")
-    weight = read_weights(sample_weight, source.n_rows)
+    weight = read_weights(sample_weight, source)
 
     def raw(load: Callable[[], Table]) -> Raw:
         whole = load()
         assert whole.row_numbers is not None
         weights = None if weight is None else weight[whole.row_numbers - 1]
-        return Raw(whole.without(named), whole.select(named), weights)
+        targets = whole.select(named) if named else as_table({COUNT: np.ones(whole.n_rows)})
+        return Raw(whole.without(named), targets, weights)
 
     names = list(map(source.sample.without(named).resolve, task))
     with source.shards(names, size, rng) as tables:
@@ -220,9 +228,7 @@ def _joined(tables: Sequence[Table]) -> Table:
         raise PolytaskError("Every rank's table must have the same columns, in the same order.")
     frames = [pl.DataFrame({name: table[name] for name in first.names}) for table in tables]
     frame = pl.concat(frames, how="vertical_relaxed")
-    numbers = np.concatenate(
-        [np.arange(t.n_rows) if t.row_numbers is None else t.row_numbers for t in tables]
-    )
+    numbers = np.concatenate([table.numbers for table in tables])
     n_rows = len(numbers)
     return replace(first, n_rows=n_rows, fetch=frame.to_series, row_numbers=numbers).spelt_like(
         first

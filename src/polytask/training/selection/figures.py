@@ -81,6 +81,7 @@ def _validated(fitted: Fitted, in_hand: Encoded, validation: Validation) -> Figu
         (*fitted.calibrator.spreads, Spread())[0],
         (),
         np.full(len(row), -1),
+        target.balance,
     )
     naive = np.where(counts > 0, totals / np.maximum(counts, 1), y.mean())
     dates = fitted.schema.dates_of(in_hand)[rows.origin[row]]

@@ -27,12 +27,12 @@ from polytask.training import tuning
 from polytask.training.learners.base import Learner
 from polytask.training.scale.threads import side_by_side
 from polytask.training.selection.blending import Validation
+from polytask.training.selection.bounds import MANY, find_bounds
 from polytask.training.selection.pilot import pilot_job, telling_inputs
 from polytask.training.selection.race import validate
 from polytask.training.series import are_series
 
 _DRAWS = 64
-_PILE = 0.02  # of the values at one end, from which that end is a bound and not a coincidence
 
 
 class _Candidate(NamedTuple):
@@ -60,10 +60,12 @@ def with_scales(
         ).origin
     )
     columns, candidates, sides = list(targets.columns), [], targets.read_sides(data.table)
-    is_forecast = are_series(schema, encoded.rows)
+    is_forecast, dates = are_series(schema, encoded.rows), schema.dates_of(encoded)
+    is_early = np.zeros(data.table.n_rows, dtype=bool)
+    is_early[encoded.row] = dates <= np.quantile(dates, tuning.EARLY_SHARE)
     for at, group in enumerate(groups):
         values = data.values[group].ravel()
-        plain = replace(columns[group[0]], bounds=_bounds(values[~np.isnan(values)]))
+        plain = replace(columns[group[0]], bounds=find_bounds(data.values[group], is_early))
         for i in group:
             columns[i] = replace(columns[i], bounds=plain.bounds)
         cells = (sample.target if stacked else group[0]), sample.row
@@ -102,7 +104,7 @@ def _of_series(options: list[Target]) -> Target:
     shocks nearly shares of a series' size, but unlike a logarithm it lets no trend explode.
     """
     kinds = {getattr(each.scale, "kind", each.likelihood): each for each in options}
-    wanted = ("negative_binomial", "fourth root")
+    wanted = ("negative_binomial", "tweedie", "fourth root")
     return next((kinds[kind] for kind in wanted if kind in kinds), options[0])
 
 
@@ -163,23 +165,6 @@ def _with_pilot_inputs(schema: Schema, data: Labelled, sample: Encoded) -> tuple
     return replace(rows, inputs=inputs, input=position.ravel()), groups[kept]
 
 
-def _bounds(values: Floats) -> tuple[float, float]:
-    """0 and 1 if no value passes them. Grades from 1 and percentages show by a pile at the end."""
-    low, high = values.min(), values.max()
-    if low == high:
-        return -np.inf, np.inf
-    is_piled = [np.sum(values == end) >= max(_PILE * len(values), 3) for end in (low, high)]
-    least = -np.inf if low < 0 else float(is_piled[0] and low == 1)
-    most = (
-        1.0
-        if low >= 0 and high <= 1
-        else high
-        if is_piled[1] and high == 100 and low >= 0
-        else np.inf
-    )
-    return float(least), float(most)
-
-
 def _options(plain: Target, values: Floats, exposure: Floats) -> Iterator[Target]:
     """The target as it is, and every scale that its values allow and that would change much."""
     yield plain
@@ -199,7 +184,7 @@ def _options(plain: Target, values: Floats, exposure: Floats) -> Iterator[Target
         plain.bounds[1] == 1 and 1 - low > 1.5 * (1 - high)
     )
     yield from (replace(plain, scale=Warp.of(kind, values)) for kind in kinds)
-    if np.mean(known == 0) > _PILE and plain.bounds[1] > 1:
+    if np.mean(known == 0) > MANY and np.isinf(plain.bounds[1]):
         yield following("tweedie" if (known % 1).any() else "negative_binomial")
 
 

@@ -11,11 +11,12 @@ from polytask.training.terms.base import Context
 
 def with_carried(fitted: Fitted, context: Context) -> Fitted:
     rows, schema, encoder = context.in_hand.rows, fitted.schema, fitted.schema.encoder
-    if not (schema.clock and schema.task and fitted.terms_of(Dynamic)):
+    if not (schema.timetable.every or (schema.task and fitted.terms_of(Dynamic))):
         return fitted
     x = rows.inputs[rows.input]
     varies = np.logical_or.reduceat((x != x[rows.some_row[rows.task]]).any(0), encoder.starts)
-    is_carried = ~varies & [c.name not in (*schema.task, *schema.ids) for c in encoder.columns]
+    others = (*schema.task, *schema.ids, *schema.timetable.columns)
+    is_carried = ~varies & [c.name not in others for c in encoder.columns]
     column = np.searchsorted(encoder.starts, np.arange(encoder.width), side="right") - 1
     names = tuple(encoder.columns[i].name for i in np.flatnonzero(is_carried))
     inputs = np.flatnonzero(is_carried[column])

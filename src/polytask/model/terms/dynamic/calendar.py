@@ -13,7 +13,8 @@ from polytask.model.arrays import Floats, Index
 
 YEAR, MONTH = 365.2425, 365.2425 / 12
 RULES = ("date", "nth weekday", "last weekday", "from Easter", "day of the month")
-LAST_WORKING_DAY, FIRST_WORKING_DAY = -1, -2
+# Days of the month that move. Each week, from 0 to 4 for the last, has 7 codes below the third.
+LAST_WORKING_DAY, FIRST_WORKING_DAY, NTH_WEEKDAY = -1, -2, -3
 _EASTER_DAYS = 60  # before and after: from Carnival to Corpus Christi
 
 
@@ -93,18 +94,21 @@ def in_months(days: Floats, day: int) -> Floats:
 
 def month_days(months: Index, day: int) -> Floats:
     first, following = ((months + i).astype("M8[M]").astype("M8[D]").astype(float) for i in (0, 1))
-    if day < 0:
-        date = (following - 1 if day == LAST_WORKING_DAY else first).astype("M8[D]")
-        return np.busday_offset(
-            date, 0, "backward" if day == LAST_WORKING_DAY else "forward"
-        ).astype(float)
-    return np.minimum(first + day, following - 1)
+    if day >= 0:
+        return np.minimum(first + day, following - 1)
+    week, of_week = divmod(NTH_WEEKDAY - day, 7)
+    counts = np.arange(7) < 5 if day > NTH_WEEKDAY else np.arange(7) == of_week
+    if day == LAST_WORKING_DAY or week == 4:
+        return np.busday_offset((following - 1).astype("M8[D]"), 0, "backward", counts).astype(
+            float
+        )
+    return np.busday_offset(first.astype("M8[D]"), max(week, 0), "forward", counts).astype(float)
 
 
 def paydays(first: float, last: float, days: tuple[int, ...]) -> tuple[Floats, Floats]:
     """These days of each month from the first to the last, and their count since 1970."""
     months = np.arange(int(first) - 2, int(last) + 3)
-    dates = np.column_stack([month_days(months, day) for day in days]).ravel()
+    dates = np.sort([month_days(months, day) for day in days], None)
     return dates, months[0] * len(days) + np.arange(len(dates), dtype=float)
 
 
@@ -123,6 +127,7 @@ class Calendar:
     hours: tuple[float, ...] = ()  # the only ones that have rows, if some have none
     has_dates: bool = False
     repeats: bool = False  # whether a series often has several rows at one step
+    week: tuple[float, ...] = (0.0,) * 7  # how far each weekday lies below an ordinary day
 
     def time(self, moments: Floats) -> Floats:
         if self.days:
@@ -173,7 +178,10 @@ class Calendar:
         for rule, day, size in self.holidays:
             effect += size * (found[rule] == day).any(0)
         dates, sizes = np.reshape(self.public, (2, -1))
-        return np.asarray(effect + (days[..., None] == dates).any(0) @ sizes)[row]
+        effect += (days[..., None] == dates).any(0) @ sizes
+        # A closed day is closed once: a holiday takes only what its weekday has left.
+        effect += np.clip(-effect, 0, np.take(self.week, weekday(days[0])))
+        return np.asarray(effect[row])
 
     def spread(self, time: Floats) -> Floats:
         """Of the noise and the shocks, beside their usual size."""

@@ -20,6 +20,7 @@ from polytask.model.store import HeadStore
 from polytask.model.terms.base import Moments, Query, Term
 from polytask.model.terms.dynamic.calendar import YEAR, Calendar, weekday
 from polytask.model.trunks.trees import Forest
+from polytask.model.warp import Warp
 
 # The target and then some inputs, at each step up to a series' latest. A gap is NaN.
 Windows: TypeAlias = Annotated[Floats, "1+inputs series steps"]
@@ -146,9 +147,15 @@ class Lags(Term):
             x, level, unit = self.features(windows, cases)
             quantiles[:, at] = level + unit * np.sort(self.forest(x), 0)
         stretch = np.exp(self.stretch[0] + self.stretch[1] * np.log(ahead / self.horizon**0.5))
-        return Opinion(
-            quantiles, self.scale, weight, np.where(step > latest[task], stretch, 1), self.is_whole
+        # A root's forecast stops at 0, unless its series has gone below that.
+        is_positive = isinstance(self.scale, Warp) & ~(
+            windows[0] < self.scale(np.zeros(1)) - 1e-4
+        ).any(1)
+        stretch, floor = (
+            np.where(step > latest[task], stretch, 1),
+            np.where(is_positive, 0, -np.inf),
         )
+        return Opinion(quantiles, self.scale, weight, stretch, self.is_whole, floor[task])
 
     def _dates(self, time: Floats) -> list[Floats]:
         calendar, days = self.calendar, self.calendar.moments(time)

@@ -11,6 +11,7 @@ import numpy as np
 from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.beliefs import Belief, Forecast, noise_of
 from polytask.model.blend import Blend
+from polytask.model.encoded import Encoded
 from polytask.model.heads import linear
 from polytask.model.likelihoods.base import Likelihood
 from polytask.model.rows import Rows
@@ -194,11 +195,16 @@ class Dynamic(Term):
         noise = np.where(is_continuous, jitter, noise_of(timed.rows, self.noise)[0])
         return Forecast(timed.mean + mean, var + jitter * ~is_continuous, noise), ahead
 
-    def has_rows_at(self, ids: Sequence[str], rows: Rows, time: Floats, n_rows: PerCell) -> Mask:
-        """Whether each row's series has all of its targets at that time already."""
-        each = zip(self.hierarchies, n_rows, strict=True)
+    def has_rows_at(self, model: Fitted, encoded: Encoded, is_zero: Mask) -> Mask:
+        """Whether each row's series has its targets at that time. It had zeros before a launch."""
+        clock, rows, ids = model.schema.clock, encoded.rows, encoded.ids
+        assert clock is not None
+        time, n_rows = self.calendar.time(clock.moments(rows.time)), model.recall(ids).n_rows[0]
+        each = zip(self.hierarchies, n_rows[:, rows.task], strict=True)
         found = [levels[0].has_row(ids, rows.task, time, part) for levels, part in each]
-        return np.asarray(np.all(np.array(found) | (rows.observed == 0), 0))
+        start = self.hierarchies[0][0].recall(ids)[1][0, rows.task, 0]
+        is_before = is_zero & (time < start) & np.isfinite(start)
+        return np.asarray(np.all(np.array(found) | (rows.observed == 0), 0) | is_before)
 
     def with_stores(self, change: Callable[[Level, bool], HeadStore]) -> Dynamic:
         """`change` is given each level, and whether its series are the tasks."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from polytask.model.arrays import Floats, Index
 from polytask.model.terms.dynamic.calendar import (
     FIRST_WORKING_DAY,
     LAST_WORKING_DAY,
+    NTH_WEEKDAY,
     YEAR,
     Calendar,
     Season,
@@ -44,6 +46,15 @@ def find_calendar(moments: Floats, series: Index, y: Floats, *, are_dates: bool)
     order = np.lexsort((places, series))
     gaps = np.diff(places[order])[np.diff(series[order]) == 0]
     step = _step(gaps[gaps > 0] if (gaps > 0).any() else np.diff(np.unique(places)))
+    open_days = _usual(weekday(moments))
+    if (
+        are_dates
+        and places is moments
+        and 1 < step < 7
+        and 1 < len(open_days) < 7
+        and not (moments % 1).any()
+    ):
+        step = 1.0  # some weekdays, which no longer step would keep to
     repeats = bool(np.sum(gaps < step / 2) > (1 - _REGULAR) * len(gaps))
     calendar = Calendar(
         float(places.max()), step, day, days=days, has_dates=are_dates, repeats=repeats
@@ -51,7 +62,7 @@ def find_calendar(moments: Floats, series: Index, y: Floats, *, are_dates: bool)
     time = calendar.time(moments)
     if not are_dates:
         return replace(calendar, seasons=_echoing(time[order], series[order], y[order]))
-    span, open_days = np.ptp(time) + 1, _usual(weekday(moments))
+    span = np.ptp(time) + 1
     if days or day is not None:
         return replace(calendar, seasons=_seasons(span, (12 * (len(days) or 1) / step, 6, False)))
     cycles = [
@@ -81,15 +92,21 @@ def _usual(values: np.ndarray) -> np.ndarray:
 
 
 def _days_of_month(days: Floats) -> tuple[int, ...]:
-    """Where all dates are a month's first or last working day, or two or three of its days."""
+    """Where all dates are a month's first or last working day, or up to three of its days or of
+    its nth weekdays.
+    """
     dates = days.astype("M8[D]")
     months = dates.astype("M8[M]")
     day, months = (dates - months).astype(int), months.astype(int)
     fixed = np.unique(np.where(days == month_days(months, 30), 30, day)).tolist()
-    options = [(LAST_WORKING_DAY,), (FIRST_WORKING_DAY,), *[tuple(fixed)] * (len(fixed) <= 3)]
-    for option in options:
+    options = [(LAST_WORKING_DAY,), (FIRST_WORKING_DAY,), tuple(fixed)]
+    if len(np.unique(np.diff(days))) > 1:  # every 28 days keeps to a week of the month for a while
+        weeks = day // 7, np.where(month_days(months, 30) - days < 7, 4, day // 7)
+        options += [tuple(np.unique(NTH_WEEKDAY - 7 * n - weekday(days)).tolist()) for n in weeks]
+    for option in sorted(options, key=len):
         if (
-            len(days) > 3 * len(option)
+            len(option) <= 3
+            and len(days) > 3 * len(option)
             and np.any([days == month_days(months, d) for d in option], 0).all()
         ):
             return option
@@ -184,23 +201,34 @@ def with_spreads(calendar: Calendar, track: Track) -> Calendar:
 
 
 def _public(
-    calendar: Calendar, days: Floats, left: Floats, sunday: float, country: str
-) -> tuple[Floats, Floats]:
+    calendar: Calendar, days: Floats, left: Floats, country: str
+) -> tuple[Calendar, Floats]:
     """A country's holidays for decades to come, with their effects, and what those leave.
 
     One that has not come yet is like those that have or, failing those, like a Sunday.
     """
     first, last = (1970 + int(day // YEAR) for day in (days[0], days[-1]))
     names = public_holidays(country, range(first - 1, last + _YEARS_AHEAD))
+    # A holiday that is observed on another day is the same holiday.
+    plain = [re.sub(r" *\(.*?\)", "", name) for name in names.values()]
     dates, name = (
         np.array([*names], "M8[D]").astype(float),
-        np.unique([*names.values()], return_inverse=True)[1],
+        np.unique(plain, return_inverse=True)[1],
     )
     masks = (calendar.days_in(days)[..., None] == dates).any(0)
-    seen, totals = (np.bincount(name, part) for part in (masks.sum(0), left @ masks))
-    usual = totals.sum() / seen.sum() if seen.any() else sunday
+    seen, totals = (
+        np.bincount(name, part) for part in (masks.sum(0), _whole(calendar, days, left) @ masks)
+    )
+    usual = totals.sum() / seen.sum() if seen.any() else -calendar.week[6]
     effects = ((totals + usual / 4) / (seen + 1 / 4))[name]
-    return np.append(dates, effects), left - masks @ effects
+    public = replace(calendar, public=tuple(np.append(dates, effects).tolist()))
+    return public, left - public.holiday_effect(calendar.time(days))
+
+
+def _whole(calendar: Calendar, days: Floats, left: Floats) -> Floats:
+    """How far each day lies from an ordinary one, unless it stands out above its weekday."""
+    low = np.take(calendar.week, weekday(days))
+    return np.asarray(left - low * (left < low / 2))
 
 
 def with_holidays(calendar: Calendar, common: Track, country: str | None) -> Calendar:
@@ -215,26 +243,33 @@ def with_holidays(calendar: Calendar, common: Track, country: str | None) -> Cal
         return calendar
     days, day = np.unique(np.floor(calendar.moments(common.time) + 1e-6), return_inverse=True)
     left, of_week = np.bincount(day, common.y) / np.bincount(day), weekday(days)
-    sunday = np.median(left[of_week == 6]) - np.median(left) if 6 in of_week else 0.0
+    ordinary, week = np.median(left), np.zeros(7)
     for each in np.unique(of_week):
+        week[each] = max(ordinary - np.median(left[of_week == each]), 0)
         left[of_week == each] -= ndimage.median_filter(left[of_week == each], 7, mode="mirror")
     unit = np.quantile(np.abs(left), 0.75) / 1.15 + 1e-300
+    calendar = replace(calendar, week=tuple((week * (week > _HOLIDAY * unit)).tolist()))
     if country:
-        public, left = _public(calendar, days, left, float(sunday), country)
-        calendar = replace(calendar, public=tuple(public.tolist()))
+        calendar, left = _public(calendar, days, left, country)
     keys, holidays = np.stack(list(map(occasions, calendar.days_in(days))), 1), []
     options = [(rule, key) for rule, each in enumerate(keys) for key in np.unique(each[each >= 0])]
     masks = np.array([(keys[rule] == key).any(0) for rule, key in options])
+    is_untried = np.ones(len(options), dtype=bool)
     for _ in range(len(options) // 10):
         effect = masks @ left / masks.sum(1)
         # A holiday that falls on a weekend may change nothing.
         agrees = (masks & (np.sign(effect)[:, None] * left > _HOLIDAY * unit)).sum(1)
         gain = np.where(agrees > np.maximum(masks.sum(1) / 2, 1), effect**2 * masks.sum(1), 0)
-        if not gain.any():
+        if not (gain := gain * is_untried).any():
             break
-        best = int(gain.argmax())
-        holidays.append((options[best][0], int(options[best][1]), float(effect[best])))
-        left -= masks[best] * effect[best]
+        is_untried[best := int(gain.argmax())] = False
+        size = (
+            _whole(calendar, days, left)[masks[best]].mean() if effect[best] < 0 else effect[best]
+        )
+        holidays.append((options[best][0], int(options[best][1]), float(size)))
+        left -= replace(calendar, public=(), holidays=(holidays[-1],)).holiday_effect(
+            calendar.time(days)
+        )
     # Of a day that has come only once, it is unknown whether it keeps its date or its weekday.
     for rule, key in (
         option for option, mask in zip(options, masks, strict=True) if mask.sum() == 1

@@ -35,8 +35,6 @@ def with_dynamic(fitted: Fitted, context: Context) -> Fitted:
     rows, clock = in_hand.rows, fitted.schema.clock
     if clock is None or not (is_late := backtests.late_rows(rows)).any():
         return fitted
-    if len(rows.y) > tuning.MANY_OUTPUTS:
-        return fitted
     context.progress("Learning how tasks move", 0.0)
     is_continuous = fitted.blend.likelihood.continuous(rows)
     values = is_continuous * rows.y + ~is_continuous * np.arcsinh(rows.y)

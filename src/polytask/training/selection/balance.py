@@ -1,0 +1,97 @@
+"""Make each target's means add up to its total.
+
+A scale that keeps large values from bending the fit also hides their mass. So the excess of the
+fit's rows over a high quantile is loaded back onto the tail, and a small shift does the rest.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from polytask.encoding.schema import Labelled
+from polytask.model.arrays import Floats
+from polytask.model.calibration import Balance
+from polytask.model.fitted import Fitted
+from polytask.model.marginal import Marginal
+from polytask.model.scale import Scale
+from polytask.model.terms import Dynamic
+
+_CELLS = 50_000  # that are enough for a total
+_SLIGHT = 0.02  # of the total: so small an error is no reason to change the tail
+_LEAST_TAIL = 0.1
+
+
+def balanced(fitted: Fitted, data: Labelled) -> Fitted:
+    """With a balance for each group of targets that share a scale."""
+    targets = fitted.schema.targets
+    columns = [
+        replace(t, balance=Balance())
+        if (t.outcome.is_continuous or t.outcome.is_exponential) and not t.status
+        else t
+        for t in targets.columns
+    ]
+    # A series' rows are smoothed, and so say little about the errors of its forecasts.
+    if any(t.balance for t in columns) and not fitted.terms_of(Dynamic):
+        data = (
+            data.take(
+                np.random.default_rng(0).permutation(data.table.n_rows)[
+                    : 1 + _CELLS // len(columns)
+                ]
+            )
+            if data.values.size > _CELLS
+            else data
+        )
+        marginals = fitted.predict(data.table, needs_spread=False).marginals
+        weight = ~np.isnan(data.values) * (1.0 if data.weight is None else data.weight)
+        for group in targets.alike():
+            if columns[group[0]].balance and weight[group].any():
+                found = _balance(
+                    [marginals[i] for i in group], np.nan_to_num(data.values[group]), weight[group]
+                )
+                for i in group:
+                    columns[i] = replace(columns[i], balance=found)
+    targets = replace(targets, columns=tuple(columns))
+    return replace(fitted, schema=replace(fitted.schema, targets=targets))
+
+
+def _balance(marginals: list[Marginal], y: Floats, weight: Floats) -> Balance:
+    outcome, scale, unit = marginals[0].outcome, marginals[0].scale, np.abs(y).max() + 1e-300
+
+    def total(values: Floats | list[Floats]) -> float:
+        # Sorted, or the rows' order would move the last bits.
+        return float(np.sort(weight * np.divide(values, unit), None).sum())
+
+    def expected(balance: Balance) -> float:
+        each = (replace(marginal, balance=balance) for marginal in marginals)
+        return total([m.average() if outcome.is_continuous else m.mean() for m in each])
+
+    if not outcome.is_continuous:
+        return Balance(float(np.log(total(y) / expected(Balance()))) if y.any() else 0.0)
+    # On a straight scale, the fit has found the means already.
+    is_straight = type(scale) is Scale and not outcome.is_exponential
+    goal = total([scale.inverse(m.moments.mean[0]) for m in marginals] if is_straight else y)
+    whole = expected(Balance())
+    excess = whole - expected(Balance(tail=0.0))
+    seen = total(np.maximum(y - [marginal.cap for marginal in marginals], 0))
+    # The tail moves only as far as both the total and the rows in the tail ask for.
+    load = float(np.median([0, goal - whole, seen - excess]))
+    is_large = abs(load) > _SLIGHT * total(np.abs(y)) and excess > 0
+    tail = max(1 + load / excess, _LEAST_TAIL) if is_large else 1.0
+    return Balance(_root(lambda shift: expected(Balance(shift, tail)) - goal), tail)
+
+
+def _root(rising: Callable[[float], float]) -> float:
+    """Within one deviation of 0, by a few steps of the secant method."""
+    last, shift, before = 0.0, 0.05, rising(0.0)
+    for _ in range(3):
+        if (now := rising(shift)) == before:
+            break
+        last, before, shift = (
+            shift,
+            now,
+            float(np.clip(shift - now * (shift - last) / (now - before), -1, 1)),
+        )
+    return round(shift, 6)
