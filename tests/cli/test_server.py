@@ -44,8 +44,8 @@ def path(model, tmp_path):
     return tmp_path / "m"
 
 
-def client_of(path, token="secret", *, is_public=False):
-    return TestClient(create_app(path, token, is_public=is_public))
+def client_of(path, token="secret"):
+    return TestClient(create_app(path, token), headers=KEY)
 
 
 def test_a_prediction_is_the_models_and_warnings_come_back(model, path):

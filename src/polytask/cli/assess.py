@@ -10,6 +10,7 @@ from cyclopts import Parameter
 from polytask.cli.models import labelled, open_model, open_saved
 from polytask.cli.options import (
     AS_FOUND,
+    UNSTATED,
     File,
     Jobs,
     Json,
@@ -30,7 +31,7 @@ def evaluate(
     file: File,
     /,
     *,
-    problem: Problem,
+    problem: Problem = UNSTATED,
     report: Path | None = None,
     shots: str = "0,1,3,5,10",
     confidence: Confidence = 0.95,
@@ -159,7 +160,7 @@ def plan(
     file: File,
     /,
     *,
-    problem: Problem,
+    problem: Problem = UNSTATED,
     target_error: float | None = None,
     task_cost: float = 0.0,
     row_cost: float = 1.0,

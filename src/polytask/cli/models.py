@@ -11,6 +11,7 @@ from cyclopts import Parameter
 
 from polytask.cli.options import (
     AS_FOUND,
+    UNSTATED,
     USUAL,
     Asked,
     File,
@@ -75,7 +76,7 @@ def fit(
     file: File,
     /,
     *,
-    problem: Problem,
+    problem: Problem = UNSTATED,
     output: ModelOut,
     checkpoint: Path | None = None,
     distributed: bool = False,

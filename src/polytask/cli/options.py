@@ -130,6 +130,9 @@ categorical."""
     seed: Seed = 0
 
 
+UNSTATED = Problem()
+
+
 @Parameter(name="*")
 @dataclass(frozen=True)
 class Asked:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from dataclasses import replace
 
 import numpy as np
 
@@ -87,8 +86,8 @@ def _of_inputs(schema: Schema, table: Table, encoded: Encoded) -> Hashes | None:
     names = [name for name in unread if not _ROW_NUMBER.fullmatch(fold_name(name))]
     if not {*map(fold_name, names)} <= {*map(fold_name, table.names)}:
         return None
-    rows = encoded.rows
-    # Whether a value is censored is part of the target.
-    blank = replace(rows, y=0 * rows.y, observed=0 * rows.y, given=None)
-    inputs = hashes.of_rows(encoded._replace(rows=blank))
-    return inputs ^ hash_cells(table, names, key_of_level)[encoded.row]
+    rows, found = encoded.rows, hash_cells(table, names, key_of_level)[encoded.row]
+    for ids, code in zip(encoded.crossed, rows.crossed, strict=True):
+        found = hashes.mixed(found ^ hashes.of_ids(ids)[code])
+    exposure = np.log(schema.read_exposure(table))[:, None]
+    return found ^ hashes.of_inputs(np.hstack([encoded.features.inputs, exposure]))[encoded.row]

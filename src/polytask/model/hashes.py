@@ -41,6 +41,12 @@ def of_ids(ids: Sequence[str]) -> Annotated[Hashes, "ids"]:
     return np.frombuffer(digests, "<u8")
 
 
+def of_inputs(values: Annotated[Floats, "rows i"]) -> Annotated[Hashes, "rows"]:
+    """To 11 decimals, at which two measurements hardly ever agree by chance."""
+    bits = mixed((values.round(11) + 0.0).view(np.uint64))
+    return mixed(bits @ _multipliers(values.shape[1]))
+
+
 def of_times(time: Floats) -> Hashes:
     """0 if there is no time."""
     return mixed((time.round(9) + 0.0).view(np.uint64))

@@ -39,6 +39,7 @@ Quantiles = Annotated[Floats, "levels rows"]
 
 _MAX_NORMAL = 7.0  # beyond which a normal score is lost to rounding
 _CAP = 0.975  # the quantile above which a balance loads the tail
+_FREE_ROOM = 6.0  # deviations from a limit, beyond which it moves no mean
 _ROWS = 8192  # whose means are found at once
 _DRAWN = np.linspace(-4, 4, 129)  # normal deviates, between whose quantiles a draw is interpolated
 
@@ -173,11 +174,17 @@ class Marginal:
         return np.where(np.isnan(values), np.nan, normal.clip(-_MAX_NORMAL, _MAX_NORMAL))
 
     def mean(self) -> Values:
-        is_plain = type(self.scale) is Scale and not self._log_unit and np.isinf(self.bounds).all()
-        is_balanced = self.balance and self.outcome.is_continuous and not is_plain
-        if is_balanced or isinstance(self.scale, Warp):
+        plain = self._quantity.expect(_first(self.expected), self.scale).clip(*self.bounds)
+        if not (isinstance(self.scale, Warp) or (self.balance and self.outcome.is_continuous)):
+            return plain
+        if isinstance(self.scale, Warp) or self._log_unit:
             return self.average()
-        return self._quantity.expect(_first(self.expected), self.scale).clip(*self.bounds)
+        # On a straight scale, the score is the mean until the distribution meets a limit.
+        room = np.abs(self.bounds - plain).min(0) / self.scale.spread
+        share = (_FREE_ROOM - room / np.sqrt(self.expected.var + self.expected.noise)[0]).clip(
+            0, 2
+        ) / 2
+        return plain + share * (self.average() - plain) if share.any() else plain
 
     def average(self) -> Values:
         """Of a continuous target's quantiles, with none of the variance that is ignorance."""

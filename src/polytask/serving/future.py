@@ -70,7 +70,8 @@ def future(
         raise PolytaskError("The model has no tasks. Adapt it on the series to forecast.")
     latest = fitted.latest(ids)
     latest[np.isinf(latest)] = latest.max()  # its rows are all in the open period
-    latest = calendar.time(clock.moments(latest if schema.task else latest.max(keepdims=True)))
+    ids, latest = (ids, latest) if schema.task else ([""], latest.max(keepdims=True))
+    latest = calendar.time(clock.moments(latest))
     past = np.ptp(calendar.time(clock.moments(np.array([-_HALF_SPAN, _HALF_SPAN]))))
     patience, (*others, present) = max(_ENDED_STEPS, _ENDED_SHARE * past), np.sort(latest)[-3:]
     if len(others) > 1 and present - others[-1] > patience:  # one series never sets the present

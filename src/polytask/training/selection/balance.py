@@ -6,7 +6,6 @@ fit's rows over a high quantile is loaded back onto the tail, and a small shift 
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
@@ -21,7 +20,7 @@ from polytask.model.terms import Dynamic
 
 _CELLS = 50_000  # that are enough for a total
 _SLIGHT = 0.02  # of the total: so small an error is no reason to change the tail
-_LEAST_TAIL = 0.1
+_LEAST_TAIL, _MOST_SHIFT, _NUDGE = 0.1, 0.4, 0.05
 
 
 def balanced(fitted: Fitted, data: Labelled) -> Fitted:
@@ -73,25 +72,15 @@ def _balance(marginals: list[Marginal], y: Floats, weight: Floats) -> Balance:
     # On a straight scale, the fit has found the means already.
     is_straight = type(scale) is Scale and not outcome.is_exponential
     goal = total([scale.inverse(m.moments.mean[0]) for m in marginals] if is_straight else y)
-    whole = expected(Balance())
+    whole, slight = expected(Balance()), _SLIGHT * total(np.abs(y))
+    if not is_straight and abs(goal - whole) < slight / 2:
+        return Balance()
     excess = whole - expected(Balance(tail=0.0))
     seen = total(np.maximum(y - [marginal.cap for marginal in marginals], 0))
     # The tail moves only as far as both the total and the rows in the tail ask for.
     load = float(np.median([0, goal - whole, seen - excess]))
-    is_large = abs(load) > _SLIGHT * total(np.abs(y)) and excess > 0
-    tail = max(1 + load / excess, _LEAST_TAIL) if is_large else 1.0
-    return Balance(_root(lambda shift: expected(Balance(shift, tail)) - goal), tail)
-
-
-def _root(rising: Callable[[float], float]) -> float:
-    """Within one deviation of 0, by a few steps of the secant method."""
-    last, shift, before = 0.0, 0.05, rising(0.0)
-    for _ in range(3):
-        if (now := rising(shift)) == before:
-            break
-        last, before, shift = (
-            shift,
-            now,
-            float(np.clip(shift - now * (shift - last) / (now - before), -1, 1)),
-        )
-    return round(shift, 6)
+    tail = max(1 + load / excess, _LEAST_TAIL) if abs(load) > slight and excess > 0 else 1.0
+    whole += (tail - 1) * excess
+    slope = (expected(Balance(_NUDGE, tail)) - whole) / _NUDGE  # for one step of Newton's method
+    shift = float(np.clip((goal - whole) / slope, -_MOST_SHIFT, _MOST_SHIFT)) if slope > 0 else 0.0
+    return Balance(round(shift, 6), round(tail, 6))
