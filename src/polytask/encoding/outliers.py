@@ -68,11 +68,11 @@ def _codes(values: Floats, sizes: Floats, usual: Extent | None, is_typo: Mask) -
 
 
 def _is_explained(table: Table, cells: Mask) -> bool:
-    """Whether some value, such as a task or a promotion, comes mostly with those rows."""
+    """Whether most of those rows have a value, such as a task or a promotion, that few others do."""
     for name in table.names if cells.sum() > 1 else ():
-        value = table[name].hash().to_numpy()
-        common, counts = np.unique(value[cells], return_counts=True)
-        if 2 * counts.max() > max(np.sum(value == common[counts.argmax()]), 2):
+        value = np.unique(table[name].hash().to_numpy(), return_inverse=True)[1]
+        is_telling = 2 * np.bincount(value, cells) > np.maximum(np.bincount(value), 2)
+        if is_telling[value[cells]].mean() > 0.5:
             return True
     return False
 
