@@ -1,11 +1,14 @@
 """`polytask serve`, and a model's summary."""
 
+import asyncio
 import json
 import os
 import socket
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import httpx2
 import numpy as np
@@ -71,9 +74,9 @@ def test_a_prediction_is_the_models_and_warnings_come_back(model, path):
 
 def test_a_change_is_in_the_file_and_counts_once(path):
     client = client_of(path)
-    assert [
-        client.post("/adapt", json={"rows": NEW}, headers=KEY).json()["skipped"] for _ in "ab"
-    ] == [0, 3]
+    assert client.post("/adapt", json={"rows": NEW}).json()["skipped"] == 0
+    assert "repeats=" in client.post("/adapt", json={"rows": NEW}).json()["detail"]
+    assert client.post("/adapt", json={"rows": NEW, "repeats": "skip"}).json()["skipped"] == 3
     assert polytask.load(path).task_rows(NEW).tolist() == [3, 3, 3]
     assert client.get("/summary").json()["size.adapted_rows"] == 3
     assert [
@@ -92,17 +95,94 @@ def test_a_replaced_file_is_picked_up_and_a_broken_one_is_not(model, path):
     assert client.post("/adapt", json={"rows": NEW}, headers=KEY).status_code == 503
 
 
+def test_a_request_with_an_idempotency_key_counts_once_also_after_a_restart(path):
+    body, key = {"rows": NEW, "repeats": "learn"}, {"Idempotency-Key": "night 1"}
+    for client in (client_of(path), client_of(path)):
+        assert client.post("/adapt", json=body, headers=key).is_success
+    assert polytask.load(path).task_rows(NEW).tolist() == [3] * 3
+    key = {"Idempotency-Key": "night 2"}
+    assert client.post("/adapt", json=body, headers=key).is_success
+    assert client.post("/adapt", json=body | {"rows": NEW[:1]}, headers=key).status_code == 422
+    assert polytask.load(path).task_rows(NEW).tolist() == [6] * 3
+
+
+def test_rows_in_another_unit_need_force(path):
+    body = {"rows": [row | {"shop": "s3", "y": 1000 * row["y"]} for row in NEW]}
+    assert "force" in client_of(path).post("/adapt", json=body).json()["detail"]
+    assert client_of(path).post("/adapt", json=body | {"force": True}).json()["skipped"] == 0
+
+
+def test_the_column_of_weights_is_remembered(run, tmp_path):
+    sales().assign(w=np.tile([0.5, 2.5], 120)).to_csv("t.csv", index=False)
+    run("fit t.csv --task shop --target y --drop item --weight w --trunk linear -o m")
+    rows = pd.DataFrame({"shop": "new", "x": [0, 0.01], "y": [1.0, 3.0], "w": [9.5, 0.1]})
+    model, path = polytask.load("m"), tmp_path / "m"
+    weighed = model.adapt(rows, "y", rows["w"]).predict(rows)
+    assert weighed == pytest.approx(1, abs=0.1)
+    rows.to_csv("night.csv", index=False)
+    run("adapt m night.csv -o n")
+    assert client_of(path).post("/adapt", json={"rows": rows.to_dict("records")}).is_success
+    for adapted in (model.adapt(rows, "y"), polytask.load("n"), polytask.load(path)):
+        assert adapted.predict(rows) == pytest.approx(weighed)
+
+
+def test_too_many_answers_are_refused(path):
+    body = {"rows": NEW * 2000, "quantiles": np.linspace(0.01, 0.99, 100).tolist()}
+    assert "Rows times answers" in client_of(path).post("/predict", json=body).json()["detail"]
+
+
+def test_a_body_that_stalls_times_out(path, monkeypatch):
+    async def stalling():
+        yield b'{"rows": '
+        await asyncio.Event().wait()
+
+    async def ask():
+        transport = httpx2.ASGITransport(create_app(path, None))
+        async with httpx2.AsyncClient(transport=transport, base_url="http://localhost") as client:
+            return await client.post("/predict", content=stalling())
+
+    monkeypatch.setattr("polytask.cli.server.STALL_SECONDS", 0.05)
+    assert asyncio.run(ask()).status_code == 408
+
+
+def test_reads_never_wait_for_writes(path, monkeypatch):
+    is_saving, may_save = threading.Event(), threading.Event()
+    monkeypatch.setattr("polytask.cli.server.save", lambda *_: (is_saving.set(), may_save.wait()))
+    with client_of(path) as client, ThreadPoolExecutor(51) as threads:
+        body = {"rows": NEW, "repeats": "learn"}
+        writes = [threads.submit(client.post, "/adapt", json=body) for _ in range(50)]
+        try:
+            assert is_saving.wait(60)
+            assert threads.submit(client.get, "/summary").result(60).is_success
+        finally:
+            may_save.set()
+        assert all(write.result().is_success for write in writes)
+
+
 @pytest.mark.parametrize(
-    ("token", "is_public", "headers", "wanted"),
+    ("token", "flags", "wanted"),
+    [(None, [], 400), (None, ["--allow-host", "shop.example"], 200), ("secret", [], 200)],
+)
+def test_a_proxys_host_is_allowed_by_name_or_by_the_token(path, token, flags, wanted, monkeypatch):
+    apps = []
+    monkeypatch.setattr("uvicorn.run", lambda app, **_: apps.append(app))
+    monkeypatch.setenv("POLYTASK_TOKEN", token or "")
+    assert main(["serve", str(path), *flags]) == 0
+    found = TestClient(apps[0]).get("/summary", headers=KEY | {"Host": "shop.example"})
+    assert found.status_code == wanted
+
+
+@pytest.mark.parametrize(
+    ("token", "headers", "wanted"),
     [
-        (None, False, KEY, [200, 200, 200, 403]),
-        ("secret", False, {}, [200, 200, 200, 401]),
-        ("secret", True, {"Authorization": "Bearer wrong"}, [200, 401, 401, 401]),
-        ("secret", True, KEY, [200] * 4),
+        (None, KEY, [200, 200, 200, 403]),
+        ("secret", {}, [200, 401, 401, 401]),
+        ("secret", {"Authorization": "Bearer wrong"}, [200, 401, 401, 401]),
+        ("secret", KEY, [200] * 4),
     ],
 )
-def test_who_may_call(path, token, is_public, headers, wanted):
-    client = client_of(path, token, is_public=is_public)
+def test_who_may_call(path, token, headers, wanted):
+    client = TestClient(create_app(path, token))
     found = [client.get(route, headers=headers) for route in ("/health", "/openapi.json")]
     found += [
         client.post(route, json={"rows": NEW}, headers=headers) for route in ("/predict", "/adapt")
@@ -193,9 +273,7 @@ def test_the_real_server_keeps_a_change_through_a_kill_and_logs_no_row(path):
                 assert client.post(
                     "/adapt", json={"rows": [row | {"shop": "Zebulon"} for row in NEW]}, headers=KEY
                 ).is_success
-                assert (
-                    client.get("/summary", headers={"Host": "elsewhere.example"}).status_code == 400
-                )
+                assert client.get("/summary").status_code == 401
         finally:
             server.kill()
     assert "Zebulon" in polytask.load(path).tasks_

@@ -19,6 +19,10 @@ tables = st.lists(row, min_size=1, max_size=6).map(
 PROBE = pd.DataFrame({"task": ["t0", "t1", "new", "newer", "t2", "t3"], "x": np.linspace(-2, 2, 6)})
 
 
+def learnt(model, rows):
+    return model.adapt(rows, "y", repeats="learn")  # the drawn inputs often recur
+
+
 def assert_alike(a, b):
     assert_allclose(a.predict_interval(PROBE), b.predict_interval(PROBE), atol=1e-7)
     assert_array_equal(a.task_rows(PROBE), b.task_rows(PROBE))
@@ -27,16 +31,14 @@ def assert_alike(a, b):
 @seeded
 @given(tables, tables)
 def test_steps_and_their_order_do_not_matter(model, early, late):
-    late = late.assign(y=late["y"] + 0.37)  # or it could be the early batch again
-    at_once = model.adapt(pd.concat([late, early]), "y")
-    assert_alike(model.adapt(early, "y").adapt(late, "y"), at_once)
+    assert_alike(learnt(learnt(model, early), late), learnt(model, pd.concat([late, early])))
 
 
 @seeded
 @given(tables)
 def test_the_original_and_the_other_tasks_are_unchanged(model, rows):
     before, others = model.predict(PROBE), ~PROBE["task"].isin(rows["task"])
-    assert_allclose(model.adapt(rows, "y").predict(PROBE)[others], before[others], atol=1e-12)
+    assert_allclose(learnt(model, rows).predict(PROBE)[others], before[others], atol=1e-12)
     assert_array_equal(model.predict(PROBE), before)
 
 
@@ -45,7 +47,7 @@ def test_the_original_and_the_other_tasks_are_unchanged(model, rows):
 def test_replacing_is_forgetting_then_adapting(model, rows):
     known = set(rows["task"]) & set(model.tasks_)
     replaced = model.adapt(rows, "y", replace=True)
-    assert_alike(replaced, model.forget(known).adapt(rows, "y"))
+    assert_alike(replaced, learnt(model.forget(known), rows))
     assert_alike(replaced, replaced.adapt(rows, "y", replace=True))
 
 
@@ -56,7 +58,7 @@ def test_more_rows_never_widen_a_head(model, rows):
 
     before, after = (
         np.square(condition(m._fitted.recall(["t0", "new"]).sums[0]).root).sum(-1)
-        for m in (model, model.adapt(rows, "y"))
+        for m in (model, learnt(model, rows))
     )
     assert (after <= before + 1e-12).all()
 

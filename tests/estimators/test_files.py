@@ -35,7 +35,7 @@ def test_a_new_process_predicts_and_adapts_identically(model, curves, tmp_path):
     new = curve_tasks(3, 4, seed=5, prefix="new")
     adapted = model.adapt(new[::2], "y")
     adapted.save(tmp_path / "m")
-    new.to_parquet(tmp_path / "new.parquet")
+    (new := new[1::2]).to_parquet(tmp_path / "new.parquet")
     script = (
         "import numpy, polytask; m = polytask.load('m').adapt('new.parquet', 'y');"
         "numpy.save('out', m.predict_interval('new.parquet'))"
@@ -47,9 +47,10 @@ def test_a_new_process_predicts_and_adapts_identically(model, curves, tmp_path):
 
 
 @pytest.mark.filterwarnings("ignore:The new rows of")
-def test_a_file_holds_sums_and_not_rows(model, path):
+def test_a_file_holds_sums_and_at_most_a_hash_for_each_row(model, path):
     model.adapt(curve_tasks(40, 2500), "y", replace=True).save(path.with_name("large"))
-    assert path.with_name("large").stat().st_size == pytest.approx(path.stat().st_size, abs=64)
+    growth = path.with_name("large").stat().st_size - path.stat().st_size
+    assert growth == pytest.approx(8 * 40 * (2500 - 12), abs=64)
 
 
 def test_left_out_and_forgotten_tasks_leave_no_trace(model, tmp_path):

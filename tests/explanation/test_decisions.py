@@ -91,6 +91,15 @@ def test_a_contrast_follows_corrected_rows(trunk, hidden):
         polytask.explain(model, table[::3].drop(columns="y")).contrast("arm", "placebo", "drug")
 
 
+def test_a_contrast_is_measured_again_after_forgetting():
+    table = trial()
+    model, left = fit(table.drop(columns="marker")), table.query("marker == 0")
+    model = model.forget(table.query("marker == 1")["patient"].unique())
+    found = polytask.explain(model, left).contrast("arm", "placebo", "drug")
+    assert abs(difference(left) - difference(table)) > 2
+    assert found.estimate == pytest.approx(difference(left), abs=0.3)
+
+
 def test_a_contrast_gains_from_adapted_tasks():
     table = trial().drop(columns="marker")
     model = fit(table[:120]).adapt(table[120:], "y")

@@ -221,12 +221,11 @@ def test_orders_are_summed_into_days_and_an_empty_day_is_zero(tmp_path, capsys, 
     assert pl.read_csv("out.csv")["total"].mean() == pytest.approx(4 * 3 * 10, rel=0.15)
 
 
-def test_a_week_that_an_export_cuts_short_is_left_out_until_it_is_whole():
+def test_a_week_that_an_export_cuts_short_stays_open_until_it_is_over():
     table = orders()
-    with pytest.warns(PolytaskWarning, match="the last week"):
-        model = fit(table[table["date"] < "2024-02-28"], every="week")
+    model = fit(table[table["date"] < "2024-02-28"], every="week")
     assert model.future(1)["date"].unique().to_list() == [dt.date(2024, 2, 26)]
-    model = model.adapt(table[table["date"].between("2024-02-26", "2024-03-11")], "y")
+    model = model.adapt(table[table["date"].between("2024-02-28", "2024-03-12")], "y")
     assert model.task_rows(model.future(1)).tolist() == [10] * 4
     assert model.predict(model.future(1)).mean() == pytest.approx(7 * 3 * 10, rel=0.15)
 
@@ -293,12 +292,13 @@ def test_one_stray_saturday_opens_no_shop():
     assert fit(table).future(10)["date"].dt.weekday().max() == 5
 
 
-def test_a_mistyped_year_is_named(sales):
+@pytest.mark.parametrize("date", ["2205-03-01", "2025-05-01"])
+def test_a_mistyped_year_is_named(sales, date):
     model, past, later = sales
     for learn, rows in ((fit, past), (lambda rows: model.adapt(rows, "y"), later)):
         rows = rows.reset_index(drop=True)
-        rows.loc[7, "date"] = pd.Timestamp("2205-03-01")
-        with pytest.raises(PolytaskError, match=r"row 7.*2205"):
+        rows.loc[7, "date"] = pd.Timestamp(date)
+        with pytest.raises(PolytaskError, match=f"row 7.*{date[:4]}"):
             learn(rows)
 
 
@@ -343,3 +343,49 @@ def test_a_price_that_is_set_each_month_is_not_taken_for_the_month():
     table = panel(pd.date_range("2024-01-01", periods=120), 4)
     table["price"] = np.array([0, 5, 3, 4, 1])[table["date"].dt.month]
     assert fit(table, trunk="linear").summary().columns["price"] == "number"
+
+
+@pytest.mark.filterwarnings("ignore:The new rows")
+def test_one_series_never_sets_the_present(sales):
+    model, _, later = sales
+    stray = later[:1].assign(date=pd.Timestamp("2025-05-01"))
+    rows = model.adapt(stray, "y", force=True).future(1)
+    assert rows.filter(date=dt.date(2023, 7, 1))["task"].to_list() == sorted(range(1, 12), key=str)
+
+
+def test_a_new_product_in_a_plan_is_forecast_as_a_new_series(run):
+    table = panel(months(42), 7, seasonal, 0.1).assign(price=np.cos(np.arange(294)))
+    past, later = split(table.eval("y = y - price"), 6)
+    fit(past.query("task < 6"), trunk="linear").save("m")
+    later.drop(columns="y").to_csv("plan.csv", index=False)
+    run("forecast m plan.csv --steps 6 -o out.csv")
+    found = pd.read_csv("out.csv")
+    assert found["task"].tolist() == later["task"].tolist()
+    assert np.corrcoef(found["prediction"][-6:], later["y"][-6:])[0, 1] > 0.9
+
+
+@pytest.mark.parametrize("country", ["DE-Augsburg", "de-by"])
+def test_a_region_of_a_country_may_be_spelt_in_any_case(country):
+    table = panel(pd.date_range("2024-05-01", periods=30), 4)
+    assert "country's" in fit(table, holidays=country, trunk="linear").summary().chosen["holidays"]
+
+
+@pytest.mark.usefixtures("short_searches")
+def test_the_heads_of_thirteen_targets_move():
+    table, names = panel(months(30), 4, noise=0.1), [f"y{i}" for i in range(13)]
+    noise = np.random.default_rng(0).normal(0, 0.1, (120, 13))
+    table[names] = noise + 3.0 * (table[["date"]] >= "2020-09-01").to_numpy()
+    model = MultiTaskRegressor("task", order_by="date", trunk="linear", random_state=0)
+    model.fit(table.drop(columns="y"), names)
+    assert model.predict(model.future(1)) == pytest.approx(3, abs=0.6)
+
+
+@pytest.mark.filterwarnings("ignore:The new rows")
+def test_temperatures_of_a_summer_are_followed_through_winter():
+    table = panel(pd.date_range("2023-06-01", periods=34, freq="7D"), 6)
+    step = table.groupby("task").cumcount()
+    table["y"] += np.interp(step, [0, 14, 28], [20, 18, -6]) + table["task"] / 5
+    model = fit(table[step < 15])
+    for each in range(15, 33):
+        model = model.adapt(table[step == each], "y")
+    assert model.predict(table[step == 33]) == pytest.approx(table["y"][step == 33], abs=2)

@@ -93,11 +93,10 @@ def test_rows_that_the_model_saw_are_refused(choose, likelihood, tmp_path):
 def test_copies_of_held_out_rows_do_not_tighten_a_bound():
     model, held = base_model(base_table(), **LINEAR), base_table(1, 3)
     once = polytask.certify(model, held, "y", scope="known")
-    with pytest.warns(PolytaskWarning, match="exact copies"):
-        assert polytask.certify(model, pd.concat([held] * 9), "y", scope="known") == once
+    assert polytask.certify(model, pd.concat([held] * 9), "y", scope="known") == once
 
 
-def test_a_forgotten_task_leaves_no_sketch(tmp_path):
+def test_a_forgotten_task_leaves_no_id(tmp_path):
     base_model(base_table(), **LINEAR).forget("t17").save(tmp_path / "m")
     assert b"t17" not in (tmp_path / "m").read_bytes()
 

@@ -152,13 +152,12 @@ def test_later_weeks_get_wider_intervals_and_a_pointer_to_order_by():
 
 
 @pytest.mark.parametrize("share", [1, 0.3])
-def test_copies_are_counted_and_count_once(share):
+def test_copies_all_count_and_leave_the_intervals_honest(share):
     table = base_table()
     table = pd.concat([table, table.sample(frac=share, random_state=0)])
-    with warns(f"{300 * share:.0f} of {len(table)} rows are exact copies"):
-        model = base_model(table)
+    model = base_model(table)
     assert 0.85 < coverage(model, base_table(1, 100)) < 0.95
-    assert set(model.task_rows(table)) == {10}
+    assert model.summary().size["rows"] == len(table)
     for train, test in WithinTaskSplit("task").split(table[["task", "x"]], table["y"]):
         assert set(table.index[train]).isdisjoint(table.index[test])
 

@@ -13,7 +13,6 @@ import polytask
 from formats.questions import rows as pinned_rows
 from polytask import MultiTaskRegressor, PolytaskError, PolytaskWarning
 from polytask.model import hashes
-from polytask.model.ledger import Batch
 from polytask.persistence.estimator import fitted_of
 from samples import base_model, base_table, schools, stores
 
@@ -35,19 +34,38 @@ def count_hashes(path, model, table):
     return sum(not numbers.isdisjoint(own) for own in forms)
 
 
-def test_trying_values_against_a_file_does_not_give_back_the_targets(tmp_path):
-    table = base_table(n_rows=12).assign(y=np.random.default_rng(0).integers(20, 70, 360))
-    base_model(table, **LINEAR).save(tmp_path / "m")
+def ledger_of(model):
+    """All that it holds, as numbers."""
+    ledger = fitted_of(model).ledger
+    ids = ledger.store.ids
+    identities = ledger.identities.recall(ids, np.array([None]))[:, 0]
+    known = [each for each in identities if each is not None]
+    return np.hstack([np.uint64(ledger.total), *map(np.ravel, ledger.recall(ids)), *known]).tolist()
+
+
+@pytest.mark.parametrize("key", [None, "receipt"])
+@pytest.mark.parametrize("likelihood", ["bernoulli", "poisson", "gaussian"])
+@pytest.mark.filterwarnings("ignore::polytask.PolytaskWarning")
+def test_the_ledger_is_the_same_whatever_the_targets_of_a_few_rows(likelihood, key, tmp_path):
+    table = base_table(n_rows=12, likelihood=likelihood).assign(receipt=range(360))
+    base_model(table[["task", "x", "y", *filter(None, [key])]], likelihood, key=key, **LINEAR).save(
+        tmp_path / "m"
+    )
     model = polytask.load(tmp_path / "m")
     assert count_hashes(tmp_path / "m", model, table) == 0
-    passes = []
-    for guess in range(20, 70):
-        batch = Batch.of(encoded(model, table.assign(y=guess)))
-        entries = fitted_of(model).ledger.recall(batch.ids)
-        passes.append(entries.sketch[batch.task, entries.places(batch.task, batch.rows)[1]])
-    assert np.array(passes)[table["y"] - 20, np.arange(360)].all()
-    assert 0.35 < np.mean(passes) < 0.45
-    assert np.sum(passes, 0).min() >= 8  # of the 50 values, in every row
+    row = table[:1].assign(task="new", receipt=999)
+    found = [ledger_of(model.adapt(row.assign(y=y), "y"))[1:] for y in table["y"].unique()[:2]]
+    assert found[0] == found[1]
+    if likelihood == "bernoulli":  # twelve answers are 4,096 guesses
+        assert not fitted_of(model).ledger.recall(model.tasks_).digest.any()
+
+
+def test_nothing_in_the_ledger_depends_on_a_forgotten_tasks_rows():
+    model, batch = base_model(base_table(), **LINEAR), base_table(1, 8, n_tasks=2)
+    other = batch.assign(y=batch["y"] + 0.01 * (batch["task"] == "t0"))
+    one, two = (model.adapt(rows, "y") for rows in (batch, other))
+    assert ledger_of(one) != ledger_of(two)
+    assert ledger_of(one.forget("t0")) == ledger_of(two.forget("t0"))
 
 
 def test_saving_an_older_file_drops_its_hashes_and_it_still_knows_its_table(tmp_path):

@@ -66,10 +66,9 @@ def test_a_price_that_recurs_beside_others_is_no_copy():
 
 def test_a_doubled_export_is_known_when_it_comes_again():
     table = pd.concat([base_table()] * 2)
-    with pytest.warns(PolytaskWarning, match="exact copies"):
-        model = base_model(table, trunk="linear")
+    model = base_model(table, trunk="linear")
     with pytest.warns(PolytaskWarning, match="Skipped 600 of 600"):
-        assert set(model.adapt(table, "y").task_rows(table)) == {10}
+        assert set(model.adapt(table, "y").task_rows(table)) == {20}
 
 
 def test_ids_with_a_decimal_point_are_the_known_ones_at_every_level(run):
@@ -101,3 +100,12 @@ def test_a_stray_spelling_of_a_level_is_that_level(stray):
     clean, mixed = (base_model(own, trunk="linear") for own in (table, strays))
     assert (clean.predict(strays) == clean.predict(table)).all()
     assert mixed.predict(strays) == pytest.approx(clean.predict(table))
+
+
+def test_order_lines_with_one_price_for_each_product_all_count():
+    rng = np.random.default_rng(0)
+    product, (weight, price) = rng.zipf(1.3, 2000) % 300, rng.lognormal(size=(2, 300)).round(2)
+    table = pd.DataFrame({"task": np.arange(2000) % 20, "x": weight[product], "y": price[product]})
+    model = MultiTaskRegressor("task", **LINEAR).fit(table, "y")
+    assert set(model.task_rows(table)) == {100}
+    assert model.predict(table).sum() == pytest.approx(table["y"].sum(), rel=0.03)

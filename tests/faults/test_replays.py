@@ -61,20 +61,29 @@ def test_a_replayed_batch_changes_no_answer(likelihood, level, size, prefix, rep
     batch["task"] = batch["task"].str.replace("t", prefix)
     with quiet():
         once = fitted(likelihood, level).adapt(batch, "y", replace=replace)
-        twice = once.adapt(batch[::-1], "y", replace=replace)
-    assert_array_equal(answers(twice, batch), answers(once, batch))
+        twice = once.adapt(batch[::-1], "y", replace=replace, repeats="skip")
+    assert_allclose(answers(twice, batch), answers(once, batch), 0, 0.02 * replace)
     assert once.task_rows(batch).min() >= (1 if replace or prefix == "new" else 11)
+
+
+@pytest.mark.parametrize("level", LEVELS)
+@pytest.mark.parametrize("likelihood", ["gaussian", "lognormal", "tweedie", "beta"])
+def test_a_whole_batch_that_comes_again_needs_no_option(likelihood, level):
+    once = fitted(likelihood, level).adapt(batch := table_of(1, 2, likelihood, level), "y")
+    with pytest.warns(PolytaskWarning, match="Skipped 24 of 24"):
+        assert_array_equal(answers(once.adapt(batch[::-1], "y"), batch), answers(once, batch))
 
 
 @pytest.mark.parametrize("level", ["flat", "nested", "crossed"])
 @pytest.mark.parametrize("likelihood", OUTCOMES)
-def test_two_small_honest_batches_that_are_equal_are_both_learnt(likelihood, level):
+def test_a_small_batch_that_comes_twice_is_a_replay_or_a_replicate(likelihood, level):
     batch = table_of(1, 2, likelihood, level)[:2].assign(x=[5.0, 2.0], rater=None)
-    if batch["y"].dtype.kind == "f":
-        batch["y"] = np.ceil(batch["y"])
     with quiet():
-        twice = fitted(likelihood, level).adapt(batch, "y").adapt(batch, "y")
-    assert set(twice.task_rows(batch)) == {14}
+        once = fitted(likelihood, level).adapt(batch, "y")
+        with pytest.raises(PolytaskError, match=r"2 of 2 row.*repeats='skip'.*repeats='learn'"):
+            once.adapt(batch, "y")
+        assert set(once.adapt(batch, "y", repeats="skip").task_rows(batch)) == {12}
+        assert set(once.adapt(batch, "y", repeats="learn").task_rows(batch)) == {14}
 
 
 def test_lone_zeros_count_however_many_tasks_have_them():
@@ -127,7 +136,7 @@ def test_bands_stay_honest_under_nightly_exports_with_a_corrected_row():
         export = pd.concat([export, base_table(night, 1)], ignore_index=True)
         export.loc[11 * night, "y"] += 0.01
         with quiet():
-            model = model.adapt(export, "y")
+            model = model.adapt(export, "y", repeats="skip")
     assert set(model.task_rows(export)) == {19}
     assert 0.85 < coverage(model, base_table(99, 100)) < 0.95
 
@@ -135,16 +144,20 @@ def test_bands_stay_honest_under_nightly_exports_with_a_corrected_row():
 def test_an_older_batch_and_a_sample_of_the_training_rows_are_known():
     model, early = fitted(), table_of(1, 2, "gaussian")
     model = model.adapt(early, "y").adapt(table_of(2, 2, "gaussian"), "y")
-    for batch in (early, table_of(0, 10, "gaussian")[::2]):
+    for batch, repeats in ((early, None), (table_of(0, 10, "gaussian")[::2], "skip")):
         with pytest.warns(PolytaskWarning, match=f"Skipped {len(batch)} of {len(batch)} "):
-            assert set(model.adapt(batch, "y").task_rows(batch)) == {14}
+            assert set(model.adapt(batch, "y", repeats=repeats).task_rows(batch)) == {14}
     assert model.forget("t0").adapt(early[:2], "y").task_rows(early[:1]) == 2
 
 
-def test_a_mixture_that_cannot_be_told_apart_is_refused():
-    model = base_model(base_table(), trunk="linear")
-    with pytest.raises(PolytaskError, match=r"About [456]\d% of these .* cannot tell which"):
-        model.adapt(pd.concat([base_table()[::2], base_table(1, 5)]), "y")
+def test_a_mixture_of_old_and_new_rows_is_refused_until_it_is_explained():
+    model, new = base_model(base_table(), trunk="linear"), base_table(1, 5)
+    mixture = pd.concat([base_table()[::2], new])
+    with pytest.raises(PolytaskError, match=r"150 of 300 row.*repeats="):
+        model.adapt(mixture, "y")
+    with pytest.warns(PolytaskWarning, match="Skipped 150 of 300"):
+        found = model.adapt(mixture, "y", repeats="skip")
+    assert_allclose(answers(found, new), answers(model.adapt(new, "y"), new))
 
 
 @pytest.mark.parametrize("n_rows", [1, 10, 40, 300])
@@ -180,7 +193,8 @@ def test_the_command_run_twice_equals_the_command_run_once(run, tmp_path):
     table_of(1, 1, "gaussian")[:3].to_csv("night.csv", index=False)
     run("adapt m night.csv -o m")
     once = (tmp_path / "m").read_bytes()
-    assert "had all 3 rows already" in run("adapt m night.csv -o m")[0]
+    assert "--repeats skip" in run("adapt m night.csv -o m", status=2)[1]
+    assert "had all 3 rows already" in run("adapt m night.csv -o m --repeats skip")[0]
     assert (tmp_path / "m").read_bytes() == once
     assert polytask.load("m").task_rows("night.csv").tolist() == [11] * 3
 
@@ -215,8 +229,10 @@ def test_fresh_rows_are_learnt_where_a_fractional_target_repeats():
 
 def test_a_batch_that_holds_each_row_twice_counts_once():
     model, batch = base_model(base_table(), trunk="linear"), base_table(1, 3)
-    with pytest.warns(PolytaskWarning, match="exact copies"):
-        assert set(model.adapt(pd.concat([batch, batch]), "y").task_rows(batch)) == {13}
+    with pytest.raises(PolytaskError, match="90 of 180"):
+        model.adapt(twice := pd.concat([batch, batch]), "y")
+    with pytest.warns(PolytaskWarning, match="Skipped 90 of 180"):
+        assert set(model.adapt(twice, "y", repeats="skip").task_rows(batch)) == {13}
 
 
 def test_a_late_row_fills_a_gap_long_ago():

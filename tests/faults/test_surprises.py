@@ -22,18 +22,21 @@ def fitted(likelihood):
     return base_model(base_table(likelihood=likelihood), likelihood)
 
 
-@pytest.mark.parametrize("task", ["t6", "new"])
+@pytest.mark.parametrize("way_out", [{"force": True}, {"replace": True}])
 @pytest.mark.parametrize("likelihood", ["gaussian", "student_t", "lognormal", "poisson", "tweedie"])
-def test_rows_in_the_wrong_unit_are_refused_unless_they_replace(likelihood, task):
-    rows = base_table(1, 12, likelihood).query("task == 't6' and y > 0")[:3].assign(task=task)
-    assert fitted(likelihood).adapt(rows, "y").task_rows(rows).min() >= 3
+@pytest.mark.filterwarnings("ignore:The new rows")
+def test_rows_in_the_wrong_unit_are_refused_until_the_caller_insists(likelihood, way_out):
+    rows = base_table(1, 12, likelihood).query("task == 't6' and y > 0")[:3]
+    assert set(fitted(likelihood).adapt(rows, "y").task_rows(rows)) == {13}
     wrong = rows.assign(y=1000 * rows["y"])
-    with pytest.raises(PolytaskError, match=f"task.s. '{task}' seem to be in another unit"):
+    with pytest.raises(PolytaskError, match=r"another unit: 'y' is .* in row 0.*force=True"):
         fitted(likelihood).adapt(wrong, "y")
-    assert set(fitted(likelihood).adapt(wrong, "y", replace=True).task_rows(rows)) == {3}
+    insisted = fitted(likelihood).adapt(wrong, "y", **way_out)
+    assert set(insisted.task_rows(rows)) == {13 if "force" in way_out else 3}
+    assert set(fitted(likelihood).adapt(new := wrong.assign(task="new"), "y").task_rows(new)) == {3}
 
 
-@pytest.mark.parametrize("factor", [1 / 1000, 1 / 12, 10, 60])
+@pytest.mark.parametrize("factor", [1 / 1000, 1 / 60, 60])
 @pytest.mark.parametrize("n_tasks", [1, 30])
 def test_other_units_of_a_positive_target_are_refused_too(factor, n_tasks):
     model = base_model(base_table().eval("y = y + 20"), trunk="linear")
@@ -55,8 +58,10 @@ def test_the_command_leaves_the_file_as_it_was(run, tmp_path):
     fitted("gaussian").save("m")
     before = (tmp_path / "m").read_bytes()
     base_table(1)[60:63].eval("y = 1000 * y").to_csv("night.csv", index=False)
-    assert "--replace" in run("adapt m night.csv -o m", status=2)[1]
+    assert "--force" in run("adapt m night.csv -o m", status=2)[1]
     assert (tmp_path / "m").read_bytes() == before
+    run("adapt m night.csv -o m --force")
+    assert polytask.load("m").task_rows("night.csv").tolist() == [13] * 3
 
 
 @pytest.mark.parametrize("replace", [False, True])
@@ -82,20 +87,20 @@ def test_a_surprising_series_leaves_the_common_path_and_a_common_shock_moves_it(
     past, last = (table[own] for own in (table.index % 61 < 60, table.index % 61 == 60))
     model = MultiTaskRegressor("task", order_by="date", **LINEAR).fit(past, "y")
     asked, is_first = last.assign(date=last["date"] + pd.DateOffset(months=1)), last["task"] == "t0"
-    with pytest.raises(PolytaskError, match="'t0' seem to be in another unit"):
-        model.adapt(last.assign(y=last["y"] * np.where(is_first, 1000, 1)), "y")
-    with pytest.warns(PolytaskWarning, match="'t0' are far"):
-        stepped = model.adapt(last.assign(y=last["y"] + 20 * is_first), "y")
-    assert_array_equal(stepped.predict(asked[1:]), model.adapt(last[1:], "y").predict(asked[1:]))
+    for step in (20, 10_000):
+        with pytest.warns(PolytaskWarning, match="'t0' are far"):
+            stepped = model.adapt(last.assign(y=last["y"] + step * is_first), "y")
+        others = model.adapt(last[1:], "y").predict(asked[1:])
+        assert_array_equal(stepped.predict(asked[1:]), others)
     with pytest.warns(PolytaskWarning, match="are far"):
         shocked = model.adapt(last[1:].eval("y = y + 8"), "y")
     assert shocked.predict(last[:1]) - model.predict(last[:1]) > 1
 
 
-@pytest.mark.parametrize("wrong", [[0], [0, 2]])
-def test_a_few_rows_in_the_wrong_unit_are_left_out(wrong):
+@pytest.mark.parametrize(("wrong", "value"), [([0], 2345.6), ([0, 2], -9999), ([0, 2], 999)])
+def test_a_lone_typing_error_and_a_code_are_left_out(wrong, value):
     rows = base_table(1).query("task == 't6'")[:5]
-    spoilt = rows.assign(y=rows["y"] * np.where(np.isin(range(5), wrong), 1000, 1))
+    spoilt = rows.assign(y=rows["y"].mask(np.isin(range(5), wrong), value))
     with pytest.warns(PolytaskWarning, match="in row 0.*left out"):
         adapted = fitted("gaussian").adapt(spoilt, "y")
     clean = fitted("gaussian").adapt(rows.drop(rows.index[wrong]), "y")

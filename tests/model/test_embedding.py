@@ -230,3 +230,13 @@ def test_covariances_are_drawn_from_the_inverse_wishart():
     draws = np.array([_draw_covariance(effects, rng) for _ in range(6000)])
     assert draws.mean(0) == pytest.approx(law.mean(), abs=0.05)
     assert draws.var(0) == pytest.approx(law.var(), rel=0.2)
+
+
+def test_a_ranking_takes_the_latest_time_and_keeps_the_types_of_ids():
+    table = TABLE.replace({"^[pi]": ""}, regex=True).astype({"person": int, "item": int})
+    table["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(table.index % 97, "D")
+    model = fitted(table, further=["day"], trunk="linear")
+    found = model.rank(3, "item", 5)
+    assert found.schema["person"] == found.schema["item"] == pl.Int64
+    asked = found.with_columns(day=table["day"].max())
+    assert found["prediction"].to_numpy() == pytest.approx(model.predict(asked))

@@ -158,8 +158,8 @@ def test_a_text_column_with_many_levels_gets_a_head_for_each(tmp_path):
 def test_a_wild_count_may_be_the_only_row_of_its_id():
     table = schools(rater=1).assign(y=lambda t: np.floor(np.exp(t["y"].clip(-1, 2))))
     table.loc[5, ["rater", "y"]] = "lone", 1e6
-    with pytest.warns(polytask.PolytaskWarning, match="row 5"):
-        model = linear(KEY, crossed="rater", likelihood="poisson").fit(table, "y")
+    model = linear(KEY, crossed="rater", likelihood="poisson").fit(table, "y")
+    assert model.summary().size["rows"] == len(table)
     others = table[table["region"] != "r0"]
     assert model.predict(others).mean() == pytest.approx(others["y"].mean(), rel=0.1)
 

@@ -77,6 +77,9 @@ def test_a_drive_without_locks_can_be_written(tmp_path, monkeypatch, code):
     monkeypatch.setattr(fcntl, "flock", refuse)
     write_whole(tmp_path / "a", b"new")
     assert contents(tmp_path) == {"a": b"new"}
+    with updating(tmp_path / "a"):
+        write_whole(tmp_path / "a", b"newer")
+    assert contents(tmp_path) == {"a": b"newer"}
 
 
 def test_a_scratch_folder_lasts_as_long_as_it_is_referred_to(tmp_path, monkeypatch):

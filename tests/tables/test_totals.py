@@ -45,6 +45,7 @@ WITH_TOTALS = {
     },
     "both summed": pd.concat([BASE, total(BASE, "All", x=BASE["x"].sum())]),
     "beside a mean": pd.concat([BASE, total(BASE, "All", x=BASE["x"].mean())]),
+    "an average": pd.concat([BASE, total(BASE, "Average", x=BASE["x"].mean(), y=BASE["y"].mean())]),
     "first": pd.concat([total(BASE, "All"), BASE]),
     "subtotals": subtotalled(lambda _: "Subtotal"),
     "unnamed subtotals": subtotalled(lambda _: None),

@@ -68,7 +68,7 @@ def _codes(values: Floats, sizes: Floats, usual: Extent | None, is_typo: Mask) -
 
 
 def _is_explained(table: Table, cells: Mask) -> bool:
-    """Whether most of those rows have a value, such as a task or a promotion, that few others do."""
+    """Whether most of those rows have a value, such as a task, that few other rows have."""
     for name in table.names if cells.sum() > 1 else ():
         value = np.unique(table[name].hash().to_numpy(), return_inverse=True)[1]
         is_telling = 2 * np.bincount(value, cells) > np.maximum(np.bincount(value), 2)

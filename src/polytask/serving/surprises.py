@@ -5,8 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from polytask.encoding.cells import Cells
-from polytask.encoding.schema import Labelled
-from polytask.errors import PolytaskError
+from polytask.encoding.schema import Labelled, Schema
+from polytask.errors import PolytaskError, warn
 from polytask.model.encoded import Encoded
 from polytask.model.fitted import Fitted
 from polytask.model.predictive import Predictive
@@ -63,3 +63,17 @@ def refuse_inputs_in_other_units(fitted: Fitted, table: Table, encoded: Encoded)
             f"most of the column's values. {_WAY_OUT}"
         )
         raise table.error(name, row, problem)
+
+
+def check_refunds(schema: Schema, data: Labelled) -> None:
+    """Counts and amounts with zeros cannot go below 0. One such row is a refund, but no run is."""
+    for target, values in zip(schema.targets.columns, data.values, strict=True):
+        if target.is_auto and target.outcome.is_exponential and (is_below := values < 0).any():
+            where = f"{target.name!r} is below 0 in {is_below.sum():,} row(s), first row"
+            where = f"{where} {data.table.row_number(first(is_below))}"
+            if is_below.sum() > max(np.sum(~np.isnan(values)) / 2, _FEW - 1):
+                raise PolytaskError(
+                    f"{where}, but the fit took it for a count or an amount. Nothing was learnt. "
+                    "Fit again with these rows, or pass force=True (--force) to count them as 0."
+                )
+            warn(f"{where}. The fit took it for a count or an amount, so each counts as 0.")
