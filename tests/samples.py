@@ -7,7 +7,6 @@ import subprocess
 
 import numpy as np
 import pandas as pd
-import torch
 from scipy import special
 
 from polytask import MultiTaskClassifier, MultiTaskRegressor
@@ -46,18 +45,18 @@ def rmse(model, rows):
     return float(np.sqrt(np.mean((model.predict(rows) - rows["y"]) ** 2)))
 
 
-def core_rows(sizes, y, inputs=None, input=None, weight=None):
+def core_rows(sizes, y, inputs=None, input=None):
     task = np.repeat(np.arange(len(sizes)), sizes)
-    y = torch.atleast_2d(torch.as_tensor(y, dtype=torch.float64))
+    y = np.atleast_2d(np.asarray(y, float))
     return Rows(
-        inputs=torch.zeros(len(task), 1).double() if inputs is None else torch.as_tensor(inputs),
+        inputs=np.zeros((len(task), 1)) if inputs is None else inputs,
         input=np.arange(len(task)) if input is None else input,
         task=task,
         y=y,
-        observed=torch.ones_like(y),
-        offset=torch.zeros_like(y),
-        part=torch.zeros_like(y).long(),
-        weight=torch.ones_like(y[0]) if weight is None else torch.as_tensor(weight),
+        observed=np.ones_like(y),
+        offset=np.zeros_like(y),
+        part=np.zeros(y.shape, int),
+        weight=np.ones(len(task)),
         time=np.zeros(len(task)),
         origin=np.arange(len(task)),
     )

@@ -12,7 +12,6 @@ from polytask.model.beliefs import Belief, Forecast
 from polytask.model.likelihoods import Beta, Binomial, Censored, Ordinal, Tweedie
 from polytask.model.likelihoods.base import tails_of
 from polytask.model.likelihoods.tweedie import AmountScale
-from polytask.training.scale.devices import to_numpy
 from samples import core_rows
 
 NOISE, SCALE, CUTS = 0.2, AmountScale(0, 1, 1, 1), np.array([-np.inf, -1, 0, 0.4, np.inf])
@@ -56,7 +55,7 @@ CASES = [
 
 @pytest.mark.parametrize(("ours", "theirs", "y", "given"), CASES)
 def test_the_density_and_its_sites(ours, theirs, y, given):
-    rows = replace(to_numpy(core_rows([1], [y])), given=np.array([[given]], float))
+    rows = replace(core_rows([1], [y]), given=np.array([[given]], float))
     mean, noise = 0.2 + (given if isinstance(ours, Tweedie) else 0), np.full((1, 1, 1), NOISE)
     found = ours.log_density(rows, np.full((1, 1, 1, 1), mean), noise)
     assert found.item() == pytest.approx(theirs(y, given, mean), abs=1e-5)

@@ -28,13 +28,13 @@ def case(sizes, outputs=2, n_inputs=25):
         torch.tensor(rng.normal(size=(outputs, n_inputs, width)), requires_grad=True)
         for width in (5, 3)
     )
-    precision = torch.tensor(rng.uniform(0.5, 4, (1, outputs, n)))
+    rows, precision = to_torch((rows, rng.uniform(0.5, 4, (1, outputs, n))), "cpu")
     return rows, basis, features, Sites(rows.y[None], precision)
 
 
 def within_tasks(rows, features):
     own = features[:, rows.input]
-    return own @ own.mT * torch.tensor(rows.task[:, None] == rows.task)
+    return own @ own.mT * (rows.task[:, None] == rows.task)
 
 
 @pytest.mark.parametrize("sizes", SIZES)
@@ -68,14 +68,14 @@ def test_a_trunks_gradient_is_that_of_the_dense_gaussian(sizes):
     rows, outputs, _, sites = case(sizes)
     covariance = within_tasks(rows, outputs[..., 1:]) + torch.diag_embed(1 / sites.precision[0])
     MultivariateNormal(outputs[:, rows.input, 0], covariance).log_prob(rows.y).sum().backward()
-    found = evidence_gradient(rows, outputs.detach()[None], sites, lambda _: sites)
-    assert_close(found[0], outputs.grad)
+    rows, at, sites = to_numpy((rows, outputs[None], sites))
+    assert_close(evidence_gradient(rows, at, sites, lambda _: sites)[0], outputs.grad.numpy())
 
 
 def sums_of(sizes, features, y, noise):
     rows = core_rows(sizes, y)
-    scores = Scores.of(torch.tensor(np.c_[0 * y, features])[None, None], rows)
-    return heads.absorb(rows, scores, Gaussian(), torch.full((1, 1, 1), noise).double())
+    scores = Scores.of(np.c_[0 * y, features][None, None], rows)
+    return heads.absorb(rows, scores, Gaussian(), np.full((1, 1, 1), noise))
 
 
 def test_a_head_is_ridge_regression():
@@ -83,7 +83,7 @@ def test_a_head_is_ridge_regression():
     features, y = rng.normal(size=(20, 4)), rng.normal(size=20)
     ridge = Ridge(alpha=0.25, fit_intercept=False).fit(features, y)
     head = heads.condition(sums_of([20], features, y, 0.25))
-    assert_close(head.mean[0, 0, 0], torch.tensor(ridge.coef_))
+    assert_close(head.mean[0, 0, 0], ridge.coef_)
 
 
 def test_collinear_noise_free_features_still_factorise():
@@ -97,7 +97,7 @@ def test_the_prior_is_learnt_from_how_tasks_vary():
     root = np.array([[2.0, 0], [1, 0.3]])
     features, true = rng.normal(size=(4000, 5, 2)), rng.normal(size=(4000, 2)) @ root.T
     y = np.einsum("trw,tw->tr", features, true) + 0.1 * rng.normal(size=(4000, 5))
-    learnt = learn_prior(sums_of([5] * 4000, features.reshape(-1, 2), y.ravel(), 0.01).numpy())
+    learnt = learn_prior(sums_of([5] * 4000, features.reshape(-1, 2), y.ravel(), 0.01))
     assert_close(learnt[0, 0], root @ root.T, atol=0.15, rtol=0)
 
 
@@ -106,13 +106,13 @@ def test_standardising_moves_the_heads_mean_and_spread_into_the_trunk():
     centre, root = np.array([1.5, -0.7]), np.array([[2.0, 0], [1, 0.3]])
     features, true = rng.normal(size=(4000, 5, 2)), centre + rng.normal(size=(4000, 2)) @ root.T
     y = np.einsum("trw,tw->tr", features, true) + 0.1 * rng.normal(size=(4000, 5))
-    change = standardising(sums_of([5] * 4000, features.reshape(-1, 2), y.ravel(), 0.01).numpy(), 3)
+    change = standardising(sums_of([5] * 4000, features.reshape(-1, 2), y.ravel(), 0.01), 3)
     assert_close(change[0, 0], np.r_[[[1, 0, 0]], np.c_[centre, root]], atol=0.08, rtol=0)
 
 
 def test_one_huge_task_costs_the_tiny_ones_little_padding():
     rows = core_rows([2] * 1000 + [20_000], np.zeros(22_000))
-    assert rows.blocks.pad(rows.weight).numel() < 2 * len(rows)
+    assert rows.blocks.pad(rows.weight).size < 2 * len(rows)
 
 
 def test_batches_hold_whole_tasks_and_every_row_once():

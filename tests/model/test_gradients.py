@@ -16,7 +16,6 @@ from polytask.training.learners.design import fit_design
 from polytask.training.learners.levels import level_gradients
 from polytask.training.learners.rprop import Rprop
 from polytask.training.learners.scales import Scales
-from polytask.training.scale.devices import to_numpy
 from samples import core_rows
 
 
@@ -28,7 +27,7 @@ def together(group):
 def test_the_scales_climb_the_dense_posterior(outputs, landmarks):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(20, 3)) ** [1, 1, 3]
-    rows = to_numpy(core_rows([1, 4, 9, 16], rng.normal(size=(outputs, 30)), inputs=x))
+    rows = core_rows([1, 4, 9, 16], rng.normal(size=(outputs, 30)), inputs=x)
     rows = replace(rows, input=np.arange(30) % 20)
     scales = Scales(rows, Gaussian(), fit_design(rows, 9), np.array([0, 0, 1]))
     terms, processes = scales.design(x), (scales.shared, scales.varying)
@@ -61,7 +60,7 @@ def test_the_scales_climb_the_dense_posterior(outputs, landmarks):
 
 def test_the_levels_climb_the_dense_evidence():
     rng = np.random.default_rng(0)
-    rows = to_numpy(core_rows([3, 1, 4, 2, 5, 3, 2], rng.normal(size=20)))
+    rows = core_rows([3, 1, 4, 2, 5, 3, 2], rng.normal(size=20))
     features, parents = rng.normal(size=(20, 2)), ([0, 0, 1, 2, 2, 2, 3], [0, 0, 1, 1])
     outer = [Outer(np.array(parent), ()) for parent in parents]
     groups = [rows.task, middle := outer[0].parent[rows.task], outer[1].parent[middle]]

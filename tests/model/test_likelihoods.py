@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 from scipy import special, stats
 
 from polytask.model import likelihoods
@@ -43,11 +42,11 @@ def categorical(classes):
 def solve(likelihood, y):
     """The variational bound, and each output's head: its mean and its deviation."""
     rows = core_rows([len(FEATURE)], y)
-    outputs = torch.tensor(np.c_[MEAN, FEATURE]).expand(1, len(rows.y), -1, -1)
-    scores, noise = Scores.of(outputs, rows), torch.full((1, len(rows.y), 1), NOISE).double()
+    outputs = np.tile(np.c_[MEAN, FEATURE], (1, len(rows.y), 1, 1))
+    scores, noise = Scores.of(outputs, rows), np.full((1, len(rows.y), 1), NOISE)
     head = heads.condition(heads.absorb(rows, scores, likelihood, noise))
     density = likelihood.expected_log_density(rows, heads.believe(rows, scores, head), noise)
-    mean, deviation = head.mean.numpy().ravel(), head.root.numpy().ravel()
+    mean, deviation = head.mean.ravel(), head.root.ravel()
     divergence = np.sum((deviation**2 + mean**2 - 1) / 2 - np.log(deviation))
     return float(density.sum()) - divergence, mean, deviation
 

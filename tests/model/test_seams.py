@@ -5,17 +5,15 @@ from itertools import cycle
 
 import numpy as np
 import pytest
-import torch
 from numpy.testing import assert_allclose, assert_array_equal
 
 import polytask
 from polytask import MultiTaskRegressor
 from polytask.model import arrays
-from polytask.model.heads.independent import IndependentHeads
 from polytask.model.likelihoods import OUTCOMES, LogNormal
 from polytask.persistence.estimator import fitted_of
 from polytask.training.learners import LEARNERS, TRUNKS
-from polytask.training.scale.devices import rows_on, to_numpy
+from polytask.training.scale.devices import to_torch
 from polytask.training.selection.blending import best_weights
 from samples import (
     FURTHER_KINDS,
@@ -101,22 +99,11 @@ def test_every_likelihood_takes_nested_and_crossed_ids(likelihood, trunk, run):
     assert scores[0] < scores[1] == pytest.approx(scores[2])
 
 
-@pytest.mark.parametrize("likelihood", OUTCOMES)
-def test_numpy_and_torch_run_the_same_maths(likelihood):
-    table = drawn(likelihood, 6).sample(60, random_state=0)  # ragged, and in no order
-    fitted, data = fitted_of(base_model(table, likelihood, trunk="linear")).read_labelled(
-        table, "y"
-    )
-    rows, blend = fitted.schema.encode(data.table, data).rows, fitted.blend
-    on_numpy = blend.score(rows)
-    on_torch = on_numpy._replace(
-        rows=rows_on(torch.device("cpu"), rows),
-        scores=[scores._make(map(torch.tensor, scores)) for scores in on_numpy.scores],
-        noise=list(map(torch.tensor, on_numpy.noise)),
-    )
-    heads = IndependentHeads()
-    ours, theirs = (heads.believe(s, heads.absorb(s))[0] for s in (on_numpy, on_torch))
-    assert_allclose(ours, to_numpy(theirs), atol=1e-6)
+def test_a_network_answers_on_numpy_as_it_does_in_torch():
+    [family] = fitted_of(base_model(drawn("gaussian", 6), trunk="neural")).blend.families
+    inputs = np.random.default_rng(0).normal(size=(20, len(family.trunk.gain)))
+    trunk, tensor = to_torch((family.trunk, inputs), "cpu")
+    assert_allclose(family.trunk(inputs), trunk(tensor), atol=1e-9)
 
 
 @pytest.mark.parametrize("count", [1, 15, 40])
@@ -127,8 +114,6 @@ def test_every_way_to_invert_a_factor_agrees_with_lapack(side, count):
     expected = np.linalg.inv(np.linalg.cholesky(matrices))
     assert_allclose(inverse := arrays.inverse_cholesky(matrices), expected, atol=1e-12)
     assert_array_equal(np.triu(inverse, 1), 0)
-    tracked = torch.tensor(matrices, requires_grad=True)  # takes the same way as on a GPU
-    assert_allclose(arrays.inverse_cholesky(tracked).detach(), expected, atol=1e-12)
 
 
 def test_a_new_likelihood_is_one_class(run, monkeypatch):

@@ -4,12 +4,11 @@ import threading
 from functools import partial
 
 import pytest
-from numpy.testing import assert_allclose, assert_array_equal
+from numpy.testing import assert_array_equal
 
-from polytask import MultiTaskClassifier, MultiTaskRegressor
-from polytask.training.learners import feed
+from polytask import MultiTaskRegressor
 from polytask.training.scale.threads import side_by_side
-from samples import curve_tasks, yes_no_tasks
+from samples import curve_tasks
 
 
 def test_calls_run_at_once_and_answer_in_order(monkeypatch):
@@ -38,12 +37,3 @@ def test_one_core_and_two_give_the_same_model_in_silence(monkeypatch, capfd):
         answers.append(MultiTaskRegressor("task", random_state=0).fit(table, "y").predict(table))
     assert_array_equal(*answers)
     assert capfd.readouterr() == ("", "")
-
-
-def test_heads_solved_in_torch_as_on_a_gpu_train_the_same_network(monkeypatch):
-    table, answers = yes_no_tasks(30, 12), []
-    for devices in (("cpu",), ()):
-        monkeypatch.setattr(feed, "NUMPY_DEVICES", devices)
-        model = MultiTaskClassifier("task", trunk="neural", random_state=0).fit(table, "y")
-        answers.append(model.predict_proba(table))
-    assert_allclose(*answers, atol=1e-3)

@@ -41,20 +41,26 @@ class HeadGroup:
 
     @cached_property
     def blocks(self) -> Blocks:
-        return Blocks(self.task, self.input, torch.zeros(0, device="cpu"))
+        return Blocks(self.task, self.input)
 
     @cached_property
     def _padded(self) -> tuple[Tensor, Tensor, Tensor]:
         """The targets, each row's share of its task, and each task's penalty."""
         mass = np.bincount(self.task, self.weight)
-        parts = (self.y, self.weight / mass[self.task], self.penalty / mass)
-        y, share, penalty = (torch.from_numpy(part).float() for part in parts)
-        return self.blocks.pad(y).mT, self.blocks.pad(share).mT, penalty
+        y, share = (self.blocks.pad(part).mT for part in (self.y, self.weight / mass[self.task]))
+        y, share, penalty = (torch.from_numpy(x).float() for x in (y, share, self.penalty / mass))
+        return y, share, penalty
+
+    @cached_property
+    def _places(self) -> tuple[Tensor, Tensor]:
+        """Each block's task, and each padded row's input."""
+        return torch.from_numpy(self.blocks.task), torch.from_numpy(self.blocks.input)
 
     def scores(self, heads: Tensor, features: Tensor) -> Tensor:
         """(restarts, tasks, weights) and (…, width, inputs) → (restarts, blocks, 1, length)."""
-        own = self.blocks.per_block(heads[..., None])[..., 0]
-        return self.head(own, self.blocks.from_inputs(features[..., None])[..., 0].movedim(-3, -2))
+        task, input = self._places
+        padded = features.index_select(-1, input).unflatten(-1, (len(task), -1))
+        return self.head(heads.index_select(-2, task), padded.movedim(-3, -2))
 
     def misfit(self, heads: Tensor, features: Tensor) -> Misfit:
         (y, share, _), scores = self._padded, self.scores(heads, features)
@@ -75,7 +81,9 @@ class HeadGroup:
         return mean + penalty * heads.square().sum(-1) if self.penalty else mean
 
     def _total(self, values: Tensor) -> Tensor:
-        return self.blocks.per_task(values.sum(-1, keepdim=True))[..., 0, 0]
+        sums = values.sum((-2, -1))
+        totals = sums.new_zeros(*sums.shape[:-1], self.blocks.n_tasks)
+        return totals.index_add_(-1, self._places[0], sums)
 
     def only(self, tasks: Tensor) -> HeadGroup:
         kept = tasks.numpy()[self.task]

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Annotated, NamedTuple, TypeAlias
 
-from polytask.model import arrays
+import numpy as np
+
 from polytask.model.arrays import Array
 from polytask.model.rows import Rows
 
@@ -22,7 +23,7 @@ class Scores(NamedTuple):
 
     @classmethod
     def of(cls, outputs: TrunkOutputs, rows: Rows) -> Scores:
-        padded = arrays.cast(rows.blocks.from_inputs(arrays.contiguous(outputs)), rows.y.dtype)
+        padded = rows.blocks.from_inputs(np.ascontiguousarray(outputs)).astype(float, copy=False)
         return cls(rows.blocks.unpad(padded[..., 0]) + rows.offset, padded[..., 1:])
 
 
@@ -34,7 +35,7 @@ class Belief(NamedTuple):
 
     @property
     def deviation(self) -> PerRow:
-        return (self.var + 1e-12) ** 0.5  # the root has no gradient at 0
+        return (self.var + 1e-12) ** 0.5
 
 
 class Sites(NamedTuple):
@@ -57,7 +58,7 @@ class Forecast(NamedTuple):
 
     @classmethod
     def joined(cls, forecasts: Sequence[Forecast]) -> Forecast:
-        return cls(*map(arrays.namespace(forecasts[0].mean).concat, zip(*forecasts, strict=True)))
+        return cls(*map(np.concatenate, zip(*forecasts, strict=True)))
 
 
 def mix(forecasts: Forecast, weights: Annotated[Array, "members"]) -> Forecast:
@@ -72,4 +73,4 @@ def noise_of(rows: Rows, noise: Noise) -> PerRow:
     if noise.shape[-1] == 1:
         return noise
     shape = (len(noise), *rows.part.shape)
-    return arrays.take_each(noise, arrays.namespace(noise).broadcast_to(rows.part, shape))
+    return np.take_along_axis(noise, np.broadcast_to(rows.part, shape), -1)

@@ -9,7 +9,6 @@ from typing import Annotated
 
 import numpy as np
 
-from polytask.model import arrays
 from polytask.model.arrays import Array
 from polytask.model.beliefs import Noise, PerRow, Scores, TrunkOutputs, noise_of
 from polytask.model.heads.independent import IndependentHeads, Solved
@@ -67,7 +66,7 @@ class Blend:
     @cached_property
     def member_weights(self) -> Annotated[Array, "members"]:
         shares = [f.weight / len(f.noise) for f in self.families for _ in f.noise]
-        return arrays.floats_like(self.families[0].noise, shares)
+        return np.array(shares, self.families[0].noise.dtype)
 
     def run(self, inputs: Annotated[Array, "inputs columns"]) -> list[TrunkOutputs]:
         return [family.trunk(inputs) for family in self.families]
@@ -125,7 +124,7 @@ class Blend:
         weighted = list(zip(self.member_weights, members, strict=True))
         mean = sum(weight * member[..., :1] for weight, member in weighted)
         features = (weight**0.5 * member[..., 1:] for weight, member in weighted)
-        return arrays.namespace(inputs).concat([mean, *features], -1)
+        return np.concatenate([mean, *features], -1)
 
     def by_level(
         self, inputs: Annotated[Array, "inputs columns"]
@@ -135,12 +134,12 @@ class Blend:
             self.heads.priors(i, self.as_heads_see(f, f.trunk(inputs)[..., 1:]))
             for i, f in enumerate(self.families)
         )
-        xp, roots = arrays.namespace(inputs), self.member_weights**0.5
+        roots = self.member_weights**0.5
         levels = (
             [member for family in level for member in family] for level in zip(*each, strict=True)
         )
         return [
-            xp.concat([w * member for w, member in zip(roots, level, strict=True)], -1)
+            np.concatenate([w * member for w, member in zip(roots, level, strict=True)], -1)
             for level in levels
         ]
 
@@ -151,5 +150,4 @@ class Blend:
         solved, end = self.heads.solve(memory, continuous), -self.id_width or None
         members = [mean[..., :end] for heads, _ in solved for mean in heads.mean]
         parts = [w**0.5 * mean for w, mean in zip(self.member_weights, members, strict=True)]
-        xp = arrays.namespace(parts[0])
-        return xp.concat([xp.ones_like(parts[0][..., :1]), *parts], -1).mT
+        return np.concatenate([np.ones_like(parts[0][..., :1]), *parts], -1).mT

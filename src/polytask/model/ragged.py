@@ -43,43 +43,47 @@ class Blocks:
     A large task takes many blocks, so it costs the small ones no padding.
     """
 
-    def __init__(self, task: Index, input: Index, like: Array) -> None:
+    def __init__(self, task: Index, input: Index) -> None:
         sizes = np.bincount(task)
         self.n_tasks, self._length = len(sizes), _cheapest_length(sizes)
         per_task = -(-sizes // self._length)
-        self._task = arrays.index_like(like, np.arange(len(sizes)).repeat(per_task))
-        self._one_each = len(self._task) == self.n_tasks
+        self.task = np.arange(len(sizes)).repeat(per_task)
+        self._one_each = len(self.task) == self.n_tasks
         self._slot = None  # while the rows already lie as they should
-        if len(self._task) * self._length > len(task) or (task[1:] < task[:-1]).any():
+        if len(self.task) * self._length > len(task) or (task[1:] < task[:-1]).any():
             slot = (per_task.cumsum() - per_task)[task] * self._length + rank_within(task, task)
-            source = np.zeros(len(self._task) * self._length, dtype=np.intp)
+            source = np.zeros(len(self.task) * self._length, dtype=np.intp)
             source[slot] = np.arange(len(task))
-            self._slot, input = arrays.index_like(like, slot), input[source]
-        self.input = arrays.index_like(like, input)
+            self._slot, input = slot, input[source]
+        self.input = input
 
     def pad(
         self, values: Annotated[Array, "... rows"], fill: float = 0.0
     ) -> Annotated[Array, "... blocks length 1"]:
         if self._slot is not None:
-            values = arrays.scatter(values, self._slot, len(self.input), fill)
+            values, rows = (
+                np.full((*values.shape[:-1], len(self.input)), fill, values.dtype),
+                values,
+            )
+            values[..., self._slot] = rows
         return values.reshape(*values.shape[:-1], -1, self._length, 1)
 
     def unpad(self, values: Annotated[Array, "... blocks length"]) -> Annotated[Array, "... rows"]:
         flat = values.reshape(*values.shape[:-2], len(self.input))
-        return flat if self._slot is None else arrays.take(flat, self._slot, -1)
+        return flat if self._slot is None else flat.take(self._slot, -1)
 
     def by_row(
         self, values: Annotated[Array, "... blocks length i"]
     ) -> Annotated[Array, "... rows i"]:
         flat = values.reshape(*values.shape[:-3], len(self.input), values.shape[-1])
-        return flat if self._slot is None else arrays.take(flat, self._slot, -2)
+        return flat if self._slot is None else flat.take(self._slot, -2)
 
     def from_inputs(
         self, values: Annotated[Array, "... inputs i"]
     ) -> Annotated[Array, "... blocks length i"]:
         """Padding repeats a row, so give it no weight."""
-        shape = (*values.shape[:-2], len(self._task), self._length, values.shape[-1])
-        return arrays.take(values, self.input, -2).reshape(shape)
+        shape = (*values.shape[:-2], len(self.task), self._length, values.shape[-1])
+        return values.take(self.input, -2).reshape(shape)
 
     def to_inputs(
         self, values: Annotated[Array, "... blocks length i"], n_inputs: int
@@ -94,13 +98,13 @@ class Blocks:
         """Add up each task's blocks."""
         if self._one_each:
             return matrices
-        return arrays.sum_runs(matrices, self._task, self.n_tasks, -3)
+        return arrays.sum_runs(matrices, self.task, self.n_tasks, -3)
 
     def per_block(
         self, matrices: Annotated[Array, "... tasks i j"]
     ) -> Annotated[Array, "... blocks i j"]:
         """Give each block its task's matrix."""
-        return matrices if self._one_each else arrays.take(matrices, self._task, -3)
+        return matrices if self._one_each else matrices.take(self.task, -3)
 
     def is_short(self, width: int) -> bool:
         """Whether each task is one block, of fewer rows than this."""
@@ -116,5 +120,5 @@ class Blocks:
         return self.per_task(self.pad(values).sum(-2)[..., None])[..., 0, 0]
 
     def largest(self, values: Annotated[Array, "... rows"]) -> Annotated[Array, "... tasks"]:
-        each = arrays.namespace(values).amax(self.pad(values, -np.inf)[..., 0], -1)
-        return each if self._one_each else arrays.max_runs(each, self._task, self.n_tasks)
+        each = self.pad(values, -np.inf)[..., 0].max(-1)
+        return np.maximum.reduceat(each, self.task.searchsorted(np.arange(self.n_tasks)), -1)

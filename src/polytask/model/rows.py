@@ -46,7 +46,7 @@ class Rows:
 
     @cached_property
     def blocks(self) -> Blocks:
-        return Blocks(self.task, self.input, self.y)
+        return Blocks(self.task, self.input)
 
     @cached_property
     def some_row(self) -> Annotated[Index, "tasks"]:

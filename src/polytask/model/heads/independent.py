@@ -10,7 +10,6 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from polytask.model import arrays
 from polytask.model.arrays import Array, Floats, Index
 from polytask.model.beliefs import Forecast, noise_of
 from polytask.model.heads import linear
@@ -42,15 +41,13 @@ class IndependentHeads:
         self, scored: Scored, earlier: Memory | None = None, shown: Array | None = None
     ) -> Memory:
         """What the tasks know after these rows, or after those of them that are `shown`."""
-        rows, blocks, xp = scored.rows, scored.rows.blocks, arrays.namespace(scored.rows.y)
+        rows, blocks = scored.rows, scored.rows.blocks
         roughly = shown is not None  # as then the heads are only judged
-        shown = xp.ones_like(rows.y[None, :1]) if shown is None else shown
-        latest = blocks.largest(
-            xp.where(shown > 0, arrays.floats_like(rows.y, rows.time), -math.inf)
-        )
+        shown = np.ones_like(rows.y[None, :1]) if shown is None else shown
+        latest = blocks.largest(np.where(shown > 0, rows.time, -math.inf))
         count, old = blocks.total(shown * rows.observed), [0.0] * len(scored.scores)
         if earlier is not None:
-            latest, count = xp.maximum(latest, earlier.latest), count + earlier.n_rows
+            latest, count = np.maximum(latest, earlier.latest), count + earlier.n_rows
             old = list(earlier.sums)
         outer, sums = no_other_tasks(scored) if earlier is None else earlier.outer, []
         for i, (scores, noise) in enumerate(zip(scored.scores, scored.noise, strict=True)):
@@ -76,7 +73,7 @@ class IndependentHeads:
         for family, sums in enumerate(memory.sums):
             posterior = linear.condition(sums)
             ratio = linear.noise_ratio(sums, posterior, memory.n_rows, self.noise_prior_rows)
-            ratio = arrays.namespace(ratio).where(continuous, ratio, 1.0)
+            ratio = np.where(continuous, ratio, 1.0)
             if self.distrust_noisy_tasks or self.prior_var != 1:
                 sums = sums * self.prior_var / ratio[..., None, None] ** self.distrust_noisy_tasks
                 posterior = linear.condition(sums)

@@ -48,8 +48,8 @@ def inverse_factor(gram: Annotated[Array, "... i i"]) -> Annotated[Array, "... i
 
 
 def summarise(rows: Rows, scores: Scores, sites: Sites) -> Sums:
-    blocks, xp = rows.blocks, arrays.namespace(rows.y)
-    joined = xp.concat([scores.features, blocks.pad(sites.target - scores.mean)], -1)
+    blocks = rows.blocks
+    joined = np.concatenate([scores.features, blocks.pad(sites.target - scores.mean)], -1)
     return blocks.per_task((joined * blocks.pad(sites.precision)).mT @ joined)
 
 
@@ -77,8 +77,8 @@ def averaged_mean(sums: Sums, freedom: float) -> Annotated[Array, "... tasks wid
 
 
 def project(rows: Rows, scores: Scores, heads: Posterior) -> Projection:
-    blocks, xp = rows.blocks, arrays.namespace(rows.y)
-    both = blocks.per_block(xp.concat([heads.mean[..., None], heads.root], -1))
+    blocks = rows.blocks
+    both = blocks.per_block(np.concatenate([heads.mean[..., None], heads.root], -1))
     projected = scores.features @ both
     mean, var = (
         blocks.unpad(projected[..., 0]),
@@ -112,7 +112,7 @@ def noise_ratio(sums: Sums, heads: Posterior, count: PerTask, prior_rows: Array)
 
 def first_belief(rows: Rows, likelihood: Likelihood) -> Belief:
     guess = likelihood.first_guess(rows)[None]
-    return Belief(guess, arrays.namespace(guess).full_like(guess, 0.25))
+    return Belief(guess, np.full_like(guess, 0.25))
 
 
 def move_towards(old: Belief, new: Belief) -> Belief:

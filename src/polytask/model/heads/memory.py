@@ -8,7 +8,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from polytask.model.arrays import Array, Index, Mask, namespace
+from polytask.model.arrays import Array, Index, Mask
 from polytask.model.beliefs import Noise, Scores
 from polytask.model.heads.linear import Sums
 from polytask.model.likelihoods.base import Likelihood
@@ -58,12 +58,12 @@ def no_other_tasks(scored: Scored) -> tuple[Outer, ...]:
     some_row = rows.some_row
     for group in rows.outer:
         _, first, parent = np.unique(group[some_row], return_index=True, return_inverse=True)
-        some_row, xp = some_row[first], namespace(rows.y)
+        some_row = some_row[first]
         shapes = [
             (*family.mean.shape[:2], len(first), side, side)
             for family in scored.scores
             for side in [family.features.shape[-1] + 1]
         ]
-        zeros = (xp.zeros(shape, dtype=rows.y.dtype, device=rows.y.device) for shape in shapes)
+        zeros = (np.zeros(shape) for shape in shapes)
         levels.append(Outer(parent, tuple(zeros)))
     return tuple(levels)

@@ -35,7 +35,7 @@ class Eliminated(NamedTuple):
 def eliminate(sums: Sums, step: Step) -> Eliminated:
     along = step.mT @ sums[..., :-1, :]
     inverse = inverse_factor(along[..., :-1] @ step)
-    pull, half_log_det = inverse @ along, arrays.namespace(sums).log(arrays.diagonal(inverse))
+    pull, half_log_det = inverse @ along, np.log(arrays.diagonal(inverse))
     return Eliminated(sums - pull.mT @ pull, step @ inverse.mT, pull, half_log_det.sum(-1))
 
 
@@ -44,7 +44,7 @@ def _of_members(values: Array, level: Outer) -> Array:
 
 
 def by_parent(messages: Sums, parent: Index) -> Sums:
-    return arrays.sum_runs(messages, arrays.index_like(messages, parent), int(parent[-1]) + 1, -3)
+    return arrays.sum_runs(messages, parent, int(parent[-1]) + 1, -3)
 
 
 @dataclass(frozen=True)
@@ -94,14 +94,13 @@ class NestedHeads(IndependentHeads):
     ) -> Iterator[tuple[Array, Array]]:
         """From the outside in: each level's heads and their parents', as [mean, root]."""
         *inner, top = self.eliminated(sums, family, outer)
-        xp = arrays.namespace(sums)
-        head = xp.concat([top.root @ top.pull[..., -1:], top.root], -1)
+        head = np.concatenate([top.root @ top.pull[..., -1:], top.root], -1)
         yield head, 0 * head
         for step_posterior, level in zip(inner[::-1], outer[::-1], strict=True):
             parent = _of_members(head.take(level.parent, -3), level)
             head = parent - step_posterior.root @ (step_posterior.pull[..., :-1] @ parent)
             head[..., :1] += step_posterior.root @ step_posterior.pull[..., -1:]
-            head = xp.concat([head, step_posterior.root], -1)
+            head = np.concatenate([head, step_posterior.root], -1)
             yield head, parent
 
     def _condition(self, sums: Sums, family: int, outer: Sequence[Outer]) -> Posterior:

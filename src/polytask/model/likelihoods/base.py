@@ -13,7 +13,6 @@ from typing import Annotated, ClassVar, Self, TypeAlias
 
 import numpy as np
 
-from polytask.model import arrays
 from polytask.model.arrays import Array, Floats, Mask
 from polytask.model.beliefs import Belief, Forecast, Noise, PerRow, Sites
 from polytask.model.rows import Rows
@@ -32,7 +31,7 @@ _MIN_CURVATURE = 1e-6  # any positive floor leaves the head's mean where it was
 
 
 class Likelihood(ABC):
-    """What heads and training ask, on NumPy or torch. `noise` is a variance or a dispersion."""
+    """What heads and training ask. `noise` is a variance or a dispersion."""
 
     exact = False  # whether sites are the same for every belief
     has_noise = True
@@ -63,7 +62,7 @@ class Likelihood(ABC):
         return rows.offset
 
     def continuous(self, rows: Rows) -> Annotated[Array, "outputs rows"]:
-        return arrays.namespace(rows.y).full_like(rows.y, self.is_continuous, dtype=bool)
+        return np.full_like(rows.y, self.is_continuous, dtype=bool)
 
 
 class Outcome(Likelihood):
@@ -207,7 +206,7 @@ def log_mean(median: Array, var: Array) -> Array:
 
     The mean of a very uncertain exponential lies in a tail that no data have shown.
     """
-    return median + arrays.namespace(var).minimum(var / 2, 1.28 * (var + 1e-12) ** 0.5)
+    return median + np.minimum(var / 2, 1.28 * (var + 1e-12) ** 0.5)
 
 
 def tails_of(level: float) -> Annotated[Floats, "2"]:

@@ -38,8 +38,8 @@ class Bernoulli(base.Choice, base.Mixture):
         return base.newton_sites(rows, belief, *derivatives)
 
     def loss(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
-        chance, xp = chance_of_one(belief, NODES), arrays.namespace(rows.y)
-        return -rows.weight * xp.log(xp.where(rows.y > 0, chance, 1 - chance))
+        chance = chance_of_one(belief, NODES)
+        return -rows.weight * np.log(np.where(rows.y > 0, chance, 1 - chance))
 
     def fit_scale(self, values: Values, exposure: Values) -> Scale:
         return Scale(float(special.logit((values.sum() + 0.5) / (len(values) + 1))), 1.0)

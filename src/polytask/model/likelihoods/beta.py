@@ -50,18 +50,18 @@ class Beta(ByDensity, Mixture):
         return -above, between, -below
 
     def log_density(self, rows: Rows, scores: AtNodes, noise: PerRow) -> AtNodes:
-        xp, y = arrays.namespace(scores), rows.y[..., None]
+        y = rows.y[..., None]
         a, b = (chance / noise[..., None] for chance in chances_of(scores))
-        inner = xp.where((y > 0) & (y < 1), y, 0.5)
-        density = (a - 1) * xp.log(inner) + (b - 1) * xp.log1p(-inner) - log_beta(a, b)
+        inner = np.where((y > 0) & (y < 1), y, 0.5)
+        density = (a - 1) * np.log(inner) + (b - 1) * np.log1p(-inner) - log_beta(a, b)
         if self.shape == Beta.shape and (inner == y).all():  # the ends would add only rounding
             return density
         zero, between, one = self._log_cases(scores)
-        return xp.where(y <= 0, zero, xp.where(y >= 1, one, between + density))
+        return np.where(y <= 0, zero, np.where(y >= 1, one, between + density))
 
     def _moments(self, belief: Belief, noise: Array, count: int) -> tuple[Array, Array]:
         scores, weights = at_nodes(belief, count)
-        _, between, one = map(arrays.namespace(scores).exp, self._log_cases(scores))
+        _, between, one = map(np.exp, self._log_cases(scores))
         mean, rest = chances_of(scores)
         square = mean**2 + mean * rest * (noise / (1 + noise))[..., None]
         return (one + between * mean) @ weights, (one + between * square) @ weights
@@ -70,7 +70,7 @@ class Beta(ByDensity, Mixture):
         return rows.weight * (rows.y - self._moments(belief, noise, _LOSS_NODES)[0]) ** 2
 
     def first_guess(self, rows: Rows) -> Array:
-        return arrays.namespace(rows.y).log((rows.y + 0.02) / (1.02 - rows.y))
+        return np.log((rows.y + 0.02) / (1.02 - rows.y))
 
     def accepts(self, values: Values) -> Mask:
         return (values >= 0) & (values <= 1)

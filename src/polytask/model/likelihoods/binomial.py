@@ -28,7 +28,7 @@ _CHUNK_ROWS = 4096
 
 
 def log_beta(a: Array, b: Array) -> Array:
-    return arrays.log_gamma(a) + arrays.log_gamma(b) - arrays.log_gamma(a + b)
+    return special.gammaln(a) + special.gammaln(b) - special.gammaln(a + b)
 
 
 def chances_of(scores: Array) -> tuple[Array, Array]:
@@ -60,7 +60,7 @@ def _matched(belief: Belief, noise: Array, count: int) -> tuple[Array, Array]:
 
 
 def _log_chance(y: Array, trials: Array, a: Array, b: Array) -> Array:
-    ways = -log_beta(y + 1, trials - y + 1) - arrays.namespace(y).log(trials + 1)
+    ways = -log_beta(y + 1, trials - y + 1) - np.log(trials + 1)
     return ways + log_beta(y + a, trials - y + b) - log_beta(a, b)
 
 
@@ -106,8 +106,8 @@ class Binomial(ByDensity, Mixture):
         return 6.5 * noise**0.5
 
     def first_guess(self, rows: Rows) -> Array:
-        usual, xp = arrays.sigmoid(rows.offset), arrays.namespace(rows.y)
-        return xp.log((rows.y + usual) / (rows.given - rows.y + 1 - usual))
+        usual = arrays.sigmoid(rows.offset)
+        return np.log((rows.y + usual) / (rows.given - rows.y + 1 - usual))
 
     def accepts(self, values: Values) -> Mask:
         return (values >= 0) & (values % 1 == 0) & (values < 2**53)

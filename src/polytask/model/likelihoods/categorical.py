@@ -63,7 +63,7 @@ class Categorical(base.Choice):
         return self.classes
 
     def expected_log_density(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
-        logs = arrays.log_softmax(self._scores(belief, _DRAWS), -3)
+        logs = special.log_softmax(self._scores(belief, _DRAWS), -3)
         return rows.weight * rows.y * _over_draws(_by_output(logs))
 
     def sites(self, rows: Rows, belief: Belief, noise: PerRow) -> Sites:
@@ -73,7 +73,7 @@ class Categorical(base.Choice):
         return base.newton_sites(rows, belief, slope, curvature)
 
     def loss(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
-        return -rows.weight * rows.y * arrays.namespace(rows.y).log(self._chances(belief, _DRAWS))
+        return -rows.weight * rows.y * np.log(self._chances(belief, _DRAWS))
 
     def fit_scale(self, values: Values, exposure: Values) -> Scale:
         counts = np.bincount(values.astype(int), minlength=self.classes) + 0.5
@@ -104,8 +104,7 @@ class Categorical(base.Choice):
             part.reshape(*part.shape[:-2], -1, self.classes, part.shape[-1], 1)
             for part in (belief.mean, belief.deviation)
         )
-        draws = arrays.floats_like(mean, self._normals[count])[:, None]
-        return arrays.add_product(mean, deviation, draws)
+        return mean + deviation * self._normals[count][:, None]
 
     def _drawn(self, belief: Belief, count: int) -> Annotated[Array, "... outputs rows draws"]:
         return _by_output(arrays.softmax(self._scores(belief, count), -3))
@@ -121,7 +120,7 @@ def _by_output(each: Array) -> Array:
 
 def _over_draws(each: Array) -> PerRow:
     """The mean, as a product, which is several times quicker along a short axis."""
-    return each @ arrays.floats_like(each, np.full(each.shape[-1], 1 / each.shape[-1]))
+    return each @ np.full(each.shape[-1], 1 / each.shape[-1])
 
 
 def _centres(scale: Scale) -> Annotated[Floats, "classes 1"]:

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from polytask.model import arrays
 from polytask.model.arrays import Array, Floats
 from polytask.model.beliefs import Belief, PerRow, Sites
 from polytask.model.likelihoods.density import AtNodes, ByDensity
@@ -21,9 +20,9 @@ _FLOOR = 6.0  # added to a loss, which must be positive at the least noise too
 
 def log_chance(y: Array, side: Array, mean: Array, variance: Array) -> Array:
     """`side` is 1 where the true value lies above y, −1 where below, and 0 where it is y."""
-    xp, z = arrays.namespace(mean), (mean - y) / variance**0.5
-    exact = -0.5 * (z**2 + xp.log(math.tau * variance))
-    return xp.where(side == 0, exact, arrays.log_normal_cdf(side * z))
+    z = (mean - y) / variance**0.5
+    exact = -0.5 * (z**2 + np.log(math.tau * variance))
+    return np.where(side == 0, exact, special.log_ndtr(side * z))
 
 
 def imputed(
@@ -53,7 +52,7 @@ class Censored(ByDensity, Gaussian):
             super().sites(rows, belief, noise),
             strict=True,
         )
-        return Sites(*(arrays.namespace(noise).where(rows.given == 0, *each) for each in both))
+        return Sites(*(np.where(rows.given == 0, *each) for each in both))
 
     def loss(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
         density = log_chance(rows.y, rows.given, belief.mean, belief.var + noise / rows.weight)
@@ -64,7 +63,7 @@ class Censored(ByDensity, Gaussian):
 
     def continuous(self, rows: Rows) -> Array:
         """No task gets a noise of its own, since censored rows leave no residuals to measure."""
-        return arrays.namespace(rows.y).zeros_like(rows.y, dtype=bool)
+        return np.zeros_like(rows.y, dtype=bool)
 
 
 @dataclass(frozen=True)

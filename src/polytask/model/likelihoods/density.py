@@ -8,7 +8,6 @@ from typing import Annotated, TypeAlias
 
 import numpy as np
 
-from polytask.model import arrays
 from polytask.model.arrays import Array, Floats
 from polytask.model.beliefs import Belief, PerRow, Sites
 from polytask.model.likelihoods.base import Likelihood, Limits
@@ -35,11 +34,11 @@ class ByDensity(Likelihood):
     def sites(self, rows: Rows, belief: Belief, noise: PerRow) -> Sites:
         """By Stein's lemma, the derivatives are averages of the log density itself."""
         belief = Belief(belief.mean, belief.var.clip(_LEAST_VARIANCE, None))
-        nodes, weights = (arrays.floats_like(belief.mean, part) for part in hermite(NODES))
+        nodes, weights = hermite(NODES)
         density = self.log_density(rows, at_nodes(belief)[0], noise)
         slope = density @ (weights * nodes) / belief.deviation
         curvature = density @ (weights * (1 - nodes**2)) / belief.var
-        curvature = arrays.namespace(slope).maximum(curvature, abs(slope) / _LONGEST_STEP + 1e-6)
+        curvature = np.maximum(curvature, abs(slope) / _LONGEST_STEP + 1e-6)
         return Sites(belief.mean + slope / curvature, rows.weight * curvature)
 
 

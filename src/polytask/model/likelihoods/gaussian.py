@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polytask.model import arrays
 from polytask.model.arrays import Floats
 from polytask.model.beliefs import Belief, Forecast, PerRow, Sites
 from polytask.model.likelihoods.base import Draws, Quantity, Values
@@ -28,7 +27,7 @@ class Gaussian(Quantity):
 
     def expected_log_density(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
         precision, squared = rows.weight / noise, (rows.y - belief.mean) ** 2 + belief.var
-        return 0.5 * (arrays.namespace(noise).log(precision / math.tau) - precision * squared)
+        return 0.5 * (np.log(precision / math.tau) - precision * squared)
 
     def sites(self, rows: Rows, belief: Belief, noise: PerRow) -> Sites:
         return Sites(rows.y, rows.weight / noise)

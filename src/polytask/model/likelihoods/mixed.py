@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from polytask.model import arrays
+import numpy as np
+
 from polytask.model.arrays import Array
 from polytask.model.beliefs import Belief, Noise, PerRow, Sites
 from polytask.model.likelihoods.base import Likelihood
@@ -40,12 +41,11 @@ class Mixed(Likelihood):
         return self._merge(rows, lambda p, r, each: p.expected_log_density(r, each(belief), noise))
 
     def sites(self, rows: Rows, belief: Belief, noise: PerRow) -> Sites:
-        xp = arrays.namespace(noise)
         shape = (max(len(belief.mean), len(noise)), *rows.y.shape)
 
         def stacked(part: Likelihood, rows: Rows, masked: Masking) -> Array:
-            return xp.stack(
-                [xp.broadcast_to(s, shape) for s in part.sites(rows, masked(belief), noise)]
+            return np.stack(
+                [np.broadcast_to(s, shape) for s in part.sites(rows, masked(belief), noise)]
             )
 
         return Sites(*self._merge(rows, stacked))
@@ -55,7 +55,7 @@ class Mixed(Likelihood):
 
     def noise_penalty(self, noise: Noise) -> Array:
         each = [part.noise_penalty(noise[..., i]) for i, part in enumerate(self.parts)]
-        return arrays.namespace(noise).stack(each, -1)
+        return np.stack(each, -1)
 
     def first_guess(self, rows: Rows) -> Array:
         return self._merge(rows, lambda part, rows, _: part.first_guess(rows))
@@ -76,5 +76,5 @@ class Mixed(Likelihood):
 
         merged = answer(0)
         for part in range(1, len(self.parts)):
-            merged = arrays.namespace(merged).where(rows.part == part, answer(part), merged)
+            merged = np.where(rows.part == part, answer(part), merged)
         return merged

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from polytask.model import arrays
+import numpy as np
+
 from polytask.model.beliefs import Belief, PerRow, Sites
 from polytask.model.likelihoods.base import newton_sites
 from polytask.model.likelihoods.poisson import Poisson, log_ways
@@ -29,4 +30,4 @@ class NegativeBinomial(Poisson):
 
 
 def _logit(belief: Belief, noise: PerRow) -> Belief:
-    return Belief(belief.mean + arrays.namespace(noise).log(noise), belief.var)
+    return Belief(belief.mean + np.log(noise), belief.var)

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
-from polytask.model import arrays
 from polytask.model.arrays import Array, Floats
 from polytask.model.beliefs import Belief, Forecast, PerRow
 from polytask.model.likelihoods.base import Choice, Draws, Values, tails_of
@@ -16,18 +15,16 @@ from polytask.model.likelihoods.quadrature import MIN_PROBABILITY, in_chunks
 from polytask.model.rows import Rows
 from polytask.model.scale import Scale
 
-_FAR = 100.0  # stands for infinity, which has no gradient
+_FAR = 100.0  # stands for infinity
 _LEAST_GAP = 1e-3
 _POINTS = special.ndtri((np.arange(200) + 0.5) / 200)
 
 
 def _log_between(low: Array, high: Array) -> Array:
     """Of a standard normal. It is mirrored into the lower tail, where logarithms stay exact."""
-    xp, is_upper = arrays.namespace(low), low + high > 0
-    low, high = (
-        arrays.log_normal_cdf(xp.where(is_upper, -b, a)) for a, b in ((low, high), (high, low))
-    )
-    return high + xp.log(-xp.expm1((low - high).clip(None, -1e-14)))
+    is_upper = low + high > 0
+    low, high = (special.log_ndtr(np.where(is_upper, -b, a)) for a, b in ((low, high), (high, low)))
+    return high + np.log(-np.expm1((low - high).clip(None, -1e-14)))
 
 
 @dataclass(frozen=True)
@@ -55,7 +52,7 @@ class Ordinal(ByDensity, Choice):
         return np.concatenate([[-_FAR], np.cumsum(self.shape), [_FAR]])
 
     def _log_chance(self, y: Array, mean: Array, variance: Array) -> Array:
-        edges, grade = arrays.floats_like(y, self._edges), arrays.cast(y, arrays.namespace(y).int64)
+        edges, grade = self._edges, y.astype(np.intp)
         return _log_between(*((edges[grade + step] - mean) / variance**0.5 for step in (0, 1)))
 
     def log_density(self, rows: Rows, scores: AtNodes, noise: PerRow) -> AtNodes:

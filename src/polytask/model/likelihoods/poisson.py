@@ -32,12 +32,12 @@ _REACH, _HALVINGS = 9.0, 17  # the deviations within which a quantile is sought,
 def expected_rate(belief: Belief) -> PerRow:
     """E exp(score)."""
     log_rate = (belief.mean + belief.var / 2).clip(None, _MAX_LOG_RATE)
-    return arrays.namespace(log_rate).exp(log_rate)
+    return np.exp(log_rate)
 
 
 def log_ways(y: Array, size: Array) -> Array:
     """The negative binomial's coefficient."""
-    return arrays.log_gamma(y + size) - arrays.log_gamma(size) - arrays.log_gamma(y + 1)
+    return special.gammaln(y + size) - special.gammaln(size) - special.gammaln(y + 1)
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class Poisson(Mixture):
     max_unknown_var = base.MAX_LOG_VARIANCE
 
     def expected_log_density(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
-        density = rows.y * belief.mean - expected_rate(belief) - arrays.log_gamma(rows.y + 1)
+        density = rows.y * belief.mean - expected_rate(belief) - special.gammaln(rows.y + 1)
         return rows.weight * density
 
     def sites(self, rows: Rows, belief: Belief, noise: PerRow) -> Sites:
@@ -61,13 +61,12 @@ class Poisson(Mixture):
 
     def loss(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
         size = 1 / self._dispersion(belief, noise)
-        logit = arrays.namespace(size).log(expected_rate(belief) / size + 1e-300)
+        logit = np.log(expected_rate(belief) / size + 1e-300)
         density = log_ways(rows.y, size) + rows.y * logit - (rows.y + size) * arrays.softplus(logit)
         return -rows.weight * density
 
     def first_guess(self, rows: Rows) -> Annotated[Array, "outputs rows"]:
-        xp = arrays.namespace(rows.y)
-        return xp.log(rows.y + xp.exp(rows.offset).clip(None, 0.5))
+        return np.log(rows.y + np.exp(rows.offset).clip(None, 0.5))
 
     def accepts(self, values: Values) -> Mask:
         return (values >= 0) & (values % 1 == 0) & (values < 2**53)
@@ -130,5 +129,5 @@ class Poisson(Mixture):
 
     def _dispersion(self, belief: Belief, noise: PerRow) -> PerRow:
         """The α for which the variance is μ + α μ², with the variance of the score."""
-        growth = arrays.namespace(belief.var).exp(belief.var.clip(None, _MAX_LOG_RATE))
+        growth = np.exp(belief.var.clip(None, _MAX_LOG_RATE))
         return ((1 + noise * self.has_noise) * growth - 1).clip(1e-7, None)

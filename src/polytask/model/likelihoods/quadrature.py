@@ -38,8 +38,8 @@ def at_nodes(
     belief: Belief, count: int = NODES
 ) -> tuple[Annotated[Array, "... nodes"], Annotated[Array, "nodes"]]:
     """Scores, and weights w for which f(scores) @ w is E f(score)."""
-    nodes, weights = (arrays.floats_like(belief.mean, part) for part in hermite(count))
-    return arrays.add_product(belief.mean[..., None], belief.deviation[..., None], nodes), weights
+    nodes, weights = hermite(count)
+    return belief.mean[..., None] + belief.deviation[..., None] * nodes, weights
 
 
 def in_two(belief: Belief) -> tuple[Belief, Floats]:

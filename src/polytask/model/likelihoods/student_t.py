@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from polytask.model import arrays
 from polytask.model.beliefs import Belief, PerRow, Sites
 from polytask.model.likelihoods.base import Values
 from polytask.model.likelihoods.gaussian import Gaussian
@@ -27,10 +26,10 @@ class StudentT(Gaussian):
 
     def expected_log_density(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
         """Jensen's lower bound, which moves the expectation inside the logarithm."""
-        nu, precision, xp = _FREEDOM, rows.weight / noise, arrays.namespace(noise)
+        nu, precision = _FREEDOM, rows.weight / noise
         constant = math.lgamma((nu + 1) / 2) - math.lgamma(nu / 2) - 0.5 * math.log(nu * math.pi)
         squared = precision * ((rows.y - belief.mean) ** 2 + belief.var)
-        return constant + 0.5 * xp.log(precision) - (nu + 1) / 2 * xp.log1p(squared / nu)
+        return constant + 0.5 * np.log(precision) - (nu + 1) / 2 * np.log1p(squared / nu)
 
     def sites(self, rows: Rows, belief: Belief, noise: PerRow) -> Sites:
         nu, squared = _FREEDOM, (rows.y - belief.mean) ** 2 + belief.var

@@ -10,7 +10,6 @@ import numpy as np
 from scipy import special
 
 from polytask.errors import PolytaskError
-from polytask.model import arrays
 from polytask.model.arrays import Array, Floats, Mask
 from polytask.model.beliefs import Belief, Forecast, PerRow, Sites
 from polytask.model.likelihoods import base
@@ -38,16 +37,14 @@ def _log_series(y: Array, dispersion: Array, power: float) -> Array:
 
     The terms form a bell. Where it is wide, every so-manyth term stands for its neighbours.
     """
-    xp, alpha = arrays.namespace(y), (2 - power) / (power - 1)
-    peak = arrays.constant(y ** (2 - power) / (2 - power) / dispersion)[..., None]
+    alpha = (2 - power) / (power - 1)
+    peak = (y ** (2 - power) / (2 - power) / dispersion)[..., None]
     width = (peak / (1 + alpha)) ** 0.5
-    stride = xp.ceil(width / 2).clip(1, None)
-    j = xp.round(peak - _TERMS // 2 * stride).clip(1, None) + stride * arrays.floats_like(
-        y, np.arange(_TERMS)
-    )
-    log_z = alpha * xp.log(y / (power - 1)) - math.log(2 - power) - (1 + alpha) * xp.log(dispersion)
-    terms = j * log_z[..., None] - arrays.log_gamma(j + 1) - arrays.log_gamma(j * alpha)
-    return arrays.log_sum_exp(terms + xp.log(stride)) - xp.log(y)
+    stride = np.ceil(width / 2).clip(1, None)
+    j = np.round(peak - _TERMS // 2 * stride).clip(1, None) + stride * np.arange(_TERMS)
+    log_z = alpha * np.log(y / (power - 1)) - math.log(2 - power) - (1 + alpha) * np.log(dispersion)
+    terms = j * log_z[..., None] - special.gammaln(j + 1) - special.gammaln(j * alpha)
+    return special.logsumexp(terms + np.log(stride), -1) - np.log(y)
 
 
 @dataclass(frozen=True)
@@ -83,9 +80,9 @@ class Tweedie(ByDensity, Mixture):
         return expected_rate(low), expected_rate(high)
 
     def _expected(self, y: Array, given: Array, belief: Belief, noise: Array) -> Array:
-        xp, [power], (low, high) = arrays.namespace(y), self.shape, self._powers(belief)
+        [power], (low, high) = self.shape, self._powers(belief)
         dispersion = self._dispersion(noise, given)
-        series = _log_series(xp.where(y > 0, y, 1.0), dispersion, power) * (y > 0)
+        series = _log_series(np.where(y > 0, y, 1.0), dispersion, power) * (y > 0)
         return series + (y * low / (1 - power) - high / (2 - power)) / dispersion
 
     def log_density(self, rows: Rows, scores: AtNodes, noise: PerRow) -> AtNodes:
@@ -108,8 +105,7 @@ class Tweedie(ByDensity, Mixture):
         )
 
     def first_guess(self, rows: Rows) -> Array:
-        xp = arrays.namespace(rows.y)
-        return xp.log((rows.y + xp.exp(rows.offset)) / 2)
+        return np.log((rows.y + np.exp(rows.offset)) / 2)
 
     def accepts(self, values: Values) -> Mask:
         return (values >= 0) & np.isfinite(values)

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Annotated, TypeAlias
 
-from polytask.model import arrays
+import numpy as np
+
 from polytask.model.arrays import Array
 from polytask.model.trunks.base import Inputs
 
@@ -32,14 +33,14 @@ class Ramps:
 
 
 def squared_distances(a: Annotated[Array, "a i"], b: Annotated[Array, "b i"]) -> Pairs:
-    return arrays.affine((a**2).sum(1)[:, None] + (b**2).sum(1), -2 * a, b.T)
+    return (-2 * a) @ b.T + ((a**2).sum(1)[:, None] + (b**2).sum(1))
 
 
 def matern_and_decay(squared: Pairs) -> tuple[Pairs, Pairs]:
     """Smoothness 3/2 at unit length: (1 + r) exp(-r) with r² = 3 · squared, and exp(-r)."""
     r = (3 * squared).clip(0, 1e4)
     r **= 0.5
-    decay = arrays.namespace(r).exp(-r)
+    decay = np.exp(-r)
     r += 1
     r *= decay
     return r, decay

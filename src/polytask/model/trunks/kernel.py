@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Annotated, NamedTuple
 
-from polytask.model import arrays
+import numpy as np
+
 from polytask.model.arrays import Array
 from polytask.model.beliefs import TrunkOutputs
 from polytask.model.trunks.base import Inputs
@@ -29,12 +30,12 @@ class Design:
     to_rank: Annotated[Array, "ramps ranks"]
 
     def __call__(self, inputs: Inputs) -> Terms:
-        xp, x = arrays.namespace(inputs), inputs[:, self.columns]
-        one, ramps = xp.ones_like(inputs[:, :1]), self.ramps(x)
+        x = inputs[:, self.columns]
+        one, ramps = np.ones_like(inputs[:, :1]), self.ramps(x)
         return Terms(
-            xp.concat([one, x, ramps], 1),
-            xp.concat([one, x[:, self.slopes]], 1),
-            xp.concat([x, ramps @ self.to_rank], 1),
+            np.concatenate([one, x, ramps], 1),
+            np.concatenate([one, x[:, self.slopes]], 1),
+            np.concatenate([x, ramps @ self.to_rank], 1),
         )
 
 
@@ -51,8 +52,8 @@ class Expansion:
         linear: Annotated[Array, "inputs terms"],
         coordinates: Annotated[Array, "inputs coordinates"],
     ) -> Annotated[Array, "members outputs inputs width"]:
-        xp, (members, outputs, terms, width) = arrays.namespace(linear), self.mixing.shape
-        basis = xp.concat([linear, matern(coordinates * self.scale, self.landmarks)], 1)
+        (members, outputs, terms, width) = self.mixing.shape
+        basis = np.concatenate([linear, matern(coordinates * self.scale, self.landmarks)], 1)
         mixed = basis @ self.mixing.swapaxes(1, 2).swapaxes(0, 1).reshape(terms, -1)
         return mixed.reshape(-1, members, outputs, width).swapaxes(0, 1).swapaxes(1, 2)
 
@@ -70,4 +71,4 @@ class KernelTrunk:
     def __call__(self, inputs: Inputs) -> TrunkOutputs:
         shared, varying, coordinates = self.design(inputs)
         parts = [self.mean(shared, coordinates), self.features(varying, coordinates)]
-        return arrays.namespace(inputs).concat(parts, -1)
+        return np.concatenate(parts, -1)

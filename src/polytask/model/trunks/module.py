@@ -32,15 +32,12 @@ class ModuleTrunk:
     def __call__(self, inputs: Inputs) -> TrunkOutputs:
         import torch
 
-        is_numpy = arrays.is_numpy(inputs)
         with torch.no_grad():
-            hidden = run_copies(
-                self.copies.eval(), torch.from_numpy(inputs) if is_numpy else inputs
-            )
-        return self.read_out(hidden.numpy() if is_numpy else hidden)
+            return self.read_out(run_copies(self.copies.eval(), torch.from_numpy(inputs)).numpy())
 
 
 def run_copies(copies: nn.ModuleList, x: Tensor) -> Annotated[Tensor, "members inputs hidden"]:
-    torch = arrays.namespace(x)
+    import torch
+
     dtype = next((weight.dtype for weight in copies.parameters()), torch.float32)
     return torch.stack([module(x.to(dtype)).reshape(len(x), -1) for module in copies]).double()

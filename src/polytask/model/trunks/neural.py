@@ -1,11 +1,16 @@
-"""The built-in neural trunk: an ensemble that runs as one batched network."""
+"""The built-in neural trunk: an ensemble that runs as one batched network.
+
+It trains on tensors and predicts on NumPy's arrays, so it is written in what the two share.
+"""
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
-from typing import Annotated
+from typing import Annotated, Any
 
-from polytask.model import arrays
+import numpy as np
+
 from polytask.model.arrays import Array
 from polytask.model.beliefs import TrunkOutputs
 from polytask.model.trunks.base import Inputs
@@ -14,6 +19,31 @@ from polytask.model.trunks.basis import Ramps
 # Saved weights depend on both.
 _RAMP_GAIN = 0.3  # ramps give sharp detail, which should be slower to learn than smooth trends
 _REACH = 6.0  # standard deviations, beyond which an input stops moving the network
+
+
+def _library(x: Array) -> Any:
+    return np if isinstance(x, np.ndarray) else sys.modules["torch"]
+
+
+def _cast(x: Array, dtype: Any) -> Array:
+    return x.astype(dtype, copy=False) if _library(x) is np else x.to(dtype)
+
+
+def _affine(bias: Array, a: Array, b: Array) -> Array:
+    """bias + a @ b, for matrices or for equal stacks of them."""
+    if _library(a) is np:
+        return np.add(product := a @ b, bias, out=product)
+    return bias.addmm(a, b) if a.ndim == 2 else bias.baddbmm(a, b)
+
+
+def _silu(x: Array) -> Array:
+    if _library(x) is not np:
+        return _library(x).nn.functional.silu(x)
+    denominator = np.negative(x)
+    with np.errstate(over="ignore"):
+        np.exp(denominator, out=denominator)
+    denominator += 1
+    return np.divide(x, denominator, out=denominator)
 
 
 @dataclass(frozen=True)
@@ -26,10 +56,10 @@ class Layer:
     def __call__(
         self, x: Annotated[Array, "members? fan_in rows"]
     ) -> Annotated[Array, "members fan_out rows"]:
-        weight, bias = arrays.cast(self.weight, x.dtype), arrays.cast(self.bias, x.dtype)
+        weight, bias = _cast(self.weight, x.dtype), _cast(self.bias, x.dtype)
         if x.ndim == 3:
-            return arrays.affine(bias, weight, x)
-        flat = arrays.affine(bias.reshape(-1, 1), weight.reshape(-1, len(x)), x)
+            return _affine(bias, weight, x)
+        flat = _affine(bias.reshape(-1, 1), weight.reshape(-1, len(x)), x)
         return flat.reshape(*bias.shape[:2], -1)
 
 
@@ -41,7 +71,7 @@ def encode(
     x: Inputs, ramps: Ramps, gain: Annotated[Array, "columns"]
 ) -> Annotated[Array, "inputs columns+ramps"]:
     parts = [x.clip(-_REACH, _REACH) * gain, ramps(x) * (_RAMP_GAIN * gain[ramps.column])]
-    return arrays.namespace(x).concat(parts, 1)
+    return _library(x).concat(parts, 1)
 
 
 @dataclass(frozen=True)
@@ -62,9 +92,9 @@ class NeuralTrunk:
 
     def run(self, x: Annotated[Array, "inputs columns+ramps"]) -> TrunkOutputs:
         """In the precision of `x`, but for the last sum, which has at least float32's."""
-        xp, hidden = arrays.namespace(x), arrays.silu(self.second(arrays.silu(self.first(x.T))))
-        skipped = arrays.cast(self.skip.reshape(-1, x.shape[1]), x.dtype) @ x.T
-        read = arrays.cast(self.readout(hidden), xp.promote_types(x.dtype, xp.float32))
+        xp, hidden = _library(x), _silu(self.second(_silu(self.first(x.T))))
+        skipped = _cast(self.skip.reshape(-1, x.shape[1]), x.dtype) @ x.T
+        read = _cast(self.readout(hidden), xp.promote_types(x.dtype, xp.float32))
         return by_output(read + skipped.reshape(read.shape), self.outputs)
 
     def __call__(self, inputs: Inputs) -> TrunkOutputs:

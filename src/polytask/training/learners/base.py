@@ -9,7 +9,7 @@ from typing import Annotated, NamedTuple, TypeVar
 
 import numpy as np
 
-from polytask.model.arrays import Array, Floats, Index, namespace
+from polytask.model.arrays import Array, Floats, Index
 from polytask.model.beliefs import Belief, Noise, PerRow, TrunkOutputs, noise_of
 from polytask.model.blend import Family
 from polytask.model.likelihoods.base import Likelihood
@@ -97,7 +97,7 @@ Learner = Callable[[Job], list[Candidate]]  # the simplest first
 
 
 def positive_noise(log_noise: Array) -> Array:
-    return namespace(log_noise).exp(log_noise.clip(-30, 10)) + _MIN_NOISE
+    return np.exp(log_noise.clip(-30, 10)) + _MIN_NOISE
 
 
 def noise_gradient(
@@ -112,4 +112,4 @@ def noise_gradient(
     )
     slope = (above - below) * (rows.observed * share / (2 * NUDGE))
     each = [(slope * (rows.part == part)).sum(-1) for part in range(likelihood.n_parts)]
-    return namespace(slope).stack(each, -1)
+    return np.stack(each, -1)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from polytask.model.arrays import Array, cast, floats_like, is_numpy, namespace
+from polytask.model.arrays import Array
 from polytask.model.beliefs import Belief, Scores, Sites, TrunkOutputs
 from polytask.model.heads import linear as heads
 from polytask.model.likelihoods.base import Likelihood
@@ -17,9 +17,8 @@ from polytask.model.rows import Rows
 from polytask.training import tuning
 from polytask.training.learners.base import Job, noise_gradient, positive_noise
 from polytask.training.learners.folds import Folds
-from polytask.training.scale.devices import rows_on, to_torch
+from polytask.training.scale.devices import to_torch
 
-NUMPY_DEVICES = ("cpu",)  # where the heads are solved on NumPy, whose calls cost less
 _FIRST_SWEEPS = 3
 
 
@@ -39,8 +38,8 @@ def evidence_gradient(
     target, precision = renew(belief)
     projected[..., :1] = blocks.pad(belief.mean - target)
     projected *= blocks.pad(-precision)
-    joined = namespace(outputs).concat([projected[..., :1], projected @ both.mT], -1)
-    return blocks.to_inputs(cast(joined, outputs.dtype), outputs.shape[-2])
+    joined = np.concatenate([projected[..., :1], projected @ both.mT], -1)
+    return blocks.to_inputs(joined.astype(outputs.dtype), outputs.shape[-2])
 
 
 @dataclass
@@ -54,8 +53,11 @@ class Minibatch:
     sites: Sites | None = None
 
     def gradients(self, outputs: Tensor, likelihood: Likelihood, log_noise: Tensor) -> list[Tensor]:
-        """Of the log evidence, in the trunk's outputs and in the log of the noise."""
-        at, logs = self.alike(outputs), self.alike(log_noise)
+        """Of the log evidence, in the trunk's outputs and in the log of the noise.
+
+        The heads are solved on NumPy wherever the trunk trains, as that is many small calls.
+        """
+        at, logs = outputs.numpy(force=True), log_noise.numpy(force=True)
         noise = positive_noise(logs)
 
         def sites() -> Sites:
@@ -71,10 +73,6 @@ class Minibatch:
             gradient = evidence_gradient(self.rows, at, earlier, renew)
         by_noise = noise_gradient(self.rows, likelihood, self.belief, logs, self.share)
         return [torch.as_tensor(g, device=outputs.device) for g in (gradient, by_noise)]
-
-    def alike(self, tensor: Tensor) -> Array:
-        """In the library of the rows."""
-        return tensor.numpy(force=True) if is_numpy(self.rows.y) else tensor.detach()
 
 
 class Feed:
@@ -122,7 +120,7 @@ class Feed:
         self._queue = self._open()
         for i, batch in enumerate(self._in_hand):
             if (carried := state.get(f"batch {i}")) is not None:
-                mean, var, target, precision = batch.alike(carried.to(self._device))
+                mean, var, target, precision = carried.numpy()
                 batch.belief, batch.sites = Belief(mean, var), Sites(target, precision)
 
     def _open(self) -> list[Minibatch]:
@@ -139,7 +137,5 @@ class Feed:
     def _batch(self, rows: Rows, folds: Folds | None) -> Minibatch:
         share = 1.0 if folds is None else folds.training(rows)
         prepared = self._prepare(to_torch(rows.inputs, self._device))
-        if self._device.type not in NUMPY_DEVICES:
-            rows = rows_on(self._device, rows)
         belief = heads.first_belief(rows, self._likelihood)
-        return Minibatch(rows, prepared, floats_like(rows.y, share), belief)
+        return Minibatch(rows, prepared, share, belief)

@@ -51,14 +51,11 @@ class Trainer:
             AdamW([self._log_noise], tuning.NOISE_RATE, 0.0),
         )
 
-    @property
-    def noise(self) -> Tensor:
-        return positive_noise(self._log_noise.detach())
-
     @torch.no_grad()
     def on_validation(self) -> tuple[TrunkOutputs, Noise]:
         """The outputs at the validation set's inputs, and the noise, on NumPy."""
-        return to_numpy((self._trunk.run(self._validation_inputs).contiguous(), self.noise))
+        outputs = self._trunk.run(self._validation_inputs)
+        return to_numpy(outputs), positive_noise(to_numpy(self._log_noise))
 
     def train(self, split: ValidationSet, on_step: Callable[[float], None]) -> float:
         """Leave the trunk with the averaged weights that did best; give their held-out loss.

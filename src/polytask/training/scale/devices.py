@@ -13,7 +13,6 @@ import torch
 from torch import nn
 
 from polytask.errors import PolytaskError
-from polytask.model.rows import Rows
 
 T = TypeVar("T")
 
@@ -81,12 +80,6 @@ def restore_random_states(device: torch.device, states: dict[str, torch.Tensor])
 def has_native_bfloat16(device: torch.device) -> bool:
     """It is several times faster than float32 where it is built in, and slower elsewhere."""
     return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-
-
-def rows_on(device: torch.device, rows: Rows) -> Rows:
-    """Positions and times stay in NumPy, where the rows are sorted and sampled."""
-    names = ("inputs", "y", "observed", "offset", "part", "weight", "given")
-    return dataclasses.replace(rows, **{n: to_torch(getattr(rows, n), device) for n in names})
 
 
 def to_torch(record: Any, device: str | torch.device) -> Any:
