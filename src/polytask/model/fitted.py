@@ -220,9 +220,7 @@ class Fitted:
         return replace(self, blend=blend).with_term(self.grouped.regrouped(blend))
 
     def with_conformal(self, laws: Iterable[Conformal]) -> Fitted:
-        if (laws := tuple(laws)) or self.calibrator.conformal:
-            return replace(self, calibrator=replace(self.calibrator, conformal=laws))
-        return self
+        return replace(self, calibrator=replace(self.calibrator, conformal=tuple(laws)))
 
     def _hiding(self, terms: Iterable[Term]) -> Fitted:
         """With these terms. An id that they have lost may be a level of a feature too."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, fields, is_dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Annotated, Any, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -71,10 +71,7 @@ class HeadStore:
 
     def compacted(self) -> HeadStore:
         """With one segment, so that no hidden record lingers."""
-        segments = list(self.segments)
-        while len(segments) > 1:
-            segments[-2:] = [segments[-2].under(segments[-1])]
-        return HeadStore(tuple(segments))
+        return HeadStore((reduce(Segment.under, self.segments),)) if self.segments else self
 
 
 def in_chunks(items: S, size: int = 512) -> Iterator[S]:

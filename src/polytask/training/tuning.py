@@ -15,10 +15,7 @@ EVEN_PULL = 0.005  # This penalty keeps weights near equal when held-out rows sa
 SCALE_FREEDOM = 0.3  # A kernel scale has a prior, so it counts as part of a parameter.
 STOPPING_FREEDOM = 6.0  # Stopping on held-out rows counts as this many parameters.
 SMALL_ROWS = 2000  # Up to this size, curves and slopes may be noise, so plain intercepts join in.
-FAMILY_GAIN = 0.005  # A third family must gain this much to be worth its time in serving.
 LUCK = 4.0  # A needless family gains about this, divided by the rows, by chance.
-RULE_GAIN = 0.01  # A more complex rule for the heads must gain this much.
-NOISE_PRIOR_ROWS = (3.0, 8.0, 24.0, 100.0)  # Larger values pool the tasks' noise more.
 
 # Pilot fits
 PILOT_ROWS, PILOT_TASKS = 2000, 250  # This sample is enough to choose a scale.
@@ -97,8 +94,6 @@ MAX_WIDTH = 64  # A head's record grows with the square of the number of feature
 LEAST_WIDTH, WIDTH_PER_ROW = 12, 1.5  # The cap on features grows with a task's rows.
 MIN_FEATURE_VARIANCE = 0.01  # Features below this times noise / sqrt(rows) are dropped.
 SUM_ENTRIES = 32_000_000  # All tasks share this budget, so very many tasks get narrower heads.
-FREE_PRIOR_SHARES = (0.0, 0.5, 1.0)  # These weights are tried for the heads' free covariance.
-PRIOR_ENTRIES = 1_000_000  # That covariance is learnt from at most this many sums.
 
 # The neural trunk
 NARROW, WIDE, LARGE_ROWS = 48, 96, 20_000  # Only large tables gain from more hidden units.

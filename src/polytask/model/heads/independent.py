@@ -100,11 +100,6 @@ class IndependentHeads:
             )
         ]
 
-    def noise_ratios(self, memory: Memory, prior_rows: Array) -> list[Array]:
-        """For each family, each task's noise over the common one, with each of `prior_rows`."""
-        counts = memory.n_rows, prior_rows[:, None, None, None]
-        return [linear.noise_ratio(sums, linear.condition(sums), *counts) for sums in memory.sums]
-
     def by_level(self, memory: Memory) -> list[list[linear.Posterior]]:
         """Of each family: what the task, and each group around it, adds to the task's head.
 

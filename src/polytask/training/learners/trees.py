@@ -22,6 +22,7 @@ from polytask.training.learners.base import Candidate, Job, Recorded
 from polytask.training.learners.folds import Judge
 from polytask.training.learners.forest import Grower, Plot
 from polytask.training.learners.kernel import learn_lines
+from polytask.training.learners.kernel_fit import with_features
 from polytask.training.scale.threads import side_by_side
 
 _FIRST_SWEEPS = 4
@@ -95,8 +96,7 @@ def _narrowed(family: Family, rows: Rows) -> Family:
     assert isinstance(trunk, KernelTrunk)
     features = trunk(rows.inputs)[..., 1:]
     leading = np.linalg.eigh(features.mT @ features).eigenvectors[..., -tuning.TREE_WIDTH :]
-    narrow = replace(trunk.features, mixing=trunk.features.mixing @ leading)
-    return replace(family, trunk=replace(trunk, features=narrow))
+    return replace(family, trunk=with_features(trunk, leading))
 
 
 def _boost(job: Job, smooth: Candidate, to_beat: float, pace: int) -> list[Candidate]:

@@ -237,16 +237,6 @@ def _as_size(logs: Floats) -> Floats:
     return np.asarray(np.exp(logs.mean()) * (1 + logs - logs.mean()))
 
 
-def _by_level(sizes: Floats, level: Floats) -> Floats:
-    """The errors' size at each predicted level, which the calibrator will learn on any scale."""
-    rank = level.argsort().argsort() / len(level)
-    quarter, prior = (4 * rank).astype(int), tuning.PRIOR_ERRORS
-    means = (np.bincount(quarter, sizes, 4) + prior * sizes.mean()) / (
-        np.bincount(quarter, minlength=4) + prior
-    )
-    return np.interp(rank, (np.arange(4) + 0.5) / 4, means + 1e-12)
-
-
 def _scores(
     target: Target, forecast: Forecast, y: Floats, given: Floats, values: Floats
 ) -> list[Floats]:
@@ -257,7 +247,7 @@ def _scores(
         draws = outcome.at(given).draw(scores, noise, target.scale, rng)
         expected, pairs = outcome.at(given).expect(forecast, target.scale), _DRAWS * (_DRAWS - 1)
     else:
-        deviation = np.sqrt(var + noise) * _by_level(np.abs(y - mean) / np.sqrt(var + noise), mean)
+        deviation = np.sqrt(var + noise)
         errors = np.quantile((y - mean) / deviation, (np.arange(_DRAWS) + 0.5) / _DRAWS)
         draws = target.scale.inverse(mean + errors[:, None] * deviation).clip(*target.bounds)
         expected, pairs = draws.mean(0), _DRAWS**2

@@ -12,7 +12,6 @@ from dateutil.easter import easter
 from polytask.model.arrays import Floats, Index
 
 YEAR, MONTH = 365.2425, 365.2425 / 12
-RULES = ("date", "nth weekday", "last weekday", "from Easter", "day of the month")
 # Days of the month that move. Each week, from 0 to 4 for the last, has 7 codes below the third.
 LAST_WORKING_DAY, FIRST_WORKING_DAY, NTH_WEEKDAY = -1, -2, -3
 _EASTER_DAYS = 60  # before and after: from Carnival to Corpus Christi
