@@ -69,12 +69,11 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in __all__ and name not in _HOMES:
-        return import_module(f"polytask.{name}")
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'polytask' has no attribute {name!r}")
     with needing_torch(name):
-        return getattr(import_module(f"polytask.{_HOMES[name]}"), name)
+        module = import_module(f"polytask.{_HOMES.get(name, name)}")
+    return getattr(module, name) if name in _HOMES else module
 
 
 def __dir__() -> list[str]:

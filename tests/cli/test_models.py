@@ -74,7 +74,9 @@ def test_its_own_output_reads_back(run, saved, name):
 
 
 def test_adapt_says_whether_it_added_or_replaced(run, saved, curves):
-    pd.concat([curves[:2], curve_tasks(1, 3, prefix="new")]).to_csv("more.csv", index=False)
+    pd.concat([curve_tasks(1, 2, seed=1), curve_tasks(1, 3, prefix="new")]).to_csv(
+        "more.csv", index=False
+    )
     assert "1 new task(s) and 1 known one(s), whose rows add" in run("adapt m more.csv -o a")[0]
     assert "replace what they had" in run("adapt m more.csv --replace -o b")[0]
     assert [polytask.load(name).task_rows(curves)[0] for name in "mab"] == [12, 14, 2]

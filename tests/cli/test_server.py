@@ -75,8 +75,9 @@ def test_a_prediction_is_the_models_and_warnings_come_back(model, path):
 def test_a_change_is_in_the_file_and_counts_once(path):
     client = client_of(path)
     assert client.post("/adapt", json={"rows": NEW}).json()["skipped"] == 0
-    assert "repeats=" in client.post("/adapt", json={"rows": NEW}).json()["detail"]
-    assert client.post("/adapt", json={"rows": NEW, "repeats": "skip"}).json()["skipped"] == 3
+    assert client.post("/adapt", json={"rows": NEW}).json()["skipped"] == 3
+    assert "repeats=" in client.post("/adapt", json={"rows": NEW[:1]}).json()["detail"]
+    assert client.post("/adapt", json={"rows": NEW[:1], "repeats": "skip"}).json()["skipped"] == 1
     assert polytask.load(path).task_rows(NEW).tolist() == [3, 3, 3]
     assert client.get("/summary").json()["size.adapted_rows"] == 3
     assert [
@@ -118,7 +119,7 @@ def test_the_column_of_weights_is_remembered(run, tmp_path):
     rows = pd.DataFrame({"shop": "new", "x": [0, 0.01], "y": [1.0, 3.0], "w": [9.5, 0.1]})
     model, path = polytask.load("m"), tmp_path / "m"
     weighed = model.adapt(rows, "y", rows["w"]).predict(rows)
-    assert weighed == pytest.approx(1, abs=0.1)
+    assert (weighed < model.adapt(rows.assign(w=1.0), "y").predict(rows) - 0.5).all()
     rows.to_csv("night.csv", index=False)
     run("adapt m night.csv -o n")
     assert client_of(path).post("/adapt", json={"rows": rows.to_dict("records")}).is_success

@@ -20,7 +20,7 @@ PROBE = pd.DataFrame({"task": ["t0", "t1", "new", "newer", "t2", "t3"], "x": np.
 
 
 def learnt(model, rows):
-    return model.adapt(rows, "y", repeats="learn")  # the drawn inputs often recur
+    return model.adapt(rows, "y", repeats="learn", force=True)  # the drawn rows are arbitrary
 
 
 def assert_alike(a, b):

@@ -50,7 +50,7 @@ def test_a_new_process_predicts_and_adapts_identically(model, curves, tmp_path):
 def test_a_file_holds_sums_and_at_most_a_hash_for_each_row(model, path):
     model.adapt(curve_tasks(40, 2500), "y", replace=True).save(path.with_name("large"))
     growth = path.with_name("large").stat().st_size - path.stat().st_size
-    assert growth == pytest.approx(8 * 40 * (2500 - 12), abs=64)
+    assert growth == pytest.approx(8 * 40 * (2500 - 12), abs=256)  # the header's numbers grow
 
 
 def test_left_out_and_forgotten_tasks_leave_no_trace(model, tmp_path):

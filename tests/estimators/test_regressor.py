@@ -115,8 +115,9 @@ def test_the_order_of_rows_moves_no_bit(curves, likelihood):
 
 
 def test_units_do_not_matter(curves):
-    scaled = curves.assign(x=curves["x"] * 1e-9, y=curves["y"] * 1e12 + 1e13)
-    expected = linear().fit(curves, "y").predict(curves) * 1e12 + 1e13
+    # Below 0, since a target that is all above it has that limit.
+    scaled = curves.assign(x=curves["x"] * 1e-9, y=curves["y"] * 1e12 - 1e13)
+    expected = linear().fit(curves, "y").predict(curves) * 1e12 - 1e13
     assert_allclose(linear().fit(scaled, "y").predict(scaled), expected, rtol=1e-5)
 
 

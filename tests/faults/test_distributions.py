@@ -1,5 +1,6 @@
 """The default learns a target's scale and how its noise varies. Users pass the column as it is."""
 
+from contextlib import nullcontext
 from functools import cache
 
 import numpy as np
@@ -88,7 +89,8 @@ def test_no_limit_is_impossible_and_the_command_chooses_alike(kind, run):
 def test_a_later_refund_is_accepted_and_moves_its_task_little(kind):
     model, rows = fitted(kind), table_of(kind, 1)[:4]
     rows = rows.assign(y=[-0.5, *rows["y"][1:]])
-    change = model.adapt(rows, "y").predict(rows) / model.predict(rows)
+    with pytest.warns(match="counts as 0") if kind in ("counts", "zeros") else nullcontext():
+        change = model.adapt(rows, "y").predict(rows) / model.predict(rows)
     assert ((change > 0.4) & (change < 1.5)).all()
 
 

@@ -380,7 +380,7 @@ def test_the_heads_of_thirteen_targets_move():
     assert model.predict(model.future(1)) == pytest.approx(3, abs=0.6)
 
 
-@pytest.mark.filterwarnings("ignore:The new rows")
+@pytest.mark.filterwarnings("ignore:The new rows", "ignore:Column.*far beyond")
 def test_temperatures_of_a_summer_are_followed_through_winter():
     table = panel(pd.date_range("2023-06-01", periods=34, freq="7D"), 6)
     step = table.groupby("task").cumcount()

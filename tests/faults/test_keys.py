@@ -36,6 +36,7 @@ def receipts(likelihood="gaussian"):
 
 @pytest.mark.parametrize("kind", KINDS)
 @pytest.mark.usefixtures("short_searches")
+@pytest.mark.filterwarnings("ignore:Column.*'week' go far beyond")
 def test_a_key_works_with_every_kind_of_model(kind, run):
     (likelihood, options), linear = KINDS[kind], {"trunk": "linear"}
     table = receipts(likelihood)

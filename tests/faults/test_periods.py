@@ -31,6 +31,7 @@ def day_of(table, hour=0):
     ("every", "rate", "hour", "wanted"),
     [("week", 5, 0, 700), ("day", 6, 6, 120), ("day", 0.3, 0, 6)],
 )
+@pytest.mark.filterwarnings("ignore:The new rows")  # a slow shop has the odd busy day
 def test_nightly_exports_give_the_true_rate(every, rate, hour, wanted):
     table = till(rate, 126).assign(y=20.0)
     night = day_of(table, hour)

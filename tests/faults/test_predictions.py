@@ -153,11 +153,11 @@ def test_later_weeks_get_wider_intervals_and_a_pointer_to_order_by():
 
 @pytest.mark.parametrize("share", [1, 0.3])
 def test_copies_all_count_and_leave_the_intervals_honest(share):
-    table = base_table()
-    table = pd.concat([table, table.sample(frac=share, random_state=0)])
-    model = base_model(table)
-    assert 0.85 < coverage(model, base_table(1, 100)) < 0.95
-    assert model.summary().size["rows"] == len(table)
+    tables = [base_table(seed) for seed in (0, 2, 3)]
+    tables = [pd.concat([table, table.sample(frac=share, random_state=0)]) for table in tables]
+    models = list(map(base_model, tables))
+    assert 0.86 < np.mean([coverage(model, base_table(1, 100)) for model in models]) < 0.94
+    assert models[0].summary().size["rows"] == len(tables[0])
     for train, test in WithinTaskSplit("task").split(table[["task", "x"]], table["y"]):
         assert set(table.index[train]).isdisjoint(table.index[test])
 

@@ -74,7 +74,7 @@ def test_saving_an_older_file_drops_its_hashes_and_it_still_knows_its_table(tmp_
     assert [count_hashes(path, model, table) for path in (OLD, tmp_path / "m")] == [72, 0]
     model = polytask.load(tmp_path / "m")
     with pytest.raises(PolytaskError, match="rows that the model learnt from"):
-        polytask.certify(model, table[:48], "y", scope="known")
+        polytask.certify(model, table, "y", scope="known")
     with pytest.warns(PolytaskWarning, match="Skipped 72 of 73"):
         adapted = model.adapt(pd.concat([table, table[1:2].assign(x=0.123)]), "y")
     assert adapted.task_rows(table[:2]).tolist() == [12, 13]

@@ -193,8 +193,7 @@ def test_the_command_run_twice_equals_the_command_run_once(run, tmp_path):
     table_of(1, 1, "gaussian")[:3].to_csv("night.csv", index=False)
     run("adapt m night.csv -o m")
     once = (tmp_path / "m").read_bytes()
-    assert "--repeats skip" in run("adapt m night.csv -o m", status=2)[1]
-    assert "had all 3 rows already" in run("adapt m night.csv -o m --repeats skip")[0]
+    assert "had all 3 rows already" in run("adapt m night.csv -o m")[0]
     assert (tmp_path / "m").read_bytes() == once
     assert polytask.load("m").task_rows("night.csv").tolist() == [11] * 3
 

@@ -141,7 +141,6 @@ def test_the_best_weights_are_found_for_any_number_of_families(truth):
 def test_a_blend_takes_three_families(monkeypatch, curves):
     three = [LEARNERS[name] for name in ("linear", "kernel", "neural")]
     monkeypatch.setitem(LEARNERS, "auto", lambda job: [learner(job)[0] for learner in three])
-    monkeypatch.setattr("polytask.training.tuning.FAMILY_GAIN", -np.inf)
     monkeypatch.setattr("polytask.training.tuning.EVEN_PULL", 1e3)  # so that none is dropped
     model = MultiTaskRegressor("task", random_state=0).fit(curves, "y")
     assert len(fitted_of(model).blend.families) == 3

@@ -35,7 +35,6 @@ from polytask.serving.summary import summary
 from polytask.tables import limits
 from polytask.tables.drafts import updating
 from polytask.tables.frames import as_table
-from polytask.tables.ids import as_known, id_of
 from polytask.tables.table import Table
 
 BODY_BYTES, ANSWER_ROWS = 10 * 2**20, 200_000
@@ -332,7 +331,7 @@ def create_app(path: Path, token: str | None) -> FastAPI:
         gone: set[str] = set()
 
         def update(fitted: Fitted) -> Fitted:
-            ids = {as_known(id_of(task), fitted.has_task_or_group) for task in body.tasks}
+            ids = set(fitted.task_ids(body.tasks, 1))
             gone.update(ids & fitted.known_tasks)
             if len(gone) < len(ids):  # as it is when a request is sent again
                 warn(f"The model does not have {len(ids) - len(gone):,} of these tasks.")

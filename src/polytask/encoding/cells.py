@@ -9,11 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polytask.encoding.schema import Labelled, Schema
-from polytask.model.arrays import Floats, Index
+from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.ragged import rank_within
 from polytask.tables.ids import read_ids
-
-Mask = NDArray[np.bool_]
 
 
 @dataclass(frozen=True)

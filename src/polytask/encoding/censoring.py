@@ -60,13 +60,12 @@ def _misfit(word: str, *, is_event: bool) -> str:
 def refuse_unknown_events(table: Table, name: str, has_target: Mask) -> None:
     """A gap is harmless only beside an empty target."""
     words, codes = _words(table, name)
-    if (gaps := np.array([not word for word in words], dtype=bool)[codes] & has_target).any():
-        raise table.error(
-            name,
-            first(gaps),
-            "an empty cell could mean that the event was not seen, or that nobody knows. Write 0 "
-            "for the first; for the second, leave the target empty too.",
-        )
+    table.refuse(
+        name,
+        np.array([not word for word in words], dtype=bool)[codes] & has_target,
+        "an empty cell could mean that the event was not seen, or that nobody knows. Write 0 "
+        "for the first; for the second, leave the target empty too.",
+    )
 
 
 def refuse_if_it_could_be_an_event(table: Table, name: str) -> None:

@@ -90,8 +90,7 @@ def read_weights(sample_weight: Any, table: Table | Stream) -> Floats | None:
         if isinstance(table, Stream):
             return np.hstack([read_weights(sample_weight, part) for part in table.chunks()])  # type: ignore[misc]
         weight = read_numbers(table, sample_weight)
-        if (refused := ~(weight >= 0)).any():
-            raise table.error(sample_weight, first(refused), "a weight must be 0 or more.")
+        table.refuse(sample_weight, ~(weight >= 0), "a weight must be 0 or more.")
         return weight
     n_rows = table.n_rows
     try:

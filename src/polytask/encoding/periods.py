@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 
 from polytask import checks
 from polytask.errors import PolytaskError, warn
@@ -123,9 +124,10 @@ class Timetable:
 
     def period(self, table: Table) -> Index:
         """The number of each row's period, from 1970."""
-        if (times := self._times(self.as_dates(table))).has_nulls():
-            problem = "rows are summed by this column, but it is empty."
-            raise table.error(self.columns[0], first(times.is_null()), problem)
+        times = self._times(self.as_dates(table))
+        table.refuse(
+            self.columns[0], times.is_null(), "rows are summed by this column, but it is empty."
+        )
         unit, length, early = PERIODS[str(self.every)]
         return np.asarray(
             (times.to_numpy().astype(f"M8[{unit}]").astype(np.intp) + early) // length
@@ -200,14 +202,12 @@ def _is_part(column: pl.Series, times: pl.Series) -> bool:
     )
 
 
-def stray_date(table: Table, name: str, known: Sequence[float] = ()) -> PolytaskError | None:
-    """An error for a lone date that lies most of a year from all others and the `known` days."""
-    if contents_of(table[name]) != "date":
-        return None
-    days = read_moments(table, name).local
+def refuse_stray_date(table: Table, name: str, known: ArrayLike = ()) -> None:
+    """Refuse a lone date that lies most of a year from all others and the `known` days."""
+    days = read_moments(table, name).local if contents_of(table[name]) == "date" else np.zeros(0)
     every, counts = np.unique(np.append(days[~np.isnan(days)], known), return_counts=True)
-    if len(every) < 3:
-        return None
+    if len(every) < 3 or not len(days):
+        return
     gaps = np.diff(every)
     at = int(gaps.argmax())
     is_late = counts[: at + 1].sum() > counts[at + 1 :].sum()
@@ -216,13 +216,12 @@ def stray_date(table: Table, name: str, known: Sequence[float] = ()) -> Polytask
     usual = (
         3 * np.delete(gaps, at).max() if is_late else max(2 * np.ptp(every[at + 1 :]), _EARLY_DAYS)
     )
-    if gaps[at] < max(_FAR_DAYS, usual) or counts[strays].sum() > 1 + counts.sum() // 1000:
-        return None
-    if not (is_stray := np.isin(days, every[strays])).any():
-        return None
-    return table.error(
-        name,
-        row := first(is_stray),
-        f"{as_text(table[name])[row]!r} lies {gaps[at] / 365.25:.1f} years from all other dates. "
-        "Correct it or remove the row. If it is right, adapt on it with force=True (--force).",
-    )
+    is_lone = gaps[at] >= max(_FAR_DAYS, usual) and counts[strays].sum() <= 1 + counts.sum() // 1000
+    if is_lone and (is_stray := np.isin(days, every[strays])).any():
+        raise table.error(
+            name,
+            row := first(is_stray),
+            f"{as_text(table[name])[row]!r} lies {gaps[at] / 365.25:.1f} years from all other "
+            "dates. Correct it or remove the row. If it is right, adapt on it with force=True "
+            "(--force).",
+        )

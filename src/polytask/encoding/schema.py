@@ -310,9 +310,11 @@ class Schema:
         if self.exposure is None:
             return np.ones(table.n_rows)
         exposure = read_numbers(table, self.exposure)
-        if (refused := ~(exposure > 0)).any():
-            problem = "an exposure must be above 0. Correct it or remove the row."
-            raise table.error(self.exposure, first(refused), problem)
+        table.refuse(
+            self.exposure,
+            ~(exposure > 0),
+            "an exposure must be above 0. Correct it or remove the row.",
+        )
         return exposure
 
     def dates_of(self, encoded: Encoded) -> Annotated[Floats, "rows"]:
@@ -337,13 +339,10 @@ class Schema:
         n_targets = len(self.targets.columns)
         values = np.full((n_targets, table.n_rows), np.nan) if data is None else data.values
         exposure = self.read_exposure(table)
-        for target_column, cells in zip(
-            self.targets.columns, values if self.exposure else (), strict=False
-        ):
-            refused, rule = target_column.outcome.misfit(cells, exposure)
-            if refused.any():
-                raise table.error(str(self.exposure), first(refused), f"{rule}. Correct the row.")
         for target_column, cells in zip(self.targets.columns, values, strict=True):
+            if self.exposure:
+                refused, rule = target_column.outcome.misfit(cells, exposure)
+                table.refuse(self.exposure, refused, f"{rule}. Correct the row.")
             if data and target_column.is_event:
                 refuse_unknown_events(table, str(target_column.status), ~np.isnan(cells))
         encoded = [*self.targets.encode(values, exposure)]

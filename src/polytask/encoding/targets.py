@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any, NamedTuple
@@ -10,6 +10,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from polytask import checks
 from polytask.encoding.censoring import read_status
 from polytask.encoding.features.columns import skew
 from polytask.encoding.labels import Label, as_grades, find_classes, need_two, read_labels
@@ -152,19 +153,11 @@ class Targets:
             chosen = {table.resolve(column): name for column, name in likelihood.items()}
         else:
             chosen = dict.fromkeys(table.names, likelihood)
-        columns, options = (
-            [],
-            [
-                name
-                for name, cls in OUTCOMES.items()
-                if issubclass(cls, Quantity) and cls.is_offered
-            ],
-        )
+        columns = []
+        options = [n for n, cls in OUTCOMES.items() if issubclass(cls, Quantity) and cls.is_offered]
         for name in table.names:
             stated = default if chosen.get(name, "auto") == "auto" else chosen[name]
-            if stated not in options:
-                shown = listing(["auto", *sorted(options)], most=20)
-                raise PolytaskError(f"likelihood must be one of {shown}, not {stated!r}.")
+            checks.one_of("likelihood", stated, ["auto", *sorted(options)])
             classes = _two_labels(table, name) if issubclass(OUTCOMES[stated], Choice) else ()
             columns.append(
                 Target(name, stated, classes, is_auto=chosen.get(name, "auto") == "auto")
@@ -273,26 +266,27 @@ class Targets:
 
     def centred(self, values: Floats, exposure: Floats, *, pool: bool) -> Targets:
         """With `pool`, like columns in like units share a scale, as in a long table."""
-        columns = [t.centred(v, exposure) for t, v in zip(self.columns, values, strict=True)]
-        for outcome in self.outcomes * pool:
-            members = [i for i, target in enumerate(columns) if target.outcome == outcome]
-            if _share_units([columns[i] for i in members], values[members]):
-                pooled = values[members].ravel(), np.tile(exposure, len(members))
-                common = columns[members[0]].centred(*pooled)
-                for i in members:
-                    columns[i] = replace(common, name=columns[i].name, classes=columns[i].classes)
-        fitted = replace(self, columns=tuple(columns))
+        columns = tuple(t.centred(v, exposure) for t, v in zip(self.columns, values, strict=True))
+        fitted = replace(self, columns=columns)
         for outcome in self.outcomes:
-            cells = values[[target.outcome == outcome for target in self.columns]]
-            shape = outcome.first_shape(cells[~np.isnan(cells)], len(self.columns[0].classes))
-            fitted = fitted.shaped(outcome.name, shape)
+            cells = values[group := self.having(outcome)]
+            if pool and _share_units([columns[i] for i in group], cells):
+                common = columns[group[0]].centred(cells.ravel(), np.tile(exposure, len(group)))
+                fitted = fitted.changed(group, scale=common.scale, extent=common.extent)
+            shape = outcome.first_shape(cells[~np.isnan(cells)], len(columns[0].classes))
+            fitted = fitted.changed(group, shape=shape)
         return fitted
 
-    def shaped(self, likelihood: str, shape: tuple[float, ...]) -> Targets:
-        columns = (
-            replace(t, shape=shape) if t.likelihood == likelihood else t for t in self.columns
-        )
+    def changed(self, group: Collection[int], **changes: Any) -> Targets:
+        """With these changes to the columns at these positions."""
+        columns = list(self.columns)
+        for i in group:
+            columns[i] = replace(columns[i], **changes)
         return replace(self, columns=tuple(columns))
+
+    def having(self, outcome: Outcome) -> list[int]:
+        """The positions of the columns with this likelihood."""
+        return [i for i, target in enumerate(self.columns) if target.likelihood == outcome.name]
 
     def censored(self, statuses: Mapping[str, str], *, are_events: bool = False) -> Targets:
         """`statuses` names the status column of each censored target."""

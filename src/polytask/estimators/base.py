@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterable, Sized
+from collections.abc import Callable, Sized
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -27,7 +27,7 @@ from polytask.serving.ranking import rank
 from polytask.serving.repeats import Repeats
 from polytask.serving.suggesting import suggest
 from polytask.serving.summary import Summary, summary
-from polytask.tables.ids import as_known, id_of, key_of
+from polytask.tables.ids import key_of
 from polytask.tables.table import listing
 
 if TYPE_CHECKING:
@@ -86,11 +86,7 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
         The trunk keeps what they taught it. A key of several columns is given as a tuple.
         """
         fitted = fitted_of(self)
-        is_key = isinstance(tasks, tuple) and len(fitted.schema.task) > 1
-        is_key = is_key and not any(isinstance(part, tuple) for part in tasks)
-        if is_key or isinstance(tasks, str) or not isinstance(tasks, Iterable):
-            tasks = [tasks]
-        ids = {as_known(id_of(task), fitted.has_task_or_group) for task in tasks}
+        ids = set(fitted.task_ids(tasks, len(fitted.schema.task)))
         if unknown := ids - fitted.known_tasks:
             names = listing(map(key_of, sorted(unknown)))
             raise PolytaskError(f"The model has no task {names}. `tasks_` lists those it has.")

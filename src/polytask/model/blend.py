@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated
 
@@ -27,21 +27,6 @@ class Family:
     weight: float = 1.0
     # Heads weigh its features less this, where the features of ids bring the intercept.
     centre: Annotated[Array, "members outputs 1 width"] = 0.0
-
-
-@dataclass(frozen=True)
-class _Memoised:
-    trunk: Trunk
-    _outputs: dict[bytes, TrunkOutputs] = field(default_factory=dict)
-
-    @property
-    def width(self) -> int:
-        return self.trunk.width
-
-    def __call__(self, inputs: Array) -> TrunkOutputs:
-        if (key := inputs.tobytes()) not in self._outputs:
-            self._outputs[key] = self.trunk(inputs)
-        return self._outputs[key]
 
 
 @dataclass(frozen=True)
@@ -73,8 +58,7 @@ class Blend:
 
     def memoised(self) -> Blend:
         """For a search that asks the trunks about the same rows in every round."""
-        families = tuple(replace(f, trunk=_Memoised(f.trunk)) for f in self.families)
-        return replace(self, families=families)
+        return _Memoised(self.families, self.likelihood, self.heads, self.id_mean)
 
     def score(
         self,
@@ -109,9 +93,13 @@ class Blend:
         each = np.concatenate([heads.mean[..., -self.id_width :] for heads, _ in solved])
         return np.tensordot(self.member_weights, each, 1)
 
-    def noise_of(self, rows: Rows) -> PerRow:
+    @property
+    def noise(self) -> Noise:
         """The members' average, which no task's own rows have moved."""
-        return noise_of(rows, sum(f.weight * f.noise.mean(0)[None] for f in self.families))
+        return sum(f.weight * f.noise.mean(0)[None] for f in self.families)
+
+    def noise_of(self, rows: Rows) -> PerRow:
+        return noise_of(rows, self.noise)
 
     def represent(
         self, inputs: Annotated[Array, "inputs columns"], outputs: Sequence[TrunkOutputs] = ()
@@ -151,3 +139,12 @@ class Blend:
         members = [mean[..., :end] for heads, _ in solved for mean in heads.mean]
         parts = [w**0.5 * mean for w, mean in zip(self.member_weights, members, strict=True)]
         return np.concatenate([np.ones_like(parts[0][..., :1]), *parts], -1).mT
+
+
+@dataclass(frozen=True)
+class _Memoised(Blend):
+    known: dict[bytes, list[TrunkOutputs]] = field(default_factory=dict)
+
+    def run(self, inputs: Array) -> list[TrunkOutputs]:
+        key = inputs.tobytes()
+        return self.known.get(key) or self.known.setdefault(key, super().run(inputs))

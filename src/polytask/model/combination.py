@@ -18,7 +18,7 @@ from polytask.model.arrays import Floats, Mask
 from polytask.model.calibration import NORMAL, ErrorLaw
 from polytask.model.likelihoods.base import Draws, Limits, Values
 from polytask.model.likelihoods.quadrature import BULK, WHOLE
-from polytask.model.marginal import Marginal
+from polytask.model.marginal import Marginal, interpolated
 from polytask.model.opinion import Opinion
 
 _GRID = WHOLE[0]  # normal deviates, between whose values the rest are interpolated
@@ -52,12 +52,7 @@ class Combined(Marginal):
         if errors.shape[1] == 1 and len(errors) < len(_GRID):
             found = self._unrounded(errors[:, 0].clip(_GRID[0], _GRID[-1]))
         else:
-            place = np.interp(errors, _GRID, np.arange(len(_GRID))) + np.zeros(len(self.covered_by))
-            below, above = (
-                np.take_along_axis(self._table, end(place).astype(int), 0)
-                for end in (np.floor, np.ceil)
-            )
-            found = below + place % 1 * (above - below)
+            found = interpolated(errors, _GRID, self._table)
         return self._finished(np.where(np.isinf(errors), errors, found))
 
     def _normals(self, values: Values) -> Values:
@@ -73,24 +68,11 @@ class Combined(Marginal):
             if self.opinion.is_whole
             else (values, values)
         )
-        low, high = map(self._normals, ends)
-        low = np.where(
-            values <= self.bounds[0], -np.inf, np.where(values > self.bounds[1], np.inf, low)
-        )
-        high = np.where(
-            values < self.bounds[0], -np.inf, np.where(values >= self.bounds[1], np.inf, high)
-        )
-        return np.stack([low, high])
+        return self._bounded(values, *map(self._normals, ends))
 
     def errors(self, values: Values, rng: np.random.Generator) -> Values:
         low, high = special.ndtr(self._steps(values))
         return np.asarray(special.ndtri(low + rng.random(len(values)) * (high - low)))
-
-    def cdf(self, values: Values) -> Limits:
-        errors, found = self._steps(values), np.empty((2, len(values)))
-        for law, rows in self._laws():
-            found[:, rows] = law.cdf(errors[:, rows])
-        return found
 
     def mean(self) -> Values:
         if self.balance:
@@ -109,8 +91,7 @@ class Combined(Marginal):
         return (self.heads.means(normals) + self.mean() - self.heads.mean()).clip(*self.bounds)
 
     def draw(self, normals: Draws, rng: np.random.Generator) -> Annotated[Floats, "draws rows"]:
-        noise = self._noise_share**0.5 * rng.standard_normal(normals[:, 0].shape)
-        errors = (1 - self._noise_share) ** 0.5 * normals[:, 0] + noise
+        errors = self._with_noise(normals, rng)
         for law, rows in self._laws():
             errors[:, rows] = errors[:, rows] if law is NORMAL else law.errors(errors[:, rows])
         return self._at(errors)

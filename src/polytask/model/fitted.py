@@ -28,7 +28,7 @@ from polytask.model.sums import Sums
 from polytask.model.terms import Carried, Crossed, Extrapolation, Grouped
 from polytask.model.terms.base import Errors, Moments, PerScore, Query, Term
 from polytask.model.terms.crossed import Crossing
-from polytask.tables.ids import outermost, with_known_ids
+from polytask.tables.ids import as_known, id_of, outermost, with_known_ids
 from polytask.tables.reading import matching
 from polytask.tables.table import Table
 
@@ -106,6 +106,13 @@ class Fitted:
 
     def has_task_or_group(self, key: str) -> bool:
         return key in self.store or key in self.grouped.groups or key in self.ledger.store
+
+    def task_ids(self, tasks: Any, depth: int) -> list[str]:
+        """The ids of one task or several, as the model spells them. A key has `depth` parts."""
+        is_key = isinstance(tasks, tuple) and depth > 1 and tuple not in map(type, tasks)
+        if is_key or isinstance(tasks, str) or not isinstance(tasks, Iterable):
+            tasks = [tasks]
+        return list(dict.fromkeys(as_known(id_of(task), self.has_task_or_group) for task in tasks))
 
     def read(self, X: Any, *, features_only: bool = False) -> Table:
         """With each id spelt as the model has it: a gap in a column turns 3 into 3.0."""

@@ -232,19 +232,24 @@ class Marginal:
     def interval(self, level: float) -> Limits:
         return self.quantiles(tails_of(level))
 
-    def cdf(self, values: Values) -> Limits:
-        """The chances of a value below each of these, and of one that is not above it."""
+    def _steps(self, values: Values) -> Limits:
+        """The standard errors just below each value, and at it."""
         if isinstance(self.outcome, Mixture):
-            errors = special.ndtri(
+            return special.ndtri(
                 self.outcome.cdf(values, _first(self.whole), self.scale).clip(0, 1)
             )
-        else:
-            errors = np.tile(self.errors(values, np.random.default_rng(0)), (2, 1))
-            errors[0, values <= self.bounds[0]], errors[1, values >= self.bounds[1]] = (
-                -np.inf,
-                np.inf,
-            )
-        found = np.empty(errors.shape)
+        errors = self.errors(values, np.random.default_rng(0))
+        return self._bounded(values, errors, errors)
+
+    def _bounded(self, values: Values, low: Values, high: Values) -> Limits:
+        """Give the bounds all the mass that lies beyond them."""
+        least, most = self.bounds
+        low = np.select([values <= least, values > most], [-np.inf, np.inf], low)
+        return np.stack([low, np.select([values < least, values >= most], [-np.inf, np.inf], high)])
+
+    def cdf(self, values: Values) -> Limits:
+        """The chances of a value below each of these, and of one that is not above it."""
+        errors, found = self._steps(values), np.empty((2, len(values)))
         for law, rows in self._laws():
             found[:, rows] = law.cdf(errors[:, rows])
         return found
@@ -280,25 +285,32 @@ class Marginal:
                 assert isinstance(self.outcome, Mixture | Choice)
                 drawn = self.outcome.draw(self.scores(normals), whole.noise, self.scale, rng)
             else:
-                noise = self._noise_share**0.5 * rng.standard_normal(found.shape)
-                drawn = self._at_normals(
-                    (1 - self._noise_share) ** 0.5 * normals[:, 0] + noise, law
-                )
+                drawn = self._at_normals(self._with_noise(normals, rng), law)
             found[:, rows] = drawn[:, rows]
         return found
+
+    def _with_noise(self, normals: Draws, rng: np.random.Generator) -> Floats:
+        """Standard normals for the targets, from those for their scores."""
+        noise = self._noise_share**0.5 * rng.standard_normal(normals[:, 0].shape)
+        return np.asarray((1 - self._noise_share) ** 0.5 * normals[:, 0] + noise)
 
     def _at_normals(self, normals: Annotated[Floats, "draws rows"], law: ErrorLaw) -> Floats:
         if self.outcome.is_continuous:
             return self._at(law.errors(normals))
         known = self._at(law.errors(_DRAWN).clip(1 - _MAX_NORMAL, _MAX_NORMAL - 1)[:, None])
-        place = np.interp(normals, _DRAWN, np.arange(len(_DRAWN)))
-        below, above = (
-            np.take_along_axis(known, end(place).astype(int), 0) for end in (np.floor, np.ceil)
-        )
-        found = below + place % 1 * (above - below)
+        found = interpolated(normals, _DRAWN, known)
         return found if (known % 1).any() else found.round()
 
 
 def _first(forecast: Forecast) -> Forecast:
     """Of a target with one score."""
     return Forecast(forecast.mean[0], forecast.var[0], forecast.noise[0])
+
+
+def interpolated(normals: Floats, grid: Floats, table: Annotated[Floats, "grid rows"]) -> Floats:
+    """Read each row's column of a table of quantiles at its own normal deviates."""
+    place = np.interp(normals, grid, np.arange(len(grid))) + np.zeros(table.shape[1])
+    below, above = (
+        np.take_along_axis(table, end(place).astype(int), 0) for end in (np.floor, np.ceil)
+    )
+    return np.asarray(below + place % 1 * (above - below))

@@ -129,7 +129,7 @@ class Predictive:
         censored value one on its `side`.
         """
         if all(isinstance(each.outcome, Quantity) for each in self.marginals):
-            low, high = np.stack(list(map(Marginal.cdf, self.marginals, values)), 1)
+            low, high = np.stack([m.cdf(y) for m, y in zip(self.marginals, values, strict=True)], 1)
         else:
             high = chance_of((chances := self.chances()).cumsum(1), values)
             low = high - chance_of(chances, values)

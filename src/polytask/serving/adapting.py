@@ -13,9 +13,10 @@ from polytask.encoding.cells import Cells
 from polytask.encoding.copies import without_rows
 from polytask.encoding.launches import without_prelaunch
 from polytask.encoding.outliers import outliers, without_outliers
-from polytask.encoding.periods import stray_date
-from polytask.encoding.schema import Labelled
+from polytask.encoding.periods import refuse_stray_date
+from polytask.encoding.schema import Clock, Labelled, in_canonical_order
 from polytask.errors import warn
+from polytask.model.arrays import Floats
 from polytask.model.fitted import Fitted
 from polytask.model.terms import Dynamic
 from polytask.serving import periods, surprises
@@ -47,8 +48,8 @@ def adapt(
     weight = fitted.schema.weight if sample_weight is None else sample_weight
     fitted, data = fitted.read_labelled(X, y, weight)
     schema, data = fitted.schema, fitted.schema.with_targets(data)
-    if schema.clock and not force and (stray := stray_date(data.table, *_dates_so_far(fitted))):
-        raise stray
+    if schema.clock and not force:
+        refuse_stray_date(data.table, schema.clock.name, _dates_so_far(fitted, schema.clock))
     encoded, before = schema.encode(data.table, data), fitted
     seen, count = Seen.of(fitted, data, encoded), len(encoded.rows)
     is_skipped = np.zeros(count, dtype=bool)
@@ -73,13 +74,12 @@ def adapt(
     return Adapted(fitted, encoded.ids, count, int(is_skipped.sum()))
 
 
-def _dates_so_far(fitted: Fitted) -> tuple[str, list[float]]:
-    """The column of times, and some dates that the model has: its first, and each series' last."""
-    clock = fitted.schema.clock
-    assert clock is not None
+def _dates_so_far(fitted: Fitted, clock: Clock) -> Floats:
+    """Dates from the model's first to its latest, about a step apart."""
     latest = fitted.latest(fitted.store.ids[:: 1 + len(fitted.store.ids) // 256])
-    times = np.append(latest, np.linspace(-2, fitted.horizon, 9))
-    return clock.name, clock.moments(times[np.isfinite(times)]).tolist()
+    ends = clock.moments(np.array([-2, latest.max(initial=max(fitted.horizon, -2))]))
+    steps = sum(np.ptp(moving.calendar.time(ends)) for moving in fitted.terms_of(Dynamic))
+    return np.linspace(*ends, int(np.clip(steps, 9, 500)))
 
 
 def _checked_and_learnt(fitted: Fitted, data: Labelled, *, discard: bool, force: bool) -> Fitted:
@@ -142,5 +142,6 @@ def _learnt(
         if (is_other := way[encoded.rows.task] != case).any():
             rows = without_rows(schema, data, encoded, is_other)
             part = schema.encode(rows.table, rows)
+        part = in_canonical_order(part) if are_series else part  # a filter minds the order of ties
         fitted = fitted.learn(part, discard=case % 2 == 1, alone=case >= 2)
     return fitted

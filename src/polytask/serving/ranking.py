@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from polytask.model.store import in_chunks
 from polytask.serving.embedding import known_ids, resolved
 from polytask.serving.joining import joined
 from polytask.tables.frames import as_table
-from polytask.tables.ids import as_known, id_of, parts_of, read_ids, typed_ids
+from polytask.tables.ids import as_known, parts_of, read_ids, typed_ids
 from polytask.tables.reading import matching
 from polytask.tables.table import Table, listing
 
@@ -101,10 +101,7 @@ def _keys(fitted: Fitted, tasks: Any, owners: Sequence[str]) -> list[str]:
     if isinstance(tasks, Table) or hasattr(tasks, "columns"):
         ids, code = read_ids(as_table(tasks), owners)
         tasks = [parts_of(ids[i]) for i in code.tolist()]
-    is_key = isinstance(tasks, tuple) and len(owners) > 1 and not isinstance(tasks[0], tuple)
-    if is_key or isinstance(tasks, str) or not isinstance(tasks, Iterable):
-        tasks = [tasks]
-    keys = list(dict.fromkeys(as_known(id_of(task), fitted.has_task_or_group) for task in tasks))
+    keys = fitted.task_ids(tasks, len(owners))
     if any(len(parts_of(key)) != len(owners) for key in keys):
         raise PolytaskError(f"Each task needs a value for each of {listing(owners)}.")
     return keys

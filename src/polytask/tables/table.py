@@ -211,6 +211,11 @@ class Table:
             f"{self.source}, column {name!r}, row {self.row_number(row)}: {problem}"
         )
 
+    def refuse(self, name: str, rows: Any, problem: str) -> None:
+        """Raise an error for the first of these rows, if the mask marks any."""
+        if rows.any():
+            raise self.error(name, first(rows), problem)
+
 
 def fold_name(name: str) -> str:
     return fold_text(name.replace("_", " ")).casefold()

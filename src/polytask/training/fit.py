@@ -19,7 +19,7 @@ from polytask.encoding.identities import batch_of, new_ledger
 from polytask.encoding.inputs import copies_of, is_list_of_text, read_weights
 from polytask.encoding.launches import without_prelaunch
 from polytask.encoding.outliers import outliers, without_outliers
-from polytask.encoding.periods import stray_date
+from polytask.encoding.periods import refuse_stray_date
 from polytask.encoding.schema import Labelled, Schema, in_canonical_order
 from polytask.errors import PolytaskError
 from polytask.model.arrays import Index
@@ -102,8 +102,8 @@ def _fit_table(
 ) -> Fitted:
     """Fit on the rows as they are, or on their sums in the periods that are over."""
     times, ranks = schema.timetable, shards.ranks if shards else Ranks()
-    if times.columns and (stray := stray_date(times.as_dates(data.table), times.columns[0])):
-        raise stray
+    if times.columns:
+        refuse_stray_date(times.as_dates(data.table), times.columns[0])
     if not times.every:
         return fit_rows(schema, schema.in_periods(data), options, shards)
 

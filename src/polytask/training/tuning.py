@@ -94,6 +94,8 @@ MAX_WIDTH = 64  # A head's record grows with the square of the number of feature
 LEAST_WIDTH, WIDTH_PER_ROW = 12, 1.5  # The cap on features grows with a task's rows.
 MIN_FEATURE_VARIANCE = 0.01  # Features below this times noise / sqrt(rows) are dropped.
 SUM_ENTRIES = 32_000_000  # All tasks share this budget, so very many tasks get narrower heads.
+FREE_PRIOR_SHARES = (0.0, 0.5, 1.0)  # These weights are tried for the heads' free covariance.
+PRIOR_ENTRIES = 1_000_000  # That covariance is learnt from at most this many sums.
 
 # The neural trunk
 NARROW, WIDE, LARGE_ROWS = 48, 96, 20_000  # Only large tables gain from more hidden units.

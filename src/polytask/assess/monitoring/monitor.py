@@ -39,7 +39,7 @@ def monitor(model: Any, X: Any, y: Any = None) -> Health:
 
 def health_of(fitted: Fitted, X: Any, y: Any) -> Health:
     cells = None
-    if y is None:
+    if y is None and not fitted.schema.timetable.counts_rows:
         table = fitted.read(X)
     else:
         fitted, data = fitted.read_labelled(X, y)

@@ -229,14 +229,8 @@ class CategoryColumn:
 
     def nearest(self, cell: str) -> str | None:
         """The level that an unknown cell is most likely a slip for, if any is close."""
-        key, best = tidy(cell), (0.0, 0.0, 0.0, "")
-        for level in self.levels:
-            folded = difflib.SequenceMatcher(None, key, tidy(level))
-            if folded.quick_ratio() >= _CLOSE and folded.ratio() >= _CLOSE:
-                # Of equally close levels, one with the very same letters wins.
-                exact = difflib.SequenceMatcher(None, cell, level).ratio()
-                best = max(best, (folded.ratio(), folded.quick_ratio(), exact, level))
-        return best[-1] or None
+        levels = {tidy(level): level for level in self.levels}
+        return next(map(levels.get, difflib.get_close_matches(tidy(cell), levels, 1, _CLOSE)), None)
 
     def encode(self, table: Table) -> Coded:
         level = self.read(table)

@@ -15,7 +15,7 @@ from polytask.encoding.features.columns import CategoryColumn, Column, DateColum
 from polytask.encoding.features.spellings import Spellings, loose_key
 from polytask.encoding.features.useless import why_useless
 from polytask.errors import warn
-from polytask.model.arrays import Floats
+from polytask.model.arrays import Floats, Index
 from polytask.model.encoded import Features
 from polytask.tables import limits
 from polytask.tables.contents import HINT, Contents, contents_of
@@ -24,17 +24,12 @@ from polytask.tables.hours import read_hours
 from polytask.tables.numbers import decimal_of, read_numbers
 from polytask.tables.table import Habits, Table, refuse_long_cells
 
-Index = NDArray[np.intp]
-
 
 def read_times(table: Table, name: str, contents: Contents) -> Floats:
     """A column by which rows are ordered, which can have no gaps."""
     read = read_days if contents == "date" else read_hours if contents == "hours" else read_numbers
     times = read(table, name)
-    if (gaps := np.isnan(times)).any():
-        raise table.error(
-            name, int(gaps.argmax()), "rows are ordered by this column, but it is empty."
-        )
+    table.refuse(name, np.isnan(times), "rows are ordered by this column, but it is empty.")
     return times
 
 

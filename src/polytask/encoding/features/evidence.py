@@ -10,11 +10,9 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 import polars as pl
-from numpy.typing import NDArray
 from scipy import sparse, special
 
-Floats = NDArray[np.float64]
-Index = NDArray[np.intp]
+from polytask.model.arrays import Floats, Index
 
 _SWEEPS = 4  # of centring by task and by family, in turn
 _F_TO_ENTER, _MOST_ENTERED = 8.0, 20

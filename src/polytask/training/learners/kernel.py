@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache, partial
 from typing import Annotated
 
@@ -10,11 +10,11 @@ import numpy as np
 
 from polytask.model.arrays import Floats
 from polytask.model.blend import Family
-from polytask.model.rows import Rows
+from polytask.model.trunks.kernel import KernelTrunk
 from polytask.training import tuning
 from polytask.training.learners.base import Candidate, Job, Progress
 from polytask.training.learners.folds import Judge
-from polytask.training.learners.kernel_fit import KernelFit
+from polytask.training.learners.kernel_fit import KernelFit, with_features
 from polytask.training.learners.lone import LoneFit
 from polytask.training.learners.scales import Rounds
 
@@ -36,7 +36,7 @@ def begin(
 
     def finish() -> Candidate:
         fit.learn([(steps, for_mean, for_tasks)], partial(job.progress, _SMOOTH))
-        return _judged(job, fit)
+        return _judged(job, fit, tuning.FREE_PRIOR_SHARES)
 
     return fit.scales.relevance(len(job.groups)), finish
 
@@ -74,20 +74,26 @@ def _learn(job: Job, method: Callable[..., KernelFit], rounds: Rounds) -> list[C
     smooth = any(landmarks for _, landmarks, _ in rounds)
     fit = method(job, smooth=smooth)
     fit.learn(rounds, partial(job.progress, _SMOOTH if smooth else "Fitting lines"))
-    return [_judged(job, fit)]
+    return [_judged(job, fit, free_shares=(0.0,))]
 
 
-def _judged(job: Job, fit: KernelFit) -> Candidate:
-    """The fit's members on the folds, with their held-out loss."""
-
-    def family(masks: Callable[[Rows], Floats]) -> Family:
-        trunk = fit.finish(masks)
-        return Family(trunk, fit.scales.noise.repeat(len(trunk.mean.mixing), 0))
+def _judged(job: Job, fit: KernelFit, free_shares: Sequence[float]) -> Candidate:
+    def family(trunk: KernelTrunk, change: Floats) -> Family:
+        return Family(
+            with_features(trunk, change), fit.scales.noise.repeat(len(trunk.mean.mixing), 0)
+        )
 
     # The few scales barely overfit, so the folds share them.
-    on_folds = family(job.folds.training)
-    score = Judge(job.split, job.likelihood)(on_folds.trunk(job.split.rows.inputs), on_folds.noise)
+    on_folds, changes = fit.finish(job.folds.training, free_shares)
+    mean, features = np.split(on_folds(job.split.rows.inputs), [1], -1)
+    judge, noise = Judge(job.split, job.likelihood), fit.scales.noise.repeat(len(mean), 0)
+    scores = [judge(np.concatenate([mean, features @ change], -1), noise) for change in changes]
+    best = int(np.argmin(scores))
     freedom = tuning.SCALE_FREEDOM * fit.scales.count / float(fit.scales.rows.observed.sum())
-    # It is cached, as the trees reuse its features.
-    finish = cache(partial(family, lambda rows: np.ones((1, 1, len(rows)))))
-    return Candidate(on_folds, finish, score + 2 * freedom, freedom)
+
+    @cache  # the trees reuse its features
+    def finish() -> Family:
+        trunk, [change] = fit.finish(lambda rows: np.ones((1, 1, len(rows))), [free_shares[best]])
+        return family(trunk, change)
+
+    return Candidate(family(on_folds, changes[best]), finish, scores[best] + 2 * freedom, freedom)

@@ -1,16 +1,16 @@
-"""Fit the kernel trunk: its scales by the evidence, then its mean in closed form."""
+"""Fit the kernel trunk: its scales by the evidence, then its mean and prior in closed form."""
 
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property, reduce
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from polytask.model.arrays import Floats
+from polytask.model.arrays import Floats, identity_like
 from polytask.model.beliefs import Scores, Sites
 from polytask.model.heads import linear as heads
 from polytask.model.rows import Rows
@@ -21,6 +21,7 @@ from polytask.training.learners.design import fit_design
 from polytask.training.learners.evidence import (
     SharedSums,
     eliminate_heads,
+    learn_prior,
     solve_shared,
 )
 from polytask.training.learners.scales import Rounds, Scales
@@ -84,8 +85,15 @@ class KernelFit:
 
         self.scales.learn([affordable(*plan) for plan in rounds], self._rng, on_step)
 
-    def finish(self, masks: Callable[[Rows], Floats]) -> KernelTrunk:
-        """One member for each mask in `masks(rows)`, which is (members, 1, rows)."""
+    def finish(
+        self, masks: Callable[[Rows], Floats], free_shares: Sequence[float]
+    ) -> tuple[KernelTrunk, list[Floats]]:
+        """One member for each mask in `masks(rows)`, which is (members, 1, rows).
+
+        There is a change of its features for each of `free_shares`: the weight, against the
+        kernel's own prior, of a free covariance of the heads, which fits unusual shapes but can
+        overfit small tasks.
+        """
         batches = self._batches
         sites = [
             Sites(target, precision * masks(batch.rows))
@@ -97,7 +105,17 @@ class KernelFit:
         coefficients = np.stack(
             [_coefficients(solved, [Sites(t, p[i]) for t, p in sites]) for i in range(n_members)]
         )
-        return _with_mean(self._trunk, coefficients)
+        trunk = _with_mean(self._trunk, coefficients)
+        if not any(free_shares):
+            return trunk, [np.eye(trunk.width) for _ in free_shares]
+        sums: list[Floats] = []
+        for batch, site in zip(batches, sites, strict=True):
+            sums.append(heads.summarise(batch.rows, batch.scores(coefficients), site))
+            if sum(part[0].size for part in sums) > tuning.PRIOR_ENTRIES:
+                break
+        free = learn_prior(np.concatenate(sums, 2))
+        priors = (share * free + (1 - share) * identity_like(free) for share in free_shares)
+        return trunk, list(map(np.linalg.cholesky, priors))
 
     @cached_property
     def _trunk(self) -> KernelTrunk:

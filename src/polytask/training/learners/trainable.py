@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from typing import Annotated, Protocol
+from typing import Annotated, Any, Protocol
 
 import numpy as np
 import torch
@@ -12,7 +12,6 @@ from torch import Tensor, nn
 
 from polytask.model.arrays import Floats
 from polytask.model.beliefs import TrunkOutputs
-from polytask.model.trunks.base import Trunk
 from polytask.model.trunks.module import ModuleTrunk, run_copies
 from polytask.model.trunks.neural import Layer, NeuralTrunk, encode
 from polytask.training import tuning
@@ -22,24 +21,25 @@ from polytask.training.scale.devices import has_native_bfloat16, to_torch
 
 
 class Trainable(Protocol):
-    @property
-    def trunk(self) -> Trunk: ...
+    trunk: Any
 
     def parameters(self) -> list[Tensor]: ...
 
     def state(self) -> list[Tensor]:
         """The parameters, and running statistics that must be averaged with them."""
+        return self.parameters()
 
     def last_weights(self) -> list[Tensor]:
         """Those in which the outputs are linear: (members, outputs * (1 + width), …)."""
 
     def prepare(self, inputs: Tensor) -> Tensor:
         """The part that training does not change, in training's precision."""
+        return inputs
 
     def run(self, prepared: Tensor, *, training: bool = False) -> TrunkOutputs: ...
 
 
-class TrainableNetwork:
+class TrainableNetwork(Trainable):
     def __init__(self, job: Job, hidden: int) -> None:
         x, members = job.split.rows.inputs[job.split.rows.input], job.folds.count
         # The fourth root mutes columns that the kernel trunk found idle, without silencing them.
@@ -59,9 +59,6 @@ class TrainableNetwork:
         layers = (self.trunk.first, self.trunk.second, self.trunk.readout)
         return [self.trunk.skip, *(part for layer in layers for part in (layer.weight, layer.bias))]
 
-    def state(self) -> list[Tensor]:
-        return self.parameters()
-
     def last_weights(self) -> list[Tensor]:
         return [self.trunk.readout.weight, self.trunk.readout.bias, self.trunk.skip]
 
@@ -72,7 +69,7 @@ class TrainableNetwork:
         return self.trunk.run(prepared)
 
 
-class TrainableModule:
+class TrainableModule(Trainable):
     def __init__(self, job: Job, module: nn.Module) -> None:
         x = to_torch(job.split.rows.inputs[job.split.rows.input[:2]], job.device)
         copies = nn.ModuleList(copy.deepcopy(module) for _ in range(job.folds.count))
@@ -90,9 +87,6 @@ class TrainableModule:
 
     def last_weights(self) -> list[Tensor]:
         return [self.trunk.readout.weight, self.trunk.readout.bias]
-
-    def prepare(self, inputs: Tensor) -> Tensor:
-        return inputs
 
     def run(self, prepared: Tensor, *, training: bool = False) -> TrunkOutputs:
         return self.trunk.read_out(run_copies(self.trunk.copies.train(training), prepared))

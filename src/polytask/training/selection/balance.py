@@ -26,33 +26,22 @@ _LEAST_TAIL, _MOST_SHIFT, _NUDGE = 0.1, 0.4, 0.05
 def balanced(fitted: Fitted, data: Labelled) -> Fitted:
     """With a balance for each group of targets that share a scale."""
     targets = fitted.schema.targets
-    columns = [
-        replace(t, balance=Balance())
+    amounts = [
+        i
+        for i, t in enumerate(targets.columns)
         if (t.outcome.is_continuous or t.outcome.is_exponential) and not t.status
-        else t
-        for t in targets.columns
     ]
+    targets = targets.changed(amounts, balance=Balance())
     # A series' rows are smoothed, and so say little about the errors of its forecasts.
-    if any(t.balance for t in columns) and not fitted.terms_of(Dynamic):
-        data = (
-            data.take(
-                np.random.default_rng(0).permutation(data.table.n_rows)[
-                    : 1 + _CELLS // len(columns)
-                ]
-            )
-            if data.values.size > _CELLS
-            else data
-        )
+    if amounts and not fitted.terms_of(Dynamic):
+        if data.values.size > _CELLS:
+            order = np.random.default_rng(0).permutation(data.table.n_rows)
+            data = data.take(order[: 1 + _CELLS // len(data.values)])
         marginals = fitted.predict(data.table, needs_spread=False).marginals
         weight = ~np.isnan(data.values) * (1.0 if data.weight is None else data.weight)
-        for group in targets.alike():
-            if columns[group[0]].balance and weight[group].any():
-                found = _balance(
-                    [marginals[i] for i in group], np.nan_to_num(data.values[group]), weight[group]
-                )
-                for i in group:
-                    columns[i] = replace(columns[i], balance=found)
-    targets = replace(targets, columns=tuple(columns))
+        for group in (g for g in targets.alike() if g[0] in amounts and weight[g].any()):
+            given = [marginals[i] for i in group], np.nan_to_num(data.values[group]), weight[group]
+            targets = targets.changed(group, balance=_balance(*given))
     return replace(fitted, schema=replace(fitted.schema, targets=targets))
 
 

@@ -27,7 +27,9 @@ def find_bounds(
         count = np.sum(np.abs(early - limit) <= distance)
         return bool(count >= max(MANY * np.sum(~np.isnan(early)), 3))
 
-    least = low if is_crowded(low) and low % 1 == 0 else 0.0 if low >= 0 else -np.inf
+    # Few give one star, where many give five.
+    is_end = low % 1 == 0 and (is_crowded(low) or (low == 1 and is_crowded(high)))
+    least = low if is_end else 0.0 if low >= 0 else -np.inf
     tops = [
         top
         for top in (1.0, 100.0)

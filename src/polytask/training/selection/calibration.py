@@ -11,15 +11,12 @@ from dataclasses import replace
 import numpy as np
 from scipy import optimize, special, stats
 
-from polytask.model.arrays import Floats, Index
-from polytask.model.beliefs import Forecast
+from polytask.model.arrays import Floats
 from polytask.model.calibration import Calibrator, Curve, Spread, driver_of
 from polytask.model.encoded import Encoded
 from polytask.model.fitted import Fitted
-from polytask.model.likelihoods.base import Mixture, Outcome, Quantity
 from polytask.model.likelihoods.censored import imputed
 from polytask.model.rows import Rows
-from polytask.model.scale import Scale
 from polytask.model.terms.base import Query
 from polytask.training import tuning
 from polytask.training.selection.blending import Validation
@@ -37,15 +34,13 @@ def with_calibrator(fitted: Fitted, in_hand: Encoded, validation: Validation) ->
     for part, outcome in enumerate(targets.outcomes):
         held = everything.take(rows.part[everything.output, everything.row] == part)
         # Where targets are tasks, curves would reach those of other likelihoods too.
-        may_vary = (
-            isinstance(outcome, Quantity)
-            and outcome.has_noise
-            and (len(targets.outcomes) == 1 or not fitted.schema.is_stacked)
+        may_vary = outcome.is_continuous and (
+            len(targets.outcomes) == 1 or not fitted.schema.is_stacked
         )
         for output in np.unique(held.output)[: tuning.MANY_OUTPUTS * may_vary]:
             at = np.flatnonzero((held.output == output) & (held.case > 0))
             if len(at) >= tuning.MIN_ERRORS:
-                curves += _curves(held, at, rows, outcome, targets.columns[output].scale)
+                curves += _curves(held.take(at), rows)
         if outcome.is_continuous:
             held = _adjusted(held, Calibrator((), curves=tuple(curves)), rows)
             spreads.append(
@@ -61,22 +56,9 @@ def with_calibrator(fitted: Fitted, in_hand: Encoded, validation: Validation) ->
     return replace(fitted, calibrator=Calibrator(tuple(spreads), curves=tuple(curves)))
 
 
-def _curves(held: Errors, at: Index, rows: Rows, outcome: Outcome, scale: Scale) -> list[Curve]:
-    if not isinstance(outcome, Mixture):
-        held = held.take(at)
-        weighed = held._replace(noise=held.noise / rows.weight[held.row])
-        return fit_curves(weighed, held.noise, rows, ("noise", "var"))
-    # Its errors are normal scores, and its noise has only its own share of their variance.
-    held = held.take(at[:: 1 + len(at) // tuning.MIXTURE_ERRORS])
-    cells, forecast = (held.output, held.row), Forecast(held.mean, held.var, held.noise)
-    outcome = outcome if rows.given is None else outcome.at(rows.given[cells])
-    low, high = outcome.cdf(outcome.decode(rows.y[cells], scale), forecast, scale)
-    place = low + np.random.default_rng(0).random(len(low)) * (high - low)
-    rest = outcome.variance(forecast._replace(noise=1e-4 * held.noise)) / outcome.variance(forecast)
-    scores = held._replace(
-        error=special.ndtri(place.clip(1e-9, 1 - 1e-9)), var=0 * rest, noise=1 - rest, rest=rest
-    )
-    return fit_curves(scores, held.noise, rows, ("noise",))
+def _curves(held: Errors, rows: Rows) -> list[Curve]:
+    weighed = held._replace(noise=held.noise / rows.weight[held.row])
+    return fit_curves(weighed, held.noise, rows, ("noise", "var"))
 
 
 def _adjusted(held: Errors, calibrator: Calibrator, rows: Rows) -> Errors:

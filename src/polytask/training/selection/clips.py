@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 import numpy as np
 
 from polytask.encoding.targets import Target, Targets
@@ -16,13 +14,12 @@ from polytask.training.selection.blending import Validation
 
 
 def with_clips(targets: Targets, encoded: Encoded, validation: Validation) -> Targets:
-    rows, columns = validation.split.rows, list(targets.columns)
+    rows = validation.split.rows
     owner = encoded.target[rows.origin] + np.arange(len(rows.y))[:, None]
     for group in targets.alike():
-        clip = _clip(columns[group[0]], np.isin(owner, group) & (rows.observed > 0), validation)
-        for i in group:
-            columns[i] = replace(columns[i], clip=clip)
-    return replace(targets, columns=tuple(columns))
+        cells = np.isin(owner, group) & (rows.observed > 0)
+        targets = targets.changed(group, clip=_clip(targets.columns[group[0]], cells, validation))
+    return targets
 
 
 def _clip(target: Target, cells: Mask, validation: Validation) -> float:

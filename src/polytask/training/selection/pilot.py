@@ -72,7 +72,9 @@ def after_pilot(
     )
     for part, outcome in enumerate(targets.outcomes):
         if outcome.shape_limits():
-            targets = targets.shaped(outcome.name, _likeliest_shape(outcome, part, validation))
+            targets = targets.changed(
+                targets.having(outcome), shape=_likeliest_shape(outcome, part, validation)
+            )
     if has_gaps.any():
         inputs = in_hand.rows.inputs[rng.permutation(in_hand.rows.input)[:256]]
         effect = gap_effect(measure_effects(encoder, blend, inputs)[0], in_hand, validation, blend)
@@ -124,6 +126,7 @@ def gap_noise(schema: Schema, blend: Blend, effect: Floats, columns: Mask) -> Sc
     """With the noise that a gap in each of these columns adds, over that of a whole row."""
     if not all(outcome.is_continuous for outcome in schema.targets.outcomes):
         return schema
-    noise = sum(family.weight * family.noise.mean((0, 2)) for family in blend.families)
-    ratios = np.where(columns, (effect.T / noise).mean(1), schema.gap_noise or 0.0)
+    ratios = np.where(
+        columns, (effect.T / blend.noise.mean((0, 2))).mean(1), schema.gap_noise or 0.0
+    )
     return replace(schema, gap_noise=tuple(ratios.tolist()))

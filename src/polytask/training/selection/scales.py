@@ -15,7 +15,7 @@ from typing import Annotated, NamedTuple
 import numpy as np
 
 from polytask.encoding.schema import Labelled, Schema
-from polytask.encoding.targets import Target
+from polytask.encoding.targets import Target, Targets
 from polytask.model.arrays import Floats, Index
 from polytask.model.beliefs import Forecast
 from polytask.model.encoded import Encoded
@@ -33,6 +33,7 @@ from polytask.training.selection.race import validate
 from polytask.training.series import are_series
 
 _DRAWS = 64
+_ADDITIVE, _POWER_PRIOR = 0.25, 20.0  # a power at which noise hardly grows; its prior's weight
 
 
 class _Candidate(NamedTuple):
@@ -59,15 +60,14 @@ def with_scales(
             np.random.default_rng(0), max_rows=tuning.PILOT_ROWS, max_tasks=tuning.PILOT_TASKS
         ).origin
     )
-    columns, candidates, sides = list(targets.columns), [], targets.read_sides(data.table)
+    candidates, sides = [], targets.read_sides(data.table)
     is_forecast, dates = are_series(schema, encoded.rows), schema.dates_of(encoded)
     is_early = np.zeros(data.table.n_rows, dtype=bool)
     is_early[encoded.row] = dates <= np.quantile(dates, tuning.EARLY_SHARE)
     for at, group in enumerate(groups):
         values = data.values[group].ravel()
-        plain = replace(columns[group[0]], bounds=find_bounds(data.values[group], is_early))
-        for i in group:
-            columns[i] = replace(columns[i], bounds=plain.bounds)
+        targets = targets.changed(group, bounds=find_bounds(data.values[group], is_early))
+        plain = targets.columns[group[0]]
         cells = (sample.target if stacked else group[0]), sample.row
         options = list(_options(plain, values, np.tile(exposure, len(group))))
         if schema.clock and not _are_zeros_scattered(encoded, data.values[group]):
@@ -75,8 +75,7 @@ def with_scales(
                 each for each in options if each.likelihood == plain.likelihood or each.status
             ]
         if is_forecast and len(options) > 1 and not schema.measures:
-            for i in group:
-                columns[i] = replace(_of_series(options), name=columns[i].name)
+            targets = _like(targets, group, _of_series(options, encoded, data.values[group]))
         elif (
             len(options) > 1
             and (plain.status or not targets.statuses)
@@ -94,18 +93,35 @@ def with_scales(
             if schema.clock and not data.values[group].all():  # a launch is no jump by a factor
                 kinds = {c.kind: c.target for c in candidates if c.group == at}
                 best = kinds["fourth root"] if best is kinds.get("logarithm") else best
-            for i in group:
-                columns[i] = replace(best, name=columns[i].name, status=columns[i].status)
-    return replace(schema, targets=replace(targets, columns=tuple(columns)))
+            targets = _like(targets, group, best)
+    return replace(schema, targets=targets)
 
 
-def _of_series(options: list[Target]) -> Target:
-    """A pilot has still heads, and so cannot judge a forecast. A fourth root makes seasons and
-    shocks nearly shares of a series' size, but unlike a logarithm it lets no trend explode.
+def _like(targets: Targets, group: list[int], best: Target) -> Targets:
+    return targets.changed(group, likelihood=best.likelihood, scale=best.scale, shape=best.shape)
+
+
+def _of_series(options: list[Target], encoded: Encoded, values: Floats) -> Target:
+    """Choose the scale of long series, whose forecasts a pilot's still heads cannot judge.
+
+    A fourth root makes seasons and shocks nearly shares of a series' size, and lets no trend
+    explode. Series that move as much near 0 as far from it stay as they are, since they may pass 0.
     """
     kinds = {getattr(each.scale, "kind", each.likelihood): each for each in options}
     wanted = ("negative_binomial", "tweedie", "fourth root")
-    return next((kinds[kind] for kind in wanted if kind in kinds), options[0])
+    best = next((kinds[kind] for kind in wanted if kind in kinds), options[0])
+    is_additive = isinstance(best.scale, Warp) and _noise_power(encoded, values) < _ADDITIVE
+    return options[0] if is_additive else best
+
+
+def _noise_power(encoded: Encoded, values: Annotated[Floats, "targets rows"]) -> float:
+    """The power of the level with which the series' noise grows, shrunk to a fourth root's."""
+    order = np.lexsort((encoded.rows.time, encoded.rows.task))
+    y, task = values[0, encoded.row[order]], encoded.rows.task[order]
+    kept = (task[2:] == task[:-2]) & (np.abs(change := np.diff(y, 2)) > 0)
+    level, change = np.log([(y[2:] + y[1:-1] + y[:-2])[kept], np.abs(change[kept])])
+    level -= level.sum() / max(len(level), 1)
+    return float((level @ change + 0.75 * _POWER_PRIOR) / (level @ level + _POWER_PRIOR))
 
 
 def _are_zeros_scattered(encoded: Encoded, values: Annotated[Floats, "targets rows"]) -> bool:

@@ -157,8 +157,10 @@ def _with_column(
 
     ratio = np.array([found.noise for found in each])[:, None]
     if likelihood.has_noise and not likelihood.exact:
-        usual = np.asarray(sum(f.weight * f.noise.mean(0)[None] for f in blend.families))
-        ratio = (likeliest_noise(rows, likelihood, Belief(mean[None], var[None]), usual) / usual)[0]
+        ratio = (
+            likeliest_noise(rows, likelihood, Belief(mean[None], var[None]), blend.noise)
+            / blend.noise
+        )[0]
     embedding = _embedding(fitted, context, encoded, ids, each)
     columns, effects = model.crossings, model.crossings[at].recall(ids)
     effects = effects._replace(mean=effects.mean + [found.intercept for found in each])

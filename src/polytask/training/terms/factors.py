@@ -17,6 +17,7 @@ from polytask.model.arrays import Floats, Index
 from polytask.model.beliefs import Belief, Sites
 
 _RANK, _KEPT_DRAWS, _SITE_SWEEPS = 12, 40, 5
+_SUREST = 1e7  # a site's precision, beyond which rounding would swamp the prior
 _ID_NOISE_ROWS = 20.0  # it takes so many rows to move an id's noise halfway to its own
 
 Effects = Annotated[Floats, "ids 1+rank"]  # an intercept, and then the factors
@@ -96,7 +97,7 @@ def factorise(
     for sweep in range(n_sweeps):
         if sweep % _SITE_SWEEPS == 0:
             target, precision = pairs.sites(belief)
-        weight = precision / (noise * task_noise[task] * id_noise[code])
+        weight = precision.clip(0, _SUREST) / (noise * task_noise[task] * id_noise[code])
         by_task = [
             sparse.csr_array((x[order], code[order], starts), (n_tasks, n_ids))
             for x in (weight, weight * target)

@@ -158,8 +158,7 @@ class _Study(NamedTuple):
         """
         regressors, variance = self._regressors(blend, encoded.rows, as_curves=as_curves)
         calendar = replace(self.calendar, seasons=()) if as_curves else self.calendar
-        noise = sum(family.weight * family.noise.mean(0)[None] for family in blend.families)
-        term = Dynamic(calendar, regressors, (), np.asarray(noise))
+        term = Dynamic(calendar, regressors, (), blend.noise)
         timed, prior = self.timed(term, blend, encoded), np.stack([0 * variance, variance])
         belief = settled or linear.first_belief(timed.rows, timed.likelihood)
         if not as_curves:
