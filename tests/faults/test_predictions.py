@@ -158,8 +158,8 @@ def test_copies_all_count_and_leave_the_intervals_honest(share):
     models = list(map(base_model, tables))
     assert 0.86 < np.mean([coverage(model, base_table(1, 100)) for model in models]) < 0.94
     assert models[0].summary().size["rows"] == len(tables[0])
-    for train, test in WithinTaskSplit("task").split(table[["task", "x"]], table["y"]):
-        assert set(table.index[train]).isdisjoint(table.index[test])
+    for train, test in WithinTaskSplit("task").split(tables[0][["task", "x"]], tables[0]["y"]):
+        assert set(tables[0].index[train]).isdisjoint(tables[0].index[test])
 
 
 @pytest.mark.parametrize("likelihood", ["bernoulli", "poisson", "gaussian"])

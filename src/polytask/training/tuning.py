@@ -136,7 +136,6 @@ TREE_HANDICAP = 0.1  # Trees that trail the kernel by less may still help a blen
 # Intervals and the representation
 ANCHOR = 0.9  # Held-out coverage is matched exactly at this level, which is the default one.
 MIN_ERRORS, MAX_ERRORS = 12, 20_000  # Fewer held-out errors say nothing, and more add nothing.
-MIXTURE_ERRORS = 2500  # A count or an amount has fewer, as its distribution function is slow.
 PRIOR_ERRORS = 10.0  # The model's own variance counts as this many of them.
 NOISIER_GAPS = 2.0  # A gap hides something if its rows have this many times the squared error.
 CLIP = 3.0  # A certificate clips errors at so many times their root mean square on new tasks.

@@ -21,16 +21,15 @@ def learn_network(job: Job, module: nn.Module | None = None) -> list[Candidate]:
 
 
 def learn_all(job: Job) -> list[Candidate]:
-    """The network needs only the kernel's first rounds, and the trees its last."""
+    """Fit the kernel and then the trees on one core, and the other trunks on a second."""
     beside = job.aside()
-    relevance, finish_kernel = kernel.begin(beside, job.progress)
 
     def plain_and_network() -> list[Candidate]:
-        return [*kernel.add_intercepts(job), *learn_network(replace(job, relevance=relevance))]
+        return [*kernel.add_intercepts(job), *learn_network(job)]
 
     def kernel_and_trees() -> list[Candidate]:
-        last = finish_kernel()
-        return [last, *add_trees(beside, last)]
+        [smooth] = kernel.learn_kernel(beside)
+        return [smooth, *add_trees(beside, smooth)]
 
     others, (smooth, *trees) = job.side_by_side(plain_and_network, kernel_and_trees)
     return [smooth, *others, *trees]

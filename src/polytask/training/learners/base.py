@@ -32,7 +32,6 @@ class Job:
 
     rows: Rows
     groups: Annotated[Index, "columns"]  # a category's indicators share a group
-    relevance: Annotated[Floats, "columns"]  # from 0 to 1, as the kernel trunk found it, or all 1
     likelihood: Likelihood
     folds: Folds
     split: ValidationSet
@@ -58,9 +57,8 @@ class Job:
             max_rows=tuning.VALIDATION_ROWS // outputs,
             max_tasks=tuning.VALIDATION_TASKS // math.isqrt(outputs),
         )
-        folds, relevance = folds.sparing(rows, sample), np.ones(len(groups))
-        split = folds.split(sample)
-        return cls(rows, groups, relevance, likelihood, folds, split, rng, progress, workload)
+        folds = folds.sparing(rows, sample)
+        return cls(rows, groups, likelihood, folds, folds.split(sample), rng, progress, workload)
 
     def aside(self) -> Job:
         """For another thread, which shows no progress and draws numbers of its own."""

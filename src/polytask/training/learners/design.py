@@ -46,9 +46,6 @@ def fit_design(rows: Rows, n_ramps: int) -> Design:
     return Design(columns, slopes, ramps, ranked[skewed], to_rank[:, skewed])
 
 
-def coordinate_columns(design: Design) -> Annotated[Index, "coordinates"]:
-    """For each of the kernel's coordinates, which of the design's columns it comes from."""
-    return np.concatenate([np.arange(len(design.columns)), design.ranked])
 
 
 def _association(rows: Rows, x: Floats) -> Annotated[Floats, "columns"]:

@@ -18,32 +18,17 @@ from polytask.training.learners.kernel_fit import KernelFit, with_features
 from polytask.training.learners.lone import LoneFit
 from polytask.training.learners.scales import Rounds
 
-_SMOOTH = "Fitting the kernel trunk"
 
 
-def begin(
-    job: Job, progress: Progress, *, has_ramps: bool = True
-) -> tuple[Annotated[Floats, "columns"], Callable[[], Candidate]]:
-    """The columns' relevance after the cheap rounds, and a call that does the rest.
-
-    The last round rarely converges at once, so it goes on where steps are cheap.
-    """
-    *early, (least, for_mean, for_tasks) = tuning.ROUNDS
-    entries = max(job.rows.y.size * len(job.groups), 1)
-    steps = min(max(tuning.LAST_ROUND_ENTRIES // entries, least), tuning.MAX_LAST_STEPS)
-    fit = KernelFit(job, smooth=True, has_ramps=has_ramps)
-    fit.learn(early, partial(progress, "Scaling the columns"))
-
-    def finish() -> Candidate:
-        fit.learn([(steps, for_mean, for_tasks)], partial(job.progress, _SMOOTH))
-        return _judged(job, fit, tuning.FREE_PRIOR_SHARES)
-
-    return fit.scales.relevance(len(job.groups)), finish
 
 
 def learn_kernel(job: Job, *, has_ramps: bool = True) -> list[Candidate]:
-    _, finish = begin(job, job.progress, has_ramps=has_ramps)
-    return [finish()]
+    """Fit the kernel trunk. Its last round is slow to converge, so cheap steps get more turns."""
+    *early, (least, for_mean, for_tasks) = tuning.ROUNDS
+    entries = max(job.rows.y.size * len(job.groups), 1)
+    steps = min(max(tuning.LAST_ROUND_ENTRIES // entries, least), tuning.MAX_LAST_STEPS)
+    rounds = [*early, (steps, for_mean, for_tasks)]
+    return _learn(job, partial(KernelFit, has_ramps=has_ramps), rounds, tuning.FREE_PRIOR_SHARES)
 
 
 def learn_roughly(job: Job) -> list[Candidate]:
@@ -70,14 +55,17 @@ def learn_alone(job: Job) -> list[Candidate]:
     return _learn(job, LoneFit, tuning.ROUNDS)
 
 
-def _learn(job: Job, method: Callable[..., KernelFit], rounds: Rounds) -> list[Candidate]:
+def _learn(
+    job: Job,
+    method: Callable[..., KernelFit],
+    rounds: Rounds,
+    free_shares: Sequence[float] = (0.0,),
+) -> list[Candidate]:
+    """Learn the scales, and judge the trunk on the folds with each share of a free covariance."""
     smooth = any(landmarks for _, landmarks, _ in rounds)
     fit = method(job, smooth=smooth)
-    fit.learn(rounds, partial(job.progress, _SMOOTH if smooth else "Fitting lines"))
-    return [_judged(job, fit, free_shares=(0.0,))]
+    fit.learn(rounds, partial(job.progress, "Fitting curves" if smooth else "Fitting lines"))
 
-
-def _judged(job: Job, fit: KernelFit, free_shares: Sequence[float]) -> Candidate:
     def family(trunk: KernelTrunk, change: Floats) -> Family:
         return Family(
             with_features(trunk, change), fit.scales.noise.repeat(len(trunk.mean.mixing), 0)
@@ -96,4 +84,4 @@ def _judged(job: Job, fit: KernelFit, free_shares: Sequence[float]) -> Candidate
         trunk, [change] = fit.finish(lambda rows: np.ones((1, 1, len(rows))), [free_shares[best]])
         return family(trunk, change)
 
-    return Candidate(family(on_folds, changes[best]), finish, scores[best] + 2 * freedom, freedom)
+    return [Candidate(family(on_folds, changes[best]), finish, scores[best] + 2 * freedom, freedom)]

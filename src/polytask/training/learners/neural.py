@@ -31,7 +31,7 @@ from polytask.training.scale.devices import (
 def learn(job: Job, module: nn.Module | None) -> Candidate:
     ranks = job.workload.ranks
     device = own_device(job.device, distributed=ranks.size > 1)
-    job = replace(job, relevance=ranks.first(job.relevance), device=str(device))
+    job = replace(job, device=str(device))
     with _using_torch(job, stage=0):
         hidden = tuning.WIDE if len(job.rows) >= tuning.LARGE_ROWS else tuning.NARROW
         network: Trainable = (

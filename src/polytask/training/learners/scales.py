@@ -16,7 +16,6 @@ from polytask.model.rows import Rows
 from polytask.model.trunks.kernel import Design, KernelTrunk, Terms
 from polytask.training import tuning
 from polytask.training.learners.base import NUDGE, noise_gradient, positive_noise
-from polytask.training.learners.design import coordinate_columns
 from polytask.training.learners.evidence import evidence
 from polytask.training.learners.process import Process
 from polytask.training.learners.rprop import Rprop
@@ -49,14 +48,13 @@ class Scales:
             term=np.append(0, group[design.slopes]),
             start=np.repeat([-0.7, typical - 2], [1, n_slopes]),
             axis=axis,
-            used=np.isin(coordinate_columns(design), design.slopes),
+            used=np.isin(np.append(np.arange(len(group)), design.ranked), design.slopes),
             outputs=outputs,
         )
         self.coupling = np.zeros((n_slopes + 1, n_slopes + 1))  # correlates a task's linear terms
         self.may_couple = np.tri(n_slopes + 1, k=-1)
         self.log_noise = np.full((1, outputs, likelihood.n_parts), -2.0)
         self.belief = heads.first_belief(rows, likelihood)
-        self._optimisers: list[Rprop] = []
 
     @property
     def noise(self) -> Noise:
@@ -71,29 +69,13 @@ class Scales:
         features = self.varying.expansion(np.eye(len(self.coupling)) + self.coupling)
         return KernelTrunk(self.design, self.shared.expansion(), features)
 
-    def relevance(self, n_columns: int) -> Floats:
-        """The share of variance that each input column moves, relative to the largest."""
-        design, shared, varying = self.design, self.shared, self.varying
-        if not len(design.columns):
-            return np.ones(n_columns)
-        lines, ramps = np.split(shared.term_scale()[1:], [len(design.columns)])
-        variance = lines**2
-        np.add.at(variance, design.ramps.column, (ramps * design.ramps.scale / 2) ** 2)
-        variance[design.slopes] += varying.term_scale()[1:] ** 2
-        for process in (shared, varying):
-            slope = process.kernel_scale() * process.coordinate_scale()
-            np.add.at(variance, coordinate_columns(design), slope**2)
-        everywhere = np.full(n_columns, variance.min())
-        everywhere[design.columns] = variance
-        return np.asarray(everywhere / variance.max())
 
     def learn(
         self, rounds: Rounds, rng: np.random.Generator, on_step: Callable[[float], None]
     ) -> None:
-        """A round ends early once a step promises too little for each row. A later call goes on."""
+        """A round ends early once a step promises too little for each row."""
         rows, smooth = self.rows, any(landmarks for _, landmarks, _ in rounds)
-        is_fresh = not self._optimisers
-        self._optimisers = self._optimisers or [
+        optimisers = [
             *(
                 Rprop(logs, first=0.3, least=0.02 if smooth else 1e-4, most=0.7)
                 for logs in (self.shared.logs, self.varying.logs, self.log_noise)
@@ -106,15 +88,15 @@ class Scales:
         terms, done = self.design(rows.inputs), 0
         forms = {np.float64: terms, np.float32: Terms(*(part.astype(np.float32) for part in terms))}
         for steps, for_mean, for_tasks in rounds:
-            noise = 0.0 if is_fresh else float(1 / self._sites().precision.mean())
+            noise = float(1 / self._sites().precision.mean()) if done else 0.0
             self.shared.place_landmarks(terms.coordinates[rows.input], for_mean, noise / 4, rng)
             self.varying.place_landmarks(terms.coordinates[rows.input], for_tasks, noise, rng)
             for _ in range(steps):
                 gradients = self.gradients(
-                    forms[self.dtype(rows, self._sites())], 3 if is_fresh else 1
+                    forms[self.dtype(rows, self._sites())], 1 if done else 3
                 )
-                gain = sum(map(Rprop.climb, self._optimisers, gradients))
-                done, is_fresh = done + 1, False
+                gain = sum(map(Rprop.climb, optimisers, gradients))
+                done += 1
                 on_step(done / sum(steps for steps, *_ in rounds))
                 if gain < enough:
                     break

@@ -42,8 +42,7 @@ class Trainable(Protocol):
 class TrainableNetwork(Trainable):
     def __init__(self, job: Job, hidden: int) -> None:
         x, members = job.split.rows.inputs[job.split.rows.input], job.folds.count
-        # The fourth root mutes columns that the kernel trunk found idle, without silencing them.
-        ramps, gain = fit_ramps(x), job.relevance**0.25
+        ramps, gain = fit_ramps(x), np.ones(x.shape[1])
         encoded = encode(x, ramps, gain)
         length, fan_in = max(math.sqrt((encoded**2).sum(1).mean()), 1e-3), encoded.shape[1]
         first = _draw(job, (members, hidden, fan_in), 1 / length, 0.5)

@@ -40,7 +40,7 @@ def with_calibrator(fitted: Fitted, in_hand: Encoded, validation: Validation) ->
         for output in np.unique(held.output)[: tuning.MANY_OUTPUTS * may_vary]:
             at = np.flatnonzero((held.output == output) & (held.case > 0))
             if len(at) >= tuning.MIN_ERRORS:
-                curves += _curves(held.take(at), rows)
+                curves += fit_curves(held.take(at), rows)
         if outcome.is_continuous:
             held = _adjusted(held, Calibrator((), curves=tuple(curves)), rows)
             spreads.append(
@@ -56,9 +56,6 @@ def with_calibrator(fitted: Fitted, in_hand: Encoded, validation: Validation) ->
     return replace(fitted, calibrator=Calibrator(tuple(spreads), curves=tuple(curves)))
 
 
-def _curves(held: Errors, rows: Rows) -> list[Curve]:
-    weighed = held._replace(noise=held.noise / rows.weight[held.row])
-    return fit_curves(weighed, held.noise, rows, ("noise", "var"))
 
 
 def _adjusted(held: Errors, calibrator: Calibrator, rows: Rows) -> Errors:

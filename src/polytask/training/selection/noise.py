@@ -50,15 +50,16 @@ class _Driver(NamedTuple):
     weight: Floats  # of each cell, as evidence
 
 
-def fit_curves(held: Errors, task_noise: Floats, rows: Rows, parts: tuple[str, ...]) -> list[Curve]:
-    """For the cells of one output. `task_noise` is their noise as the model gives it."""
-    task = rows.task[held.row]
+def fit_curves(held: Errors, rows: Rows) -> list[Curve]:
+    """Choose and fit the curves of one output's variance, from its held-out errors."""
+    task, task_noise = rows.task[held.row], held.noise
+    held = held._replace(noise=held.noise / rows.weight[held.row])
     # A task's errors are tied by its head, and the same row is held out in several cases.
     tied = np.bincount(3 * task + held.case)[3 * task + held.case] - 1
     weight = (
         1 / (1 + tied * (held.var / held.variance) ** 2) / np.bincount(held.row)[held.row] ** 0.5
     )
-    wanted = [(part, LEVEL) for part in parts] + [("noise", TASK_NOISE)]
+    wanted = [("noise", LEVEL), ("var", LEVEL), ("noise", TASK_NOISE)]
     wanted += [("noise", i) for i in _telling_inputs(held, rows)]
     options = []
     for part, driver in wanted:
