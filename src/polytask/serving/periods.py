@@ -11,7 +11,6 @@ from polytask.encoding.schema import Labelled
 from polytask.errors import warn
 from polytask.model.arrays import Mask
 from polytask.model.fitted import Fitted
-from polytask.model.store import HeadStore
 from polytask.model.sums import Sums
 from polytask.model.terms import Carried, Dynamic
 from polytask.model.terms.base import Query
@@ -50,7 +49,7 @@ def summed(fitted: Fitted, data: Labelled, *, discard: bool) -> tuple[Fitted, La
         # The common paths took those periods for over, so every series is filtered again.
         anew = set(sums.ids)
         for moving in fitted.terms_of(Dynamic):
-            fitted = fitted.with_term(moving.with_stores(lambda *_: HeadStore()))
+            fitted = fitted.with_term(moving.blank())
     is_due = (sums.periods >= old.open) | np.isin(sums.ids, [*anew])[:, None]
     return fitted, _rows(fitted, sums, sums.is_live & is_due & (sums.periods < sums.open)), anew
 

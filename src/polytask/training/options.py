@@ -11,6 +11,7 @@ import numpy as np
 from polytask.arguments import RandomState
 from polytask.encoding.roles import Roles
 from polytask.errors import PolytaskError
+from polytask.model.arrays import is_module
 from polytask.tables.table import listing
 from polytask.training.learners import TRUNKS
 from polytask.training.learners.availability import need_trees
@@ -44,7 +45,7 @@ class Options:
         return options
 
     def _check(self) -> None:
-        if self.trunk not in TRUNKS and not _is_module(self.trunk):
+        if self.trunk not in TRUNKS and not is_module(self.trunk):
             options = f"{listing(TRUNKS)} or a torch.nn.Module"
             raise PolytaskError(f"trunk must be one of {options}, not {self.trunk!r}.")
         if self.trunk == "trees":
@@ -59,9 +60,3 @@ class Options:
             )
         if self.distributed and self.roles.task is None:
             raise PolytaskError("A distributed fit shares out tasks, so it needs a task column.")
-
-
-def _is_module(trunk: object) -> bool:
-    from torch import nn
-
-    return isinstance(trunk, nn.Module)

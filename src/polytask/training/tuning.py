@@ -108,7 +108,6 @@ STEADY_STEPS = 300  # After this many steps, the learning rates fall.
 STOPPING_GAIN, PATIENCE = 1e-3, 20  # Training stops after so many steps without this gain.
 DESCENT_TASKS = 3.0  # The heads' covariance from descent counts as this many tasks.
 FEW_EVENTS = 30  # With fewer events, some folds hold out none and early stopping is unreliable.
-FINAL_SHARE = 0.3  # At most this share of the steps is repeated with nothing held out.
 
 # The tree trunk. A row of average precision has a hessian of 1.
 TREES = {

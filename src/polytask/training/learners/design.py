@@ -46,8 +46,6 @@ def fit_design(rows: Rows, n_ramps: int) -> Design:
     return Design(columns, slopes, ramps, ranked[skewed], to_rank[:, skewed])
 
 
-
-
 def _association(rows: Rows, x: Floats) -> Annotated[Floats, "columns"]:
     """How strongly each column moves with the target, in all tasks or in single ones."""
     centre = np.vecdot(rows.y, rows.observed) / np.maximum(rows.observed.sum(1), 1)

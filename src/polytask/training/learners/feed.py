@@ -90,7 +90,6 @@ class Feed:
         if workload.is_own is not None:
             rows = rows.take(workload.is_own[rows.task])
         self._in_hand = self._cut(rows, folds, rng)
-        self._holds_out = True
         self._turn, self._position = 0, 0
         self._queue = self._open()
 
@@ -100,11 +99,6 @@ class Feed:
             self._queue = self._open()
         self._position += 1
         return self._queue[self._position - 1]
-
-    def hold_nothing_out(self) -> None:
-        self._holds_out = False
-        for batch in (*self._in_hand, *self._queue):
-            batch.share, batch.sites = 1.0, None
 
     def state(self) -> dict[str, Tensor]:
         state = {"place": torch.tensor([self._turn, self._position])}
@@ -127,15 +121,16 @@ class Feed:
         rng, batches = np.random.default_rng([self._seed, self._turn]), self._in_hand
         if shard := self._turn % (1 + len(self._shards)):
             rows, place = self._shards[shard - 1]()
-            folds = self._folds.extended(rows, self._task_folds[place]) if self._holds_out else None
-            batches = self._cut(rows, folds, rng)
+            batches = self._cut(rows, self._folds.extended(rows, self._task_folds[place]), rng)
         return [batches[i] for i in rng.permutation(len(batches))]
 
-    def _cut(self, rows: Rows, folds: Folds | None, rng: np.random.Generator) -> list[Minibatch]:
-        return [self._batch(part, folds) for part in rows.batches(rng, tuning.BATCH_ROWS)]
-
-    def _batch(self, rows: Rows, folds: Folds | None) -> Minibatch:
-        share = 1.0 if folds is None else folds.training(rows)
-        prepared = self._prepare(to_torch(rows.inputs, self._device))
-        belief = heads.first_belief(rows, self._likelihood)
-        return Minibatch(rows, prepared, share, belief)
+    def _cut(self, rows: Rows, folds: Folds, rng: np.random.Generator) -> list[Minibatch]:
+        return [
+            Minibatch(
+                part,
+                self._prepare(to_torch(part.inputs, self._device)),
+                folds.training(part),
+                heads.first_belief(part, self._likelihood),
+            )
+            for part in rows.batches(rng, tuning.BATCH_ROWS)
+        ]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Annotated
 
 import numpy as np
 
@@ -12,14 +11,11 @@ from polytask.model.arrays import Floats
 from polytask.model.blend import Family
 from polytask.model.trunks.kernel import KernelTrunk
 from polytask.training import tuning
-from polytask.training.learners.base import Candidate, Job, Progress
+from polytask.training.learners.base import Candidate, Job
 from polytask.training.learners.folds import Judge
 from polytask.training.learners.kernel_fit import KernelFit, with_features
 from polytask.training.learners.lone import LoneFit
 from polytask.training.learners.scales import Rounds
-
-
-
 
 
 def learn_kernel(job: Job, *, has_ramps: bool = True) -> list[Candidate]:

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
-import torch
 from torch import nn
 
 from polytask.model.arrays import Floats
@@ -32,7 +30,10 @@ def learn(job: Job, module: nn.Module | None) -> Candidate:
     ranks = job.workload.ranks
     device = own_device(job.device, distributed=ranks.size > 1)
     job = replace(job, device=str(device))
-    with _using_torch(job, stage=0):
+    with (
+        private_torch_state(device, np.random.default_rng(job.seed)),
+        one_torch_thread() if job.workload.n_rows < tuning.LARGE_ROWS else nullcontext(),
+    ):
         hidden = tuning.WIDE if len(job.rows) >= tuning.LARGE_ROWS else tuning.NARROW
         network: Trainable = (
             TrainableNetwork(job, hidden) if module is None else TrainableModule(job, module)
@@ -42,25 +43,12 @@ def learn(job: Job, module: nn.Module | None) -> Candidate:
         outputs, noise = trainer.on_validation()
 
     def finish() -> Family:
-        with _using_torch(job, stage=1):
-            trainer.train_on_all_rows()
-            remix(network, _standardising_map(job, *trainer.on_validation(), share=1.0))
-        # Its noise may still be falling, but intervals are calibrated to the one that was judged.
+        remix(network, _standardising_map(job, outputs, noise, share=1.0))
         return Family(to_numpy(network.trunk), noise)
 
-    outputs = outputs @ _standardising_map(job, outputs, noise, job.folds.training(job.split.rows))
+    judged = outputs @ _standardising_map(job, outputs, noise, job.folds.training(job.split.rows))
     freedom = tuning.STOPPING_FREEDOM / len(job.rows)
-    return Candidate(Family(Recorded(outputs), noise), finish, score, freedom)
-
-
-@contextmanager
-def _using_torch(job: Job, stage: int) -> Iterator[None]:
-    rng = np.random.default_rng([job.seed, stage])
-    with (
-        private_torch_state(torch.device(job.device), rng),
-        one_torch_thread() if job.workload.is_small else nullcontext(),
-    ):
-        yield
+    return Candidate(Family(Recorded(judged), noise), finish, score, freedom)
 
 
 def _standardising_map(

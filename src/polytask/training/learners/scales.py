@@ -69,7 +69,6 @@ class Scales:
         features = self.varying.expansion(np.eye(len(self.coupling)) + self.coupling)
         return KernelTrunk(self.design, self.shared.expansion(), features)
 
-
     def learn(
         self, rounds: Rounds, rng: np.random.Generator, on_step: Callable[[float], None]
     ) -> None:
@@ -92,9 +91,7 @@ class Scales:
             self.shared.place_landmarks(terms.coordinates[rows.input], for_mean, noise / 4, rng)
             self.varying.place_landmarks(terms.coordinates[rows.input], for_tasks, noise, rng)
             for _ in range(steps):
-                gradients = self.gradients(
-                    forms[self.dtype(rows, self._sites())], 1 if done else 3
-                )
+                gradients = self.gradients(forms[self.dtype(rows, self._sites())], 1 if done else 3)
                 gain = sum(map(Rprop.climb, optimisers, gradients))
                 done += 1
                 on_step(done / sum(steps for steps, *_ in rounds))

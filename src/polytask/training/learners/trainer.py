@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Annotated
 
 import numpy as np
 import torch
@@ -33,13 +32,9 @@ class Trainer:
             workload.checkpoint,
             -(-workload.n_rows // tuning.BATCH_ROWS),
         )
-        held = float(1 - folds.training(rows).mean()) * len(rows) / workload.n_rows
-        held = max(held, (folds.of_tasks(rows) == 0).sum() / workload.n_tasks)
-        self._final_share = min(tuning.FINAL_SHARE, 1.5 * held)
         self._log_noise = to_torch(
             np.full((folds.count, len(rows.y), likelihood.n_parts), -1.5), job.device
         )
-        self._prior, self._n_rows = to_torch(_prior_precision(job), job.device), workload.n_rows
         self._feed = Feed(job, trunk.prepare)
         self._validation_inputs = trunk.prepare(to_torch(job.split.rows.inputs, job.device))
         self._live = [*trunk.state(), self._log_noise]
@@ -82,28 +77,16 @@ class Trainer:
                 self._save()
             on_step(self._steps / most)
         self._save()
-        _copy(self._average, self._kept)
         _copy(self._live, self._kept)
-        return float(self._best)
-
-    def train_on_all_rows(self) -> None:
-        """Go on for a while with nothing held out, so that every member meets every row."""
-        self._feed.hold_nothing_out()
-        for _ in range(self._ranks.first(round(self._final_share * self._best_step))):
-            self.step()
-        _copy(self._live, self._average)
         for weight in self._trunk.parameters():
             weight.requires_grad_(False).grad = None
+        return float(self._best)
 
     def backward(self) -> list[Tensor]:
         """Give every weight all ranks' gradient on the next batch, and return those gradients."""
         batch, likelihood = next(self._feed), self._likelihood
         rows, outputs = batch.rows, self._trunk.run(batch.prepared, training=True)
         gradient, by_noise = batch.gradients(outputs, likelihood, self._log_noise)
-        if self._prior.any():  # the prior counts once, whatever the number of rows
-            gradient -= (
-                self._prior * outputs.detach() * (len(rows) / self._n_rows / len(rows.inputs))
-            )
         outputs.backward(gradient.mul_(-1 / len(rows)))
         self._log_noise.grad = by_noise / -len(rows)
         gradients = [value.grad for value in self._live if value.grad is not None]
@@ -155,17 +138,6 @@ class Trainer:
 def _cooling(steps: int) -> float:
     """In a long run at the full rate, the held-out loss jitters, and a lucky dip ends training."""
     return math.sqrt(tuning.STEADY_STEPS / max(steps, tuning.STEADY_STEPS))
-
-
-def _prior_precision(job: Job) -> Annotated[np.ndarray, "outputs 1 1"]:
-    """The precision of a prior on the trunk's outputs, which fades as events grow in number.
-
-    With very few events, held-out rows cannot stop a score on its way to infinity.
-    """
-    rows, discrete = job.rows, job.rows.observed * ~job.likelihood.continuous(job.rows)
-    events = np.minimum(((rows.y > 0) * discrete).sum(1), ((rows.y != 1) * discrete).sum(1))
-    precision = discrete.any(1) * (1 - events / tuning.FEW_EVENTS).clip(0)
-    return np.asarray(precision, np.float32)[:, None, None]
 
 
 @torch.no_grad()

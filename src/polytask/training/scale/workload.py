@@ -11,7 +11,6 @@ from numpy.typing import NDArray
 
 from polytask.model.arrays import Index
 from polytask.model.rows import Rows
-from polytask.training import tuning
 from polytask.training.scale.ranks import Ranks
 
 if TYPE_CHECKING:
@@ -37,7 +36,3 @@ class Workload:
     is_own: NDArray[np.bool_] | None = None  # for each task in hand
     ranks: Ranks = field(default_factory=Ranks)
     checkpoint: Checkpoint | None = None
-
-    @property
-    def is_small(self) -> bool:
-        return self.n_rows < tuning.LARGE_ROWS

@@ -58,7 +58,7 @@ class Selection:
     """Each family of `blend` has one member for each fold."""
 
     def __init__(self, blend: Blend, split: ValidationSet, freedom: Sequence[float]) -> None:
-        self._split, self._optimism = split, np.array(freedom)
+        self._split, self._optimism = split, 2 * np.array(freedom)  # Akaike's correction
         self._scored = blend.score(split.rows)
         self._heads = with_levels(
             IndependentHeads(prior_freedom=max(split.rows.n_tasks - 1.0, 1)),
@@ -80,12 +80,9 @@ class Selection:
         empty = memory._replace(sums=tuple(0 * s for s in memory.sums), n_rows=0 * memory.n_rows)
         prior = mix(self._forecasts(heads, empty), kept)
         validation = Validation(
-            self._split, mix(forecasts, kept), memory, prior, self._akaike(weights)
+            self._split, mix(forecasts, kept), memory, prior, float(weights @ self._optimism)
         )
         return weights.tolist(), heads, validation
-
-    def _akaike(self, weights: Floats) -> float:
-        return 2 * float(weights @ self._optimism)
 
     def _forecasts(
         self, heads: IndependentHeads, memory: Memory | None = None
@@ -102,6 +99,6 @@ class Selection:
             score = self._split.score(likelihood.loss(rows, mixed.belief, mixed.noise))
             if likelihood.loss_is_in_nats:
                 score = _as_deviance(math.exp(score) * likelihood.n_outputs)
-            return score + self._akaike(weights)
+            return score + float(weights @ self._optimism)
 
         return best_weights(loss, len(forecasts.mean), tuning.LUCK / rows.observed.sum())[1]

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import optimize, special, stats
 
 from polytask.model.arrays import Floats
-from polytask.model.calibration import Calibrator, Curve, Spread, driver_of
+from polytask.model.calibration import Calibrator, Spread, driver_of
 from polytask.model.encoded import Encoded
 from polytask.model.fitted import Fitted
 from polytask.model.likelihoods.censored import imputed
@@ -20,7 +20,7 @@ from polytask.model.rows import Rows
 from polytask.model.terms.base import Query
 from polytask.training import tuning
 from polytask.training.selection.blending import Validation
-from polytask.training.selection.noise import Errors, fit_curves
+from polytask.training.selection.noise import Errors, fit_curves, student_loss
 
 
 def with_calibrator(fitted: Fitted, in_hand: Encoded, validation: Validation) -> Fitted:
@@ -54,8 +54,6 @@ def with_calibrator(fitted: Fitted, in_hand: Encoded, validation: Validation) ->
         else:
             spreads.append(Spread())
     return replace(fitted, calibrator=Calibrator(tuple(spreads), curves=tuple(curves)))
-
-
 
 
 def _adjusted(held: Errors, calibrator: Calibrator, rows: Rows) -> Errors:
@@ -156,11 +154,9 @@ def _fit_freedom(held: Errors) -> float:
     """By maximum likelihood, with a free scale for each case."""
 
     def log_loss(logs: Floats) -> float:
-        freedom, variance = np.exp(logs[0]), np.exp(2 * logs[1:])[held.case] * held.variance
-        tail = (freedom + 1) * np.log1p(held.error**2 / variance / freedom)
-        normaliser = 2 * special.betaln(freedom / 2, 0.5) + np.log(freedom)
-        pull = (logs[0] - np.log(8)) ** 2 / len(variance)
-        return float(np.mean(np.log(variance) + tail) + normaliser + pull)
+        log_variance = 2 * logs[1:][held.case] + np.log(held.variance)
+        pull = float(logs[0] - np.log(8)) ** 2 / len(log_variance)
+        return student_loss(held.error, log_variance, np.exp(logs[0])) + pull
 
     bounds = [(np.log(2.5), np.log(100)), *[(-8, 5)] * 3]
     return float(np.exp(optimize.minimize(log_loss, [np.log(8), 0, 0, 0], bounds=bounds).x[0]))

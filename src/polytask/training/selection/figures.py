@@ -17,7 +17,6 @@ from polytask.model.likelihoods.base import Quantity
 from polytask.model.marginal import Marginal
 from polytask.model.predictive import Predictive
 from polytask.model.ragged import rank_within
-from polytask.model.store import HeadStore
 from polytask.model.terms import Dynamic, Lags
 from polytask.model.terms.base import Moments, Query
 from polytask.training.selection.blending import Validation
@@ -96,7 +95,7 @@ def _backtested(fitted: Fitted, in_hand: Encoded) -> Figures | None:
     cut = np.minimum(rows.sizes // 4, _STEPS)[rows.task]
     if not (is_late := is_kept & (back < cut)).any():
         return None
-    blank = fitted.terms_of(Dynamic)[0].with_stores(lambda *_: HeadStore())
+    blank = fitted.terms_of(Dynamic)[0].blank()
     terms = tuple(term for term in fitted.with_term(blank).terms if not isinstance(term, Lags))
     model, late = (
         replace(fitted, terms=terms).absorb(in_hand.take(is_kept & ~is_late)),

@@ -168,3 +168,10 @@ def _fit(held: Errors, drivers: list[_Driver], weight: Floats) -> tuple[Errors, 
             break
         free = free + move / max(np.abs(move).max(), 1)
     return now, steps
+
+
+def student_loss(errors: Floats, log_variance: Floats, freedom: float) -> float:
+    """Twice the mean negative log density of Student's t, with these logs of its squared scale."""
+    tail = (freedom + 1) * np.log1p(errors**2 * np.exp(-log_variance) / freedom)
+    normaliser = 2 * special.betaln(freedom / 2, 0.5) + np.log(freedom)
+    return float(np.mean(log_variance + tail) + normaliser)

@@ -206,6 +206,10 @@ class Dynamic(Term):
         is_before = is_zero & (time < start) & np.isfinite(start)
         return np.asarray(np.all(np.array(found) | (rows.observed == 0), 0) | is_before)
 
+    def blank(self) -> Dynamic:
+        """The same regimes, with no series and no common paths."""
+        return self.with_stores(lambda *_: HeadStore())
+
     def with_stores(self, change: Callable[[Level, bool], HeadStore]) -> Dynamic:
         """`change` is given each level, and whether its series are the tasks."""
         found = (

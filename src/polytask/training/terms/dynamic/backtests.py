@@ -13,9 +13,9 @@ from polytask.model.calibration import Calibrator, Spread, horizon_terms
 from polytask.model.likelihoods.censored import imputed
 from polytask.model.ragged import rank_within
 from polytask.model.rows import Rows
-from polytask.model.store import HeadStore
 from polytask.model.terms.dynamic.term import Dynamic, Timed
 from polytask.training import tuning
+from polytask.training.selection.noise import student_loss
 
 
 class Errors(NamedTuple):
@@ -46,10 +46,6 @@ def _errors(timed: Timed, mean: Floats, variance: Floats, ahead: Floats, n_rows:
     return Errors(standard[output, row], ahead[output, row], n_rows[row].astype(float), path)
 
 
-def _blank(term: Dynamic) -> Dynamic:
-    return term.with_stores(lambda *_: HeadStore())
-
-
 def from_several_origins(term: Dynamic, timed: Timed, rng: np.random.Generator) -> list[Errors]:
     """The heads adapt from each origin to the next. At each, some series start again from their
     last few rows, as new ones would.
@@ -63,7 +59,7 @@ def from_several_origins(term: Dynamic, timed: Timed, rng: np.random.Generator) 
     task, last, found = timed.rows.task, timed.rows.blocks.largest(timed.time), []
     span = np.median((last + timed.rows.blocks.largest(-timed.time))[task])
     stride = min(span / 2 / tuning.ORIGINS, tuning.FURTHEST_TEST)
-    term, is_learnt = _blank(term), np.zeros(len(task), dtype=bool)
+    term, is_learnt = term.blank(), np.zeros(len(task), dtype=bool)
     for origin in range(tuning.ORIGINS, 0, -1):
         ahead = timed.time - last[task] + np.ceil(origin * stride)
         if (is_next := (ahead <= 0) & ~is_learnt).any():
@@ -91,7 +87,7 @@ def beside_static_heads(
 ) -> tuple[float, float, list[Errors]]:
     """The least loss on the late rows, the moving heads' share that reaches it, and its errors."""
     early, later, task = timed.take(~is_late), timed.take(is_late), timed.rows.task
-    term = _blank(term).sweep(early, settled)[0] if settled else _blank(term).filtered(early)
+    term = term.blank().sweep(early, settled)[0] if settled else term.blank().filtered(early)
     (moving, var, noise), ahead = term.forecast(later)
     n_rows = np.bincount(task, ~is_late)[task[is_late]]
     rows, static, shares = later.rows, static[:, is_late], np.linspace(0, 1, 5)
@@ -111,11 +107,8 @@ def calibrator_of(held: list[Errors], n_parts: int) -> Calibrator:
     terms, n_paths = horizon_terms(ahead, n_rows), sum(len(np.unique(each.path)) for each in held)
 
     def loss(free: Floats) -> float:
-        freedom, logs = np.exp(free[0]), terms @ free[1:]
-        tail = (freedom + 1) * np.log1p(standard**2 * np.exp(-logs) / freedom)
-        pull = (free[0] - np.log(8)) ** 2 + (free[2] / 0.3) ** 2 + free[3] ** 2
-        normaliser = 2 * special.betaln(freedom / 2, 0.5) + free[0]
-        return float(np.mean(logs + tail) + normaliser + pull / n_paths)
+        pull = float((free[0] - np.log(8)) ** 2 + (free[2] / 0.3) ** 2 + free[3] ** 2)
+        return student_loss(standard, terms @ free[1:], np.exp(free[0])) + pull / n_paths
 
     bounds = [(np.log(3), np.log(100)), (-20, 20), (-0.3, 1.5), (-3, 3)]
     free = optimize.minimize(loss, [np.log(8), 0, 0, 0], bounds=bounds).x

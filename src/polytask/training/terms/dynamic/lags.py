@@ -13,7 +13,6 @@ from polytask.model.encoded import Encoded
 from polytask.model.fitted import Fitted
 from polytask.model.opinion import OPINION_LEVELS, Opinion
 from polytask.model.predictive import Predictive
-from polytask.model.store import HeadStore
 from polytask.model.terms import Dynamic
 from polytask.model.terms.base import Query
 from polytask.model.terms.dynamic.calendar import YEAR
@@ -107,7 +106,7 @@ def _weighed(fitted: Fitted, term: Lags, encoded: Encoded, rng: np.random.Genera
     count = max(tuning.BACKTEST_ROWS * rows.n_tasks // len(rows), tuning.FEWEST_SERIES)
     is_judged = rng.permutation(rows.n_tasks)[rows.task] < count
     is_judged &= np.isin(rows.task, rows.task[back >= reach * tuning.LAG_ORIGINS])
-    model = fitted.with_term(fitted.terms_of(Dynamic)[0].with_stores(lambda *_: HeadStore()))
+    model = fitted.with_term(fitted.terms_of(Dynamic)[0].blank())
     period = np.minimum(back // reach, tuning.LAG_ORIGINS)
     shown, found = encoded.take(is_judged & (period == tuning.LAG_ORIGINS)), []
     for each in range(tuning.LAG_ORIGINS)[::-1]:

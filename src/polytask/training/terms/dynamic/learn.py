@@ -14,7 +14,6 @@ from polytask.model.encoded import Encoded
 from polytask.model.fitted import Fitted
 from polytask.model.heads import linear
 from polytask.model.rows import Rows
-from polytask.model.store import HeadStore
 from polytask.model.terms.base import Query
 from polytask.model.terms.dynamic.calendar import Calendar
 from polytask.model.terms.dynamic.hierarchy import measured
@@ -191,7 +190,7 @@ class _Study(NamedTuple):
 
 def _settled(term: Dynamic, timed: Timed, belief: Belief) -> tuple[Dynamic, Belief]:
     """Bring the sites, and the likelihood's noise, into agreement with scores that move."""
-    term = term.with_stores(lambda *_: HeadStore())
+    term = term.blank()
     for _ in range(tuning.SITE_SWEEPS):
         belief = linear.move_towards(belief, term.sweep(timed, belief)[1])
         if timed.likelihood.has_noise:
