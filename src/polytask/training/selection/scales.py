@@ -33,7 +33,7 @@ from polytask.training.selection.race import validate
 from polytask.training.series import are_series
 
 _DRAWS = 64
-_ADDITIVE, _POWER_PRIOR = 0.25, 20.0  # a power at which noise hardly grows; its prior's weight
+_ROOT_ODDS = 1.0  # in nats: most series of sizes are nearer to a fourth root than to no warp
 
 
 class _Candidate(NamedTuple):
@@ -110,18 +110,17 @@ def _of_series(options: list[Target], encoded: Encoded, values: Floats) -> Targe
     kinds = {getattr(each.scale, "kind", each.likelihood): each for each in options}
     wanted = ("negative_binomial", "tweedie", "fourth root")
     best = next((kinds[kind] for kind in wanted if kind in kinds), options[0])
-    is_additive = isinstance(best.scale, Warp) and _noise_power(encoded, values) < _ADDITIVE
-    return options[0] if is_additive else best
+    return options[0] if isinstance(best.scale, Warp) and _is_additive(encoded, values) else best
 
 
-def _noise_power(encoded: Encoded, values: Annotated[Floats, "targets rows"]) -> float:
-    """The power of the level with which the series' noise grows, shrunk to a fourth root's."""
+def _is_additive(encoded: Encoded, values: Annotated[Floats, "targets rows"]) -> bool:
+    """Compare no warp with a fourth root, by Box and Cox's likelihood of second differences."""
     order = np.lexsort((encoded.rows.time, encoded.rows.task))
     y, task = values[0, encoded.row[order]], encoded.rows.task[order]
-    kept = (task[2:] == task[:-2]) & (np.abs(change := np.diff(y, 2)) > 0)
-    level, change = np.log([(y[2:] + y[1:-1] + y[:-2])[kept], np.abs(change[kept])])
-    level -= level.sum() / max(len(level), 1)
-    return float((level @ change + 0.75 * _POWER_PRIOR) / (level @ level + _POWER_PRIOR))
+    kept = (task[2:] == task[:-2]) & ((change := np.abs(np.diff(y, 2))) > 0)
+    level = np.log((y[2:] + y[1:-1] + y[:-2])[kept])
+    rooted = change[kept] @ np.exp(0.75 * (level.sum() / max(len(level), 1) - level))
+    return bool(rooted > change[kept].sum() * np.exp(_ROOT_ODDS / max(len(level), 1)))
 
 
 def _are_zeros_scattered(encoded: Encoded, values: Annotated[Floats, "targets rows"]) -> bool:
