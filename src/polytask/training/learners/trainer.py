@@ -95,7 +95,8 @@ class Trainer:
 
     def step(self) -> None:
         self.backward()
-        cooling = _cooling(self._steps)
+        # In a long run at the full rate, the held-out loss jitters, and a lucky dip ends training.
+        cooling = math.sqrt(tuning.STEADY_STEPS / max(self._steps, tuning.STEADY_STEPS))
         for optimiser, rate in zip(self._optimisers, _RATES, strict=True):
             optimiser.rate = cooling * rate
             optimiser.step()
@@ -133,11 +134,6 @@ class Trainer:
         _copy(self._live, self._average)
         yield
         _copy(self._live, live)
-
-
-def _cooling(steps: int) -> float:
-    """In a long run at the full rate, the held-out loss jitters, and a lucky dip ends training."""
-    return math.sqrt(tuning.STEADY_STEPS / max(steps, tuning.STEADY_STEPS))
 
 
 @torch.no_grad()

@@ -105,12 +105,14 @@ def _of_series(options: list[Target], encoded: Encoded, values: Floats) -> Targe
     """Choose the scale of long series, whose forecasts a pilot's still heads cannot judge.
 
     A fourth root makes seasons and shocks nearly shares of a series' size, and lets no trend
-    explode. Series that move as much near 0 as far from it stay as they are, since they may pass 0.
+    explode. Series that never rest on 0, and move as much near it as far from it, may pass it. So
+    they stay as they are.
     """
     kinds = {getattr(each.scale, "kind", each.likelihood): each for each in options}
     wanted = ("negative_binomial", "tweedie", "fourth root")
     best = next((kinds[kind] for kind in wanted if kind in kinds), options[0])
-    return options[0] if isinstance(best.scale, Warp) and _is_additive(encoded, values) else best
+    may_pass_zero = isinstance(best.scale, Warp) and values.all()
+    return options[0] if may_pass_zero and _is_additive(encoded, values) else best
 
 
 def _is_additive(encoded: Encoded, values: Annotated[Floats, "targets rows"]) -> bool:
@@ -169,12 +171,10 @@ def _pilots(
 
 def _with_pilot_inputs(schema: Schema, data: Labelled, sample: Encoded) -> tuple[Rows, Index]:
     """The most telling inputs and their groups. A size comes as its logarithm too."""
-    rows, encoder, logged = sample.rows, schema.encoder, schema.encoder.with_logs(data.table)
-    x, groups = rows.inputs[rows.input], encoder.groups
-    if sizes := [new for new in logged.columns if getattr(new, "is_logged", False)]:
-        table = data.table.take(sample.row)
-        x = np.column_stack([x, *(column.encode(table).blocks[0] for column in sizes)])
-        groups = np.append(groups, groups.max() + 1 + np.arange(len(sizes)))
+    rows, encoder, table = sample.rows, schema.encoder, data.table.take(sample.row)
+    sizes = [c for c in encoder.with_logs(data.table).columns if getattr(c, "is_logged", False)]
+    x = np.column_stack([rows.inputs[rows.input], *(c.encode(table).blocks[0] for c in sizes)])
+    groups = np.append(encoder.groups, encoder.groups.max(initial=0) + 1 + np.arange(len(sizes)))
     kept = telling_inputs(rows, x)
     inputs, position = np.unique(x[:, kept], axis=0, return_inverse=True)
     return replace(rows, inputs=inputs, input=position.ravel()), groups[kept]

@@ -148,9 +148,11 @@ def filtered(
 
         # A first row says nothing of the scale, nor does one whose error is mostly `known`.
         telling = (1 - known / variance) ** 2 * np.isfinite(now.latest)
-        squared, freedom = error**2 / (variance * scale), robustness.freedom / (telling + 1e-3)
+        # A regime that expects steps must not be ruled out by the first of them.
+        doubt = np.maximum(telling, regimes.jumps[: len(rows)] * np.isfinite(now.latest))
+        squared, freedom = error**2 / (variance * scale), robustness.freedom / (doubt + 1e-3)
         surprise = np.log(variance * scale) + (freedom + 1) * np.log1p(squared / freedom)
-        excess = np.maximum(squared / robustness.outlier**2, 1) ** telling
+        excess = np.maximum(squared / robustness.outlier**2, 1) ** doubt
         now.log_fit[:] = robustness.memory * now.log_fit - surprise / 2
         now.squares[:] = robustness.memory * now.squares + telling * scale * squared / excess
         now.mass[:] = robustness.memory * now.mass + telling

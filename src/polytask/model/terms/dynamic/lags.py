@@ -88,6 +88,7 @@ class Lags(Term):
         0.0,
     )  # the log width's constant, and its slope on log steps
     store: HeadStore = field(default_factory=HeadStore)
+    power: float = 1.0  # of the mean change; below 1, a single step hardly moves a series' unit
 
     def moments(self, query: Query, before: Moments) -> Moments:
         return Moments()
@@ -190,7 +191,8 @@ class Lags(Term):
                 ((0, 0), (min(lag, y.shape[1]), 0)),
                 constant_values=np.nan,
             )
-            return _Totals(moves).mean(series, origin, min(span, self.length - lag))
+            mean = _Totals(moves**self.power).mean(series, origin, min(span, self.length - lag))
+            return np.maximum(mean, 0) ** (1 / self.power)
 
         level = np.nan_to_num(totals.mean(series, origin, _LEVEL_STEPS))
         rough, seasonal = change(1, 52), change(period, max(52, 2 * period))

@@ -70,7 +70,9 @@ def _untrained(fitted: Fitted, moving: Dynamic, encoded: Encoded) -> Lags:
     is_whole = np.allclose(values, values.round(), rtol=0, atol=1e-4)
     least = 0.05 * float(np.abs(np.diff(scale(values))).mean()) + 1e-9
     columns = moving.regressors.columns[: tuning.LAGGED_INPUTS]
-    return Lags(calendar, (first, *rest), scale, columns, length, least, horizon, is_whole)
+    return Lags(
+        calendar, (first, *rest), scale, columns, length, least, horizon, is_whole, power=0.5
+    )
 
 
 def _grown(term: Lags, query: Query, rng: np.random.Generator, share: float = 1.0) -> Lags:
