@@ -51,6 +51,7 @@ def test_the_readmes_examples_run(run, tmp_path):
 @pytest.mark.parametrize(
     "page", [page for page in PAGES[1:] if blocks("python", page)], ids=lambda page: page.name
 )
+@pytest.mark.filterwarnings("ignore:Skipped 3 of 9")  # which the guide shows
 @pytest.mark.usefixtures("short_searches")
 def test_a_pages_examples_run(page, tmp_path, monkeypatch):
     """On a few of the demo's countries, and on one core."""

@@ -33,7 +33,7 @@ def day_of(table, hour=0):
 )
 @pytest.mark.filterwarnings("ignore:The new rows")  # a slow shop has the odd busy day
 def test_nightly_exports_give_the_true_rate(every, rate, hour, wanted):
-    table = till(rate, 126).assign(y=20.0)
+    table = till(rate, 126, n_shops=6 if rate > 1 else 30).assign(y=20.0)
     night = day_of(table, hour)
     model = summing(every).fit(table[night < 98], "y")
     for _, rows in table[night >= 98].groupby(night):

@@ -14,7 +14,7 @@ from polytask.encoding.copies import without_rows
 from polytask.encoding.launches import without_prelaunch
 from polytask.encoding.outliers import outliers, without_outliers
 from polytask.encoding.periods import refuse_stray_date
-from polytask.encoding.schema import Clock, Labelled, in_canonical_order
+from polytask.encoding.schema import Clock, Labelled
 from polytask.errors import warn
 from polytask.model.arrays import Floats
 from polytask.model.fitted import Fitted
@@ -142,6 +142,7 @@ def _learnt(
         if (is_other := way[encoded.rows.task] != case).any():
             rows = without_rows(schema, data, encoded, is_other)
             part = schema.encode(rows.table, rows)
-        part = in_canonical_order(part) if are_series else part  # a filter minds the order of ties
+        if are_series:  # a filter minds the order of rows at one time
+            part = part.take(np.lexsort((*part.rows.inputs[part.rows.input].T, *part.rows.y)))
         fitted = fitted.learn(part, discard=case % 2 == 1, alone=case >= 2)
     return fitted

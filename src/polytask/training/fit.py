@@ -179,7 +179,9 @@ def _fit_rows(schema: Schema, data: Labelled, options: Options, shards: Shards |
         job = Job.of(in_hand.rows, groups, likelihood, rng, progress, workload)
         job = replace(job, device=str(options.device), seed=seed)
         blend, validation = learn(job, _learner(schema, in_hand, options))
-        fitted = _without_heads(schema, in_hand, blend, validation, rng)
+        fitted = _without_heads(
+            schema, in_hand, crossed.cleaned(blend, in_hand.rows), validation, rng
+        )
         fitted = replace(fitted, monotone=monotone, ledger=ledger)
         quick, shares = _quick_learner(schema, options), options.trunk != ALONE
         context = Context(

@@ -229,8 +229,15 @@ class CategoryColumn:
 
     def nearest(self, cell: str) -> str | None:
         """The level that an unknown cell is most likely a slip for, if any is close."""
-        levels = {tidy(level): level for level in self.levels}
-        return next(map(levels.get, difflib.get_close_matches(tidy(cell), levels, 1, _CLOSE)), None)
+
+        def likeness(level: str) -> tuple[float, float, float]:
+            # Of equally close levels, one with the very same letters wins.
+            folded = difflib.SequenceMatcher(None, tidy(cell), tidy(level))
+            exact = difflib.SequenceMatcher(None, cell, level)
+            return folded.ratio(), folded.quick_ratio(), exact.ratio()
+
+        close = difflib.get_close_matches(tidy(cell), map(tidy, self.levels), cutoff=_CLOSE)
+        return max((x for x in self.levels if tidy(x) in close), key=likeness, default=None)
 
     def encode(self, table: Table) -> Coded:
         level = self.read(table)

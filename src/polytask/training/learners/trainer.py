@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Annotated
 
 import numpy as np
 import torch
@@ -35,6 +36,7 @@ class Trainer:
         self._log_noise = to_torch(
             np.full((folds.count, len(rows.y), likelihood.n_parts), -1.5), job.device
         )
+        self._prior, self._n_rows = to_torch(_prior_precision(job), job.device), workload.n_rows
         self._feed = Feed(job, trunk.prepare)
         self._validation_inputs = trunk.prepare(to_torch(job.split.rows.inputs, job.device))
         self._live = [*trunk.state(), self._log_noise]
@@ -87,6 +89,10 @@ class Trainer:
         batch, likelihood = next(self._feed), self._likelihood
         rows, outputs = batch.rows, self._trunk.run(batch.prepared, training=True)
         gradient, by_noise = batch.gradients(outputs, likelihood, self._log_noise)
+        if self._prior.any():  # the prior counts once, whatever the number of rows
+            gradient -= (
+                self._prior * outputs.detach() * (len(rows) / self._n_rows / len(rows.inputs))
+            )
         outputs.backward(gradient.mul_(-1 / len(rows)))
         self._log_noise.grad = by_noise / -len(rows)
         gradients = [value.grad for value in self._live if value.grad is not None]
@@ -134,6 +140,17 @@ class Trainer:
         _copy(self._live, self._average)
         yield
         _copy(self._live, live)
+
+
+def _prior_precision(job: Job) -> Annotated[np.ndarray, "outputs 1 1"]:
+    """The precision of a prior on the trunk's outputs, which fades as events grow in number.
+
+    With very few events, held-out rows cannot stop a score on its way to infinity.
+    """
+    rows, discrete = job.rows, job.rows.observed * ~job.likelihood.continuous(job.rows)
+    events = np.minimum(((rows.y > 0) * discrete).sum(1), ((rows.y != 1) * discrete).sum(1))
+    precision = discrete.any(1) * (1 - events / tuning.FEW_EVENTS).clip(0)
+    return np.asarray(precision, np.float32)[:, None, None]
 
 
 @torch.no_grad()

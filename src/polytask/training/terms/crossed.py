@@ -15,6 +15,7 @@ import numpy as np
 from polytask.encoding.schema import Schema
 from polytask.model.arrays import Floats
 from polytask.model.beliefs import Belief
+from polytask.model.blend import Blend
 from polytask.model.encoded import Encoded
 from polytask.model.fitted import Fitted
 from polytask.model.heads import linear
@@ -57,6 +58,18 @@ class CrossedEstimate(NamedTuple):
             added = replace(columns[i], variance=variance, input=at, slopes=())
             columns[i] = replace(columns[i], slopes=(*columns[i].slopes, added))
         return cls(tuple(columns), belief)
+
+    def cleaned(self, blend: Blend, rows: Rows) -> Blend:
+        """Without the effects' posterior variance in its noise, since predictions add it."""
+        if not self.columns:
+            return blend
+        of_part = rows.part[..., None] == np.arange(blend.likelihood.n_parts)
+        counted = of_part * (rows.observed * blend.likelihood.continuous(rows))[..., None]
+        var = (self.from_others.var[..., None] * counted).sum(1) / np.maximum(counted.sum(1), 1)
+        families = (
+            replace(f, noise=np.maximum(f.noise - var, f.noise / 5)) for f in blend.families
+        )
+        return replace(blend, families=tuple(families))
 
 
 def with_crossed(fitted: Fitted, context: Context) -> Fitted:
