@@ -25,9 +25,6 @@ PILOT_COLUMNS = 40  # Pilot fits stay quick by limiting their columns to this.
 # Features of ids
 FACTOR_ROWS = 6000  # Smaller tables are judged on more folds.
 FACTOR_ENTRIES, FACTOR_SWEEPS = 5_000_000, (40, 160)  # The first caps sweeps times rows.
-TASK_NOISE_ROWS = (
-    8.0  # Where tasks have their own noise, it takes so many rows to learn half of it.
-)
 MAX_ID_WIDTH = 24
 
 # Moving heads

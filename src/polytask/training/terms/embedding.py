@@ -26,14 +26,9 @@ from polytask.training.selection.figures import with_figures
 from polytask.training.terms.base import Context, likeliest_noise
 from polytask.training.terms.factors import Factorised, Pairs, factorise, leading_features
 
-Choice = tuple[int, float]  # a column, and the rows that it takes to move a task's noise halfway
-
 
 def with_embeddings(fitted: Fitted, context: Context) -> Fitted:
-    in_hand, likelihood = (
-        context.in_hand.shifted(-context.crossed.from_others.mean),
-        fitted.blend.likelihood,
-    )
+    in_hand = context.in_hand.shifted(-context.crossed.from_others.mean)
     if fitted.terms_of(Dynamic) or len(in_hand.rows.y) > tuning.MANY_OUTPUTS:
         return fitted
     if not context.shares or context.n_tasks < 2:  # features are what tasks teach each other
@@ -51,23 +46,13 @@ def with_embeddings(fitted: Fitted, context: Context) -> Fitted:
     split = ValidationSet(
         whole.rows, *(mask[:count] for mask in (whole.shown, whole.known, whole.new, whole.unseen))
     )
-    chosen: list[Choice] = []
-    (least, validation), luck = (
-        _held_out(fitted, context, in_hand, split, chosen),
-        tuning.LUCK / max(split.known.sum(), 1),
-    )
+    chosen: list[int] = []
+    least, validation = _held_out(fitted, context, in_hand, split, chosen)
     for column in columns:
-        tried = []
-        for noise_rows in (math.inf, tuning.TASK_NOISE_ROWS)[: 1 + likelihood.is_continuous]:
-            choice = column, noise_rows
-            tried.append((*_held_out(fitted, context, in_hand, split, [*chosen, choice]), choice))
-            if tried[0][0] > least and len(in_hand.rows) > tuning.FACTOR_ROWS / 2:
-                break  # on so many rows, that is no accident
-        # Each thing that is learnt must gain more than it would by luck.
-        losses = [each[0] + luck * i for i, each in enumerate(tried, 1)]
-        _, found, choice = tried[losses.index(loss := min(losses))]
-        if loss < least:
-            least, validation, chosen = loss, found, [*chosen, choice]
+        loss, found = _held_out(fitted, context, in_hand, split, [*chosen, column])
+        # Features must gain more than they would by luck.
+        if (loss := loss + tuning.LUCK / max(split.known.sum(), 1)) < least:
+            least, validation, chosen = loss, found, [*chosen, column]
     if not chosen:
         return fitted
     context.progress("Learning features of ids", 0.5)
@@ -82,7 +67,7 @@ def _sweeps(encoded: Encoded) -> int:
 
 
 def _held_out(
-    fitted: Fitted, context: Context, in_hand: Encoded, split: ValidationSet, chosen: list[Choice]
+    fitted: Fitted, context: Context, in_hand: Encoded, split: ValidationSet, chosen: list[int]
 ) -> tuple[float, Validation]:
     """Of the whole model, with features that have not seen those rows."""
     origin, found = split.rows.origin, []
@@ -104,16 +89,16 @@ def _held_out(
 
 
 def _embedded(
-    fitted: Fitted, context: Context, encoded: Encoded, chosen: list[Choice], n_sweeps: int
+    fitted: Fitted, context: Context, encoded: Encoded, chosen: list[int], n_sweeps: int
 ) -> Fitted:
     """With no heads yet."""
-    for column, noise_rows in chosen:
-        fitted = _with_column(fitted, context, encoded, column, noise_rows, n_sweeps)
+    for column in chosen:
+        fitted = _with_column(fitted, context, encoded, column, n_sweeps)
     return fitted
 
 
 def _with_column(
-    fitted: Fitted, context: Context, encoded: Encoded, at: int, noise_rows: float, n_sweeps: int
+    fitted: Fitted, context: Context, encoded: Encoded, at: int, n_sweeps: int
 ) -> Fitted:
     blend, rows, ids, likelihood = (
         fitted.blend,
@@ -149,7 +134,7 @@ def _with_column(
             partial(sites, output, cells),
             likelihood.exact,
         )
-        each.append(factorise(pairs, noise_rows, n_sweeps, context.rng))
+        each.append(factorise(pairs, n_sweeps, context.rng))
         mean[output, cells], var[output, cells] = (
             rest[output, cells] + each[-1].belief.mean,
             each[-1].belief.var,
@@ -165,11 +150,6 @@ def _with_column(
     columns, effects = model.crossings, model.crossings[at].recall(ids)
     effects = effects._replace(mean=effects.mean + [found.intercept for found in each])
     columns[at] = replace(columns[at].keeping(ids, effects), embedding=embedding)
-    heads = replace(
-        blend.heads,
-        distrust_noisy_tasks=noise_rows < math.inf and not rows.outer,
-        noise_prior_rows=min(noise_rows, blend.heads.noise_prior_rows),
-    )
     sample, id_mean = (
         rows.inputs[rows.input[:: 1 + len(rows) // 2000]],
         embedding.recall([""]).features,
@@ -179,11 +159,12 @@ def _with_column(
         for f in blend.families
     )
     id_mean = np.concatenate([blend.id_mean, id_mean], -1) if blend.id_width else id_mean
-    blend = replace(blend, families=families, heads=heads, id_mean=id_mean)
+    blend = replace(blend, families=families, id_mean=id_mean)
     fitted = replace(fitted.with_term(Crossed(tuple(columns), has_next_rows=True)), blend=blend)
     if rows.outer:
         fitted = replace(
-            fitted, blend=replace(blend, heads=with_levels(heads, Query(fitted, encoded).scored))
+            fitted,
+            blend=replace(blend, heads=with_levels(blend.heads, Query(fitted, encoded).scored)),
         )
     return fitted
 

@@ -69,25 +69,12 @@ def _draw_covariance(effects: Effects, rng: np.random.Generator) -> Floats:
     return root.T @ root
 
 
-def _draw_noise(
-    code: Index, squares: Floats, count: int, rows: float, rng: np.random.Generator
-) -> Floats:
-    if np.isinf(rows):
-        return np.ones(count)
-    return np.asarray(
-        (rows + np.bincount(code, squares, count))
-        / rng.chisquare(rows + np.bincount(code, minlength=count))
-    )
-
-
-def factorise(
-    pairs: Pairs, task_noise_rows: float, n_sweeps: int, rng: np.random.Generator
-) -> Factorised:
+def factorise(pairs: Pairs, n_sweeps: int, rng: np.random.Generator) -> Factorised:
     task, code, n_ids, *_ = pairs
     n_tasks, side, burn = task.max() + 1, 1 + _RANK, n_sweeps // 3
     of_ids = np.column_stack([np.zeros(n_ids), 0.3 * rng.standard_normal((n_ids, _RANK))])
     task_cov, id_cov, id_mean = np.eye(side), np.eye(side) / 5, np.zeros(side)
-    noise, task_noise, id_noise = 0.5**pairs.has_noise, np.ones(n_tasks), np.ones(n_ids)
+    noise, id_noise = 0.5**pairs.has_noise, np.ones(n_ids)
     belief, order = (
         Belief(np.zeros(len(task)), np.full(len(task), 0.1)),
         np.argsort(task, kind="stable"),
@@ -97,7 +84,7 @@ def factorise(
     for sweep in range(n_sweeps):
         if sweep % _SITE_SWEEPS == 0:
             target, precision = pairs.sites(belief)
-        weight = precision.clip(0, _SUREST) / (noise * task_noise[task] * id_noise[code])
+        weight = precision.clip(0, _SUREST) / (noise * id_noise[code])
         by_task = [
             sparse.csr_array((x[order], code[order], starts), (n_tasks, n_ids))
             for x in (weight, weight * target)
@@ -114,13 +101,11 @@ def factorise(
             belief.mean + rate * error, (1 - rate) * belief.var + rate * (1 - rate) * error**2
         )
         if pairs.has_noise:
-            noise = max(np.mean(squares / task_noise[task] / id_noise[code]), 1e-6)
-            task_noise = _draw_noise(
-                task, squares / noise / id_noise[code], n_tasks, task_noise_rows, rng
+            noise = max(np.mean(squares / id_noise[code]), 1e-6)
+            total, count = (
+                _ID_NOISE_ROWS + np.bincount(code, x, n_ids) for x in (squares / noise, None)
             )
-            id_noise = _draw_noise(
-                code, squares / noise / task_noise[task], n_ids, _ID_NOISE_ROWS, rng
-            )
+            id_noise = total / rng.chisquare(count)
         if sweep >= burn and (sweep - burn) % -(-(n_sweeps - burn) // _KEPT_DRAWS) == 0:
             design = np.vstack(
                 [of_ids, rng.multivariate_normal(id_mean, id_cov, method="cholesky")]
@@ -128,7 +113,7 @@ def factorise(
             intercepts.append(of_ids[:, 0])
             design[:, 0] = 1
             roots.append(design @ np.linalg.cholesky(task_cov))
-            noises.append(noise * task_noise[task].mean() * np.append(id_noise, id_noise.mean()))
+            noises.append(noise * np.append(id_noise, id_noise.mean()))
     of_each = np.mean(noises, 0)
     return Factorised(
         np.hstack(roots) / len(roots) ** 0.5,
