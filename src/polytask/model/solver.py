@@ -99,3 +99,14 @@ def _conjugate_gradients(
         step = size / (np.einsum("ik,ik->k", direction, moved) + 1e-300)
         x += step * direction
         residual -= step * moved
+
+
+def anderson_step(history: Annotated[Floats, "rounds 2 ..."], unit: Floats) -> Floats:
+    """Extrapolate a fixed-point iteration from its points and their steps (Anderson, 1965).
+
+    The rounds are combined so that their steps, times `unit`, cancel as far as they can.
+    """
+    step, (points, steps) = history[-1, 1], (history[-1] - history).swapaxes(0, 1)
+    design = (steps * unit).reshape(len(history), -1).T
+    shares = np.linalg.lstsq(design, (step * unit).ravel(), rcond=1e-8)[0]
+    return np.asarray(step - np.tensordot(shares, points + steps, 1))

@@ -23,12 +23,12 @@ from polytask.model.encoded import Encoded
 from polytask.model.hashes import Hashes
 from polytask.model.ragged import rank_within
 from polytask.model.rows import Rows
-from polytask.model.solver import MixedEquations, indicators
+from polytask.model.solver import MixedEquations, anderson_step, indicators
 from polytask.model.store import HeadStore
 from polytask.model.terms.base import Errors, Moments, Query, Term
 from polytask.model.terms.embedding import Embedding
 
-_MAX_ROUNDS = 8
+_MAX_ROUNDS = 25
 _SETTLED = 0.03  # a step below this share of each effect's deviation ends the rounds
 _MAX_MOVE = 2.0  # in one round: a Newton step overshoots an exponential
 _NO_OWNERS = np.zeros(4, dtype=np.uint64)  # an id that fills these places is no task's own
@@ -251,15 +251,17 @@ def _with_features_placed(term: Crossed, query: Query) -> Crossed:
 def _solve(
     query: Query, designs: list[Floats], old: Effects, prior: Floats
 ) -> tuple[Floats, Floats]:
-    """The means and the evidence, by Newton's method. Each step lets the tasks' levels answer it,
-    and the heads then follow.
+    """Find the effects' means and evidence, by Newton's method with Anderson's acceleration.
+
+    A step allows only for the tasks' levels. Heads with many features take up more of it, so plain
+    steps would fall far short.
     """
     from scipy import sparse
 
     rows, is_exact = query.rows, query.blend.likelihood.exact
     design, task = sparse.hstack(designs, format="csr"), indicators(rows.task)
     query = replace(query, model=replace(query.model, blend=query.blend.memoised()))
-    mean, size = old.mean, np.inf
+    mean, history = old.mean, []
     for _ in range(_MAX_ROUNDS):
         slope, precision, level_var = _linearised(query, mean @ design.T)
         gradient, level_prior = (
@@ -275,11 +277,10 @@ def _solve(
                 equations.solve(right)[rows.n_tasks :, 0],
                 equations.information(),
             )
-        last, size = size, np.max(step**2 * (prior + evidence))
-        if size > last and is_exact:  # the curvature is only an estimate
-            break
-        mean = mean + (step if is_exact else step.clip(-_MAX_MOVE, _MAX_MOVE))
-        if size < _SETTLED**2:
+        unit, most = np.sqrt(prior + evidence), np.inf if is_exact else _MAX_MOVE
+        history.append((mean, step.clip(-most, most)))
+        mean = mean + (move := anderson_step(np.array(history), unit).clip(-most, most))
+        if np.abs(move * unit).max() < _SETTLED:
             break
     return mean, old.evidence + evidence
 

@@ -135,10 +135,16 @@ class Scales:
         ]
 
     def _noise_gradient(self) -> Floats:
-        logs, likelihood = self.log_noise, self.likelihood
+        """Where no task repeats an input, a rough kernel could pass for all of the noise. So the
+        prior counts a few more rows, whose errors are as large as those of rows left out.
+        """
+        logs, likelihood, rows = self.log_noise, self.likelihood, self.rows
         above, below = (likelihood.noise_penalty(positive_noise(logs + h)) for h in (NUDGE, -NUDGE))
-        prior = (below - above) / (2 * NUDGE) - (logs + 2) / 5**2
-        return np.asarray(prior + noise_gradient(self.rows, likelihood, self.belief, logs, 1.0))
+        seen = rows.observed * likelihood.continuous(rows)
+        leverage = np.vecdot(self.belief.var * self._sites().precision, seen) / (seen.sum(-1) + 1)
+        odds = (leverage / np.maximum(1 - leverage, 1e-6))[..., None]
+        prior = (below - above) / (2 * NUDGE) - (logs + 2) / 5**2 + tuning.NOISE_ROWS * odds / 2
+        return np.asarray(prior + noise_gradient(rows, likelihood, self.belief, logs, 1.0))
 
     def _sites(self) -> Sites:
         return heads.masked_sites(self.rows, self.likelihood, self.belief, self.noise, 1.0)
