@@ -10,7 +10,7 @@ import pytest
 import polytask
 from polytask import MultiTaskRegressor, PolytaskError, PolytaskWarning
 from polytask.cli import main
-from polytask.model.terms import Lags
+from polytask.model.members import Lags
 from polytask.persistence.estimator import fitted_of
 
 

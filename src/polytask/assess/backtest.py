@@ -10,8 +10,7 @@ import polars as pl
 from polytask.assess.baselines import adapted
 from polytask.assess.folds import Fold
 from polytask.assess.problem import Problem
-from polytask.encoding.cells import Mask
-from polytask.model.arrays import Floats
+from polytask.model.arrays import Floats, Mask
 from polytask.model.fitted import Fitted
 from polytask.model.terms import Dynamic
 

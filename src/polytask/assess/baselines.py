@@ -12,10 +12,9 @@ from sklearn.preprocessing import TargetEncoder
 
 from polytask.assess.problem import Problem
 from polytask.assess.scores import normal_answers, normal_values
-from polytask.encoding.cells import Mask
 from polytask.encoding.schema import Labelled, Schema
 from polytask.encoding.targets import Target
-from polytask.model.arrays import Floats, Index
+from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.encoded import Encoded
 from polytask.model.fitted import Fitted
 from polytask.model.likelihoods.censored import imputed

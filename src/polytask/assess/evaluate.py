@@ -21,9 +21,8 @@ from polytask.assess.comparison import Estimate, advise, estimate, gain, made_wo
 from polytask.assess.evaluation import Evaluation
 from polytask.assess.folds import MIN_TASKS, Case, Fold, draw_folds, has_new_tasks
 from polytask.assess.problem import Problem, quietly, run_all
-from polytask.encoding.cells import Mask
 from polytask.errors import PolytaskError
-from polytask.model.arrays import Floats
+from polytask.model.arrays import Floats, Mask
 from polytask.model.fitted import Fitted
 from polytask.model.predictive import Predictive
 from polytask.persistence.estimator import with_fitted

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from polytask.assess.problem import Problem
-from polytask.encoding.cells import Mask
+from polytask.model.arrays import Mask
 
 N_FOLDS = 4
 MIN_TASKS = 2 * N_FOLDS  # to hold whole tasks out

@@ -17,14 +17,14 @@ from sklearn.base import clone
 
 from polytask import checks, workers
 from polytask.assess.scores import Score, score_for
-from polytask.encoding.cells import Cells, Mask
+from polytask.encoding.cells import Cells
 from polytask.encoding.copies import originals
 from polytask.encoding.hints import hint
 from polytask.encoding.launches import without_prelaunch
 from polytask.encoding.schema import Labelled, Schema
 from polytask.errors import PolytaskError, PolytaskWarning
 from polytask.estimators.base import MultiTaskModel, options_of
-from polytask.model.arrays import Floats, Index
+from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.fitted import Fitted
 from polytask.report.progress import progress_bar
 from polytask.tables.ids import widest_units

@@ -17,8 +17,8 @@ from polytask.model.beliefs import Forecast
 from polytask.model.encoded import Encoded
 from polytask.model.fitted import Fitted
 from polytask.model.likelihoods.base import Choice
+from polytask.model.members import Member
 from polytask.model.predictive import Predictive
-from polytask.model.terms import Lags
 from polytask.model.terms.dynamic.term import with_motion
 from polytask.model.terms.shared import MeanPosterior, SharedMean
 from polytask.model.warp import EventScale
@@ -46,7 +46,7 @@ class Subject:
         cls, fitted: Fitted, table: Table, target: object, horizon: float | None = None
     ) -> Subject:
         targets, whole, fitted = fitted.schema.targets, fitted, with_motion(fitted, None)
-        fitted = replace(fitted, terms=tuple(t for t in fitted.terms if not isinstance(t, Lags)))
+        fitted = replace(fitted, terms=tuple(t for t in fitted.terms if not isinstance(t, Member)))
         shared = fitted.terms_of(SharedMean)[0].posterior
         if shared is None or fitted.schema.is_stacked:
             raise PolytaskError(

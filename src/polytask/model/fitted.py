@@ -20,13 +20,14 @@ from polytask.model.figures import Figures
 from polytask.model.heads.independent import Solved
 from polytask.model.heads.memory import Memory
 from polytask.model.ledger import Ledger
+from polytask.model.members import Member
 from polytask.model.monotone import Monotone
 from polytask.model.predictive import Predictive
 from polytask.model.profile import Profile
 from polytask.model.store import HeadStore, in_chunks
 from polytask.model.sums import Sums
 from polytask.model.terms import Carried, Crossed, Extrapolation, Grouped
-from polytask.model.terms.base import Errors, Moments, PerScore, Query, Term
+from polytask.model.terms.base import Errors, Moments, Part, PerScore, Query, Term
 from polytask.model.terms.crossed import Crossing
 from polytask.tables.ids import as_known, id_of, outermost, with_known_ids
 from polytask.tables.reading import matching
@@ -35,14 +36,14 @@ from polytask.tables.table import Table
 if TYPE_CHECKING:
     from polytask.encoding.schema import Labelled, Schema
 
-T = TypeVar("T", bound=Term)
+T = TypeVar("T", bound=Part)
 
 
 @dataclass(frozen=True)
 class Fitted:
     schema: Schema
     blend: Blend
-    terms: tuple[Term, ...]
+    terms: tuple[Part, ...]
     calibrator: Calibrator
     directions: Annotated[Floats, "outputs features kept"]  # in which tasks differ most
     profiles: tuple[Profile, ...]  # of the encoder's columns
@@ -60,10 +61,20 @@ class Fitted:
     def terms_of(self, kind: type[T]) -> list[T]:
         return [term for term in self.terms if isinstance(term, kind)]
 
-    def with_term(self, new: Term) -> Fitted:
+    def with_term(self, new: Part) -> Fitted:
         """In place of any term of its kind. Offsets come last, so that they are learnt first."""
         terms = {term.name: term for term in (*self.terms, new)}.values()
         return replace(self, terms=tuple(sorted(terms, key=lambda term: term.is_offset)))
+
+    @cached_property
+    def summands(self) -> list[Term]:
+        """The parts whose sum is a row's score."""
+        return [term for term in self.terms if isinstance(term, Term)]
+
+    @property
+    def members(self) -> list[Member]:
+        """The forecasters that are averaged with that sum."""
+        return [term for term in self.terms if isinstance(term, Member)]
 
     @cached_property
     def grouped(self) -> Grouped:
@@ -156,15 +167,15 @@ class Fitted:
     def offset(self, encoded: Encoded) -> PerScore:
         """The part of the score that the heads take as known."""
         query = Query(self, encoded)
-        return sum(term.moments(query, Moments()).mean for term in self.terms if term.is_offset)
+        return sum(term.moments(query, Moments()).mean for term in self.summands if term.is_offset)
 
     def _running_sums(self, query: Query, kept: slice = slice(None)) -> list[Moments]:
         """Of none of the terms, of the first, of the first two, and so on."""
-        count = len(range(len(self.terms) + 1)[kept])
+        count = len(range(len(self.summands) + 1)[kept])
         found = np.empty((count, len(Moments._fields), *query.rows.y.shape))
         for positions, part in query.chunks():
             sums = [Moments()]
-            for term in self.terms:
+            for term in self.summands:
                 sums.append(sums[-1].plus(term.moments(part, sums[-1])))
             for whole, values in zip(chain(*found), chain(*sums[kept]), strict=True):
                 whole[:, positions] = values
@@ -173,7 +184,7 @@ class Fitted:
     def normals(self, query: Query, n_draws: int, rng: np.random.Generator) -> Errors:
         """Joint draws of the scores, in deviations from their means."""
         errors, before = np.zeros((*query.rows.y.shape, n_draws)), self._running_sums(query)
-        for term, total in zip(self.terms, before, strict=False):
+        for term, total in zip(self.summands, before, strict=False):
             errors += term.draw(query, total, n_draws, rng)
         errors /= np.sqrt(before[-1].total_var + 1e-300)[..., None]
         return errors
@@ -182,7 +193,7 @@ class Fitted:
         query, terms = Query(self, encoded, discard=discard, alone=alone), []
         for term in reversed(self.terms):
             terms.append(term := term.absorb(query))
-            if term.is_offset:
+            if isinstance(term, Term) and term.is_offset:
                 offset = term.moments(query, Moments()).mean
                 query = replace(
                     query, model=query.model.with_term(term), encoded=query.encoded.shifted(offset)
@@ -229,7 +240,7 @@ class Fitted:
     def with_conformal(self, laws: Iterable[Conformal]) -> Fitted:
         return replace(self, calibrator=replace(self.calibrator, conformal=tuple(laws)))
 
-    def _hiding(self, terms: Iterable[Term]) -> Fitted:
+    def _hiding(self, terms: Iterable[Part]) -> Fitted:
         """With these terms. An id that they have lost may be a level of a feature too."""
         terms, encoder = tuple(terms), self.schema.encoder
         for old, new in zip(self.terms, terms, strict=True):

@@ -12,11 +12,10 @@ from scipy import special
 
 from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.beliefs import Forecast
-from polytask.model.combination import Combined
+from polytask.model.ensemble import Combined
 from polytask.model.likelihoods.base import Choice, Quantity
 from polytask.model.marginal import Marginal
 from polytask.model.terms.base import Moments, Query
-from polytask.model.terms.dynamic.lags import Lags
 from polytask.tables import limits
 
 PerCell: TypeAlias = Annotated[Floats, "targets rows"]
@@ -68,8 +67,10 @@ class Predictive:
         given = np.zeros((len(count), 0)) if rows.given is None else rows.given.reshape(count.shape)
         is_free = model.domain.unbounded.recall(ids, np.zeros(1))[task, 0] > 0
         is_free = np.broadcast_to(is_free, count.shape)
-        lags = [term.opinion(self.query) for term in model.terms_of(Lags)]
-        kind: Callable[..., Marginal] = partial(Combined, opinion=lags[0]) if lags else Marginal
+        opinions = tuple(each.weighed(each.forecast(self.query)) for each in model.members)
+        kind: Callable[..., Marginal] = (
+            partial(Combined, opinions=opinions) if opinions else Marginal
+        )
         return [
             kind(
                 target.outcome.at(given[i]),

@@ -79,7 +79,7 @@ def _dates_so_far(fitted: Fitted, clock: Clock) -> Floats:
     latest = fitted.latest(fitted.store.ids[:: 1 + len(fitted.store.ids) // 256])
     ends = clock.moments(np.array([-2, latest.max(initial=max(fitted.horizon, -2))]))
     steps = sum(np.ptp(moving.calendar.time(ends)) for moving in fitted.terms_of(Dynamic))
-    return np.linspace(*ends, int(np.clip(steps, 9, 500)))
+    return np.linspace(ends[0], ends[1], int(np.clip(steps, 9, 500)))
 
 
 def _checked_and_learnt(fitted: Fitted, data: Labelled, *, discard: bool, force: bool) -> Fitted:

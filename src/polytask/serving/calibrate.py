@@ -8,9 +8,10 @@ from itertools import groupby
 import numpy as np
 
 from polytask.bounds.conformal import Ladder
-from polytask.encoding.cells import Cells, Mask
+from polytask.encoding.cells import Cells
 from polytask.encoding.schema import Labelled
 from polytask.errors import PolytaskError, warn
+from polytask.model.arrays import Mask
 from polytask.model.calibration import LEVELS, Conformal
 from polytask.model.fitted import Fitted
 from polytask.model.predictive import PerCell, Predictive

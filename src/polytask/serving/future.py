@@ -13,7 +13,7 @@ from polytask.encoding.schema import Clock
 from polytask.errors import PolytaskError, warn
 from polytask.model.arrays import Floats
 from polytask.model.fitted import Fitted
-from polytask.model.terms import Dynamic, Lags
+from polytask.model.terms import Dynamic
 from polytask.model.terms.dynamic.calendar import Calendar
 from polytask.serving.joining import joined
 from polytask.tables import limits
@@ -77,7 +77,7 @@ def future(
     if len(others) > 1 and present - others[-1] > patience:  # one series never sets the present
         present = others[-1]
     # Short tasks, such as patients' visits, each have a clock of their own.
-    origin = np.maximum(latest, present) if calendar.has_dates or fitted.terms_of(Lags) else latest
+    origin = np.maximum(latest, present) if calendar.has_dates or fitted.members else latest
     live = {
         name: at
         for name, at, last in zip(ids, origin, latest, strict=True)

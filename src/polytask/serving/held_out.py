@@ -9,11 +9,11 @@ from functools import cached_property
 import numpy as np
 
 from polytask import checks
-from polytask.encoding.cells import Cells, Mask
+from polytask.encoding.cells import Cells
 from polytask.encoding.copies import originals
 from polytask.encoding.schema import Labelled
 from polytask.errors import PolytaskError, warn
-from polytask.model.arrays import Floats, Index
+from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.fitted import Fitted
 from polytask.model.predictive import Predictive
 from polytask.model.terms import Dynamic

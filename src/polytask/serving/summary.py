@@ -11,7 +11,7 @@ import numpy as np
 from polytask.encoding.schema import Schema
 from polytask.encoding.targets import Target
 from polytask.model.fitted import Fitted
-from polytask.model.terms import Dynamic, Lags
+from polytask.model.terms import Dynamic
 from polytask.model.terms.dynamic.calendar import Calendar
 from polytask.model.warp import EventScale, Warp
 from polytask.report.records import Record, plain
@@ -122,12 +122,10 @@ def _chosen(fitted: Fitted) -> Iterator[tuple[str, str]]:
         )
     for moving in fitted.terms_of(Dynamic):
         yield from _of_calendar(moving.calendar)
-        lags = sum(term.weight for term in fitted.terms_of(Lags))
-        shares = {
-            "heads that move": moving.weight - lags,
-            "heads that stay": 1 - moving.weight,
-            "trees on lags": lags,
-        }
+        shares = {"heads that move": moving.weight, "heads that stay": 1 - moving.weight}
+        for member in fitted.members:
+            shares = {name: share * (1 - member.weight) for name, share in shares.items()}
+            shares[member.name.replace("lags", "trees on lags")] = member.weight
         yield (
             "forecasters",
             ", ".join(f"{name} {share:.0%}" for name, share in shares.items() if share),

@@ -56,11 +56,12 @@ from polytask.training.selection.balance import balanced
 from polytask.training.selection.blending import Validation
 from polytask.training.selection.calibration import with_calibrator
 from polytask.training.selection.clips import with_clips
-from polytask.training.selection.figures import with_figures
+from polytask.training.selection.figures import constrained, with_figures
 from polytask.training.selection.pilot import after_pilot, gap_effect, gap_noise
 from polytask.training.selection.race import learn
 from polytask.training.selection.scales import with_scales, with_times
 from polytask.training.series import are_series
+from polytask.training.stacking import with_members
 from polytask.training.terms.base import Context
 from polytask.training.terms.crossed import CrossedEstimate
 from polytask.training.terms.extrapolation import leading_directions, limits_of, survey
@@ -189,20 +190,15 @@ def _fit_rows(schema: Schema, data: Labelled, options: Options, shards: Shards |
         )
         for learner in terms.LEARNERS:
             fitted = learner(fitted, context)
-        headless = fitted
+        fitted = with_members(fitted, context)
         progress("Fitting the heads", 0.0)
         if ranks.size > 1:
             fitted = _with_common_ids(fitted, encoded)
         fitted = _with_heads(ranks.first(fitted), batches, ranks)
         fitted = with_posterior(fitted, encoded, math.sqrt(1 + validation.optimism), rng)
-        fitted = with_calibrator(fitted, in_hand, validation)
-        fitted = balanced(fitted, data)
-        headless = with_figures(
-            replace(headless, calibrator=fitted.calibrator, schema=fitted.schema),
-            in_hand,
-            validation,
-        )
-        fitted = ranks.first(replace(fitted, figures=headless.figures))
+        validation = constrained(validation, fitted, in_hand)
+        fitted = balanced(with_calibrator(fitted, in_hand, validation), data)
+        fitted = ranks.first(with_figures(fitted, in_hand, validation))
     if checkpoint:
         checkpoint.remove()
     return fitted

@@ -64,11 +64,13 @@ LAG_TREES = {
     "min_data_in_leaf": 60,
     "feature_fraction_bynode": 0.5,
 }
-LAG_ORIGINS = 2
-# Backtests are noisy, so the trees' weight is drawn towards this, and the width's factors towards
-# 1.
-LAG_WEIGHT, LAG_PULLS = 0.4, (0.08, 0.3, 0.6)
-LAG_TIE = 0.005  # Backtests cannot tell apart log losses that differ by this.
+
+# Members
+MEMBER_ORIGINS = 2
+SCORED_STEPS, SCORED_ROWS = 6, 3600  # Without members, a smaller backtest gives the figures.
+# Backtests are noisy, so a member's weight is drawn towards this, and its stretch towards 1.
+MEMBER_WEIGHT, MEMBER_PULLS = 0.4, (0.08, 0.3, 0.6)
+MEMBER_TIE = 0.005  # Backtests cannot tell apart log losses that differ by this.
 INTERMITTENT = 0.15  # Series that go to or from zero at this share of steps are counts, not sizes.
 
 # The kernel trunk

@@ -12,9 +12,10 @@ import polars as pl
 from numpy.typing import NDArray
 from scipy import special
 
-from polytask.encoding.features.evidence import Floats, Groups, Index, p_values
+from polytask.encoding.features.evidence import Groups, p_values
 from polytask.encoding.features.spellings import Spellings
 from polytask.errors import PolytaskError
+from polytask.model.arrays import Floats, Index
 from polytask.model.scale import Scale
 from polytask.tables.contents import contents_of
 from polytask.tables.dates import read_days

@@ -11,7 +11,8 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from polytask.encoding.features.evidence import Groups, Index
+from polytask.encoding.features.evidence import Groups
+from polytask.model.arrays import Index
 from polytask.tables.ids import renumbered
 from polytask.tables.numbers import by_value, tidy
 from polytask.tables.table import distinct_text

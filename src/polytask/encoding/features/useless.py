@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from polytask.encoding.features.clues import Clues
-from polytask.encoding.features.evidence import Floats, Index
+from polytask.model.arrays import Floats, Index
 from polytask.tables.contents import HINT, Contents
 from polytask.tables.numbers import read_numbers, tidy_text
 from polytask.tables.table import Table, fold_name

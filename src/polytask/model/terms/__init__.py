@@ -3,7 +3,6 @@
 from polytask.model.terms.base import TERMS as TERMS
 from polytask.model.terms.carried import Carried as Carried
 from polytask.model.terms.crossed import Crossed as Crossed
-from polytask.model.terms.dynamic.lags import Lags as Lags
 from polytask.model.terms.dynamic.term import Dynamic as Dynamic
 from polytask.model.terms.extrapolation import Extrapolation as Extrapolation
 from polytask.model.terms.grouped import Grouped as Grouped

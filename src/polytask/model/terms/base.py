@@ -27,7 +27,7 @@ if TYPE_CHECKING:
 PerScore: TypeAlias = Annotated[Any, "outputs rows"]  # or 0, from a term that adds nothing to it
 Errors: TypeAlias = Annotated[Floats, "outputs rows draws"]
 
-TERMS: dict[str, type[Term]] = {}
+TERMS: dict[str, type[Part]] = {}
 CHUNK_SCORES = 4096
 _RECENT_HEADS = 512
 
@@ -144,27 +144,17 @@ class Query:
         return self.blend.heads.believe(self.scored, self.memory, self.heads)
 
 
-class Term(ABC):
-    """A subclass is a frozen dataclass. Its `name` registers it, and is its tag in model files.
-
-    Terms answer in order, each given the sum of those `before` it. They absorb rows in reverse, so
-    that an offset is known by the time that the heads learn.
+class Part(ABC):
+    """A part of a model that learns from rows. A subclass is a frozen dataclass, and its `name`
+    registers it as a tag of model files.
     """
 
     name: ClassVar[str]
     is_offset: ClassVar[bool] = False  # whether earlier terms learn only what its mean leaves
 
     def __init_subclass__(cls) -> None:
-        TERMS[cls.name] = cls
-
-    @abstractmethod
-    def moments(self, query: Query, before: Moments) -> Moments: ...
-
-    @abstractmethod
-    def draw(
-        self, query: Query, before: Moments, n_draws: int, rng: np.random.Generator
-    ) -> Errors | float:
-        """Joint draws of the term less its mean, with the variances that `moments` gives."""
+        if "name" in vars(cls):
+            TERMS[cls.name] = cls
 
     def absorb(self, query: Query) -> Self:
         return self
@@ -185,3 +175,20 @@ class Term(ABC):
     def ids(self) -> Mapping[str, HeadStore]:
         """By column, the ids that it knows besides the tasks'."""
         return {}
+
+
+class Term(Part):
+    """A part that adds to each row's score.
+
+    Terms answer in order, each given the sum of those `before` it. They absorb rows in reverse, so
+    that an offset is known by the time that the heads learn.
+    """
+
+    @abstractmethod
+    def moments(self, query: Query, before: Moments) -> Moments: ...
+
+    @abstractmethod
+    def draw(
+        self, query: Query, before: Moments, n_draws: int, rng: np.random.Generator
+    ) -> Errors | float:
+        """Joint draws of the term less its mean, with the variances that `moments` gives."""

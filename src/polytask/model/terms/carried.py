@@ -11,24 +11,18 @@ from polytask.model.arrays import Index
 from polytask.model.blend import Blend
 from polytask.model.encoded import Encoded
 from polytask.model.store import HeadStore
-from polytask.model.terms.base import Moments, Query, Term
+from polytask.model.terms.base import Part, Query
 
 
 @dataclass(frozen=True)
-class Carried(Term):
-    """It adds nothing to the score. A series' record is its inputs from those columns."""
+class Carried(Part):
+    """A series' record is its inputs from those columns."""
 
     name = "carried"
     names: tuple[str, ...]
     column: Index  # of the encoder, for each input that is carried
     inputs: Index
     store: HeadStore = field(default_factory=HeadStore)
-
-    def moments(self, query: Query, before: Moments) -> Moments:
-        return Moments()
-
-    def draw(self, query: Query, before: Moments, n_draws: int, rng: np.random.Generator) -> float:
-        return 0.0
 
     def absorb(self, query: Query) -> Carried:
         rows = query.rows

@@ -168,7 +168,7 @@ class SharedMean(Term):
 
     def moments(self, query: Query, before: Moments) -> Moments:
         mean = self.weight and self.weight * query.trunk_mean
-        if self.mean_only or not (self.posterior and query.needs_spread):
+        if self.mean_only or not (self.posterior and (query.needs_spread or self.is_unshrunk)):
             return Moments(mean)
         exposure, (shift, root) = self.posterior.exposure(query), self._coefficients(self.posterior)
         mean = mean + (exposure @ shift[..., None])[..., 0] if self.is_unshrunk else mean

@@ -15,34 +15,31 @@ from polytask.model.figures import Figures
 from polytask.model.fitted import Fitted
 from polytask.model.likelihoods.base import Quantity
 from polytask.model.marginal import Marginal
-from polytask.model.predictive import Predictive
-from polytask.model.ragged import rank_within
-from polytask.model.terms import Dynamic, Lags
 from polytask.model.terms.base import Moments, Query
 from polytask.training.selection.blending import Validation
 
-_ROWS, _SERIES, _SERIES_ROWS, _STEPS = 2000, 30, 120, 6
+_ROWS = 2000
 
 
 def with_figures(fitted: Fitted, in_hand: Encoded, validation: Validation) -> Fitted:
-    """Unless it has them. The model has no heads yet."""
-    if fitted.figures or fitted.schema.targets.statuses or len(fitted.schema.targets.outcomes) > 1:
+    """Score the held-out rows, unless a backtest has done so or the targets have no one unit."""
+    targets = fitted.schema.targets
+    is_mixed = len(targets.outcomes) > 1 or (fitted.schema.is_stacked and not targets.share_units)
+    if fitted.figures or targets.statuses or is_mixed:
         return fitted
-    target = fitted.schema.targets.columns[0]
-    if fitted.schema.is_stacked and not fitted.schema.targets.share_units:
-        return fitted
-    is_forecast = (
-        fitted.terms_of(Dynamic)
-        and isinstance(target.outcome, Quantity)
-        and not fitted.schema.targets.wide
+    return replace(fitted, figures=_validated(fitted, in_hand, validation))
+
+
+def constrained(validation: Validation, fitted: Fitted, in_hand: Encoded) -> Validation:
+    """Move the held-out scores as far as the constraints move the model's own, at those rows."""
+    if not fitted.monotone:
+        return validation
+    query = Query(fitted, in_hand.take(validation.split.rows.origin), needs_spread=False)
+    change = fitted.monotone.moments(query, fitted.moments).mean - fitted.moments(query).mean
+    forecast, prior = (
+        x._replace(mean=x.mean + change) for x in (validation.forecast, validation.prior)
     )
-    is_forecast = is_forecast and not (fitted.schema.targets.are_classes or fitted.crossings)
-    return replace(
-        fitted,
-        figures=_backtested(fitted, in_hand)
-        if is_forecast
-        else _validated(fitted, in_hand, validation),
-    )
+    return validation._replace(forecast=forecast, prior=prior)
 
 
 def _validated(fitted: Fitted, in_hand: Encoded, validation: Validation) -> Figures | None:
@@ -84,35 +81,17 @@ def _validated(fitted: Fitted, in_hand: Encoded, validation: Validation) -> Figu
     )
     naive = np.where(counts > 0, totals / np.maximum(counts, 1), y.mean())
     dates = fitted.schema.dates_of(in_hand)[rows.origin[row]]
-    return _of_numbers(marginal, y[row], naive, "each task's mean", dates)
+    return figures_of([judged(marginal, y[row], naive, dates)], "each task's mean")
 
 
-def _backtested(fitted: Fitted, in_hand: Encoded) -> Figures | None:
-    """Some series' last steps, from their earlier ones."""
-    rows = in_hand.rows
-    back = rank_within(rows.task, -rows.time)
-    is_kept = (rows.task % -(-rows.n_tasks // _SERIES) == 0) & (back < _SERIES_ROWS)
-    cut = np.minimum(rows.sizes // 4, _STEPS)[rows.task]
-    if not (is_late := is_kept & (back < cut)).any():
-        return None
-    blank = fitted.terms_of(Dynamic)[0].blank()
-    terms = tuple(term for term in fitted.with_term(blank).terms if not isinstance(term, Lags))
-    model, late = (
-        replace(fitted, terms=terms).absorb(in_hand.take(is_kept & ~is_late)),
-        in_hand.take(is_late),
-    )
-    marginal, last = Predictive(Query(model, late)).marginals[0], np.zeros(rows.n_tasks)
-    y = marginal.outcome.decode(rows.y[0], marginal.scale)
-    last[rows.task[back == cut]] = y[back == cut]
-    return _of_numbers(
-        marginal, y[is_late], last[rows.task[is_late]], "each series' last value", late.rows.time
-    )
+def judged(marginal: Marginal, y: Floats, naive: Floats, dates: Floats) -> Floats:
+    """A table of held-out rows, with a column for each."""
+    return np.vstack([y, marginal.mean(), *marginal.cdf(y), naive, dates])
 
 
-def _of_numbers(
-    marginal: Marginal, y: Floats, naive: Floats, baseline: str, dates: Floats
-) -> Figures:
-    low, high = marginal.cdf(y)
+def figures_of(tables: list[Floats], baseline: str) -> Figures:
+    """The error, the coverage and the errors' tie by date, from tables that `judged` gave."""
+    y, mean, low, high, naive, dates = np.hstack(tables)
     place = (low + np.random.default_rng(0).random(len(y)) * (high - low)).clip(1e-3, 1 - 1e-3)
     scores, date = special.ndtri(place), np.unique(dates, return_inverse=True)[1]
     sizes = np.bincount(date)
@@ -120,8 +99,7 @@ def _of_numbers(
         sizes @ (sizes - 1), 1
     )
     error, naive_error = (
-        float(np.hypot.reduce(each - y, initial=0) / len(y) ** 0.5)
-        for each in (marginal.mean(), naive)
+        float(np.hypot.reduce(each - y, initial=0) / len(y) ** 0.5) for each in (mean, naive)
     )
     covered = float(np.mean(np.abs(place - 0.5) <= 0.45))
     return Figures(

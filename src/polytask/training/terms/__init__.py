@@ -6,7 +6,6 @@ from polytask.model.fitted import Fitted
 from polytask.training.terms.base import Context
 from polytask.training.terms.carried import with_carried
 from polytask.training.terms.crossed import with_crossed
-from polytask.training.terms.dynamic.lags import with_lags
 from polytask.training.terms.dynamic.learn import with_dynamic
 from polytask.training.terms.embedding import with_embeddings
 from polytask.training.terms.extrapolation import with_walk
@@ -18,6 +17,5 @@ LEARNERS: list[Callable[[Fitted, Context], Fitted]] = [
     with_crossed,
     with_embeddings,
     with_population,
-    with_lags,
     with_carried,
 ]

@@ -1,4 +1,4 @@
-"""The heads' forecast averaged with a second one, quantile by quantile (Vincent, 1912).
+"""The sum of terms, averaged with the members quantile by quantile (Vincent, 1912).
 
 The average is a rising function of one standard normal. So draws take that normal from the heads,
 and stay whole paths that are joint over series.
@@ -19,31 +19,33 @@ from polytask.model.calibration import NORMAL, ErrorLaw
 from polytask.model.likelihoods.base import Draws, Limits, Values
 from polytask.model.likelihoods.quadrature import BULK, WHOLE
 from polytask.model.marginal import Marginal, interpolated
-from polytask.model.opinion import Opinion
+from polytask.model.members.base import Opinion
 
 _GRID = WHOLE[0]  # normal deviates, between whose values the rest are interpolated
 
 
 @dataclass(frozen=True)
 class Combined(Marginal):
-    """Its standard errors are normal scores."""
+    """The quantile average of several forecasts. Its standard errors are normal deviates."""
 
-    opinion: Opinion
+    opinions: tuple[Opinion, ...]  # each is averaged with the result of those before it
 
     @cached_property
     def heads(self) -> Marginal:
         return Marginal(**{f.name: getattr(self, f.name) for f in fields(Marginal)})
 
     def _unrounded(self, normals: Annotated[Floats, "k"]) -> Annotated[Floats, "k rows"]:
-        own = self.heads.at_normals(np.append(normals, 0))
-        return self.opinion.averaged(own[:-1], normals[:, None], own[-1])
+        values = self.heads.at_normals(normals := np.append(normals, 0))
+        for opinion in self.opinions:
+            values = opinion.averaged(values, normals)
+        return values[:-1]
 
     @cached_property
     def _table(self) -> Annotated[Floats, "grid rows"]:
         return self._unrounded(_GRID)
 
     def _finished(self, values: Floats) -> Floats:
-        return (values.round() if self.opinion.is_whole else values).clip(*self.bounds)
+        return (values.round() if self.opinions[0].is_whole else values).clip(*self.bounds)
 
     def _laws(self) -> Iterator[tuple[ErrorLaw, Mask]]:
         return ((NORMAL if law is self.spread else law, rows) for law, rows in super()._laws())
@@ -65,7 +67,7 @@ class Combined(Marginal):
         """The normal scores just below each value, and at it."""
         ends = (
             (np.ceil(values) - 0.5, np.floor(values) + 0.5)
-            if self.opinion.is_whole
+            if self.opinions[0].is_whole
             else (values, values)
         )
         return self._bounded(values, *map(self._normals, ends))
@@ -77,9 +79,9 @@ class Combined(Marginal):
     def mean(self) -> Values:
         if self.balance:
             return np.asarray(WHOLE[1] @ self._finished(self._table))
-        (normals, weights), own = BULK, self.heads.mean()
-        other = weights @ self.opinion.at(normals[:, None]).clip(*self.bounds)
-        return own + self.opinion.weight * (other - own)
+        (normals, weights), own, [opinion] = BULK, self.heads.mean(), self.opinions
+        other = weights @ opinion.at(normals[:, None]).clip(*self.bounds)
+        return own + opinion.weight * (other - own)
 
     def standard_error(self) -> Values:
         return np.maximum(

@@ -14,10 +14,10 @@ import numpy as np
 
 from polytask.model.arrays import Floats, Index
 from polytask.model.blend import Blend
-from polytask.model.opinion import Opinion
+from polytask.model.members.base import Member, Opinion
 from polytask.model.scale import Scale
 from polytask.model.store import HeadStore
-from polytask.model.terms.base import Moments, Query, Term
+from polytask.model.terms.base import Query
 from polytask.model.terms.dynamic.calendar import YEAR, Calendar, weekday
 from polytask.model.trunks.trees import Forest
 from polytask.model.warp import Warp
@@ -36,6 +36,7 @@ class Cases(NamedTuple):
     origin: Index
     ahead: Index
     inputs: Annotated[Floats, "inputs cases"]
+    before: Annotated[Floats, "inputs cases"]  # those inputs, one step earlier
     time: Annotated[Floats, "cases"]  # that is forecast
 
 
@@ -64,13 +65,17 @@ def _median(values: Annotated[Floats, "k cases"]) -> Floats:
     return np.take_along_axis(ordered, np.stack([(count - 1).clip(0) // 2, count // 2]), 0).mean(0)
 
 
-@dataclass(frozen=True)
-class Lags(Term):
-    """It adds nothing to the score. Its forecast is an `Opinion`, which is averaged with the
-    heads'.
+def previous(inputs: Annotated[Floats, "inputs rows"], series: Index, step: Floats) -> Floats:
+    """Each row's inputs at its series' step before or, if no row has that step, their average."""
+    order, found = np.lexsort((step, series)), np.zeros_like(inputs)
+    follows = (np.diff(series[order]) == 0) & (np.diff(step[order]) == 1)
+    found[:, order[1:][follows]] = inputs[:, order[:-1][follows]]
+    return found
 
-    A series' record is the step of its latest row, and then its window.
-    """
+
+@dataclass(frozen=True)
+class Lags(Member):
+    """A series' record is the step of its latest row, and then its window."""
 
     name = "lags"
     calendar: Calendar
@@ -79,22 +84,10 @@ class Lags(Term):
     columns: Index  # of the inputs
     length: int  # of a window
     least_unit: float
-    horizon: int  # the furthest step that the trees have learnt
     is_whole: bool  # whether the target is a count
     forest: Forest | None = None  # with an output for each of an opinion's quantiles
-    weight: float = 0.0
-    stretch: tuple[float, float] = (
-        0.0,
-        0.0,
-    )  # the log width's constant, and its slope on log steps
     store: HeadStore = field(default_factory=HeadStore)
     power: float = 1.0  # of the mean change; below 1, a single step hardly moves a series' unit
-
-    def moments(self, query: Query, before: Moments) -> Moments:
-        return Moments()
-
-    def draw(self, query: Query, before: Moments, n_draws: int, rng: np.random.Generator) -> float:
-        return 0.0
 
     def forget(self, ids: Collection[str], blend: Blend) -> Lags:
         return replace(self, store=self.store.without(ids))
@@ -131,7 +124,7 @@ class Lags(Term):
         records = np.nan_to_num(records, nan=_UNKNOWN).astype(np.float32)
         return replace(self, store=self.store.keeping(ids, records))
 
-    def opinion(self, query: Query) -> Opinion:
+    def forecast(self, query: Query) -> Opinion:
         """It counts once a series has shown a season, and fades beyond the steps that it learnt."""
         (latest, windows), task, step = (
             self.recall(query.encoded.ids),
@@ -140,23 +133,20 @@ class Lags(Term):
         )
         ahead, least = np.nan_to_num(step - latest[task]), _LEVEL_STEPS + min(self.periods[0], 12)
         weight = (np.isfinite(windows[0]).sum(1) / least - 1).clip(0, 1)[task] * (ahead > 0)
-        weight *= self.weight * (2 - ahead / self.horizon).clip(0, 1)
-        quantiles, ahead = np.zeros((3, len(task))), ahead.clip(1, 2 * self.horizon)
+        weight *= (2 - ahead / self.horizon).clip(0, 1)
+        quantiles, steps = np.zeros((3, len(task))), ahead.clip(1, 2 * self.horizon).astype(np.intp)
         if self.forest and len(at := np.flatnonzero(weight)):
-            origin, inputs = np.full(len(at), self.length - 1), self.values(query)[1:, at]
-            cases = Cases(task[at], origin, ahead[at].astype(np.intp), inputs, step[at])
+            origin, inputs = np.full(len(at), self.length - 1), self.values(query)[1:]
+            before = np.where(ahead == 1, windows[1:, task, -1], previous(inputs, task, step))
+            cases = Cases(task[at], origin, steps[at], inputs[:, at], before[:, at], step[at])
             x, level, unit = self.features(windows, cases)
             quantiles[:, at] = level + unit * np.sort(self.forest(x), 0)
-        stretch = np.exp(self.stretch[0] + self.stretch[1] * np.log(ahead / self.horizon**0.5))
         # A root's forecast stops at 0, unless its series has gone below that.
         is_positive = isinstance(self.scale, Warp) & ~(
             windows[0] < self.scale(np.zeros(1)) - 1e-4
         ).any(1)
-        stretch, floor = (
-            np.where(step > latest[task], stretch, 1),
-            np.where(is_positive, 0, -np.inf),
-        )
-        return Opinion(quantiles, self.scale, weight, stretch, self.is_whole, floor[task])
+        floor = np.where(is_positive, 0, -np.inf)[task]
+        return Opinion(quantiles, self.scale, ahead, weight, self.is_whole, floor)
 
     def _dates(self, time: Floats) -> list[Floats]:
         calendar, days = self.calendar, self.calendar.moments(time)
@@ -177,7 +167,11 @@ class Lags(Term):
         self, windows: Windows, cases: Cases
     ) -> tuple[Annotated[Floats, "cases k"], Floats, Floats]:
         """Also each case's level and unit, from which the trees' forecast is measured."""
-        (series, origin, ahead, inputs, time), y, period = cases, windows[0], self.periods[0]
+        (series, origin, ahead, inputs, before, time), y, period = (
+            cases,
+            windows[0],
+            self.periods[0],
+        )
         totals = _Totals(y)
 
         def at(step: Index) -> Floats:
@@ -214,5 +208,5 @@ class Lags(Term):
                 now - past.mean(series, origin, _LEVEL_STEPS),
                 now - past.mean(series, origin, 26),
             ]
-        x = np.vstack([(np.array(values) - level) / unit, np.array(moves) / unit, plain])
+        x = np.vstack([(np.array(values) - level) / unit, np.array(moves) / unit, plain, before])
         return np.nan_to_num(x.T, nan=_UNKNOWN), level, unit
