@@ -34,7 +34,6 @@ SWITCHES = {
     "intercepts": ("learners.kernel.add_intercepts", none),
     "noise-prior": ("tuning.NOISE_ROWS", 0.0),
     "free-covariance": ("tuning.FREE_PRIOR_SHARES", (0.0,)),
-    "ranks": ("tuning.SKEWED", -1.0),
     "optimism": ("tuning.SCALE_FREEDOM", 0.0),
     "noise-curves": ("selection.calibration.fit_curves", none),
     "skew": ("selection.calibration._with_skew", first),
@@ -44,10 +43,7 @@ SWITCHES = {
     "few-groups": ("terms.LEARNERS", without_learner("with_population")),
     "lags": ("members.LEARNERS", []),
     "regime-search": ("tuning.PROPOSALS", (240,)),
-    "steep-regimes": ("tuning.STEEPNESS", 0.0),
-    "lone-regimes": ("tuning.LONE_GAIN", 1),
     "uneven-seasons": ("terms.dynamic.learn.with_spreads", first),
-    "slopes-off-the-path": ("terms.dynamic.hierarchies._less_slopes", first),
     "learnt-seasons": ("terms.dynamic.regimes.Start.relearnt", first),
 }
 

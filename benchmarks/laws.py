@@ -193,6 +193,24 @@ def totals_are_kept(rng):
 
 
 @law
+def a_true_constraint_does_no_harm(rng):
+    shape, fan = pick(rng, "step", "product", "counts"), pick(rng, 0, 0.5)
+    x, task = rng.normal(size=(900, 4)), np.arange(900) % 15
+    a, b, c, d = x.T
+    rises = {"step": 3 * np.tanh(3 * a), "product": 3 / (1 + np.exp(-2 * a)) * (2 + np.tanh(b))}
+    truth = rises.get(shape, 0.7 * np.tanh(a)) + 0.3 * (b + c + d) + rng.normal(size=15)[task]
+    truth = np.exp(2 + truth / 2) if shape == "counts" else truth
+    y = rng.poisson(truth) if shape == "counts" else rng.normal(truth, 0.3 * np.exp(fan * a))
+    table, columns = pd.DataFrame(x, columns=[*"abcd"]), "abcd"[: rng.integers(1, 5)]
+    table, situation = table.assign(task=task, y=y), (shape, fan, columns)
+    free, held = (fit(table[:450], monotonic_cst=c) for c in (None, dict.fromkeys(columns, 1)))
+    errors = [np.linalg.norm(model.predict(table[450:]) - truth[450:]) for model in (held, free)]
+    within(errors[0] / errors[1], 0.5, 1.15, situation)
+    top = table[450:].query("a > 0.4")
+    within(top["y"].between(*held.predict_interval(top).T).mean(), 0.82, 1, situation)
+
+
+@law
 def a_code_teaches_nothing(rng):
     task, x = np.arange(300) % 30, rng.uniform(0, 10, 300)
     truth = 5 + rng.normal(size=30)[task] + 0.2 * x

@@ -79,9 +79,10 @@ class Combined(Marginal):
     def mean(self) -> Values:
         if self.balance:
             return np.asarray(WHOLE[1] @ self._finished(self._table))
-        (normals, weights), own, [opinion] = BULK, self.heads.mean(), self.opinions
-        other = weights @ opinion.at(normals[:, None]).clip(*self.bounds)
-        return own + opinion.weight * (other - own)
+        (normals, weights), mean = BULK, self.heads.mean()
+        for each in self.opinions:
+            mean += each.weight * (weights @ each.at(normals[:, None]).clip(*self.bounds) - mean)
+        return mean
 
     def standard_error(self) -> Values:
         return np.maximum(

@@ -86,7 +86,8 @@ def _rolling(model: Fitted, encoded: Encoded, period: Floats) -> Iterator[Origin
     """Absorb the periods in turn, from the highest to 0, and stop before each of the later ones."""
     rows, target = encoded.rows, model.schema.targets.columns[0]
     y, order = target.outcome.decode(rows.y[0], target.scale), np.lexsort((rows.time, rows.task))
-    lag = next((round(season.period) for season in model.terms_of(Dynamic)[0].calendar.seasons), 1)
+    seasons, length = model.terms_of(Dynamic)[0].calendar.seasons, np.median(rows.sizes)
+    lag = next((round(season.period) for season in seasons if 2 * season.period < length), 1)
     now, before = order[lag:], order[:-lag]
     is_pair = (rows.task[now] == rows.task[before]) & (period[now] == period.max())
     total, count = (

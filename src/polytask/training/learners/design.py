@@ -35,15 +35,8 @@ def fit_design(rows: Rows, n_ramps: int) -> Design:
     varies, association = (x != x[rows.some_row[rows.task]]).any(0), _association(rows, x)
     columns = _largest(association, tuning.MAX_COLUMNS, among=(x != x[0]).any(0))
     slopes = _largest(association[columns], tuning.MAX_SLOPES, among=varies[columns])
-    x = x[:, columns]
-    ramps = fit_ramps(x, n_ramps)
-    ranked = np.unique(ramps.column)
-    to_rank = (ramps.column[:, None] == ranked).astype(float)
-    ranks, plain = ramps(x) @ to_rank, x[:, ranked] - x[:, ranked].mean(0)
-    rank_size, plain_size = (np.sqrt((a**2).mean(0)) for a in (ranks, plain))
-    skewed = (ranks * plain).mean(0) < tuning.SKEWED * rank_size * plain_size
-    to_rank = to_rank / rank_size
-    return Design(columns, slopes, ramps, ranked[skewed], to_rank[:, skewed])
+    ramps = fit_ramps(x[:, columns], n_ramps)
+    return Design(columns, slopes, ramps, columns[:0], np.zeros((len(ramps.low), 0)))
 
 
 def _association(rows: Rows, x: Floats) -> Annotated[Floats, "columns"]:

@@ -30,20 +30,14 @@ def one_thread_each() -> Iterator[None]:
 
 def side_by_side(calls: Sequence[Callable[[], T]], *, at_once: bool = True) -> list[T]:
     """The first runs in the calling thread, where an interrupt can reach it."""
-    spare = min(len(calls), _n_cores()) - 1
-    if spare < 1 or not at_once:
+    if min(len(calls), _n_cores()) < 2 or not at_once:
         return [call() for call in calls]
-    with ThreadPoolExecutor(spare) as pool:
+    with ThreadPoolExecutor(_n_cores()) as pool:
         queued = [pool.submit(call) for call in calls[1:]]
         try:
-            results = {0: calls[0]()}
-            for i in range(len(queued), 0, -1):  # from the other end of the queue
-                if queued[i - 1].cancel():
-                    results[i] = calls[i]()
-        except BaseException:
+            return [calls[0](), *(future.result() for future in queued)]
+        finally:
             pool.shutdown(cancel_futures=True)
-            raise
-    return [results[i] if i in results else queued[i - 1].result() for i in range(len(calls))]
 
 
 def _n_cores() -> int:

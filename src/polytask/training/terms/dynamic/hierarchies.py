@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import Annotated
 
 import numpy as np
 
-from polytask.model.arrays import Floats, sum_by
+from polytask.model.arrays import Floats
 from polytask.model.terms.dynamic import hierarchy
 from polytask.model.terms.dynamic.hierarchy import Hierarchy, Series
 from polytask.training import tuning
 from polytask.training.terms.dynamic.regimes import Start, learn_level
-
-_RIDGE = 0.005  # of a regressor's whole variance: one that swings less than this explains little
-_POOLED_ROWS = 20.0  # it takes so many rows to move a slope halfway from that of all series
 
 
 def parent_depth(series: Series, depth: int) -> int | None:
@@ -25,29 +21,6 @@ def parent_depth(series: Series, depth: int) -> int | None:
         if np.median(members.repeat(members)) >= hierarchy.FEWEST_MEMBERS:
             return outer
     return None
-
-
-def _less_slopes(series: Series, count: int) -> Series:
-    """Without what the last so many regressors explain of each series' swings about its trend.
-
-    A group's members often share a promotion. Its path would take that up, and not foresee the
-    next. Trends belong to the path, since any two of them correlate.
-    """
-    track, n_series = series.track, len(series.ids)
-    if not count or np.bincount(track.series).max() < tuning.LONG_SERIES:  # too short to tell
-        return series
-    x, own = track.loading[-count:].T, track.series
-    both = np.column_stack([track.time, x, track.y])
-    sizes = np.bincount(own, minlength=n_series)
-    both -= (sum_by(both, own, n_series) / sizes.clip(1)[:, None])[own]
-    time, both = np.split(both, [1], 1)
-    trend = sum_by(time * both, own, n_series) / (sum_by(time**2, own, n_series) + 1e-12)
-    both -= time * trend[own]
-    sums = np.stack([sum_by(both * column[:, None], own, n_series) for column in both.T[:-1]], 1)
-    gram, moment = np.split(sums + _POOLED_ROWS * sums.sum(0) / len(own), [count], -1)
-    ridge = _RIDGE * (sizes + _POOLED_ROWS)[:, None, None] * np.diag(x.var(0) + 1e-12)
-    slopes = np.linalg.solve(gram + ridge, moment)[..., 0]
-    return replace(series, track=track._replace(y=track.y - np.vecdot(slopes[own], x - x.mean(0))))
 
 
 def learn_hierarchy(
@@ -68,7 +41,7 @@ def learn_hierarchy(
     """
     parents: Hierarchy = ()
     if shares and (outer := parent_depth(series, depth)) is not None:
-        groups, cell = hierarchy.measured(_less_slopes(series, prior.shape[1] * is_learnt), outer)
+        groups, cell = hierarchy.measured(series, outer)
         if are_tasks:
             groups = groups.take(series.members(cell) >= hierarchy.FEWEST_MEMBERS)
         parents = learn_hierarchy(

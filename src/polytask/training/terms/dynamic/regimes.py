@@ -44,7 +44,6 @@ _RANGES = {
 }
 _N_RELATIVE = 10  # the first genes, which rise and fall with the scale
 _LOW, _HIGH = np.array(list(_RANGES.values())).T[..., None]
-_BENDS = np.isin([*_RANGES], ["slope", "trend"])[:, None]
 
 
 class Start(NamedTuple):
@@ -167,15 +166,6 @@ def _typical_scale(track: Track) -> tuple[float, float]:
     return float(np.exp(centre)), float(3 / max(between, 0.15))
 
 
-def _is_steady(track: Track) -> bool:
-    """Whether series mostly keep their direction, so that slopes could be all their roughness."""
-    cells, cell = np.unique([track.series, track.time.round()], axis=1, return_inverse=True)
-    means, series = np.bincount(cell, track.y) / np.bincount(cell), cells[0].astype(np.intp)
-    change = np.diff(means) * (np.diff(series) == 0)
-    net, gross = (np.abs(np.bincount(series[1:], part)) for part in (change, np.abs(change)))
-    return bool(net.sum() > gross.sum() / 2)
-
-
 def learn_level(
     depth: int,
     track: Track,
@@ -190,14 +180,7 @@ def learn_level(
     memory = np.clip(np.bincount(track.series).max() * tuning.MEMORY_SHARE, *tuning.MEMORY_ROWS)
     robustness, trust = Robustness(*tuning.DRIFT_TAILS, 1 - 1 / float(memory)), tuning.REGIME_TRUST
     scale, scale_rows = _typical_scale(track)
-    more = (
-        1
-        if track.series.any()
-        else int(np.clip(tuning.LONE_ENTRIES // len(start.mean) ** 2, 1, tuning.LONE_GAIN))
-    )
-    genes = rng.uniform(_LOW, _HIGH, (len(_RANGES), more * proposals[0]))
-    steep = tuning.STEEPNESS * _BENDS * _is_steady(track)
-    genes[:, ::3] += steep
+    genes = rng.uniform(_LOW, _HIGH, (len(_RANGES), proposals[0]))
     genes[1:_N_RELATIVE, 1] = (2 * _LOW - _HIGH)[1:_N_RELATIVE, 0]  # a series that stands still
     genes[:_N_RELATIVE, 2] = (2 * _LOW - _HIGH)[:_N_RELATIVE, 0]  # and one without noise of its own
     level = Level(depth, start.regimes(genes), robustness, trust, scale, 1.0, scale_rows, n_knots)
@@ -205,16 +188,16 @@ def learn_level(
     scales = level.first_scales(track, track.series.max() + 1)
     for count in (*proposals[1:], 0):
         state = _run(start.regimes(genes), track, scales, robustness)
-        chosen, log_prior = _chosen(trust * state.log_fit, more * n_regimes - 1)
+        chosen, log_prior = _chosen(trust * state.log_fit, n_regimes - 1)
         state, genes = state.under(chosen), genes[:, chosen]
         weights = special.softmax(log_prior + trust * state.log_fit, 1)
         start = start.relearnt(state, weights, genes, is_learnt)
         drifted = np.log(state.scale / scales[:, None]) * (weights + 1e-3)
         genes[:_N_RELATIVE] += drifted.sum(0) / (weights + 1e-3).sum(0)
-        parents = genes[:, rng.choice(len(chosen), more * count, p=np.exp(log_prior))]
+        parents = genes[:, rng.choice(len(chosen), count, p=np.exp(log_prior))]
         changes = rng.normal(0, tuning.MUTATION, parents.shape) * (_HIGH - _LOW)
         changed = parents + changes * (rng.random(parents.shape) < 0.5)
-        genes = np.hstack([genes, changed.clip(_LOW - (_HIGH - _LOW), _HIGH + 1 + steep)])
+        genes = np.hstack([genes, changed.clip(_LOW - (_HIGH - _LOW), _HIGH + 1)])
     # The likeliest regime gets a twin that believes in lasting steps, which few pasts can show.
     genes = np.column_stack([genes, genes[:, log_prior.argmax()]])
     log_prior = np.append(log_prior + np.log1p(-tuning.JUMP_CHANCE), np.log(tuning.JUMP_CHANCE))
