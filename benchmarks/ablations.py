@@ -29,6 +29,7 @@ def without_learner(name):
 # By name: what to replace in `polytask.training`, and with what.
 SWITCHES = {
     "scale": ("fit.with_scales", first),
+    "ranks": ("tuning.SKEWED", -1.0),
     "network": ("learners.auto.learn_network", none),
     "trees": ("learners.auto.add_trees", none),
     "intercepts": ("learners.kernel.add_intercepts", none),

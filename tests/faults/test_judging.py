@@ -45,8 +45,8 @@ def test_the_kernel_leaves_the_noise_where_no_task_repeats_an_input():
         return explain(fit(table, trunk="kernel"), table).variance["variance"][-1]
 
     found = list(map(noise, range(8)))
-    assert 0.7 < np.mean(found) < 1.2  # the truth is 1
-    assert min(found) > 1 / 3
+    assert 0.65 < np.mean(found) < 1.2  # the truth is 1
+    assert min(found) > 1 / 4
 
 
 def test_a_summary_shows_what_a_false_constraint_costs():

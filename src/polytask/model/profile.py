@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from polytask.model.arrays import Floats, Index
+from polytask.model.ragged import is_constant
 
 _POINTS, _LEAST_DATES, _LEAST_ROWS = 9, 8, 20
 
@@ -41,8 +42,7 @@ class Profile:
 
 
 def count_independent(values: Floats, task: Index) -> int:
-    tasks, some_row, code = np.unique(task, return_index=True, return_inverse=True)
-    return len(tasks) if np.array_equal(values, values[some_row[code]]) else len(values)
+    return len(np.unique(task)) if is_constant(values, task) else len(values)
 
 
 def profile_of(values: Floats, task: Index, *, is_number: bool) -> Profile:

@@ -122,3 +122,9 @@ class Blocks:
     def largest(self, values: Annotated[Array, "... rows"]) -> Annotated[Array, "... tasks"]:
         each = self.pad(values, -np.inf)[..., 0].max(-1)
         return np.maximum.reduceat(each, self.task.searchsorted(np.arange(self.n_tasks)), -1)
+
+
+def is_constant(x: Annotated[Array, "rows ..."], group: Index) -> Array:
+    """Whether each column has one value within every group."""
+    _, some_row, code = np.unique(group, return_index=True, return_inverse=True)
+    return (x == x[some_row[code]]).all(0)

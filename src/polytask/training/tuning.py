@@ -73,7 +73,8 @@ INTERMITTENT = 0.15  # Series that go to or from zero at this share of steps are
 # The kernel trunk
 MAX_COLUMNS, MAX_SLOPES = 256, 80  # Time grows with the square of each.
 MAX_RAMPS, RAMP_BUDGET = 16, 96  # These cap the ramps of one column and of all columns.
-NOISE_ROWS = 10.0  # The prior of the noise counts as this many rows.
+SKEWED = 0.98  # A column that correlates less with its rank is also read by rank.
+NOISE_ROWS = 5.0  # The prior of the noise counts as this many rows.
 SCALE_ROWS, SCALE_TASKS = 4000, 400  # This sample is enough for the few scales.
 MEAN_ROWS, MEAN_TASKS = 24_000, 3000  # The mean and the prior have many more parameters.
 LINEAR_SAMPLE_FACTOR = 4  # The linear trunk is cheap, so its sample is larger.

@@ -56,9 +56,6 @@ class IndependentHeads:
             sums.append(linear.absorb(*given, roughly=roughly, solve=solve))
         return Memory(tuple(sums), count, latest, outer)
 
-    def of_families(self, kept: Sequence[bool]) -> IndependentHeads:
-        return self
-
     def widened(self, factor: float) -> IndependentHeads:
         return replace(self, prior_var=factor * self.prior_var)
 

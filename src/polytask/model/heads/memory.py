@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from itertools import compress
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -44,12 +43,6 @@ class Memory(NamedTuple):
     n_rows: Annotated[Array, "members|1 outputs tasks"]
     latest: Annotated[Array, "members|1 1 tasks"]  # the last row's time; -inf if there is none
     outer: tuple[Outer, ...] = ()  # innermost first
-
-    def of_families(self, kept: Sequence[bool]) -> Memory:
-        outer = tuple(
-            level._replace(sums=tuple(compress(level.sums, kept))) for level in self.outer
-        )
-        return self._replace(sums=tuple(compress(self.sums, kept)), outer=outer)
 
 
 def no_other_tasks(scored: Scored) -> tuple[Outer, ...]:

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import compress
 from typing import Annotated, NamedTuple, TypeAlias
 
 import numpy as np
@@ -50,9 +49,6 @@ def by_parent(messages: Sums, parent: Index) -> Sums:
 @dataclass(frozen=True)
 class NestedHeads(IndependentHeads):
     steps: tuple[tuple[Step, ...], ...] = ()  # of each family: the task's, then each group's
-
-    def of_families(self, kept: Sequence[bool]) -> NestedHeads:
-        return replace(self, steps=tuple(compress(self.steps, kept)))
 
     def widened(self, factor: float) -> NestedHeads:
         steps = tuple((factor**0.5 * own, *groups) for own, *groups in self.steps)

@@ -8,6 +8,7 @@ from typing import Annotated
 import numpy as np
 
 from polytask.model.arrays import Floats, Index, Mask, sum_by
+from polytask.model.ragged import is_constant
 from polytask.model.rows import Rows
 from polytask.model.trunks.basis import Ramps
 from polytask.model.trunks.kernel import Design
@@ -32,11 +33,18 @@ def fit_ramps(x: Annotated[Floats, "rows columns"], budget: int = tuning.RAMP_BU
 
 def fit_design(rows: Rows, n_ramps: int) -> Design:
     x = rows.inputs[rows.input]
-    varies, association = (x != x[rows.some_row[rows.task]]).any(0), _association(rows, x)
+    varies, association = ~is_constant(x, rows.task), _association(rows, x)
     columns = _largest(association, tuning.MAX_COLUMNS, among=(x != x[0]).any(0))
     slopes = _largest(association[columns], tuning.MAX_SLOPES, among=varies[columns])
-    ramps = fit_ramps(x[:, columns], n_ramps)
-    return Design(columns, slopes, ramps, columns[:0], np.zeros((len(ramps.low), 0)))
+    x = x[:, columns]
+    ramps = fit_ramps(x, n_ramps)
+    ranked = np.unique(ramps.column)
+    to_rank = (ramps.column[:, None] == ranked).astype(float)
+    ranks, plain = ramps(x) @ to_rank, x[:, ranked] - x[:, ranked].mean(0)
+    rank_size, plain_size = (np.sqrt((a**2).mean(0)) for a in (ranks, plain))
+    skewed = (ranks * plain).mean(0) < tuning.SKEWED * rank_size * plain_size
+    to_rank = to_rank / rank_size
+    return Design(columns, slopes, ramps, ranked[skewed], to_rank[:, skewed])
 
 
 def _association(rows: Rows, x: Floats) -> Annotated[Floats, "columns"]:

@@ -33,21 +33,22 @@ class Scales:
         self.rows, self.likelihood, self.design = rows, likelihood, design
         group, outputs = np.unique(groups[design.columns], return_inverse=True)[1] + 1, len(rows.y)
         apart, n_slopes = len(group) + 1, len(design.slopes)
+        axis = np.append(group, apart + design.ranked)
         typical = -0.5 * math.log(max(len(group) / 16, 1))  # many columns must each matter less
         self.shared = Process(
             term=np.concatenate([[0], group, apart + design.ramps.column]),
             start=np.repeat(
                 [0, typical - 1.5, typical - 2], [1, len(group), len(design.ramps.low)]
             ),
-            axis=group,
-            used=np.ones(len(group), dtype=bool),
+            axis=axis,
+            used=np.ones(len(axis), dtype=bool),
             outputs=outputs,
         )
         self.varying = Process(
             term=np.append(0, group[design.slopes]),
             start=np.repeat([-0.7, typical - 2], [1, n_slopes]),
-            axis=group,
-            used=np.isin(np.arange(len(group)), design.slopes),
+            axis=axis,
+            used=np.isin(np.append(np.arange(len(group)), design.ranked), design.slopes),
             outputs=outputs,
         )
         self.coupling = np.zeros((n_slopes + 1, n_slopes + 1))  # correlates a task's linear terms

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import compress
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -13,7 +12,6 @@ from polytask.model.arrays import Floats
 from polytask.model.beliefs import Forecast, mix
 from polytask.model.blend import Blend
 from polytask.model.heads.independent import IndependentHeads
-from polytask.model.heads.memory import Memory
 from polytask.training import tuning
 from polytask.training.learners.folds import ValidationSet
 from polytask.training.learners.levels import with_levels
@@ -24,7 +22,7 @@ class Validation(NamedTuple):
 
     split: ValidationSet
     forecast: Forecast
-    memory: Memory
+    n_rows: Annotated[Floats, "folds outputs tasks"]  # that each head was shown
     prior: Forecast  # had no task any rows
     optimism: float  # by which tuning on these rows has lowered the log of their loss
 
@@ -54,51 +52,29 @@ def _as_deviance(nats: float) -> float:
     return 2 * nats - 1 if nats > 0.5 else math.log(2 * nats)
 
 
-class Selection:
-    """Each family of `blend` has one member for each fold."""
+def choose(
+    blend: Blend, split: ValidationSet, freedom: Sequence[float]
+) -> tuple[list[float], IndependentHeads, Validation]:
+    """Weigh the families by their held-out loss. Each has one member for each fold."""
+    rows, likelihood, scored = split.rows, blend.likelihood, blend.score(split.rows)
+    heads = IndependentHeads(prior_freedom=max(rows.n_tasks - 1.0, 1))
+    heads, optimism = with_levels(heads, scored, split.shown), 2 * np.array(freedom)  # Akaike's
+    memory = heads.absorb(scored, shown=split.shown)
+    empty = memory._replace(sums=tuple(0 * s for s in memory.sums), n_rows=0 * memory.n_rows)
+    forecasts, priors = (
+        Forecast(*map(np.stack, zip(*heads.believe(scored, known), strict=True)))
+        for known in (memory, empty)
+    )
 
-    def __init__(self, blend: Blend, split: ValidationSet, freedom: Sequence[float]) -> None:
-        self._split, self._optimism = split, 2 * np.array(freedom)  # Akaike's correction
-        self._scored = blend.score(split.rows)
-        self._heads = with_levels(
-            IndependentHeads(prior_freedom=max(split.rows.n_tasks - 1.0, 1)),
-            self._scored,
-            split.shown,
-        )
-        self._memory = self._heads.absorb(self._scored, shown=split.shown)
+    def loss(weights: Floats) -> float:
+        mixed = mix(forecasts, weights)
+        score = split.score(likelihood.loss(rows, mixed.belief, mixed.noise))
+        if likelihood.loss_is_in_nats:
+            score = _as_deviance(math.exp(score) * likelihood.n_outputs)
+        return score + float(weights @ optimism)
 
-    def choose(self) -> tuple[list[float], IndependentHeads, Validation]:
-        heads = self._heads
-        weights = self._weigh(forecasts := self._forecasts(heads))
-        # The rest concerns only the families that stay.
-        stays, kept = (weights > 0).tolist(), weights[weights > 0]
-        heads, self._memory = heads.of_families(stays), self._memory.of_families(stays)
-        scores, noise = (list(compress(each, stays)) for each in self._scored[2:])
-        self._scored = self._scored._replace(scores=scores, noise=noise)
-        forecasts = Forecast(*(forecast[stays] for forecast in forecasts))
-        memory = self._memory
-        empty = memory._replace(sums=tuple(0 * s for s in memory.sums), n_rows=0 * memory.n_rows)
-        prior = mix(self._forecasts(heads, empty), kept)
-        validation = Validation(
-            self._split, mix(forecasts, kept), memory, prior, float(weights @ self._optimism)
-        )
-        return weights.tolist(), heads, validation
-
-    def _forecasts(
-        self, heads: IndependentHeads, memory: Memory | None = None
-    ) -> Annotated[Forecast, "families folds outputs rows"]:
-        each = heads.believe(self._scored, memory or self._memory)
-        return Forecast(*map(np.stack, zip(*each, strict=True)))
-
-    def _weigh(self, forecasts: Forecast) -> Floats:
-        """The families' weights with the least held-out loss."""
-        rows, likelihood = self._split.rows, self._scored.likelihood
-
-        def loss(weights: Floats) -> float:
-            mixed = mix(forecasts, weights)
-            score = self._split.score(likelihood.loss(rows, mixed.belief, mixed.noise))
-            if likelihood.loss_is_in_nats:
-                score = _as_deviance(math.exp(score) * likelihood.n_outputs)
-            return score + float(weights @ self._optimism)
-
-        return best_weights(loss, len(forecasts.mean), tuning.LUCK / rows.observed.sum())[1]
+    _, best = best_weights(loss, len(freedom), tuning.LUCK / rows.observed.sum())
+    found = Validation(
+        split, mix(forecasts, best), memory.n_rows, mix(priors, best), float(best @ optimism)
+    )
+    return best.tolist(), heads, found

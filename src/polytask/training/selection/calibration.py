@@ -9,67 +9,55 @@ from __future__ import annotations
 from dataclasses import replace
 
 import numpy as np
-from scipy import optimize, special, stats
+from scipy import special, stats
 
 from polytask.model.arrays import Floats
-from polytask.model.calibration import Calibrator, Spread, driver_of
+from polytask.model.calibration import Calibrator, Spread
 from polytask.model.encoded import Encoded
 from polytask.model.fitted import Fitted
 from polytask.model.likelihoods.censored import imputed
 from polytask.model.rows import Rows
-from polytask.model.terms.base import Query
+from polytask.model.terms.base import Moments, Query
 from polytask.training import tuning
 from polytask.training.selection.blending import Validation
-from polytask.training.selection.noise import Errors, fit_curves, student_loss
+from polytask.training.selection.noise import Errors, fit_curves, fit_student
 
 
 def with_calibrator(fitted: Fitted, in_hand: Encoded, validation: Validation) -> Fitted:
-    """Unless backtests have set it."""
+    """Fit the calibrator on the held-out errors, unless backtests have done so."""
     if fitted.calibrator.spreads:
         return fitted
-    targets, rows, spreads, curves = fitted.schema.targets, validation.split.rows, [], []
-    if not any(outcome.has_noise for outcome in targets.outcomes):
-        return replace(fitted, calibrator=Calibrator((Spread(),) * len(targets.outcomes)))
-    everything = _held_out(fitted, in_hand, validation)
-    for part, outcome in enumerate(targets.outcomes):
-        held = everything.take(rows.part[everything.output, everything.row] == part)
-        # Where targets are tasks, curves would reach those of other likelihoods too.
-        may_vary = outcome.is_continuous and (
-            len(targets.outcomes) == 1 or not fitted.schema.is_stacked
-        )
-        for output in np.unique(held.output)[: tuning.MANY_OUTPUTS * may_vary]:
-            at = np.flatnonzero((held.output == output) & (held.case > 0))
-            if len(at) >= tuning.MIN_ERRORS:
+    outcomes, rows = fitted.schema.targets.outcomes, validation.split.rows
+    plain, curves = Calibrator((Spread(),) * len(outcomes)), []
+    if not any(outcome.is_continuous for outcome in outcomes):
+        return replace(fitted, calibrator=plain)
+    held = _held_out(replace(fitted, calibrator=plain), in_hand, validation)
+    # Where targets are tasks, curves would reach those of other likelihoods too.
+    if len(outcomes) == 1 or not fitted.schema.is_stacked:
+        may_vary = fitted.blend.likelihood.continuous(rows)[held.output, held.row] & (held.case > 0)
+        for output in np.unique(held.output[may_vary])[: tuning.MANY_OUTPUTS]:
+            if (at := may_vary & (held.output == output)).sum() >= tuning.MIN_ERRORS:
                 curves += fit_curves(held.take(at), rows)
-        if outcome.is_continuous:
-            held = _adjusted(held, Calibrator((), curves=tuple(curves)), rows)
-            spreads.append(
-                _fit_spread(
-                    held._replace(noise=held.noise / rows.weight[held.row]),
-                    rows,
-                    len(curves) / len(rows.y),
-                    validation.optimism,
-                )
-            )
-        else:
-            spreads.append(Spread())
-    return replace(fitted, calibrator=Calibrator(tuple(spreads), curves=tuple(curves)))
-
-
-def _adjusted(held: Errors, calibrator: Calibrator, rows: Rows) -> Errors:
-    parts = {"var": held.var, "noise": held.noise}
-    for curve in calibrator.curves:
-        logs = np.interp(
-            driver_of(curve.driver, held.mean, held.noise, rows, held.row), curve.knots, curve.logs
-        )
-        parts[curve.part] = parts[curve.part] * np.exp(logs * (held.output == curve.output))
-    return held._replace(var=parts["var"], noise=parts["noise"])
+    curved = replace(plain, curves=tuple(curves))
+    held = _held_out(replace(fitted, calibrator=curved), in_hand, validation) if curves else held
+    held, part = (
+        held._replace(noise=held.noise / rows.weight[held.row]),
+        rows.part[held.output, held.row],
+    )
+    spreads = (
+        _fit_spread(held.take(part == i), rows, len(curves) / len(rows.y), validation.optimism)
+        if outcome.is_continuous
+        else Spread()
+        for i, outcome in enumerate(outcomes)
+    )
+    return replace(fitted, calibrator=replace(curved, spreads=tuple(spreads)))
 
 
 def _fit_spread(held: Errors, rows: Rows, n_curves: float, optimism: float) -> Spread:
     if len(held.error) < tuning.MIN_ERRORS:
         return Spread()
-    freedom, standard = _fit_freedom(held), held.error / np.sqrt(held.variance)
+    standard, bounds = held.error / np.sqrt(held.variance), [np.log([2.5, 100]), *[(-16, 10)] * 3]
+    freedom, _ = fit_student(standard, np.eye(3)[held.case], [1 / len(standard), 0, 0, 0], bounds)
     quantile = special.stdtrit(freedom, (1 + tuning.ANCHOR) / 2)
     normal, scales, task = special.ndtri((1 + tuning.ANCHOR) / 2), {}, rows.task[held.row]
     evidences = np.zeros(3)
@@ -118,7 +106,7 @@ def _held_out(fitted: Fitted, in_hand: Encoded, validation: Validation) -> Error
     """Predictions add the variance of gaps and of the shared mean themselves. So rows with much of
     the first are left out, and the second is counted here too.
     """
-    split, rows, memory = validation.split, validation.split.rows, validation.memory
+    split, rows = validation.split, validation.split.rows
     of_gaps = fitted.domain.gap_effect @ in_hand.features.unknown[in_hand.row[rows.origin]].T
     some = in_hand.take(rows.origin[:: 1 + len(rows) // 256])
     new, known = (
@@ -134,7 +122,8 @@ def _held_out(fitted: Fitted, in_hand: Encoded, validation: Validation) -> Error
         fold, output, row = (
             index[:: 1 + held.sum() // tuning.MAX_ERRORS] for index in np.nonzero(held)
         )
-        mean, var, noise = (part[fold, output, row] for part in forecast)
+        moments = fitted.calibrator.adjusted(Moments(*np.swapaxes(forecast, 1, 2)), rows)
+        mean, var, noise = (part[output, fold, row] for part in moments[:3])
         y, shared = rows.y[output, row], (new + (known - new) * case / 2)[output]
         if is_censored.any():  # a censored error is as the model expects, given its side
             side = rows.given[output, row] * is_censored[rows.part[output, row]]
@@ -142,21 +131,9 @@ def _held_out(fitted: Fitted, in_hand: Encoded, validation: Validation) -> Error
                 y, side, mean, var + shared + noise / rows.weight[row], np.random.default_rng(0)
             )
         n_rows = np.minimum(
-            memory.n_rows[fold, output, rows.task[row]], (0, tuning.SHOTS, np.inf)[case]
+            validation.n_rows[fold, output, rows.task[row]], (0, tuning.SHOTS, np.inf)[case]
         )
         cases.append(
             (y - mean, mean, var, noise, shared, n_rows, np.full(len(row), case), output, row)
         )
     return Errors._make(map(np.concatenate, zip(*cases, strict=True)))
-
-
-def _fit_freedom(held: Errors) -> float:
-    """By maximum likelihood, with a free scale for each case."""
-
-    def log_loss(logs: Floats) -> float:
-        log_variance = 2 * logs[1:][held.case] + np.log(held.variance)
-        pull = float(logs[0] - np.log(8)) ** 2 / len(log_variance)
-        return student_loss(held.error, log_variance, np.exp(logs[0])) + pull
-
-    bounds = [(np.log(2.5), np.log(100)), *[(-8, 5)] * 3]
-    return float(np.exp(optimize.minimize(log_loss, [np.log(8), 0, 0, 0], bounds=bounds).x[0]))

@@ -6,18 +6,20 @@ beyond chance, and its curve is shrunk by the evidence, so that even noise stays
 
 from __future__ import annotations
 
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-from scipy import special
+from numpy.typing import ArrayLike
+from scipy import optimize, special
 
 from polytask.model.arrays import Floats, Index
 from polytask.model.calibration import LEVEL, TASK_NOISE, Curve, driver_of
+from polytask.model.ragged import is_constant
 from polytask.model.rows import Rows
 
 _KNOTS = (0.02, 0.15, 0.35, 0.65, 0.85, 0.98)  # as quantiles of a driver
 _FREEDOM = 6.0  # of the errors' tails, so that a few wild ones make no curve
-_FALSE_ALARMS, _MOST_CURVES = 0.1, 8
+_FALSE_ALARMS, _MOST_CURVES, _STEPS = 0.1, 8, 6
 
 
 class Errors(NamedTuple):
@@ -45,13 +47,12 @@ class _Driver(NamedTuple):
     part: str
     driver: int
     knots: Floats
-    ramps: Annotated[Floats, "cells knots-1"]  # centred
-    centre: Floats
+    ramps: Annotated[Floats, "cells knots-1"]
     weight: Floats  # of each cell, as evidence
 
 
 def fit_curves(held: Errors, rows: Rows) -> list[Curve]:
-    """Choose and fit the curves of one output's variance, from its held-out errors."""
+    """Fit curves to one output's variance, one at a time and the most evident first."""
     task, task_noise = rows.task[held.row], held.noise
     held = held._replace(noise=held.noise / rows.weight[held.row])
     # A task's errors are tied by its head, and the same row is held out in several cases.
@@ -66,39 +67,28 @@ def fit_curves(held: Errors, rows: Rows) -> list[Curve]:
         x = driver_of(driver, held.mean, task_noise, rows, held.row)
         if len(knots := np.unique(np.quantile(x, _KNOTS, method="nearest").round(6))) > 1:
             ramps = ((x[:, None] - knots[:-1]) / np.diff(knots)).clip(0, 1)
-            is_trait = (
-                driver >= 0
-                and (
-                    x
-                    == x[np.unique(task, return_index=True)[1]][
-                        np.unique(task, return_inverse=True)[1]
-                    ]
-                ).all()
-            )
+            is_trait = driver >= 0 and is_constant(x, task)
             share = 1 / (1 + 0.1 * is_trait * (np.bincount(task)[task] - 1))
-            options.append(
-                _Driver(part, driver, knots, ramps - ramps.mean(0), ramps.mean(0), share * weight)
-            )
+            options.append(_Driver(part, driver, knots, ramps, share * weight))
 
-    chosen: list[_Driver] = []
-    fitted, steps = _fit(held, chosen, weight)
-    least = np.log(len(wanted) + rows.inputs.shape[1]) / 2 - np.log(_FALSE_ALARMS) / 2
-    while options and len(chosen) < _MOST_CURVES:
-        evidence = [_evidence(fitted, option)[0] for option in options]
+    curves: list[Curve] = []
+    least = np.log((len(wanted) + rows.inputs.shape[1]) / _FALSE_ALARMS) / 2
+    while options and len(curves) < _MOST_CURVES:
+        held = _standardised(held)
+        evidence = [_evidence(held, option)[0] for option in options]
         if max(evidence) < least:
             break
-        chosen.append(options.pop(int(np.argmax(evidence))))
-        fitted, steps = _fit(held, chosen, weight)
-    return [
-        Curve(
-            int(held.output[0]),
-            each.part,
-            each.driver,
-            each.knots,
-            np.append(0, step.cumsum()) - each.centre @ step,
-        )
-        for each, step in zip(chosen, steps, strict=True)
-    ]
+        held, curve = _fit(held, options.pop(int(np.argmax(evidence))))
+        curves.append(curve)
+    return curves
+
+
+def _standardised(held: Errors) -> Errors:
+    """Scale each case's errors to their variances, since the calibrator sets that size later."""
+    for _ in range(_STEPS):
+        logs = np.bincount(held.case, _slope(held)) / np.bincount(held.case).clip(1) / _INFORMATION
+        held = held._replace(error=held.error * np.exp(-logs.clip(-2, 2) / 2)[held.case])
+    return held
 
 
 def _telling_inputs(held: Errors, rows: Rows) -> list[int]:
@@ -119,20 +109,21 @@ def _slope(held: Errors) -> Floats:
 _INFORMATION = _FREEDOM / (_FREEDOM + 3) / 2
 
 
-def _priors(count: int) -> Annotated[Floats, "options ramps ramps"]:
-    """Steps of any size, which mostly go one way."""
-    return np.geomspace(1e-3, 3, 8)[:, None, None] * (np.eye(count) + 1) * 2.5 / count
+def _newton(held: Errors, driver: _Driver) -> tuple[Floats, Floats]:
+    """The Fisher information of a curve's steps, and their score."""
+    design = (driver.ramps - driver.ramps.mean(0)) * (getattr(held, driver.part) / held.variance)[
+        :, None
+    ]
+    design -= np.average(design, 0, driver.weight)
+    weighted = design.T * driver.weight
+    return _INFORMATION * weighted @ design, weighted @ _slope(held)
 
 
 def _evidence(held: Errors, driver: _Driver) -> tuple[float, Floats]:
     """The log of the Bayes factor for a curve, by one Newton step, and its likeliest prior."""
-    design = driver.ramps * (getattr(held, driver.part) / held.variance)[:, None]
-    design = design - np.average(design, 0, driver.weight)
-    gram, slope = (
-        _INFORMATION * (design.T * driver.weight) @ design,
-        (driver.weight * _slope(held)) @ design,
-    )
-    priors = _priors(len(slope))
+    gram, slope = _newton(held, driver)
+    # Steps of any size, which mostly go one way.
+    priors = np.geomspace(1e-3, 3, 8)[:, None, None] * (np.eye(len(slope)) + 1) * 2.5 / len(slope)
     inner = np.eye(len(slope)) + priors @ gram
     logs = (
         np.linalg.solve(inner, priors @ slope[:, None])[..., 0] @ slope
@@ -141,37 +132,33 @@ def _evidence(held: Errors, driver: _Driver) -> tuple[float, Floats]:
     return float(special.logsumexp(logs) - np.log(len(logs))), priors[logs.argmax()]
 
 
-def _fit(held: Errors, drivers: list[_Driver], weight: Floats) -> tuple[Errors, list[Floats]]:
-    """By Fisher scoring, beside a free size for each case."""
-    from scipy import linalg
-
-    cases = np.eye(3)[held.case]
-    start = held._replace(
-        error=held.error / (1.4 * np.median(np.abs(held.error) / held.variance**0.5) + 1e-9)
-    )
-    precision = linalg.block_diag(
-        0.1 * np.eye(3), *(np.linalg.inv(_evidence(start, each)[1]) for each in drivers)
-    )
-    ends, free = np.cumsum([3, *(len(each.centre) for each in drivers)]), np.zeros(len(precision))
-    for _ in range(12):
-        sizes, *steps = np.split(free, ends[:-1])
-        now = start._replace(error=start.error * np.exp(-cases @ sizes / 2))
-        for driver, step in zip(drivers, steps, strict=True):
-            now = now._replace(
-                **{driver.part: getattr(now, driver.part) * np.exp(driver.ramps @ step)}
-            )
-        shares = (d.ramps * (getattr(now, d.part) / now.variance)[:, None] for d in drivers)
-        design = np.hstack([cases, *shares])
-        gram = _INFORMATION * (design.T * weight) @ design + precision
-        move = np.linalg.solve(gram, (weight * _slope(now)) @ design - precision @ free)
-        if np.abs(move).max() < 0.02:
-            break
-        free = free + move / max(np.abs(move).max(), 1)
-    return now, steps
+def _fit(held: Errors, driver: _Driver) -> tuple[Errors, Curve]:
+    """Fit one curve by Fisher scoring, and give the errors with the variances that it leaves."""
+    precision, steps = np.linalg.inv(_evidence(held, driver)[1]), 0 * driver.ramps[0]
+    for _ in range(_STEPS):
+        gram, slope = _newton(held, driver)
+        move = np.linalg.solve(gram + precision, slope - precision @ steps).clip(-1, 1)
+        varied = getattr(held, driver.part) * np.exp((driver.ramps - driver.ramps.mean(0)) @ move)
+        held, steps = _standardised(held._replace(**{driver.part: varied})), steps + move
+    logs = np.append(0, steps.cumsum()) - driver.ramps.mean(0) @ steps
+    return held, Curve(int(held.output[0]), driver.part, driver.driver, driver.knots, logs)
 
 
-def student_loss(errors: Floats, log_variance: Floats, freedom: float) -> float:
-    """Twice the mean negative log density of Student's t, with these logs of its squared scale."""
-    tail = (freedom + 1) * np.log1p(errors**2 * np.exp(-log_variance) / freedom)
-    normaliser = 2 * special.betaln(freedom / 2, 0.5) + np.log(freedom)
-    return float(np.mean(log_variance + tail) + normaliser)
+def fit_student(
+    errors: Floats, terms: Annotated[Floats, "errors k"], precision: ArrayLike, bounds: Any
+) -> tuple[float, Floats]:
+    """Fit Student's t, with a log variance that is linear in `terms`, by penalised likelihood.
+
+    `precision` and `bounds` are those of the log of the degrees of freedom, and then of each
+    coefficient. It gives the degrees of freedom and the coefficients.
+    """
+    start = np.append(np.log(8), 0 * terms[0])
+
+    def loss(free: Floats) -> float:
+        freedom, logs = np.exp(free[0]), terms @ free[1:]
+        tail = (freedom + 1) * np.log1p(errors**2 * np.exp(-logs) / freedom)
+        normaliser = 2 * special.betaln(freedom / 2, 0.5) + free[0]
+        return float(np.mean(logs + tail) + normaliser + (free - start) ** 2 @ precision)
+
+    free = optimize.minimize(loss, start, bounds=bounds).x
+    return float(np.exp(free[0])), free[1:]

@@ -10,14 +10,14 @@ from polytask.model.heads.independent import IndependentHeads
 from polytask.training import tuning
 from polytask.training.learners.base import Candidate, Job, Learner
 from polytask.training.learners.levels import with_levels
-from polytask.training.selection.blending import Selection, Validation
+from polytask.training.selection.blending import Validation, choose
 
 
 def _chosen(
     job: Job, candidates: Sequence[Candidate]
 ) -> tuple[list[float], IndependentHeads, Validation]:
     on_folds = Blend(tuple(c.on_folds for c in candidates), job.likelihood, IndependentHeads())
-    return Selection(on_folds, job.split, [c.freedom for c in candidates]).choose()
+    return choose(on_folds, job.split, [c.freedom for c in candidates])
 
 
 def validate(job: Job, learner: Learner) -> Validation:

@@ -90,9 +90,6 @@ def with_scales(
         if rivals := [c for c in candidates if c.group == at and (at, c.kind) in losses]:
             is_exact = np.array([isinstance(c.target.outcome, Mixture) for c in rivals])
             best = rivals[_best([losses[at, c.kind] for c in rivals], is_exact)].target
-            if schema.clock and not data.values[group].all():  # a launch is no jump by a factor
-                kinds = {c.kind: c.target for c in candidates if c.group == at}
-                best = kinds["fourth root"] if best is kinds.get("logarithm") else best
             targets = _like(targets, group, best)
     return replace(schema, targets=targets)
 
@@ -238,7 +235,7 @@ def _losses(
             side = rows.given[output, row]
             slope = target.scale.spread * (values if outcome.is_exponential else 1)
             logs = (side == 0) * np.log(slope) - log_chance(y, side, mean, var + noise)
-            scores = [_as_size(logs)] * 3
+            scores = [np.exp(logs.mean()) * (1 + logs - logs.mean())] * 2  # with the mean of a size
         else:
             scores = _scores(target, forecast, y, rows.given[output, row], values)
         found += [
@@ -247,15 +244,10 @@ def _losses(
     return np.array(found)
 
 
-def _as_size(logs: Floats) -> Floats:
-    """Terms whose mean is the exponential of that of `logs`."""
-    return np.asarray(np.exp(logs.mean()) * (1 + logs - logs.mean()))
-
-
 def _scores(
     target: Target, forecast: Forecast, y: Floats, given: Floats, values: Floats
 ) -> list[Floats]:
-    """The CRPS, the squared error, and the scaled CRPS, in which small rows count as much."""
+    """Each row's CRPS and squared error, in the target's units."""
     (mean, var, noise), outcome, rng = forecast, target.outcome, np.random.default_rng(0)
     if isinstance(outcome, Mixture):
         scores = mean + np.sqrt(var) * rng.standard_normal((_DRAWS, 1, len(y)))
@@ -271,21 +263,15 @@ def _scores(
     draws, expected, values = (np.minimum(part, unit) / unit for part in (draws, expected, values))
     miss = np.abs(draws - values).mean(0)
     spread = 2 * (2 * np.arange(_DRAWS) + 1 - _DRAWS) @ np.sort(draws, 0) / pairs
-    least = (
-        np.quantile(values[values > 0], 0.1) / 10 if values.any() else 1.0
-    )  # for ties at a bound
-    scaled = 2 * (miss + least) / (spread + least) + np.log(spread + least)
-    return [miss - spread / 2, (expected - values) ** 2, _as_size(scaled.clip(None, 20))]
+    return [miss - spread / 2, (expected - values) ** 2]
 
 
-def _gains(
-    losses: Annotated[Floats, "candidates scores tasks"], scaled: float = 0.0
-) -> tuple[Floats, Floats]:
+def _gains(losses: Annotated[Floats, "candidates scores tasks"]) -> tuple[Floats, Floats]:
     """Over the first, as a share of its error, with their standard errors over tasks."""
     if not losses.size:
         return np.zeros(len(losses)), np.zeros(len(losses))
     totals = losses.sum(-1, keepdims=True).clip(1e-300)
-    weight = np.resize([0.6, 0.2, scaled], losses.shape[1]) * 3 / losses.shape[1]
+    weight = np.resize([0.6, 0.2], losses.shape[1]) * 2 / losses.shape[1]
     influence = weight @ (losses / totals - losses[0] / totals[0])
     return np.log(totals[0] / totals)[..., 0] @ weight, np.linalg.norm(influence, axis=1)
 
@@ -296,8 +282,7 @@ def _best(losses: list[Annotated[Floats, "scores tasks"]], is_exact: np.ndarray)
     """
     (gains, errors), bonus = _gains(np.array(losses)), 2 * tuning.SCALE_GAIN * is_exact
     is_better = gains + bonus > (errors + tuning.SCALE_GAIN) * ~is_exact
-    # The scaled CRPS tells warps apart best, but would bend any target whose noise is uneven.
-    return int(np.argmax(is_better * np.exp(_gains(np.array(losses), 0.3)[0] + bonus)))
+    return int(np.argmax(is_better * np.exp(gains + bonus)))
 
 
 def with_times(schema: Schema, data: Labelled, *, learns_shape: bool) -> Schema:

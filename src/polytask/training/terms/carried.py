@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from polytask.model.fitted import Fitted
+from polytask.model.ragged import is_constant
 from polytask.model.terms import Carried, Dynamic
 from polytask.training.terms.base import Context
 
@@ -14,7 +15,7 @@ def with_carried(fitted: Fitted, context: Context) -> Fitted:
     if not (schema.timetable.every or (schema.task and fitted.terms_of(Dynamic))):
         return fitted
     x = rows.inputs[rows.input]
-    varies = np.logical_or.reduceat((x != x[rows.some_row[rows.task]]).any(0), encoder.starts)
+    varies = np.logical_or.reduceat(~is_constant(x, rows.task), encoder.starts)
     others = (*schema.task, *schema.ids, *schema.timetable.columns)
     is_carried = ~varies & [c.name not in others for c in encoder.columns]
     column = np.searchsorted(encoder.starts, np.arange(encoder.width), side="right") - 1

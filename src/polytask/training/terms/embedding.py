@@ -12,7 +12,6 @@ from polytask.model.arrays import Index
 from polytask.model.beliefs import Belief, Forecast, Sites
 from polytask.model.encoded import Encoded
 from polytask.model.fitted import Fitted
-from polytask.model.heads.memory import Memory
 from polytask.model.store import HeadStore
 from polytask.model.terms import Crossed, Dynamic
 from polytask.model.terms.base import Query
@@ -78,13 +77,13 @@ def _held_out(
             [m.moments(Query(m, in_hand.take(origin))) for m in (model, model.for_new_tasks())]
         )
     (mean, var, noise, *_, n_rows), prior = np.moveaxis(np.array(found), 0, 2)
-    memory = Memory((), n_rows[..., split.rows.some_row], None)
+    n_rows = n_rows[..., split.rows.some_row]
     # A new task's few rows hardly show a taste, so its errors would only add noise.
     loss = replace(split, new=0 * split.new).score(
         fitted.blend.likelihood.loss(split.rows, Belief(mean, var), noise)
     )
     return loss, Validation(
-        split, Forecast(mean, var, noise), memory, Forecast(*prior[:3]), context.validation.optimism
+        split, Forecast(mean, var, noise), n_rows, Forecast(*prior[:3]), context.validation.optimism
     )
 
 

@@ -12,6 +12,7 @@ from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.beliefs import Belief
 from polytask.model.encoded import Encoded
 from polytask.model.fitted import Fitted
+from polytask.model.ragged import is_constant
 from polytask.model.rows import Rows
 from polytask.model.solver import MixedEquations, indicators
 from polytask.model.terms import Crossed
@@ -97,11 +98,6 @@ def _posterior(fitted: Fitted, sample: Encoded) -> MeanPosterior:
     )
 
 
-def _is_constant(x: Floats, group: Index) -> Mask:
-    _, some_row, code = np.unique(group, return_index=True, return_inverse=True)
-    return np.asarray((x == x[some_row[code]]).all(0))
-
-
 def _choose_basis(fitted: Fitted, rows: Rows) -> tuple[Basis, Index, Mask, Floats]:
     """Also the functions' prior groups, which are lines, and each column's independent values."""
     encoder, x = fitted.schema.encoder, rows.inputs[rows.input]
@@ -110,7 +106,7 @@ def _choose_basis(fitted: Fitted, rows: Rows) -> tuple[Basis, Index, Mask, Float
     is_read = np.isin(np.arange(len(widths)), ranked[widths[ranked].cumsum() <= _INPUTS])
     inputs = np.flatnonzero(is_read.repeat(widths))
     ramps = fit_ramps(x[:, inputs], budget=tuning.RAMP_BUDGET // 2)
-    is_trait = _is_constant(x, rows.task) & (rows.n_tasks > 1)
+    is_trait = is_constant(x, rows.task) & (rows.n_tasks > 1)
 
     source = np.append(inputs, inputs[ramps.column])
     is_between, is_line = is_trait[source], np.arange(len(source)) < len(inputs)
@@ -125,9 +121,7 @@ def _choose_basis(fitted: Fitted, rows: Rows) -> tuple[Basis, Index, Mask, Float
 
     units = np.full(encoder.width, float(max(rows.n_tasks, 10)))
     for code in (rows.task, *rows.outer, *rows.crossed):
-        units[_is_constant(x, code)] = np.minimum(units, len(np.unique(code)))[
-            _is_constant(x, code)
-        ]
+        units[is_constant(x, code)] = np.minimum(units, len(np.unique(code)))[is_constant(x, code)]
     in_time = 1 + (~is_between).sum() + np.arange(leading.shape[-1])
     products = _products(x, inputs, encoder.starts, is_trait, in_time)
     basis = Basis(

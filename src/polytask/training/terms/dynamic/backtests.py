@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Annotated, NamedTuple
 
 import numpy as np
-from scipy import optimize, special
+from scipy import special
 
 from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.beliefs import Belief
@@ -15,7 +15,7 @@ from polytask.model.ragged import rank_within
 from polytask.model.rows import Rows
 from polytask.model.terms.dynamic.term import Dynamic, Timed
 from polytask.training import tuning
-from polytask.training.selection.noise import student_loss
+from polytask.training.selection.noise import fit_student
 
 
 class Errors(NamedTuple):
@@ -105,21 +105,16 @@ def calibrator_of(held: list[Errors], n_parts: int) -> Calibrator:
         return Calibrator((_as_wide_as_a_gaussian(Spread().freedom),) * n_parts)
     standard, ahead, n_rows, _ = map(np.concatenate, zip(*held, strict=True))
     terms, n_paths = horizon_terms(ahead, n_rows), sum(len(np.unique(each.path)) for each in held)
-
-    def loss(free: Floats) -> float:
-        pull = float((free[0] - np.log(8)) ** 2 + (free[2] / 0.3) ** 2 + free[3] ** 2)
-        return student_loss(standard, terms @ free[1:], np.exp(free[0])) + pull / n_paths
-
     bounds = [(np.log(3), np.log(100)), (-20, 20), (-0.3, 1.5), (-3, 3)]
-    free = optimize.minimize(loss, [np.log(8), 0, 0, 0], bounds=bounds).x
+    freedom, free = fit_student(standard, terms, np.array([1, 0, 0.3**-2, 1]) / n_paths, bounds)
     level = min(tuning.ANCHOR * (1 + 1 / len(standard)), 1)
-    reach = np.quantile(np.abs(standard) * np.exp(-terms @ free[1:] / 2), level) + 1e-3
-    free[1] += 2 * np.log(reach / special.ndtri((1 + tuning.ANCHOR) / 2))
-    stretch = free[1:] * n_paths / (n_paths + tuning.PRIOR_ERRORS / 2)
+    reach = np.quantile(np.abs(standard) * np.exp(-terms @ free / 2), level) + 1e-3
+    free[0] += 2 * np.log(reach / special.ndtri((1 + tuning.ANCHOR) / 2))
+    stretch = free * n_paths / (n_paths + tuning.PRIOR_ERRORS / 2)
     stretch[0] = min(stretch[0], np.log(tuning.MOST_STRETCH))
     if len(held) == 1:  # all its series lived through one period, which may have been quiet
         stretch = np.maximum(stretch, 0) + np.log([tuning.ONE_ORIGIN, 1, 1])
-    spread = _as_wide_as_a_gaussian(float(np.exp(free[0])))
+    spread = _as_wide_as_a_gaussian(freedom)
     return Calibrator((spread,) * n_parts, tuple(stretch.tolist()), float(ahead.max()))
 
 

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polytask.model.arrays import Floats, Mask
+from polytask.model.arrays import Floats
 from polytask.model.beliefs import Belief
 from polytask.model.blend import Blend
 from polytask.model.encoded import Encoded
 from polytask.model.fitted import Fitted
 from polytask.model.heads import linear
+from polytask.model.ragged import is_constant
 from polytask.model.rows import Rows
 from polytask.model.terms.base import Query
 from polytask.model.terms.dynamic.calendar import Calendar
@@ -125,10 +126,9 @@ class _Study(NamedTuple):
             return Regressors(none, none, weights), np.ones(directions.shape[-1])
         encoder, domain, x = self.fitted.schema.encoder, self.fitted.domain, rows.inputs[rows.input]
         widths = np.diff([*encoder.starts, encoder.width])[: len(encoder.columns)]
-        is_clock = self._is_clock
-        varies = (x != x[rows.some_row[rows.task]]).any(0)[: widths.sum()] & ~is_clock.repeat(
-            widths
-        )
+        clock = self.fitted.schema.clock
+        is_clock = np.array([bool(clock and c.name == clock.name) for c in encoder.columns], bool)
+        varies = ~is_constant(x, rows.task)[: widths.sum()] & ~is_clock.repeat(widths)
         effect = domain.effect.sum(0).repeat(widths) * x.std(0)[: widths.sum()] * varies
         columns = np.argsort(-effect, kind="stable")[: min(varies.sum(), tuning.MOVING_SLOPES)]
         hidden = np.flatnonzero((is_clock | domain.is_time).repeat(widths))
@@ -136,12 +136,6 @@ class _Study(NamedTuple):
         if len(columns):  # what moves the mean between series may do nothing within one
             weights, variance = weights.repeat(2, -1), np.append(1.0, variance)
         return Regressors(hidden, columns, weights), variance
-
-    @property
-    def _is_clock(self) -> Mask:
-        schema = self.fitted.schema
-        assert schema.clock is not None
-        return np.array([c.name == schema.clock.name for c in schema.encoder.columns], dtype=bool)
 
     def learn(
         self,
