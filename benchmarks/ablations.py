@@ -44,6 +44,7 @@ SWITCHES = {
     "few-groups": ("terms.LEARNERS", without_learner("with_population")),
     "lags": ("members.LEARNERS", []),
     "regime-search": ("tuning.PROPOSALS", (240,)),
+    "lone-regimes": ("tuning.LONE_GAIN", 1),
     "uneven-seasons": ("terms.dynamic.learn.with_spreads", first),
     "learnt-seasons": ("terms.dynamic.regimes.Start.relearnt", first),
 }

@@ -172,6 +172,9 @@ def models_with_options():
     yield "stars", MultiTaskRegressor("task", **options).fit(table[plain], table["stars"])
     constrained = MultiTaskRegressor("task", monotonic_cst={"x": 1, "hours": -1}, random_state=0)
     yield "constrained", fit("", constrained, *plain, "hours", n_tasks=12)
+    yield "grid", polytask.load(Path(__file__).parent / "version_3/constrained.safetensors")
+    keyed = MultiTaskRegressor("task", key="receipt", **options)
+    yield "keyed", keyed.fit(table[plain].assign(receipt=range(len(table))), table["y"])
     dated = {"order_by": "day", **options}
     sizes = _series(40, 7).assign(size=lambda t: np.exp(t.pop("y")))
     yield "rooted", MultiTaskRegressor("task", **dated).fit(sizes, "size")

@@ -12,6 +12,7 @@ from polytask.model.beliefs import Scores
 from polytask.model.heads import linear
 from polytask.model.heads.memory import Outer
 from polytask.model.likelihoods import Gaussian
+from polytask.training import tuning
 from polytask.training.learners.design import fit_design
 from polytask.training.learners.levels import level_gradients
 from polytask.training.learners.rprop import Rprop
@@ -38,15 +39,24 @@ def test_the_scales_climb_the_dense_posterior(outputs, landmarks):
     for process in processes:
         process.place_landmarks(terms.coordinates, landmarks, 0.0, rng)
 
-    def log_posterior(values, parameter):
-        parameter.flat = values
+    def dense_covariances():
         trunk = scales.trunk()
         [basis] = trunk.mean(terms.shared, terms.coordinates)[:, :, rows.input]
         [features] = trunk.features(terms.varying, terms.coordinates)[:, :, rows.input]
-        covariances = basis @ basis.mT + features @ features.mT * together(rows.task)
+        return basis @ basis.mT + features @ features.mT * together(rows.task)
+
+    # The noise's prior has a few rows, with the variance that rows left out have at the start.
+    signal, noise = dense_covariances(), scales.noise[0, ..., None]
+    hat = np.linalg.solve(signal + noise * np.eye(30), signal)
+    left_out = noise.ravel() / (1 - np.einsum("oii->o", hat) / 31)
+
+    def log_posterior(values, parameter):
+        parameter.flat = values
+        covariances, noise = dense_covariances(), scales.noise.ravel()
         covariances += scales.noise[0, ..., None] * np.eye(30)
         total = sum(map(multivariate_normal.logpdf, rows.y, 0 * rows.y, covariances))
         total -= sum(own.logs**2 @ (0.5 / own.prior_variance) for own in processes)
+        total -= tuning.NOISE_ROWS / 2 * (np.log(noise) + left_out / noise).sum()
         total -= 2 * np.log1p(scales.coupling**2 / (3 * 0.25**2)).sum()
         return total - ((scales.log_noise + 2) ** 2).sum() / 50
 

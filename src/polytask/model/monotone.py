@@ -43,7 +43,7 @@ def isotonic(values: Annotated[Floats, "... n"], weight: Annotated[Floats, "n"])
     return found
 
 
-def _tents(x: Floats, knots: Annotated[Floats, "... knots"]) -> Annotated[Floats, "... knots"]:
+def tents(x: Floats, knots: Annotated[Floats, "... knots"]) -> Annotated[Floats, "... knots"]:
     """The weights of linear interpolation between ordered knots, which is flat beyond them."""
     ramps = ((x[..., None] - knots[..., :-1]) / np.diff(knots)).clip(0, 1)
     return -np.diff(ramps, prepend=1, append=0)
@@ -152,8 +152,8 @@ class Monotone:
         ):
             line = isotonic(raw, weight) + 1e-9 * np.arange(len(knots))  # so that no two knots tie
             grid = grid + np.expand_dims((line - raw)[..., coarse], tuple({*axes} - {axis}))
-            effect, ends = np.vecdot(line, _tents(x, knots)), line[..., coarse]
-            shares.append(_tents(effect, ends))
+            effect, ends = np.vecdot(line, tents(x, knots)), line[..., coarse]
+            shares.append(tents(effect, ends))
             beyond += effect - effect.clip(ends[..., 0], ends[..., -1])
         grid = reduce(lambda g, w: np.einsum("ork...,ork->or...", g, w), shares, rising(grid, axes))
         return np.asarray(grid + beyond)

@@ -27,6 +27,7 @@ from polytask.model.likelihoods import OUTCOMES, categorical, mixed, tweedie
 from polytask.model.terms import TERMS, crossed, embedding, shared
 from polytask.model.terms.dynamic import calendar, kalman, level, motion, term
 from polytask.model.trunks import basis, kernel, module, neural, trees
+from polytask.persistence import grid
 from polytask.tables import table
 
 ENCODING: dict[str, type] = {
@@ -65,6 +66,7 @@ _MODEL: dict[str, type] = {
     "Fitted": fitted.Fitted,
     "Figures": figures.Figures,
     "Forest": trees.Forest,
+    "GridMonotone": grid.GridMonotone,
     "HeadStore": store.HeadStore,
     "IndependentHeads": independent.IndependentHeads,
     "KernelTrunk": kernel.KernelTrunk,

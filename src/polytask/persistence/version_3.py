@@ -9,16 +9,15 @@ from typing import Any
 import numpy as np
 
 from polytask.encoding.targets import Extent, Target
-from polytask.model.arrays import Floats, Index
+from polytask.model.arrays import Index
 from polytask.model.fitted import Fitted
 from polytask.model.hashes import Hashes
 from polytask.model.ledger import SAFE_BITS, Ledger
-from polytask.model.monotone import KNOTS, Monotone
 from polytask.model.store import HeadStore
 from polytask.model.sums import Sums
+from polytask.persistence.grid import GridMonotone
 from polytask.tables.frames import as_table
 
-_OLD_KNOTS = (17, 9, 6, 4)  # of each constrained column, by how many there were
 _DIGEST_MASK = 2**16 - 1
 _LEAST_TIES = 1e-4  # where the fit saw none
 _REACH = 4.0  # deviations, within which the fit's targets are taken to lie
@@ -85,11 +84,8 @@ def _with_extent(target: Target) -> Target:
     return replace(target, extent=Extent(middle, (middle - low, high - middle), is_skewed))
 
 
-def _monotone(columns: tuple[int, ...], knots: tuple[Floats, ...]) -> Monotone:
-    """With today's number of knots, except for a column that had a knot at each of its values."""
-    count = _OLD_KNOTS[len(columns) - 1]
-    places = np.linspace(0, count - 1, KNOTS), np.arange(count)
-    return Monotone(columns, tuple(np.interp(*places, x) if len(x) == count else x for x in knots))
-
-
-BUILDERS: dict[str, Callable[..., Any]] = {"Fitted": _fitted, "Ledger": dict, "Monotone": _monotone}
+BUILDERS: dict[str, Callable[..., Any]] = {
+    "Fitted": _fitted,
+    "Ledger": dict,
+    "Monotone": GridMonotone,
+}

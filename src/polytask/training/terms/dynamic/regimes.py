@@ -180,7 +180,12 @@ def learn_level(
     memory = np.clip(np.bincount(track.series).max() * tuning.MEMORY_SHARE, *tuning.MEMORY_ROWS)
     robustness, trust = Robustness(*tuning.DRIFT_TAILS, 1 - 1 / float(memory)), tuning.REGIME_TRUST
     scale, scale_rows = _typical_scale(track)
-    genes = rng.uniform(_LOW, _HIGH, (len(_RANGES), proposals[0]))
+    more = (
+        1
+        if track.series.any()
+        else int(np.clip(tuning.LONE_ENTRIES // len(start.mean) ** 2, 1, tuning.LONE_GAIN))
+    )
+    genes = rng.uniform(_LOW, _HIGH, (len(_RANGES), more * proposals[0]))
     genes[1:_N_RELATIVE, 1] = (2 * _LOW - _HIGH)[1:_N_RELATIVE, 0]  # a series that stands still
     genes[:_N_RELATIVE, 2] = (2 * _LOW - _HIGH)[:_N_RELATIVE, 0]  # and one without noise of its own
     level = Level(depth, start.regimes(genes), robustness, trust, scale, 1.0, scale_rows, n_knots)
@@ -188,13 +193,13 @@ def learn_level(
     scales = level.first_scales(track, track.series.max() + 1)
     for count in (*proposals[1:], 0):
         state = _run(start.regimes(genes), track, scales, robustness)
-        chosen, log_prior = _chosen(trust * state.log_fit, n_regimes - 1)
+        chosen, log_prior = _chosen(trust * state.log_fit, more * n_regimes - 1)
         state, genes = state.under(chosen), genes[:, chosen]
         weights = special.softmax(log_prior + trust * state.log_fit, 1)
         start = start.relearnt(state, weights, genes, is_learnt)
         drifted = np.log(state.scale / scales[:, None]) * (weights + 1e-3)
         genes[:_N_RELATIVE] += drifted.sum(0) / (weights + 1e-3).sum(0)
-        parents = genes[:, rng.choice(len(chosen), count, p=np.exp(log_prior))]
+        parents = genes[:, rng.choice(len(chosen), more * count, p=np.exp(log_prior))]
         changes = rng.normal(0, tuning.MUTATION, parents.shape) * (_HIGH - _LOW)
         changed = parents + changes * (rng.random(parents.shape) < 0.5)
         genes = np.hstack([genes, changed.clip(_LOW - (_HIGH - _LOW), _HIGH + 1)])
