@@ -174,7 +174,7 @@ def models_with_options():
     yield "constrained", fit("", constrained, *plain, "hours", n_tasks=12)
     yield "grid", polytask.load(Path(__file__).parent / "version_3/constrained.safetensors")
     keyed = MultiTaskRegressor("task", key="receipt", **options)
-    yield "keyed", keyed.fit(table[plain].assign(receipt=range(len(table))), table["y"])
+    yield "keyed", keyed.fit(table[[*plain, "receipt"]], table["y"])
     dated = {"order_by": "day", **options}
     sizes = _series(40, 7).assign(size=lambda t: np.exp(t.pop("y")))
     yield "rooted", MultiTaskRegressor("task", **dated).fit(sizes, "size")

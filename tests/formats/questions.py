@@ -75,6 +75,7 @@ def rows(prefix, count):
         seen=i % 13 > 0,
         status=np.array(["right", "left", *["none"] * 11])[i % 13],
         rater=[f"r{own}" for own in 7 * i % 23],
+        receipt=[f"{prefix}-{count}-{own}" for own in i],
         product=[f"p{own}" for own in 11 * i % 71],
     )
 
@@ -93,7 +94,7 @@ def answers(name, model):
         return _said(model, asked)
     with warnings.catch_warnings(action="ignore"):  # such as that adapting voids a calibration
         new = model.adapt(rows("new", 2)[:6], target_of(name))
-        known = new.adapt(rows("t", 6)[30:33], target_of(name))
+        known = new.adapt(rows("t", 6)[30:33], target_of(name), repeats="skip")
         stages = {"loaded": model, "new tasks adapted": new, "known tasks adapted": known}
         return {
             f"{stage}: {method}": answer
