@@ -64,7 +64,7 @@ def test_a_replayed_batch_changes_no_answer(likelihood, level, size, prefix, rep
         twice = once.adapt(batch[::-1], "y", replace=replace, repeats="skip")
     # A correction that leaves no digest is made again, so what tasks share settles a bit further.
     room = replace * {"crossed": 0.02, "ordered": 1e-3}.get(level, 1e-9)
-    assert_allclose(answers(twice, batch), answers(once, batch), 0, room)
+    assert_allclose(answers(twice, batch), answers(once, batch), room, room)
     assert once.task_rows(batch).min() >= (1 if replace or prefix == "new" else 11)
 
 

@@ -76,8 +76,9 @@ def with_members(fitted: Fitted, context: Context) -> Fitted:
     is_judged &= np.isin(rows.task, rows.task[is_early & is_judged])
     origins = list(_rolling(model, encoded, np.where(is_judged, period, -1)))
 
-    for member in (_stacked(member, origins) for member in found):
-        fitted, origins[:] = fitted.with_term(member), [each.weighing(member) for each in origins]
+    for member in found:
+        member = _stacked(member, origins)
+        fitted, origins = fitted.with_term(member), [each.weighing(member) for each in origins]
     table = [judged(each.marginal, each.y, each.last, each.rows.rows.time) for each in origins]
     return replace(fitted, figures=figures_of(table, "each series' last value") if table else None)
 

@@ -13,6 +13,7 @@ from polytask.model.beliefs import Forecast, mix
 from polytask.model.blend import Blend
 from polytask.model.heads.independent import IndependentHeads
 from polytask.training import tuning
+from polytask.training.learners.base import Candidate, Job
 from polytask.training.learners.folds import ValidationSet
 from polytask.training.learners.levels import with_levels
 
@@ -53,10 +54,12 @@ def _as_deviance(nats: float) -> float:
 
 
 def choose(
-    blend: Blend, split: ValidationSet, freedom: Sequence[float]
+    job: Job, candidates: Sequence[Candidate]
 ) -> tuple[list[float], IndependentHeads, Validation]:
-    """Weigh the families by their held-out loss. Each has one member for each fold."""
-    rows, likelihood, scored = split.rows, blend.likelihood, blend.score(split.rows)
+    """Weigh the families by their held-out loss, before any is fitted on all rows."""
+    split, likelihood, freedom = job.split, job.likelihood, [c.freedom for c in candidates]
+    on_folds = Blend(tuple(c.on_folds for c in candidates), likelihood, IndependentHeads())
+    rows, scored = split.rows, on_folds.score(split.rows)
     heads = IndependentHeads(prior_freedom=max(rows.n_tasks - 1.0, 1))
     heads, optimism = with_levels(heads, scored, split.shown), 2 * np.array(freedom)  # Akaike's
     memory = heads.absorb(scored, shown=split.shown)

@@ -44,7 +44,6 @@ class Errors(NamedTuple):
 
 
 class _Driver(NamedTuple):
-    part: str
     driver: int
     knots: Floats
     ramps: Annotated[Floats, "cells knots-1"]
@@ -52,7 +51,7 @@ class _Driver(NamedTuple):
 
 
 def fit_curves(held: Errors, rows: Rows) -> list[Curve]:
-    """Fit curves to one output's variance, one at a time and the most evident first."""
+    """Fit curves to one output's noise, one at a time and the most evident first."""
     task, task_noise = rows.task[held.row], held.noise
     held = held._replace(noise=held.noise / rows.weight[held.row])
     # A task's errors are tied by its head, and the same row is held out in several cases.
@@ -60,16 +59,14 @@ def fit_curves(held: Errors, rows: Rows) -> list[Curve]:
     weight = (
         1 / (1 + tied * (held.var / held.variance) ** 2) / np.bincount(held.row)[held.row] ** 0.5
     )
-    wanted = [("noise", LEVEL), ("var", LEVEL), ("noise", TASK_NOISE)]
-    wanted += [("noise", i) for i in _telling_inputs(held, rows)]
-    options = []
-    for part, driver in wanted:
+    wanted, options = [LEVEL, TASK_NOISE, *_telling_inputs(held, rows)], []
+    for driver in wanted:
         x = driver_of(driver, held.mean, task_noise, rows, held.row)
         if len(knots := np.unique(np.quantile(x, _KNOTS, method="nearest").round(6))) > 1:
             ramps = ((x[:, None] - knots[:-1]) / np.diff(knots)).clip(0, 1)
             is_trait = driver >= 0 and is_constant(x, task)
             share = 1 / (1 + 0.1 * is_trait * (np.bincount(task)[task] - 1))
-            options.append(_Driver(part, driver, knots, ramps, share * weight))
+            options.append(_Driver(driver, knots, ramps, share * weight))
 
     curves: list[Curve] = []
     least = np.log((len(wanted) + rows.inputs.shape[1]) / _FALSE_ALARMS) / 2
@@ -111,9 +108,7 @@ _INFORMATION = _FREEDOM / (_FREEDOM + 3) / 2
 
 def _newton(held: Errors, driver: _Driver) -> tuple[Floats, Floats]:
     """The Fisher information of a curve's steps, and their score."""
-    design = (driver.ramps - driver.ramps.mean(0)) * (getattr(held, driver.part) / held.variance)[
-        :, None
-    ]
+    design = (driver.ramps - driver.ramps.mean(0)) * (held.noise / held.variance)[:, None]
     design -= np.average(design, 0, driver.weight)
     weighted = design.T * driver.weight
     return _INFORMATION * weighted @ design, weighted @ _slope(held)
@@ -138,10 +133,10 @@ def _fit(held: Errors, driver: _Driver) -> tuple[Errors, Curve]:
     for _ in range(_STEPS):
         gram, slope = _newton(held, driver)
         move = np.linalg.solve(gram + precision, slope - precision @ steps).clip(-1, 1)
-        varied = getattr(held, driver.part) * np.exp((driver.ramps - driver.ramps.mean(0)) @ move)
-        held, steps = _standardised(held._replace(**{driver.part: varied})), steps + move
+        varied = held.noise * np.exp((driver.ramps - driver.ramps.mean(0)) @ move)
+        held, steps = _standardised(held._replace(noise=varied)), steps + move
     logs = np.append(0, steps.cumsum()) - driver.ramps.mean(0) @ steps
-    return held, Curve(int(held.output[0]), driver.part, driver.driver, driver.knots, logs)
+    return held, Curve(int(held.output[0]), "noise", driver.driver, driver.knots, logs)
 
 
 def fit_student(

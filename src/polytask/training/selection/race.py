@@ -2,33 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from polytask.model.blend import Blend
-from polytask.model.heads.independent import IndependentHeads
 from polytask.training import tuning
-from polytask.training.learners.base import Candidate, Job, Learner
+from polytask.training.learners.base import Job, Learner
 from polytask.training.learners.levels import with_levels
 from polytask.training.selection.blending import Validation, choose
-
-
-def _chosen(
-    job: Job, candidates: Sequence[Candidate]
-) -> tuple[list[float], IndependentHeads, Validation]:
-    on_folds = Blend(tuple(c.on_folds for c in candidates), job.likelihood, IndependentHeads())
-    return choose(on_folds, job.split, [c.freedom for c in candidates])
-
-
-def validate(job: Job, learner: Learner) -> Validation:
-    """With no final fit."""
-    return _chosen(job, learner(job))[-1]
 
 
 def learn(job: Job, learner: Learner) -> tuple[Blend, Validation]:
     candidates = learner(job)
     job.progress("Blending", 0.0)
-    weights, heads, validation = _chosen(job, candidates)
+    weights, heads, validation = choose(job, candidates)
     shares = job.workload.ranks.first(weights)
     finishes = [c.finish for c, share in zip(candidates, shares, strict=True) if share > 0]
     chosen = zip(job.side_by_side(*finishes), filter(None, shares), strict=True)

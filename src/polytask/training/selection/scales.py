@@ -26,10 +26,9 @@ from polytask.model.warp import LOGIT, POWERS, EventScale, Warp
 from polytask.training import tuning
 from polytask.training.learners.base import Learner
 from polytask.training.scale.threads import side_by_side
-from polytask.training.selection.blending import Validation
+from polytask.training.selection.blending import Validation, choose
 from polytask.training.selection.bounds import MANY, find_bounds
 from polytask.training.selection.pilot import pilot_job, telling_inputs
-from polytask.training.selection.race import validate
 from polytask.training.series import are_series
 
 _DRAWS = 64
@@ -90,6 +89,9 @@ def with_scales(
         if rivals := [c for c in candidates if c.group == at and (at, c.kind) in losses]:
             is_exact = np.array([isinstance(c.target.outcome, Mixture) for c in rivals])
             best = rivals[_best([losses[at, c.kind] for c in rivals], is_exact)].target
+            if schema.clock and not data.values[group].all():  # a launch is no jump by a factor
+                kinds = {c.kind: c.target for c in candidates if c.group == at}
+                best = kinds["fourth root"] if best is kinds.get("logarithm") else best
             targets = _like(targets, group, best)
     return replace(schema, targets=targets)
 
@@ -150,7 +152,8 @@ def _pilots(
 
     def tried(alike: list[_Candidate]) -> dict[tuple[int, str], Floats]:
         rows = _as_outputs(alike, narrow, exposure)
-        validation = validate(pilot_job(rows, groups, alike[0].target.outcome, rng), learner)
+        job = pilot_job(rows, groups, alike[0].target.outcome, rng)
+        validation = choose(job, learner(job))[-1]
         return {(c.group, c.kind): _losses(c, i, validation) for i, c in enumerate(alike)}
 
     kinds = dict.fromkeys(each.kind for each in candidates if each.kind not in (between, log))

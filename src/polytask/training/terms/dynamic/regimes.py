@@ -55,6 +55,7 @@ class Start(NamedTuple):
     variance: Annotated[Floats, "state"]  # of the level and of the other coefficients
     size: Annotated[Floats, "state"]  # the mean square of each regressor
     has_parent: bool
+    is_first_round: tuple[bool, ...]  # for each season: whether hardly any phase has come twice
 
     @classmethod
     def guessed(cls, calendar: Calendar, track: Track, prior: Floats, has_parent: bool) -> Start:
@@ -68,8 +69,9 @@ class Start(NamedTuple):
         size = (track.loading**2).mean(1) + 1e-12
         mean[LEVEL] = left.mean()
         variance[LEVEL] = max(left.var() - variance @ size, left.var() / 10, 1e-12)
-        drifts = [season.drift for season in calendar.seasons]
-        return cls(mean, seasons, drifts, variance, size, has_parent)
+        drifts, span = [season.drift for season in calendar.seasons], np.ptp(track.time)
+        is_first = tuple(bool(span < 1.5 * season.period) for season in calendar.seasons)
+        return cls(mean, seasons, drifts, variance, size, has_parent, is_first)
 
     def regimes(self, genes: Genes) -> Regimes:
         gene, side = dict(zip(_RANGES, np.exp(genes), strict=True)), len(self.mean)
@@ -81,7 +83,11 @@ class Start(NamedTuple):
         end = N_CORE
         for i, season in enumerate(self.seasons):
             place, name = slice(end, end := end + len(season)), "other season" if i else "season"
-            relative[place, place] = season[..., None] * gene[name]
+            size = gene[name]
+            if self.has_parent and self.is_first_round[i]:
+                # One round cannot tell a series' own season from noise, so it gets the lesser part.
+                size = np.minimum(size, gene["noise"] / 3 / (season.diagonal() @ self.size[place]))
+            relative[place, place] = season[..., None] * size
             moves[place] = np.outer(self.drifts[i], gene[f"{name} drift"])
         variance = np.outer(self.variance, gene["coefficients"])
         variance[LEVEL] = self.variance[LEVEL]
