@@ -9,3 +9,8 @@ from laws import LAWS, holds
 @pytest.mark.parametrize("name", LAWS)
 def test_a_law_holds(name, draw):
     holds(name, [0, draw])
+
+
+@pytest.mark.parametrize("draw", [4, 5])
+def test_a_table_may_start_just_before_christmas(draw):
+    holds("a_closed_day_is_closed_once", [5, draw])

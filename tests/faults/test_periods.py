@@ -8,6 +8,8 @@ from fastapi.testclient import TestClient
 import polytask
 from polytask import MultiTaskRegressor, PolytaskError
 from polytask.cli.server import create_app
+from polytask.model.terms import Dynamic
+from polytask.persistence.estimator import fitted_of
 
 START = pd.Timestamp("2024-01-01")
 
@@ -33,7 +35,7 @@ def day_of(table, hour=0):
 )
 @pytest.mark.filterwarnings("ignore:The new rows")  # a slow shop has the odd busy day
 def test_nightly_exports_give_the_true_rate(every, rate, hour, wanted):
-    table = till(rate, 126, n_shops=6 if rate > 1 else 30).assign(y=20.0)
+    table = till(rate, 126).assign(y=20.0)
     night = day_of(table, hour)
     model = summing(every).fit(table[night < 98], "y")
     for _, rows in table[night >= 98].groupby(night):
@@ -77,3 +79,12 @@ def test_sizes_that_would_not_fit_in_memory_are_refused():
         model.future(4_000_000)
     with pytest.raises(PolytaskError, match="Quantiles"):
         model.predict_quantiles(model.future(1), np.linspace(0.01, 0.99, 100_000))
+
+
+@pytest.mark.parametrize(("swing", "n_levels"), [(0, 1), (0.9, 2)])
+def test_rare_orders_get_a_common_path_only_if_they_move_together(swing, n_levels):
+    rng, (shop, day) = np.random.default_rng(0), np.indices((12, 90)).reshape(2, -1)
+    table = pd.DataFrame({"shop": shop, "time": START + pd.to_timedelta(day, "D")})
+    table["y"] = rng.poisson(0.4 * (1 + swing * np.sin(day / 5)))
+    [moving] = fitted_of(summing(None).fit(table, "y")).terms_of(Dynamic)
+    assert len(moving.hierarchies[0]) == n_levels

@@ -19,7 +19,9 @@ from polytask.model.store import in_chunks
 from polytask.model.terms.base import Moments, Query
 
 KNOTS = 33  # of a line, within the range of the data
-_GRID = (2, 9, 5, 3)  # knots of each input, by how many inputs there are
+# The grid's places on each line, by how many inputs there are. Far corners of many inputs have no
+# rows near them, and their errors would spread inwards.
+_GRID = [np.linspace(edge, 1 - edge, n) for n, edge in ((2, 0), (9, 0), (5, 0.125), (3, 0.2))]
 MOST_COLUMNS = len(_GRID)
 _BEYOND = np.array([0.25, 1.0, 4.0])  # ranges, by which a line goes on to either side
 _FAR = 6.0  # deviations, within which quantiles are monotone too
@@ -80,7 +82,7 @@ class Monotone:
                 ),
                 np.pad(np.ones(len(x)), len(_BEYOND), constant_values=1e-6),
                 len(_BEYOND)
-                + np.unique(np.linspace(0, len(x) - 1, _GRID[len(self.knots) - 1]).astype(int)),
+                + np.unique(np.rint((len(x) - 1) * _GRID[len(self.knots) - 1])).astype(int),
             )
             for x in self.knots
         ]

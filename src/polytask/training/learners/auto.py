@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from polytask.training.learners import kernel
 from polytask.training.learners.base import Candidate, Job
@@ -20,8 +23,11 @@ def learn_network(job: Job, module: nn.Module | None = None) -> list[Candidate]:
 
 
 def learn_all(job: Job) -> list[Candidate]:
-    """Fit the kernel and then the trees on one core, and the other trunks on a second."""
-    beside = job.aside()
+    """Fit the network on one core, and the kernel and then the trees on a second."""
+    # The second thread shows no progress, and draws numbers of its own.
+    beside = replace(
+        job, rng=np.random.default_rng(job.rng.integers(2**62)), progress=lambda *_: None
+    )
 
     def plain_and_network() -> list[Candidate]:
         return [*kernel.add_intercepts(job), *learn_network(job)]

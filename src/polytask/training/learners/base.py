@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Annotated, NamedTuple, TypeVar
 
 import numpy as np
@@ -59,11 +59,6 @@ class Job:
         )
         folds = folds.sparing(rows, sample)
         return cls(rows, groups, likelihood, folds, folds.split(sample), rng, progress, workload)
-
-    def aside(self) -> Job:
-        """For another thread, which shows no progress and draws numbers of its own."""
-        rng = np.random.default_rng(self.rng.integers(2**62))
-        return replace(self, rng=rng, progress=lambda *_: None)
 
     def side_by_side(self, *calls: Callable[[], T]) -> list[T]:
         """Ranks must talk in one order, so they take the calls in turn."""

@@ -61,8 +61,6 @@ class CrossedEstimate(NamedTuple):
 
     def cleaned(self, blend: Blend, rows: Rows) -> Blend:
         """Without the effects' posterior variance in its noise, since predictions add it."""
-        if not self.columns:
-            return blend
         of_part = rows.part[..., None] == np.arange(blend.likelihood.n_parts)
         counted = of_part * (rows.observed * blend.likelihood.continuous(rows))[..., None]
         var = (self.from_others.var[..., None] * counted).sum(1) / np.maximum(counted.sum(1), 1)

@@ -244,9 +244,10 @@ def with_holidays(calendar: Calendar, common: Track, country: str | None) -> Cal
     days, day = np.unique(np.floor(calendar.moments(common.time) + 1e-6), return_inverse=True)
     left, of_week = np.bincount(day, common.y) / np.bincount(day), weekday(days)
     ordinary, week = np.median(left), np.zeros(7)
-    for each in np.unique(of_week):
-        week[each] = max(ordinary - np.median(left[of_week == each]), 0)
-        left[of_week == each] -= ndimage.median_filter(left[of_week == each], 7, mode="mirror")
+    for each, at in ((each, of_week == each) for each in np.unique(of_week)):
+        week[each] = max(ordinary - np.median(left[at]), 0)
+        # A mirrored end would count Christmas and New Year twice, and so make them the rule.
+        left[at] -= ndimage.median_filter(np.pad(left[at], 3, "median", stat_length=7), 7)[3:-3]
     unit = np.quantile(np.abs(left), 0.75) / 1.15 + 1e-300
     calendar = replace(calendar, week=tuple((week * (week > _HOLIDAY * unit)).tolist()))
     if country:

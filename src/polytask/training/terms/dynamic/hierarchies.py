@@ -6,21 +6,38 @@ from typing import Annotated
 
 import numpy as np
 
-from polytask.model.arrays import Floats
+from polytask.model.arrays import Floats, Index
 from polytask.model.terms.dynamic import hierarchy
 from polytask.model.terms.dynamic.hierarchy import Hierarchy, Series
+from polytask.model.terms.dynamic.kalman import Track
 from polytask.training import tuning
 from polytask.training.terms.dynamic.regimes import Start, learn_level
 
 
 def parent_depth(series: Series, depth: int) -> int | None:
-    """The nearest level around these series at which enough of them meet at each step."""
+    """The nearest level around these series at which enough of them meet, and move together."""
     for outer in reversed(range(depth)):
         _, cell = series.cells(outer)
         members = series.members(cell)
-        if np.median(members.repeat(members)) >= hierarchy.FEWEST_MEMBERS:
+        if np.median(members.repeat(members)) >= hierarchy.FEWEST_MEMBERS and _move_together(
+            series.track, cell
+        ):
             return outer
     return None
+
+
+def _move_together(track: Track, cell: Index) -> bool:
+    """Test whether the steps' means differ by more than the likelihood's own noise.
+
+    A path of a few rare events would only follow that noise. Continuous rows have none of it.
+    """
+    weight, series = 1 / (track.known + 1e-12), track.series
+    left = (
+        track.y
+        - np.bincount(series, weight * track.y)[series] / np.bincount(series, weight)[series]
+    )
+    squares = np.bincount(cell, weight * left) ** 2 / np.bincount(cell, weight)
+    return bool(squares.mean() > 1 + 3 * (2 / len(squares)) ** 0.5)
 
 
 def learn_hierarchy(
