@@ -246,8 +246,11 @@ def with_holidays(calendar: Calendar, common: Track, country: str | None) -> Cal
     ordinary, week = np.median(left), np.zeros(7)
     for each, at in ((each, of_week == each) for each in np.unique(of_week)):
         week[each] = max(ordinary - np.median(left[at]), 0)
-        # A mirrored end would count Christmas and New Year twice, and so make them the rule.
-        left[at] -= ndimage.median_filter(np.pad(left[at], 3, "median", stat_length=7), 7)[3:-3]
+        # A mirrored start would count a first Christmas and New Year twice, as if they were the
+        # rule. The end is mirrored, so that a recent change of level passes for no holiday.
+        left[at] -= ndimage.median_filter(
+            np.pad(left[at], (3, 0), "median", stat_length=7), 7, mode="mirror"
+        )[3:]
     unit = np.quantile(np.abs(left), 0.75) / 1.15 + 1e-300
     calendar = replace(calendar, week=tuple((week * (week > _HOLIDAY * unit)).tolist()))
     if country:
