@@ -68,7 +68,7 @@ LAG_TREES = {
 MEMBER_ORIGINS = 2
 SCORED_STEPS, SCORED_ROWS = 6, 3600  # Without members, a smaller backtest gives the figures.
 # Backtests are noisy, so a member's weight is drawn towards this, and its stretch towards 1.
-MEMBER_WEIGHT, MEMBER_PULLS = 0.4, (0.08, 0.3, 0.6)
+MEMBER_WEIGHT, MEMBER_PULLS = 0.4, (0.2, 0.3, 0.6)
 MEMBER_TIE = 0.005  # Backtests cannot tell apart log losses that differ by this.
 INTERMITTENT = 0.15  # Series that go to or from zero at this share of steps are counts, not sizes.
 
