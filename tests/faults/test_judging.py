@@ -71,7 +71,7 @@ def test_a_constrained_answer_goes_on_beyond_the_range(side):
 def promotions(request):
     """Sales rise by 60 in a promotion, and dip in the step after it."""
     (step, dip), rng = request.param, np.random.default_rng(0)
-    task, at = np.indices((20, 110)).reshape(2, -1)
+    task, at = np.indices((50, 110)).reshape(2, -1)
     is_promoted = rng.random(len(at)) < 0.15
     is_after = np.roll(is_promoted, 1) & (at > 0)
     dates = pd.date_range("2020-01-06", periods=110, freq=step)
