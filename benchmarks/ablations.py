@@ -28,7 +28,7 @@ def without_learner(name):
 
 # By name: what to replace in `polytask.training`, and with what.
 SWITCHES = {
-    "scale": ("fit.with_scales", first),
+    "scale": ("preparing.with_scales", first),
     "ranks": ("tuning.SKEWED", -1.0),
     "network": ("learners.auto.learn_network", none),
     "trees": ("learners.auto.add_trees", none),
@@ -36,9 +36,9 @@ SWITCHES = {
     "noise-prior": ("tuning.NOISE_ROWS", 0.0),
     "free-covariance": ("tuning.FREE_PRIOR_SHARES", (0.0,)),
     "optimism": ("tuning.SCALE_FREEDOM", 0.0),
-    "noise-curves": ("selection.calibration.fit_curves", none),
-    "skew": ("selection.calibration._with_skew", first),
-    "gap-noise": ("selection.pilot.gap_noise", first),
+    "noise-curves": ("calibration.fit_curves", none),
+    "skew": ("calibration._with_skew", first),
+    "gap-noise": ("pilot.gap_noise", first),
     "crossed-slopes": ("terms.crossed._varying_slopes", none),
     "id-features": ("terms.LEARNERS", without_learner("with_embeddings")),
     "few-groups": ("terms.LEARNERS", without_learner("with_population")),

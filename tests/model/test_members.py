@@ -87,4 +87,4 @@ def test_a_new_member_is_stacked_scored_adapted_drawn_from_and_saved(
 
 def test_a_member_that_only_adds_noise_gets_little_weight(seasonal_naive, monkeypatch):
     monkeypatch.setattr(members, "LEARNERS", [seasonal_naive])
-    assert 0 <= fitted_of(fit(series(size=0)[0])).members[0].weight < 0.3
+    assert 0 <= sum(each.weight for each in fitted_of(fit(series(size=0)[0])).members) < 0.3

@@ -14,7 +14,6 @@ from polytask.model.likelihoods import OUTCOMES, LogNormal
 from polytask.persistence.estimator import fitted_of
 from polytask.training.learners import LEARNERS, TRUNKS
 from polytask.training.scale.devices import to_torch
-from polytask.training.selection.blending import best_weights
 from samples import (
     FURTHER_KINDS,
     base_model,
@@ -129,13 +128,6 @@ def test_a_new_likelihood_is_one_class(run, monkeypatch):
     assert "powers" in run(f"{fit} decibels -o new")[0]
     run(f"{fit} lognormal -o old")
     assert run("predict new t.csv")[0] == run("predict old t.csv")[0]
-
-
-@pytest.mark.parametrize("truth", [[1], [0.3, 0.7], [0, 1], [0.2, 0, 0.8], [0.4, 0.1, 0.2, 0.3]])
-def test_the_best_weights_are_found_for_any_number_of_families(truth):
-    _, weights = best_weights(lambda w: float(np.sum((w - truth) ** 2)), len(truth))
-    assert weights.sum() == pytest.approx(1)
-    assert weights == pytest.approx(truth, abs=0.05)
 
 
 def test_a_blend_takes_three_families(monkeypatch, curves):

@@ -28,8 +28,9 @@ from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.fitted import Fitted
 from polytask.report.progress import progress_bar
 from polytask.tables.ids import widest_units
-from polytask.training.fit import fit_rows, screened
+from polytask.training.fit import fit_rows
 from polytask.training.options import Options
+from polytask.training.preparing import screened
 
 T = TypeVar("T")
 

@@ -51,7 +51,7 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
         `sample_weight` may name a column too, which `adapt` then reads by itself.
         """
         with needing_torch("Fitting"):
-            from polytask.training.fit import fit
+            from polytask.training.reading import fit
 
             self._fitted = fit(X, y, sample_weight, options_of(self))
         return self

@@ -39,7 +39,6 @@ Quantiles = Annotated[Floats, "levels rows"]
 
 _MAX_NORMAL = 7.0  # beyond which a normal score is lost to rounding
 _CAP = 0.975  # the quantile above which a balance loads the tail
-_FREE_ROOM = 6.0  # deviations from a limit, beyond which it moves no mean
 _ROWS = 8192  # whose means are found at once
 _DRAWN = np.linspace(-4, 4, 129)  # normal deviates, between whose quantiles a draw is interpolated
 
@@ -174,17 +173,15 @@ class Marginal:
         return np.where(np.isnan(values), np.nan, normal.clip(-_MAX_NORMAL, _MAX_NORMAL))
 
     def mean(self) -> Values:
+        """Give the expected target."""
         plain = self._quantity.expect(_first(self.expected), self.scale).clip(*self.bounds)
-        if not (isinstance(self.scale, Warp) or (self.balance and self.outcome.is_continuous)):
-            return plain
-        if isinstance(self.scale, Warp) or self._log_unit:
+        is_balanced = self.balance and self.outcome.is_continuous
+        if isinstance(self.scale, Warp) or (is_balanced and self._log_unit):
             return self.average()
-        # On a straight scale, the score is the mean until the distribution meets a limit.
-        room = np.abs(self.bounds - plain).min(0) / self.scale.spread
-        share = (_FREE_ROOM - room / np.sqrt(self.expected.var + self.expected.noise)[0]).clip(
-            0, 2
-        ) / 2
-        return plain + share * (self.average() - plain) if share.any() else plain
+        # On a straight scale the score is the mean, but a rating piles up on both of its ends.
+        # A floor alone must not count: it would turn a wide interval into a high mean.
+        is_rating = np.isfinite(self.bounds).all(0) & bool(is_balanced)
+        return np.where(is_rating, self.average(), plain) if is_rating.any() else plain
 
     def average(self) -> Values:
         """Of a continuous target's quantiles, with none of the variance that is ignorance."""

@@ -11,7 +11,7 @@ from scipy import special
 from polytask.model.arrays import Floats
 from polytask.model.scale import Scale
 
-POWERS = {"square root": 0.5, "fourth root": 0.25, "logarithm": 0.0}
+POWERS = {"power of 3/4": 0.75, "square root": 0.5, "fourth root": 0.25, "logarithm": 0.0}
 LOGIT = "logit"
 _OUTER_POWER = 0.5  # of the distance beyond 0 or 1
 _FAR = 30.0  # in logarithms

@@ -10,7 +10,8 @@ VALIDATION_ROWS, VALIDATION_TASKS = 16_000, 600  # A larger validation set would
 
 # Blending. Gains are in the log of the held-out loss.
 MANY_OUTPUTS = 12  # Above this, the parts that are fitted output by output are left out.
-SHARE_STEPS = 10  # Weights move in tenths, since the loss is flat near its best.
+SHARE_STEPS = 6  # Weights are tried in sixths, and averaging over resamples fills in between.
+LEAST_WEIGHT = 0.08  # A member with less is not worth its time.
 EVEN_PULL = 0.005  # This penalty keeps weights near equal when held-out rows say little.
 SCALE_FREEDOM = 0.3  # A kernel scale has a prior, so it counts as part of a parameter.
 STOPPING_FREEDOM = 6.0  # Stopping on held-out rows counts as this many parameters.
@@ -32,10 +33,9 @@ LONG_SERIES = 24  # Tasks with so many times are series. Shorter ones may be cur
 EARLY_SHARE = 0.7  # A short task learns from this share of its rows, and the rest judge it.
 HALF_PULL = 1.0  # One backtest says little, so moving and static heads get nearly equal shares.
 ORIGINS, FURTHEST_TEST, BACKTEST_ROWS = 5, 24, 30_000  # The second caps the steps between origins.
-ONE_ORIGIN = 1.5  # The variance is raised by this where a short table allows only one backtest.
-MOST_STRETCH = (
-    9.0  # Errors that need more variance than this come from launches, not from the rest.
-)
+ONE_ORIGIN = 0.5  # The variance is raised by this share where short tasks allow only one backtest.
+MOST_STRETCH = 3.0  # Forecasts that need more width than this missed launches, which are over.
+HORIZON_DEVIATION = 0.3  # This is the prior's, for the power of the horizon in the variance.
 MOVING_SLOPES, SLOPE_VARIANCE = 8, 0.02  # A state has this many slopes, with this first variance.
 REGIMES, SERIES_ENTRIES = 16, 1500  # A level has this many, if a series' record has room for them.
 MOST_LOG_MOVE = 1.25  # A trend in logarithms levels off at this, and so does their deviation.
@@ -65,11 +65,10 @@ LAG_TREES = {
 }
 
 # Members
-MEMBER_ORIGINS = 2
-SCORED_STEPS, SCORED_ROWS = 6, 3600  # Without members, a smaller backtest gives the figures.
-# Backtests are noisy, so a member's weight is drawn towards this, and its stretch towards 1.
-MEMBER_WEIGHT, MEMBER_PULLS = 0.4, (0.2, 0.3, 0.6)
-MEMBER_TIE = 0.005  # Backtests cannot tell apart log losses that differ by this.
+SCORED_ROWS = 3600  # A backtest that only gives the summary's figures needs no more.
+MEMBER_ORIGINS, STACKED_ROWS = 2, 8000  # So many of the last origins and forecasts weigh members.
+# Backtests are noisy, so a member's weight is drawn towards its prior, and its stretch towards 1.
+MEMBER_PULLS, LAG_WEIGHT = (0.2, 0.3, 0.6), 0.4
 INTERMITTENT = 0.15  # Series that go to or from zero at this share of steps are counts, not sizes.
 
 # The kernel trunk

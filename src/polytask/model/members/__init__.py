@@ -2,3 +2,4 @@
 
 from polytask.model.members.base import Member as Member
 from polytask.model.members.lags import Lags as Lags
+from polytask.model.members.naive import SeasonalNaive as SeasonalNaive

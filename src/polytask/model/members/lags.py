@@ -6,26 +6,18 @@ one series has shown carries over to the others.
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field, replace
-from typing import Annotated, NamedTuple, TypeAlias
+from dataclasses import dataclass
+from typing import Annotated, NamedTuple
 
 import numpy as np
 
 from polytask.model.arrays import Floats, Index
-from polytask.model.blend import Blend
-from polytask.model.members.base import Member, Opinion
-from polytask.model.scale import Scale
-from polytask.model.store import HeadStore
+from polytask.model.members.base import Opinion
+from polytask.model.members.windows import UNKNOWN, Windowed, Windows
 from polytask.model.terms.base import Query
-from polytask.model.terms.dynamic.calendar import YEAR, Calendar, weekday
+from polytask.model.terms.dynamic.calendar import YEAR, weekday
 from polytask.model.trunks.trees import Forest
-from polytask.model.warp import Warp
 
-# The target and then some inputs, at each step up to a series' latest. A gap is NaN.
-Windows: TypeAlias = Annotated[Floats, "1+inputs series steps"]
-
-_UNKNOWN = -1e6  # stands for a gap, so that trees can split it off
 _LEVEL_STEPS, _SPANS, _ROUNDS = 6, (3, 13, 26, 52), 4
 
 
@@ -73,56 +65,14 @@ def previous(inputs: Annotated[Floats, "inputs rows"], series: Index, step: Floa
     return found
 
 
-@dataclass(frozen=True)
-class Lags(Member):
-    """A series' record is the step of its latest row, and then its window."""
+@dataclass(frozen=True, kw_only=True)
+class Lags(Windowed):
+    """Boosted trees on the window."""
 
     name = "lags"
-    calendar: Calendar
-    periods: tuple[int, ...]  # of the seasons, in steps, shortest first; 1 if there is none
-    scale: Scale  # on which it reads the target
-    columns: Index  # of the inputs
-    length: int  # of a window
-    least_unit: float
-    is_whole: bool  # whether the target is a count
+
     forest: Forest | None = None  # with an output for each of an opinion's quantiles
-    store: HeadStore = field(default_factory=HeadStore)
     power: float = 1.0  # of the mean change; below 1, a single step hardly moves a series' unit
-
-    def forget(self, ids: Collection[str], blend: Blend) -> Lags:
-        return replace(self, store=self.store.without(ids))
-
-    def for_new_tasks(self) -> Lags:
-        return replace(self, store=HeadStore())
-
-    def steps(self, query: Query) -> Floats:
-        clock = query.model.schema.clock
-        assert clock is not None
-        return self.calendar.time(clock.moments(query.rows.time)).round()
-
-    def values(self, query: Query) -> Annotated[Floats, "1+inputs rows"]:
-        rows, target = query.rows, query.model.schema.targets.columns[0]
-        y = self.scale(target.outcome.decode(rows.y[0], target.scale))
-        return np.vstack([y, rows.inputs[:, self.columns][rows.input].T])
-
-    def recall(self, ids: Sequence[str]) -> tuple[Floats, Windows]:
-        blank = np.full(1 + (1 + len(self.columns)) * self.length, _UNKNOWN, dtype=np.float32)
-        records = self.store.recall(ids, blank).astype(float)
-        records[records == _UNKNOWN] = np.nan
-        return records[:, 0], records[:, 1:].reshape(len(ids), -1, self.length).swapaxes(0, 1)
-
-    def absorb(self, query: Query) -> Lags:
-        ids, task, step = query.encoded.ids, query.rows.task, self.steps(query)
-        before, old = (self.for_new_tasks() if query.discard else self).recall(ids)
-        latest = np.fmax(before, query.rows.blocks.largest(step))
-        moved = np.arange(self.length) + np.nan_to_num(latest - before).astype(np.intp)[:, None]
-        windows = np.take_along_axis(old, moved.clip(None, self.length - 1)[None], -1)
-        windows[:, moved >= self.length] = np.nan
-        place = (step - latest[task]).astype(np.intp) + self.length - 1
-        windows[:, task[place >= 0], place[place >= 0]] = self.values(query)[:, place >= 0]
-        records = np.column_stack([latest, np.hstack([*windows])])
-        records = np.nan_to_num(records, nan=_UNKNOWN).astype(np.float32)
-        return replace(self, store=self.store.keeping(ids, records))
 
     def forecast(self, query: Query) -> Opinion:
         """It counts once a series has shown a season, and fades beyond the steps that it learnt."""
@@ -141,12 +91,7 @@ class Lags(Member):
             cases = Cases(task[at], origin, steps[at], inputs[:, at], before[:, at], step[at])
             x, level, unit = self.features(windows, cases)
             quantiles[:, at] = level + unit * np.sort(self.forest(x), 0)
-        # A root's forecast stops at 0, unless its series has gone below that.
-        is_positive = isinstance(self.scale, Warp) & ~(
-            windows[0] < self.scale(np.zeros(1)) - 1e-4
-        ).any(1)
-        floor = np.where(is_positive, 0, -np.inf)[task]
-        return Opinion(quantiles, self.scale, ahead, weight, self.is_whole, floor)
+        return self.opinion(query, windows, quantiles, ahead, weight)
 
     def _dates(self, time: Floats) -> list[Floats]:
         calendar, days = self.calendar, self.calendar.moments(time)
@@ -209,4 +154,4 @@ class Lags(Member):
                 now - past.mean(series, origin, 26),
             ]
         x = np.vstack([(np.array(values) - level) / unit, np.array(moves) / unit, plain, before])
-        return np.nan_to_num(x.T, nan=_UNKNOWN), level, unit
+        return np.nan_to_num(x.T, nan=UNKNOWN), level, unit

@@ -9,7 +9,11 @@ from collections.abc import Callable
 from polytask.model.encoded import Encoded
 from polytask.model.fitted import Fitted
 from polytask.model.members import Member
-from polytask.training.members.lags import learn_lags
+from polytask.training.members.lags import learn_lags, learn_naive
 from polytask.training.terms.base import Context
 
-LEARNERS: list[Callable[[Fitted, Context], Callable[[Encoded], Member] | None]] = [learn_lags]
+Trainer = Callable[[Encoded], Member]
+LEARNERS: list[Callable[[Fitted, Context], Trainer | None]] = [
+    learn_lags,
+    learn_naive,
+]

@@ -1,4 +1,4 @@
-"""Grow the trees on lags."""
+"""Learn the members that read a series' latest steps: trees on lags, and seasonal naive."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from polytask.model.encoded import Encoded
 from polytask.model.fitted import Fitted
 from polytask.model.members.base import OPINION_LEVELS
 from polytask.model.members.lags import Cases, Lags, previous
+from polytask.model.members.naive import SeasonalNaive
 from polytask.model.terms import Dynamic
 from polytask.model.terms.base import Query
 from polytask.model.terms.dynamic.calendar import YEAR
@@ -18,7 +19,6 @@ from polytask.model.warp import Warp
 from polytask.training import tuning
 from polytask.training.learners.availability import can_grow_trees
 from polytask.training.learners.forest import Plot
-from polytask.training.series import are_series
 from polytask.training.terms.base import Context
 
 _FILLED = 0.2  # of the steps in a series' span must have a row, for lags to mean much
@@ -26,43 +26,60 @@ _CELLS = 4_000_000  # series times steps, that trees learn from
 
 
 def learn_lags(fitted: Fitted, context: Context) -> Callable[[Encoded], Lags] | None:
-    """For long series with a row to a step, whose likelihood was left open."""
-    schema, rows = fitted.schema, context.in_hand.rows
-    is_free = schema.targets.columns[0].is_auto and not (fitted.monotone or schema.measures)
-    if not (is_free and context.shares and are_series(schema, rows) and can_grow_trees()):
+    """Train trees on lags, for series that have a row in most steps and no more than one."""
+    rows = context.in_hand.rows
+    if not can_grow_trees():
         return None
-    term = _untrained(fitted, fitted.terms_of(Dynamic)[0], context.in_hand)
+    term = _untrained(fitted, context.in_hand)
     step = term.steps(Query(fitted, context.in_hand))
     spans = rows.blocks.largest(step) + rows.blocks.largest(-step) + 1
     if term.calendar.repeats or len(rows) < max(_FILLED * spans.sum(), tuning.FEW_TREE_ROWS):
         return None
-    context.progress("Learning from lags", 0.0)
-    return lambda encoded: _grown(term, Query(fitted, encoded), context.rng)
+    context.job.progress("Learning from lags", 0.0)
+    return lambda encoded: _grown(term, Query(fitted, encoded), context.job.rng)
 
 
-def _untrained(fitted: Fitted, moving: Dynamic, encoded: Encoded) -> Lags:
-    target, calendar = fitted.schema.targets.columns[0], moving.calendar
-    values = target.outcome.decode(encoded.rows.y[0], target.scale)
+def learn_naive(fitted: Fitted, context: Context) -> Callable[[Encoded], SeasonalNaive] | None:
+    """Offer the seasonal naive forecast, to series that have a season and one row to a step."""
+    lags = _untrained(fitted, context.in_hand)
+    if (period := lags.periods[0]) == 1 or lags.calendar.repeats:
+        return None
+    member = SeasonalNaive(
+        calendar=lags.calendar,
+        periods=(period,),
+        scale=lags.scale,
+        columns=lags.columns[:0],
+        length=period + max(period, 24),
+        least_unit=lags.least_unit,
+        is_whole=lags.is_whole,
+        horizon=max(period, lags.horizon),
+    )
+    return lambda _: member
+
+
+def _untrained(fitted: Fitted, encoded: Encoded) -> Lags:
+    """Choose the scale, the periods and the length of the window."""
+    [moving], [target] = fitted.terms_of(Dynamic), fitted.schema.targets.columns
+    values, seasons = (
+        target.outcome.decode(encoded.rows.y[0], target.scale),
+        moving.calendar.seasons,
+    )
     # Where the heads read a fourth root, another scale makes the two err differently.
     scale = Warp.of("square root", values.clip(0)) if target.bounds[0] >= 0 else target.scale
     # A year of 364 days keeps the weekday.
-    periods = (364 if abs(s.period - YEAR) < 1 else round(s.period) for s in calendar.seasons)
+    periods = (364 if abs(s.period - YEAR) < 1 else round(s.period) for s in seasons)
     first, *rest = sorted({period for period in periods if period <= tuning.LONGEST_LAG}) or [1]
-    length = max(64, min(4 * first, 2 * first + 48) + 6, max(rest, default=0) + 6)
-    horizon = 28 if first == 7 else 24 if first == 24 else 12
-    is_whole = np.allclose(values, values.round(), rtol=0, atol=1e-4)
-    least = 0.05 * float(np.abs(np.diff(scale(values))).mean()) + 1e-9
-    columns = moving.regressors.columns[: tuning.LAGGED_INPUTS]
     return Lags(
-        calendar,
-        (first, *rest),
-        scale,
-        columns,
-        length,
-        least,
-        is_whole,
+        calendar=moving.calendar,
+        periods=(first, *rest),
+        scale=scale,
+        columns=moving.regressors.columns[: tuning.LAGGED_INPUTS],
+        length=max(64, min(4 * first, 2 * first + 48) + 6, max(rest, default=0) + 6),
+        least_unit=0.05 * float(np.abs(np.diff(scale(values))).mean()) + 1e-9,
+        is_whole=np.allclose(values, values.round(), rtol=0, atol=1e-4),
         power=0.5,
-        horizon=horizon,
+        weight=tuning.LAG_WEIGHT,
+        horizon=28 if first == 7 else 24 if first == 24 else 12,
     )
 
 

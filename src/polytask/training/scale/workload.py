@@ -24,6 +24,8 @@ class Checkpoint(Protocol):
 
     def save(self, state: dict[str, Tensor]) -> None: ...
 
+    def remove(self) -> None: ...
+
 
 @dataclass(frozen=True)
 class Workload:

@@ -6,16 +6,12 @@ from polytask.model.fitted import Fitted
 from polytask.training.terms.base import Context
 from polytask.training.terms.carried import with_carried
 from polytask.training.terms.crossed import with_crossed
-from polytask.training.terms.dynamic.learn import with_dynamic
-from polytask.training.terms.embedding import with_embeddings
 from polytask.training.terms.extrapolation import with_walk
 from polytask.training.terms.population import with_population
 
 LEARNERS: list[Callable[[Fitted, Context], Fitted]] = [
-    with_dynamic,
     with_walk,
     with_crossed,
-    with_embeddings,
     with_population,
     with_carried,
 ]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING, Annotated, NamedTuple
 
 import numpy as np
@@ -12,22 +11,25 @@ from polytask.model.beliefs import Belief, noise_of
 from polytask.model.encoded import Encoded
 from polytask.model.likelihoods.base import Likelihood
 from polytask.model.rows import Rows
-from polytask.training.learners.base import Learner
-from polytask.training.selection.blending import Validation
+from polytask.training.learners.base import Job, Learner
 
 if TYPE_CHECKING:
     from polytask.training.terms.crossed import CrossedEstimate
 
 
 class Context(NamedTuple):
+    """What a learner is given, beside the model so far."""
+
     in_hand: Encoded  # the rows in memory, with the crossed ids' effects in their offset
     crossed: CrossedEstimate
-    validation: Validation
-    n_tasks: int  # in all shards
+    job: Job
     quick: Learner  # for a backtest, which needs a trunk of its own
     shares: bool  # false for the baseline in which tasks learn alone
-    rng: np.random.Generator
-    progress: Callable[[str, float], None]
+
+    @property
+    def unshifted(self) -> Encoded:
+        """The same rows, for a model that has the crossed ids' effects itself."""
+        return self.in_hand.shifted(-self.crossed.from_others.mean)
 
 
 def likeliest_noise(

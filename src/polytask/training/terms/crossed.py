@@ -23,7 +23,7 @@ from polytask.model.likelihoods.base import Likelihood
 from polytask.model.rows import Rows
 from polytask.model.solver import MixedEquations, indicators
 from polytask.model.terms.crossed import Crossed, Crossing
-from polytask.training.selection.pilot import telling_inputs
+from polytask.training.pilot import telling_inputs
 from polytask.training.terms.base import Context
 
 _ROUNDS = 12

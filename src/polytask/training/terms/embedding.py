@@ -17,58 +17,54 @@ from polytask.model.terms import Crossed, Dynamic
 from polytask.model.terms.base import Query
 from polytask.model.terms.embedding import Embedded, Embedding
 from polytask.training import tuning
+from polytask.training.holdout import MANY_ROWS, HeldOut, by_folds, row_losses
 from polytask.training.learners.folds import ValidationSet
 from polytask.training.learners.levels import with_levels
-from polytask.training.selection.blending import Validation
-from polytask.training.selection.calibration import with_calibrator
-from polytask.training.selection.figures import with_figures
 from polytask.training.terms.base import Context, likeliest_noise
 from polytask.training.terms.factors import Factorised, Pairs, factorise, leading_features
 
 
-def with_embeddings(fitted: Fitted, context: Context) -> Fitted:
-    in_hand = context.in_hand.shifted(-context.crossed.from_others.mean)
-    if fitted.terms_of(Dynamic) or len(in_hand.rows.y) > tuning.MANY_OUTPUTS:
-        return fitted
-    if not context.shares or context.n_tasks < 2:  # features are what tasks teach each other
-        return fitted
+def with_embeddings(fitted: Fitted, held: HeldOut, context: Context) -> tuple[Fitted, HeldOut]:
+    """Try features for each crossed column in turn, and keep those that lower the held-out loss."""
+    in_hand, job = context.unshifted, context.job
     # A task that keeps to one id cannot show a taste.
     columns = [
         i
         for i, column in enumerate(fitted.crossings)
         if column.overlap < 0.5 and len(in_hand.crossed[i]) > 2
     ]
-    if not columns or not context.validation.split.known.any():
-        return fitted
-    count = int(np.clip(tuning.FACTOR_ROWS // len(in_hand.rows), 1, 3))
-    whole = context.validation.split
-    split = ValidationSet(
-        whole.rows, *(mask[:count] for mask in (whole.shown, whole.known, whole.new, whole.unseen))
-    )
+    may_share = context.shares and job.workload.n_tasks > 1 and job.split.known.any()
+    is_affordable = len(in_hand.rows.y) <= tuning.MANY_OUTPUTS and not fitted.terms_of(Dynamic)
+    if not (columns and may_share and is_affordable):
+        return fitted, held
+
+    def loss(table: HeldOut) -> float:
+        table = table.take(table.case == MANY_ROWS)  # a new task's few rows hardly show a taste
+        return math.log(row_losses(job.likelihood, table.rows, table.forecast).sum() + 1e-12)
+
     chosen: list[int] = []
-    least, validation = _held_out(fitted, context, in_hand, split, chosen)
+    best = _held_out(fitted, context, chosen)
+    luck = tuning.LUCK / max(np.sum(best.case == MANY_ROWS), 1)
     for column in columns:
-        loss, found = _held_out(fitted, context, in_hand, split, [*chosen, column])
-        # Features must gain more than they would by luck.
-        if (loss := loss + tuning.LUCK / max(split.known.sum(), 1)) < least:
-            least, validation, chosen = loss, found, [*chosen, column]
+        if loss(tried := _held_out(fitted, context, [*chosen, column])) + luck < loss(best):
+            best, chosen = tried, [*chosen, column]
     if not chosen:
-        return fitted
-    context.progress("Learning features of ids", 0.5)
-    fitted = with_calibrator(
-        _embedded(fitted, context, in_hand, chosen, _sweeps(in_hand)), in_hand, validation
-    )
-    return with_figures(fitted, in_hand, validation)
+        return fitted, held
+    job.progress("Learning features of ids", 0.5)
+    fitted = _embedded(fitted, context, in_hand, chosen, _sweeps(in_hand))
+    return fitted, best._replace(optimism=held.optimism)
 
 
 def _sweeps(encoded: Encoded) -> int:
     return int(np.clip(tuning.FACTOR_ENTRIES // encoded.rows.y.size, *tuning.FACTOR_SWEEPS))
 
 
-def _held_out(
-    fitted: Fitted, context: Context, in_hand: Encoded, split: ValidationSet, chosen: list[int]
-) -> tuple[float, Validation]:
-    """Of the whole model, with features that have not seen those rows."""
+def _held_out(fitted: Fitted, context: Context, chosen: list[int]) -> HeldOut:
+    """Cross-validate the whole model with features for the `chosen` columns, on a few folds."""
+    in_hand, whole = context.unshifted, context.job.split
+    count = int(np.clip(tuning.FACTOR_ROWS // len(in_hand.rows), 1, 3))
+    masks = whole.shown, whole.known, whole.new, whole.unseen
+    split = ValidationSet(whole.rows, *(mask[:count] for mask in masks))
     origin, found = split.rows.origin, []
     for shown in split.shown[:, 0]:
         some = in_hand.take(np.delete(np.arange(len(in_hand.rows)), origin[shown == 0]))
@@ -76,15 +72,8 @@ def _held_out(
         found.append(
             [m.moments(Query(m, in_hand.take(origin))) for m in (model, model.for_new_tasks())]
         )
-    (mean, var, noise, *_, n_rows), prior = np.moveaxis(np.array(found), 0, 2)
-    n_rows = n_rows[..., split.rows.some_row]
-    # A new task's few rows hardly show a taste, so its errors would only add noise.
-    loss = replace(split, new=0 * split.new).score(
-        fitted.blend.likelihood.loss(split.rows, Belief(mean, var), noise)
-    )
-    return loss, Validation(
-        split, Forecast(mean, var, noise), n_rows, Forecast(*prior[:3]), context.validation.optimism
-    )
+    own, prior = np.moveaxis(np.array(found), 0, 2)
+    return by_folds(in_hand.rows, split, Forecast(*own[:3]), Forecast(*prior[:3]), own[-1])
 
 
 def _embedded(
@@ -133,7 +122,7 @@ def _with_column(
             partial(sites, output, cells),
             likelihood.exact,
         )
-        each.append(factorise(pairs, n_sweeps, context.rng))
+        each.append(factorise(pairs, n_sweeps, context.job.rng))
         mean[output, cells], var[output, cells] = (
             rest[output, cells] + each[-1].belief.mean,
             each[-1].belief.var,
@@ -174,7 +163,9 @@ def _embedding(
     blend, rows = fitted.blend, encoded.rows
     most = int(
         np.clip(
-            math.isqrt(tuning.SUM_ENTRIES // (context.n_tasks * len(each))), 8, tuning.MAX_ID_WIDTH
+            math.isqrt(tuning.SUM_ENTRIES // (context.job.workload.n_tasks * len(each))),
+            8,
+            tuning.MAX_ID_WIDTH,
         )
     )
     least = (

@@ -15,9 +15,9 @@ from polytask.model.encoded import Encoded, Features
 from polytask.model.fitted import Fitted
 from polytask.model.profile import Profile, profile_of
 from polytask.model.rows import Rows
-from polytask.model.terms.base import Query
 from polytask.model.terms.extrapolation import Extrapolation, Sides, measure_effects
 from polytask.training import tuning
+from polytask.training.holdout import by_origin
 from polytask.training.terms.base import Context
 
 _TAIL = 0.05  # fresh rows may pass a limit by twice the length of this share of the rows
@@ -68,17 +68,18 @@ def with_walk(fitted: Fitted, context: Context) -> Fitted:
     if fitted.schema.clock or not dates or not fitted.blend.likelihood.is_continuous:
         return fitted
     encoded = encoded.take(
-        encoded.rows.sample(context.rng, max_rows=_WALK_ROWS, max_tasks=_WALK_ROWS).origin
+        encoded.rows.sample(context.job.rng, max_rows=_WALK_ROWS, max_tasks=_WALK_ROWS).origin
     )
     rows, walk = encoded.rows, np.zeros_like(fitted.domain.effect)
     for i in dates[:2]:
         time = rows.inputs[rows.input, encoded.features.starts[i]]
         ahead = time - np.quantile(time, tuning.EARLY_SHARE)
-        if (is_late := (ahead > 0) & np.isin(rows.task, rows.task[ahead <= 0])).any():
-            early, late = fitted.absorb(encoded.take(ahead <= 0)), encoded.take(is_late)
-            mean, _, noise, *_ = early.moments(Query(early, late, needs_spread=False))
-            excess = ((late.rows.y - mean) ** 2 - noise) * late.rows.observed
-            walk[:, i] = excess.sum(1).clip(0) / (late.rows.observed @ ahead[is_late] + 1e-9)
+        if np.isin(rows.task[ahead > 0], rows.task[ahead <= 0]).any():
+            early = fitted.absorb(encoded.take(ahead <= 0))
+            held = by_origin(early, encoded, time, ahead <= 0, ahead > 0)
+            late, (mean, _, noise) = held.rows, held.forecast
+            excess = ((late.y - mean) ** 2 - noise) * late.observed
+            walk[:, i] = excess.sum(1).clip(0) / (late.observed @ ahead[held.row] + 1e-9)
     return fitted.with_term(replace(fitted.domain, walk=walk))
 
 

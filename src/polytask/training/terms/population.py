@@ -14,7 +14,9 @@ _NEGLIGIBLE = 0.06  # of a variance, which is not worth its time in serving
 def with_population(fitted: Fitted, context: Context) -> Fitted:
     """A level's groups differ within their parents, so each parent takes one degree of freedom."""
     encoded = context.in_hand
-    counts = np.array([context.n_tasks, *(len(np.unique(code)) for code in encoded.rows.outer), 1])
+    counts = np.array(
+        [context.job.workload.n_tasks, *(len(np.unique(code)) for code in encoded.rows.outer), 1]
+    )
     of_levels = tuple(map(excess_variance, (1 - np.diff(counts)).tolist()))
     of_crossed = tuple(excess_variance(len(ids)) for ids in encoded.crossed)
     if max(of_levels + of_crossed) < _NEGLIGIBLE:

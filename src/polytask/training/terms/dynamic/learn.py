@@ -7,76 +7,107 @@ from typing import NamedTuple
 
 import numpy as np
 
-from polytask.model.arrays import Floats
+from polytask.model.arrays import Floats, Mask
 from polytask.model.beliefs import Belief
 from polytask.model.blend import Blend
 from polytask.model.encoded import Encoded
 from polytask.model.fitted import Fitted
 from polytask.model.heads import linear
-from polytask.model.ragged import is_constant
+from polytask.model.ragged import is_constant, rank_within
 from polytask.model.rows import Rows
 from polytask.model.terms.base import Query
 from polytask.model.terms.dynamic.calendar import Calendar
 from polytask.model.terms.dynamic.hierarchy import measured
 from polytask.model.terms.dynamic.term import Dynamic, Regressors, Timed, with_motion
 from polytask.training import tuning
-from polytask.training.selection import race
-from polytask.training.selection.pilot import pilot_job
+from polytask.training.blending import blended
+from polytask.training.holdout import HeldOut, by_origin, row_losses
+from polytask.training.pilot import pilot_job
 from polytask.training.series import are_series
+from polytask.training.stacking import stack, tallied
 from polytask.training.terms.base import Context, likeliest_noise
-from polytask.training.terms.dynamic import backtests
 from polytask.training.terms.dynamic.calendars import find_calendar, with_holidays, with_spreads
 from polytask.training.terms.dynamic.hierarchies import learn_hierarchy
 from polytask.training.terms.extrapolation import leading_directions
 
 
-def with_dynamic(fitted: Fitted, context: Context) -> Fitted:
-    in_hand, rng = context.in_hand, context.rng
-    rows, clock = in_hand.rows, fitted.schema.clock
-    if clock is None or not (is_late := backtests.late_rows(rows)).any():
-        return fitted
-    context.progress("Learning how tasks move", 0.0)
-    is_continuous = fitted.blend.likelihood.continuous(rows)
+def with_dynamic(fitted: Fitted, held: HeldOut, context: Context) -> tuple[Fitted, HeldOut]:
+    """Add heads that move, if the rows are ordered and some task has two times."""
+    in_hand, job, clock = context.in_hand, context.job, fitted.schema.clock
+    rows = in_hand.rows
+    if clock is None or not _late_rows(rows).any():
+        return fitted, held
+    job.progress("Learning how tasks move", 0.0)
+    is_continuous = job.likelihood.continuous(rows)
     values = is_continuous * rows.y + ~is_continuous * np.arcsinh(rows.y)
     moments = clock.moments(rows.time)
     calendar = find_calendar(moments, rows.task, values[0], are_dates=clock.contents == "date")
-    study = _Study(
-        fitted, calendar, context.n_tasks, max(len(fitted.schema.task), 1), context.shares, rng
-    )
+    depth = max(len(fitted.schema.task), 1)
+    study = _Study(fitted, calendar, job.workload.n_tasks, depth, context.shares, job.rng)
     if are_series(fitted.schema, rows):
         term = study.learn(fitted.blend, in_hand, as_curves=False)
-        held = backtests.from_several_origins(term, study.timed(term, fitted.blend, in_hand), rng)
     else:
-        early = in_hand.take(~is_late)
-        job = pilot_job(early.rows, fitted.schema.encoder.groups, fitted.blend.likelihood, rng)
-        blend = race.learn(job, context.quick)[0]
-        static = _static(replace(fitted, blend=blend).absorb(early), in_hand)
-        # A class says so little that its sites hardly change once the heads of short tasks move.
-        are_classes = fitted.schema.targets.are_classes
-        before = Belief(*(part[..., ~is_late] for part in static)) if are_classes else None
-        tried = []
-        for as_curves in (True, False):
-            term = study.learn(blend, early, before, as_curves=as_curves, roughly=are_classes)
-            timed = study.timed(term, blend, in_hand)
-            found = backtests.beside_static_heads(term, timed, is_late, static.mean[0], before)
-            tried.append((*found, as_curves))
-        _, share, held, as_curves = min(tried, key=lambda found: found[0])
-        settled = _static(fitted.absorb(in_hand), in_hand) if are_classes else None
+        as_curves, share, held = _beside_static_heads(study, context, calendar.time(moments))
+        settled = _static(fitted, in_hand) if fitted.schema.targets.are_classes else None
         term = replace(
             study.learn(fitted.blend, in_hand, settled, as_curves=as_curves), weight=share
         )
-    calibrator = backtests.calibrator_of(held, len(fitted.schema.targets.outcomes))
-    if any(
-        np.ptp(calendar.time(moments)) < 1.5 * season.period for season in term.calendar.seasons[:1]
-    ):
-        # No backtest has seen a season come round, so none can show that the future is surer.
-        calibrator = replace(
-            calibrator, by_horizon=tuple(np.maximum(calibrator.by_horizon, [0.2, 0, 0]).tolist())
-        )
-    return replace(with_motion(fitted, _bounded(term, fitted)), calibrator=calibrator)
+    return with_motion(fitted, _bounded(term, fitted)), held
+
+
+def _late_rows(rows: Rows) -> Mask:
+    """Mark the last rows of each task. Rows at one time stay on one side."""
+    rank = rank_within(rows.task, rows.time)
+    last_early = rank == np.maximum((tuning.EARLY_SHARE * rows.sizes).astype(int) - 1, 0)[rows.task]
+    cut = np.empty(rows.n_tasks)
+    cut[rows.task[last_early]] = rows.time[last_early]
+    return rows.time > cut[rows.task]
+
+
+def _beside_static_heads(
+    study: _Study, context: Context, time: Floats
+) -> tuple[bool, float, HeldOut]:
+    """Backtest short tasks from one origin, with a trunk that has seen only their early rows.
+
+    It gives whether moving heads keep the trunk's curves, their weight, and the forecasts.
+    """
+    in_hand, job, is_late = context.in_hand, context.job, _late_rows(context.in_hand.rows)
+    early = in_hand.take(~is_late)
+    blend, _ = blended(pilot_job(early.rows, job.groups, job.likelihood, job.rng), context.quick)
+    model = replace(study.fitted, blend=blend)
+    # A class says so little that its sites hardly change once the heads of short tasks move.
+    settled = _static(model, early) if model.schema.targets.are_classes else None
+    terms = (
+        _bounded(study.learn(blend, early, settled, as_curves=each, roughly=bool(settled)), model)
+        for each in (False, True)
+    )
+    static, *moving = (
+        by_origin(each.absorb(early), in_hand, time, ~is_late, is_late)
+        for each in (model, *(with_motion(model, term.blank()) for term in terms))
+    )
+
+    def mixed(table: HeldOut, share: float) -> HeldOut:
+        mean = static.moments.mean + share * (table.moments.mean - static.moments.mean)
+        return table._replace(moments=table.moments._replace(mean=mean))
+
+    rows, shares = static.rows, np.linspace(0, 1, tuning.SHARE_STEPS + 1)
+    losses = [
+        [row_losses(job.likelihood, rows, mixed(t, s).forecast) for s in shares] for t in moving
+    ]
+    tallies, pull = (
+        tallied(np.array(losses), 0, static.unit()),
+        tuning.HALF_PULL * (shares - 0.5) ** 2,
+    )
+    best = int(np.argmin((np.log(np.sum(losses, -1) + 1e-300) + pull).min(1)))
+    share = round(float(stack(shares, tallies[best], pull)), 2)
+    # All tasks lived through one period, which may have been a quiet one.
+    held = mixed(moving[best], share)._replace(optimism=tuning.ONE_ORIGIN, is_partial=True)
+    return bool(best), share, held
 
 
 def _static(model: Fitted, encoded: Encoded) -> Belief:
+    """Give the scores of these rows under static heads that have learnt from them."""
+    model = model.absorb(encoded)
     mean, var, *_ = model.moments(Query(model, encoded))
     return Belief(mean[None], var[None])
 

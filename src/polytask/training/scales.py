@@ -24,12 +24,14 @@ from polytask.model.likelihoods.censored import log_chance
 from polytask.model.rows import Rows
 from polytask.model.warp import LOGIT, POWERS, EventScale, Warp
 from polytask.training import tuning
+from polytask.training.blending import cross_validated
+from polytask.training.bounds import MANY, find_bounds
+from polytask.training.holdout import FEW_ROWS, MANY_ROWS, HeldOut
 from polytask.training.learners.base import Learner
+from polytask.training.pilot import pilot_job, telling_inputs
 from polytask.training.scale.threads import side_by_side
-from polytask.training.selection.blending import Validation, choose
-from polytask.training.selection.bounds import MANY, find_bounds
-from polytask.training.selection.pilot import pilot_job, telling_inputs
 from polytask.training.series import are_series
+from polytask.training.stacking import UNITS, stack, tallied
 
 _DRAWS = 64
 _ROOT_ODDS = 1.0  # in nats: most series of sizes are nearer to a fourth root than to no warp
@@ -87,11 +89,9 @@ def with_scales(
     losses = _pilots(candidates, schema, data, sample, learner, rng) if candidates else {}
     for at, group in enumerate(groups):
         if rivals := [c for c in candidates if c.group == at and (at, c.kind) in losses]:
-            is_exact = np.array([isinstance(c.target.outcome, Mixture) for c in rivals])
-            best = rivals[_best([losses[at, c.kind] for c in rivals], is_exact)].target
-            if schema.clock and not data.values[group].all():  # a launch is no jump by a factor
-                kinds = {c.kind: c.target for c in candidates if c.group == at}
-                best = kinds["fourth root"] if best is kinds.get("logarithm") else best
+            # A launch is no jump by a factor, so series with zeros take no logarithm.
+            least = 0.25 * bool(schema.clock and not data.values[group].all())
+            best = _stacked(rivals, np.array([losses[at, c.kind] for c in rivals]), least)
             targets = _like(targets, group, best)
     return replace(schema, targets=targets)
 
@@ -140,32 +140,36 @@ def _pilots(
     learner: Learner,
     rng: np.random.Generator,
 ) -> dict[tuple[int, str], Floats]:
-    """By group and kind. A logarithm is tried only where a root has helped, and a fourth root lies
-    on the parabola through the losses of those two and of no warp.
-    """
-    (narrow, groups), (root, between, log) = _with_pilot_inputs(schema, data, sample), POWERS
-    exposure = schema.read_exposure(data.table)[sample.row]
-    losses: dict[tuple[int, str], Floats] = {}
+    """Fit each kind of scale quickly, and give the held-out losses by group and kind.
 
-    def gains_by_root(group: int) -> bool:
-        return bool(_gains(np.array([losses[group, "gaussian"], losses[group, root]]))[0][1] > 0)
+    Only the square root and the logarithm are fitted, and the latter only where a root can help.
+    The other powers' losses lie on the parabola through those two and no transform.
+    """
+    narrow, groups = _with_pilot_inputs(schema, data, sample)
+    exposure = schema.read_exposure(data.table)[sample.row]
+    (mild, root, strong, log), losses = POWERS, dict[tuple[int, str], Floats]()
 
     def tried(alike: list[_Candidate]) -> dict[tuple[int, str], Floats]:
         rows = _as_outputs(alike, narrow, exposure)
         job = pilot_job(rows, groups, alike[0].target.outcome, rng)
-        validation = choose(job, learner(job))[-1]
-        return {(c.group, c.kind): _losses(c, i, validation) for i, c in enumerate(alike)}
+        held = cross_validated(job, learner(job))[-1]
+        return {(c.group, c.kind): _losses(c, i, held) for i, c in enumerate(alike)}
 
-    kinds = dict.fromkeys(each.kind for each in candidates if each.kind not in (between, log))
+    def may_gain(group: int) -> bool:
+        both = np.array([losses[group, "gaussian"], losses[group, root]])
+        return bool(stack(np.arange(2.0), both, 0, _importance(both)) > tuning.LEAST_WEIGHT * 4)
+
+    kinds = dict.fromkeys(c.kind for c in candidates if c.kind not in (mild, strong, log))
     for found in side_by_side(
         [partial(tried, [c for c in candidates if c.kind == k]) for k in kinds]
     ):
         losses |= found
-    if promising := [c for c in candidates if c.kind == log and gains_by_root(c.group)]:
+    if promising := [c for c in candidates if c.kind == log and may_gain(c.group)]:
         losses |= tried(promising)
     for group in [group for group, kind in losses if kind == log]:
         plain, rooted, logged = (losses[group, kind] for kind in ("gaussian", root, log))
-        losses[group, between] = (6 * rooted + 3 * logged - plain) / 8
+        losses[group, strong] = (6 * rooted + 3 * logged - plain) / 8
+        losses[group, mild] = (6 * rooted + 3 * plain - logged) / 8
     return losses
 
 
@@ -200,7 +204,8 @@ def _options(plain: Target, values: Floats, exposure: Floats) -> Iterator[Target
     )
     yield from (replace(plain, scale=Warp.of(kind, values)) for kind in kinds)
     if np.mean(known == 0) > MANY and np.isinf(plain.bounds[1]):
-        yield following("tweedie" if (known % 1).any() else "negative_binomial")
+        # Whole numbers that leap from 0 past 1, as sales of packs do, are amounts and no counts.
+        yield following("negative_binomial" if 1 in known and not (known % 1).any() else "tweedie")
 
 
 def _as_outputs(candidates: list[_Candidate], rows: Rows, exposure: Floats) -> Rows:
@@ -220,31 +225,24 @@ def _as_outputs(candidates: list[_Candidate], rows: Rows, exposure: Floats) -> R
     )
 
 
-def _losses(
-    candidate: _Candidate, output: int, validation: Validation
-) -> Annotated[Floats, "scores tasks"]:
-    """Each task's total of each score, as a known task and as a new one."""
-    split, target, found = validation.split, candidate.target, []
-    rows, outcome = split.rows, target.outcome
-    for mask in (split.known, split.new):
-        fold, row = np.nonzero(mask[:, 0] * rows.observed[output])
-        if not len(row):
+def _losses(candidate: _Candidate, output: int, held: HeldOut) -> Annotated[Floats, "scores units"]:
+    """Add up the CRPS and the squared error, for new tasks and for known ones."""
+    target, found = candidate.target, []
+    for case in (FEW_ROWS, MANY_ROWS):
+        rows, some = held.source, held.take(held.case == case)
+        some = some.take(rows.observed[output, some.row] > 0)
+        if not len(row := some.row):
             continue
-        values, y = candidate.values[rows.origin[row]], rows.y[output, row]
-        mean, var, noise = forecast = Forecast(
-            *(part[fold, output, row] for part in validation.forecast)
-        )
+        values, y, given = candidate.values[row], rows.y[output, row], rows.given[output, row]
+        mean, var, noise = forecast = Forecast(*(part[output] for part in some.forecast))
         if target.status:  # only a density can judge a censored value
-            side = rows.given[output, row]
-            slope = target.scale.spread * (values if outcome.is_exponential else 1)
-            logs = (side == 0) * np.log(slope) - log_chance(y, side, mean, var + noise)
+            slope = target.scale.spread * (values if target.outcome.is_exponential else 1)
+            logs = (given == 0) * np.log(slope) - log_chance(y, given, mean, var + noise)
             scores = [np.exp(logs.mean()) * (1 + logs - logs.mean())] * 2  # with the mean of a size
         else:
-            scores = _scores(target, forecast, y, rows.given[output, row], values)
-        found += [
-            np.bincount(rows.task[row], rows.weight[row] * each, rows.n_tasks) for each in scores
-        ]
-    return np.array(found)
+            scores = _scores(target, forecast, y, given, values)
+        found += [*tallied(rows.weight[row] * scores, 0, some.unit())[:, 0]]
+    return np.reshape(found, (-1, UNITS))
 
 
 def _scores(
@@ -269,23 +267,25 @@ def _scores(
     return [miss - spread / 2, (expected - values) ** 2]
 
 
-def _gains(losses: Annotated[Floats, "candidates scores tasks"]) -> tuple[Floats, Floats]:
-    """Over the first, as a share of its error, with their standard errors over tasks."""
-    if not losses.size:
-        return np.zeros(len(losses)), np.zeros(len(losses))
-    totals = losses.sum(-1, keepdims=True).clip(1e-300)
-    weight = np.resize([0.6, 0.2], losses.shape[1]) * 2 / losses.shape[1]
-    influence = weight @ (losses / totals - losses[0] / totals[0])
-    return np.log(totals[0] / totals)[..., 0] @ weight, np.linalg.norm(influence, axis=1)
+def _importance(losses: Annotated[Floats, "candidates scores units"]) -> Floats:
+    """Count a CRPS three times as much as a squared error, which a few rows can decide."""
+    return np.resize([3.0, 1.0], losses.shape[1])
 
 
-def _best(losses: list[Annotated[Floats, "scores tasks"]], is_exact: np.ndarray) -> int:
-    """A warp must beat the first by a margin and a standard error. A likelihood of counts or
-    amounts wins a tie, since it alone `is_exact` about the chance of 0.
+def _stacked(rivals: list[_Candidate], losses: Floats, least_power: float) -> Target:
+    """Choose a likelihood and, among power transforms, the one nearest to their average.
+
+    A likelihood of counts or amounts wins a tie, since it alone is exact about the chance of 0.
     """
-    (gains, errors), bonus = _gains(np.array(losses)), 2 * tuning.SCALE_GAIN * is_exact
-    is_better = gains + bonus > (errors + tuning.SCALE_GAIN) * ~is_exact
-    return int(np.argmax(is_better * np.exp(gains + bonus)))
+    power = np.array([1 if i == 0 else POWERS.get(c.kind, np.nan) for i, c in enumerate(rivals)])
+    is_exact = np.array([isinstance(c.target.outcome, Mixture) for c in rivals])
+    penalty = tuning.SCALE_GAIN * ((power != 1) - 3 * is_exact)
+    shares = stack(np.eye(len(rivals)), losses, penalty, _importance(losses))
+    is_power = np.isfinite(power)
+    if shares[is_power].sum() < shares[~is_power].max(initial=0):
+        return rivals[np.argmax(shares * ~is_power)].target
+    average = np.average(power[is_power], weights=shares[is_power])
+    return rivals[np.argmin(np.where(power >= least_power, abs(power - average), np.inf))].target
 
 
 def with_times(schema: Schema, data: Labelled, *, learns_shape: bool) -> Schema:

@@ -26,10 +26,10 @@ from polytask.model.likelihoods.quadrature import MIXED_NODES, at_nodes
 from polytask.model.rows import Rows
 from polytask.model.terms.extrapolation import measure_effects
 from polytask.training import tuning
+from polytask.training.blending import blended
+from polytask.training.holdout import MANY_ROWS, NO_ROWS, HeldOut
 from polytask.training.learners.base import Job, Learner
 from polytask.training.scale.workload import Workload
-from polytask.training.selection.blending import Validation
-from polytask.training.selection.race import learn
 
 _CELLS, _SHAPE_ROWS = 3000, 6000  # suffice for a few parameters
 
@@ -67,26 +67,25 @@ def after_pilot(
     if not has_gaps.any():  # a shape needs only some of the rows
         some = in_hand.rows.sample(copy.deepcopy(rng), max_rows=_SHAPE_ROWS, max_tasks=_SHAPE_ROWS)
         in_hand = in_hand.take(some.origin)
-    blend, validation = learn(
-        pilot_job(in_hand.rows, encoder.groups, targets.likelihood, rng), learner
-    )
+    blend, held = blended(pilot_job(in_hand.rows, encoder.groups, targets.likelihood, rng), learner)
     for part, outcome in enumerate(targets.outcomes):
         if outcome.shape_limits():
             targets = targets.changed(
-                targets.having(outcome), shape=_likeliest_shape(outcome, part, validation)
+                targets.having(outcome), shape=_likeliest_shape(outcome, part, held)
             )
     if has_gaps.any():
         inputs = in_hand.rows.inputs[rng.permutation(in_hand.rows.input)[:256]]
-        effect = gap_effect(measure_effects(encoder, blend, inputs)[0], in_hand, validation, blend)
+        effect = gap_effect(measure_effects(encoder, blend, inputs)[0], in_hand, held, blend)
         schema = gap_noise(schema, blend, effect, has_gaps)
     return replace(schema, targets=targets)
 
 
-def _likeliest_shape(outcome: Outcome, part: int, validation: Validation) -> tuple[float, ...]:
-    split, rows = validation.split, validation.split.rows
-    held = (split.known + split.new) * rows.observed * (rows.part == part) > 0
-    fold, output, row = (index[:: 1 + held.sum() // _CELLS] for index in np.nonzero(held))
-    mean, var, noise = (each[fold, output, row] for each in validation.forecast)
+def _likeliest_shape(outcome: Outcome, part: int, held: HeldOut) -> tuple[float, ...]:
+    """Find the likelihood's shape under which the held-out rows are likeliest."""
+    rows = held.source
+    is_used = (rows.observed * (rows.part == part))[:, held.row] * (held.case > NO_ROWS) > 0
+    output, at = (index[:: 1 + is_used.sum() // _CELLS] for index in np.nonzero(is_used))
+    (mean, var, noise), row = (each[output, at] for each in held.forecast), held.row[at]
     given = None if rows.given is None else rows.given[output, row]
     cells = replace(rows, y=rows.y[output, row], given=given)
     scores, weights = at_nodes(Belief(mean, var), MIXED_NODES)
@@ -105,15 +104,16 @@ def _likeliest_shape(outcome: Outcome, part: int, validation: Validation) -> tup
     return tuple(best.x[1:].tolist())
 
 
-def gap_effect(effect: Floats, in_hand: Encoded, validation: Validation, blend: Blend) -> Floats:
+def gap_effect(effect: Floats, in_hand: Encoded, held: HeldOut, blend: Blend) -> Floats:
     """What a column explains, but no more than its gaps add to the held-out errors.
 
     A gap that means "does not apply" hides nothing.
     """
-    split, rows = validation.split, validation.split.rows
-    held = split.known * rows.observed * blend.likelihood.continuous(rows)
-    squares, counts = ((rows.y - validation.forecast.mean) ** 2 * held).sum(0), held.sum(0)
-    unknown = in_hand.features.unknown[in_hand.row[rows.origin]]
+    rows = held.source
+    counts = (rows.observed * blend.likelihood.continuous(rows))[:, held.row]
+    counts = counts * (held.case == MANY_ROWS)
+    squares = (rows.y[:, held.row] - held.moments.mean) ** 2 * counts
+    unknown = in_hand.features.unknown[in_hand.row[held.row]]
     n_gaps, n_others = counts @ unknown, counts @ ~unknown
     in_gaps = squares @ unknown / np.maximum(n_gaps, 1)
     in_others = squares @ ~unknown / np.maximum(n_others, 1)

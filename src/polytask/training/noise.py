@@ -6,7 +6,7 @@ beyond chance, and its curve is shrunk by the evidence, so that even noise stays
 
 from __future__ import annotations
 
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -34,6 +34,11 @@ class Errors(NamedTuple):
     case: Index
     output: Index
     row: Index
+    ahead: Floats
+
+    @property
+    def standard(self) -> Floats:
+        return np.asarray(self.error / np.sqrt(self.variance + 1e-300))
 
     @property
     def variance(self) -> Floats:
@@ -140,13 +145,13 @@ def _fit(held: Errors, driver: _Driver) -> tuple[Errors, Curve]:
 
 
 def fit_student(
-    errors: Floats, terms: Annotated[Floats, "errors k"], precision: ArrayLike, bounds: Any
+    errors: Floats, terms: Annotated[Floats, "errors k"], pull: Annotated[ArrayLike, "k"]
 ) -> tuple[float, Floats]:
     """Fit Student's t, with a log variance that is linear in `terms`, by penalised likelihood.
 
-    `precision` and `bounds` are those of the log of the degrees of freedom, and then of each
-    coefficient. It gives the degrees of freedom and the coefficients.
+    `pull` draws each coefficient towards 0. It gives the degrees of freedom and the coefficients.
     """
+    precision, bounds = np.append(1 / len(errors), pull), [(-16, 10)] * terms.shape[1]
     start = np.append(np.log(8), 0 * terms[0])
 
     def loss(free: Floats) -> float:
@@ -155,5 +160,5 @@ def fit_student(
         normaliser = 2 * special.betaln(freedom / 2, 0.5) + free[0]
         return float(np.mean(logs + tail) + normaliser + (free - start) ** 2 @ precision)
 
-    free = optimize.minimize(loss, start, bounds=bounds).x
+    free = optimize.minimize(loss, start, bounds=[np.log([2.5, 100]), *bounds]).x
     return float(np.exp(free[0])), free[1:]

@@ -1,0 +1,158 @@
+"""Everything before the members: fit the encoding, and lay out the rows and the folds."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from polytask.arguments import generator
+from polytask.encoding.copies import merged_copies
+from polytask.encoding.hints import hint
+from polytask.encoding.identities import batch_of, new_ledger
+from polytask.encoding.launches import without_prelaunch
+from polytask.encoding.outliers import outliers, without_outliers
+from polytask.encoding.schema import Labelled, Schema, in_canonical_order
+from polytask.model.encoded import Encoded
+from polytask.model.ledger import Batch, Ledger
+from polytask.model.monotone import Monotone
+from polytask.report.progress import progress_bar
+from polytask.training import tuning
+from polytask.training.learners import ALONE, learner_of
+from polytask.training.learners.base import Job, Learner
+from polytask.training.learners.kernel import (
+    learn_kernel,
+    learn_lines,
+    learn_lines_roughly,
+    learn_roughly,
+)
+from polytask.training.monotone import monotone_of
+from polytask.training.options import Options
+from polytask.training.pilot import after_pilot
+from polytask.training.scale.ranks import Ranks
+from polytask.training.scale.shards import Shards
+from polytask.training.scale.threads import one_thread_each
+from polytask.training.scale.workload import Workload
+from polytask.training.scales import with_scales, with_times
+from polytask.training.series import are_series
+from polytask.training.terms.base import Context
+from polytask.training.terms.crossed import CrossedEstimate
+
+
+class Prepared(NamedTuple):
+    """A table that is ready to be learnt from."""
+
+    schema: Schema
+    data: Labelled  # the rows in hand, less any outliers
+    encoded: Encoded
+    context: Context
+    learner: Learner
+    monotone: Monotone | None
+    ledger: Ledger
+    batches: Iterator[tuple[Batch, Encoded]]  # all of this rank's rows
+
+
+@contextmanager
+def prepared(
+    schema: Schema, given: Labelled, options: Options, shards: Shards | None
+) -> Iterator[Prepared]:
+    """Prepare a fit, and hold its threads, progress bar and checkpoint until it is done."""
+    ranks, is_large = shards.ranks if shards else Ranks(), given.table.n_rows >= tuning.LARGE_ROWS
+    with (
+        nullcontext() if shards or is_large else one_thread_each(),
+        progress_bar(options.verbose and not ranks.rank) as progress,
+    ):
+        rng = ranks.first(generator(options.random_state))
+        schema, data, whole = _encoding(schema, screened(schema, given), options, ranks, rng)
+        encoded = merged_copies(schema, data, whole)
+        monotone = monotone_of(options.monotonic_cst, schema, data.table, encoded.features)
+        crossed = CrossedEstimate.of(schema, encoded, rng)
+        in_hand = encoded.shifted(crossed.from_others.mean)
+        workload, seed = _workload(schema, in_hand, options, shards), int(rng.integers(2**62))
+        groups, likelihood = schema.encoder.groups, schema.targets.likelihood
+        job = Job.of(in_hand.rows, groups, likelihood, rng, progress, workload)
+        job = replace(job, device=str(options.device), seed=seed)
+        quick, learner = _quick_learner(schema, options), _learner(schema, in_hand, options)
+        context = Context(in_hand, crossed, job, quick, shares=options.trunk != ALONE)
+
+        ledger = new_ledger(schema, data, whole)
+        parts = map(schema.in_periods, shards.each(schema)) if shards else [given]
+        identity = "" if schema.timetable.every else ledger.identity  # sums get no ledger
+        batches = _encoded(schema, identity, parts, None if shards else whole)
+        yield Prepared(schema, data, encoded, context, learner, monotone, ledger, batches)
+    if workload.checkpoint:
+        workload.checkpoint.remove()
+
+
+def _workload(
+    schema: Schema, in_hand: Encoded, options: Options, shards: Shards | None
+) -> Workload:
+    workload = Workload(len(in_hand.rows), in_hand.rows.n_tasks)
+    if shards:
+        workload = shards.workload(schema, in_hand)
+        if schema.crossed:  # the effects in further shards are not known yet
+            workload = replace(workload, n_rows=len(in_hand.rows), shards=())
+    if options.checkpoint is None:
+        return workload
+    from polytask.training.scale.checkpoints import CheckpointFile
+
+    return replace(workload, checkpoint=CheckpointFile(options, in_hand.rows, workload))
+
+
+def screened(schema: Schema, data: Labelled) -> Labelled:
+    """Without the targets that are codes or typing errors."""
+    return without_outliers(
+        schema, data, outliers(schema, data, may_be_typos=not schema.timetable.every)
+    )
+
+
+def _learner(schema: Schema, in_hand: Encoded, options: Options) -> Learner:
+    """Long series are forecast by their heads and their lags, so one trunk will do. Their rows
+    share shocks, which ramps would take for steps in whichever column changed that week.
+    """
+    if options.trunk == "auto" and are_series(schema, in_hand.rows):
+        return partial(learn_kernel, has_ramps=False)
+    return learner_of(options.trunk)
+
+
+def _quick_learner(schema: Schema, options: Options) -> Learner:
+    is_wide = schema.encoder.width > tuning.PILOT_COLUMNS
+    return learn_lines if options.trunk == "linear" or is_wide else learn_roughly
+
+
+def _encoding(
+    schema: Schema, data: Labelled, options: Options, ranks: Ranks, rng: np.random.Generator
+) -> tuple[Schema, Labelled, Encoded]:
+    """Fit the encoding, and give the rows to learn from."""
+    hint(options.roles, schema, data)
+    schema = options.roles.fit(schema, data)
+    data = without_prelaunch(schema, data)
+    whole, plain = in_canonical_order(schema.encode(data.table, data)), schema.targets.columns
+    rough = learn_lines_roughly if options.trunk == "linear" else learn_roughly
+    schema = with_scales(schema, data, merged_copies(schema, data, whole), rough, rng)
+    schema = with_times(schema, data, learns_shape=options.learns_shape)
+    is_changed = any(
+        type(t.scale) is not type(old.scale) or t.scale != old.scale
+        for t, old in zip(schema.targets.columns, plain, strict=True)
+    )
+    schema, is_changed = ranks.first((schema.with_logs(data) if is_changed else schema, is_changed))
+    if is_changed:
+        whole = in_canonical_order(schema.encode(data.table, data))
+    quick = _quick_learner(schema, options)
+    schema = ranks.first(after_pilot(schema, merged_copies(schema, data, whole), quick, rng))
+    return schema, data, schema.with_gaps(whole)
+
+
+def _encoded(
+    schema: Schema, identity: str, parts: Iterable[Labelled], ready: Encoded | None
+) -> Iterator[tuple[Batch, Encoded]]:
+    """All of each part's rows for the ledger, and those to learn from, unless they are `ready`."""
+    for part in parts:
+        batch = batch_of(schema, identity, part, encoded := schema.encode(part.table, part))
+        if not ready and (kept := without_prelaunch(schema, screened(schema, part))) is not part:
+            encoded = schema.encode(kept.table, kept)
+        yield batch, ready or encoded

@@ -1,1 +1,0 @@
-"""What is chosen on held-out rows: the blend, the shapes of likelihoods, and the calibrator."""
