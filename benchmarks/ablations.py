@@ -11,6 +11,8 @@ import sys
 from contextlib import ExitStack
 from unittest import mock
 
+from polytask.training import members, terms
+
 
 def first(value, *_, **__):
     return value
@@ -21,8 +23,6 @@ def none(*_, **__):
 
 
 def without_learner(name):
-    from polytask.training import terms
-
     return [learner for learner in terms.LEARNERS if learner.__name__ != name]
 
 
@@ -32,7 +32,7 @@ SWITCHES = {
     "ranks": ("tuning.SKEWED", -1.0),
     "network": ("learners.auto.learn_network", none),
     "trees": ("learners.auto.add_trees", none),
-    "intercepts": ("learners.kernel.add_intercepts", none),
+    "mixed-models": ("learners.kernel.add_mixed_models", none),
     "noise-prior": ("tuning.NOISE_ROWS", 0.0),
     "free-covariance": ("tuning.FREE_PRIOR_SHARES", (0.0,)),
     "optimism": ("tuning.SCALE_FREEDOM", 0.0),
@@ -40,9 +40,10 @@ SWITCHES = {
     "skew": ("calibration._with_skew", first),
     "gap-noise": ("pilot.gap_noise", first),
     "crossed-slopes": ("terms.crossed._varying_slopes", none),
-    "id-features": ("terms.LEARNERS", without_learner("with_embeddings")),
+    "id-features": ("fit.with_embeddings", lambda fitted, held, _: (fitted, held)),
     "few-groups": ("terms.LEARNERS", without_learner("with_population")),
-    "lags": ("members.LEARNERS", []),
+    "members": ("members.LEARNERS", []),
+    "seasonal-naive": ("members.LEARNERS", members.LEARNERS[:1]),
     "regime-search": ("tuning.PROPOSALS", (240,)),
     "lone-regimes": ("tuning.LONE_GAIN", 1),
     "uneven-seasons": ("terms.dynamic.learn.with_spreads", first),

@@ -85,3 +85,12 @@ def test_a_run_of_negatives_is_no_refund(likelihood):
     assert set(refunded.task_rows(rows)) == {24}
     with pytest.raises(PolytaskError, match=r"below 0.*Fit again"):
         model.adapt(rows[:4].assign(y=[-3, -4, -6, -5]), "y")
+
+
+@pytest.mark.parametrize(("pack", "likelihood"), [(1, "negative binomial"), (12, "tweedie")])
+def test_sales_of_whole_packs_are_amounts_and_no_counts(pack, likelihood):
+    rng, (task, day) = np.random.default_rng(0), np.indices((5, 70)).reshape(2, -1)
+    table = pd.DataFrame({"task": task, "day": day, "y": pack * rng.poisson(0.4, len(day))})
+    model = MultiTaskRegressor("task", order_by="day", random_state=0).fit(table, "y")
+    assert model.summary().chosen["likelihood"] == likelihood
+    assert model.predict(model.future(5)) == pytest.approx(0.4 * pack, rel=0.6)

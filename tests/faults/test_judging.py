@@ -94,3 +94,43 @@ def test_a_forecasters_summary_includes_its_lags(promotions):
     heads = with_fitted(model, fitted.with_term(replace(lags, weight=0)))
     assert model.summary().held_out["error"] == pytest.approx(rmse(model, later), rel=0.25)
     assert model.summary().held_out["error"] < 0.8 * rmse(heads, later)
+
+
+@pytest.mark.parametrize("seed", range(2))
+def test_tasks_of_very_unlike_sizes_are_predicted_as_well_as_by_their_own_lines(seed):
+    rng, (task, year) = np.random.default_rng(seed), np.indices((60, 19)).reshape(2, -1)
+    y = (10 ** rng.uniform(4, 9, 60))[task] * (1 + rng.normal(0.015, 0.01, 60)[task] * year)
+    y *= 1 - 0.2 * (task == 0) * (year > 15)  # a country that loses a province
+    table, is_held = pd.DataFrame({"task": task, "year": year, "y": y}), rng.random(len(y)) < 0.3
+    train, test = table[~is_held], table[is_held]
+    assert 0 < rmse(fit(train), test) < 0.01 * table["y"].std()
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_seed_hardly_moves_the_predictions_of_a_few_skewed_rows(seed):
+    rng = np.random.default_rng(seed)
+    task = np.repeat(np.arange(8), rng.integers(6, 9, 8))
+    table = pd.DataFrame({"task": task, "x": rng.normal(size=len(task))})
+    table["y"] = rng.lognormal(1 + 0.5 * rng.normal(size=8)[task] + 0.3 * table["x"], 0.6)
+    models = [MultiTaskRegressor("task", random_state=each).fit(table, "y") for each in range(3)]
+    moved = np.ptp([model.predict(table) for model in models], axis=0)
+    assert 0 < (moved / np.diff(models[0].predict_interval(table))[:, 0]).max() < 0.25
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_winter_wave_is_forecast_about_as_well_as_by_last_years(seed):
+    rng, week = np.random.default_rng(seed), np.arange(52 * 5 + 26)
+    peaks = 52.18 * np.arange(6) + rng.normal(20, 1.5, 6)
+    waves = rng.lognormal(1.2, 0.2, 6) @ np.exp(-(((week - peaks[:, None]) / 4.5) ** 2) / 2)
+    dates = pd.date_range("2012-09-02", periods=len(week), freq="7D")
+    table = pd.DataFrame({"task": 0, "date": dates, "y": (1 + waves) * rng.lognormal(0, 0.04, 286)})
+    naive = np.sqrt(np.mean(table["y"].diff(52)[-26:] ** 2))
+    assert 0 < rmse(fit(table[:-26], order_by="date"), table[-26:]) < 1.25 * naive
+
+
+def test_the_summary_of_short_ordered_tasks_is_of_their_next_rows():
+    rng, (task, visit) = np.random.default_rng(0), np.indices((80, 13)).reshape(2, -1)
+    table = pd.DataFrame({"task": task, "visit": visit})
+    table["y"] = rng.normal(rng.normal(size=(80, 13)).cumsum(1).ravel(), 0.2)
+    model, later = fit(table[visit < 10], order_by="visit"), table[visit >= 10]
+    assert model.summary().held_out["error"] == pytest.approx(rmse(model, later), rel=0.25)

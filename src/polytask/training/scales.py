@@ -279,7 +279,7 @@ def _stacked(rivals: list[_Candidate], losses: Floats, least_power: float) -> Ta
     """
     power = np.array([1 if i == 0 else POWERS.get(c.kind, np.nan) for i, c in enumerate(rivals)])
     is_exact = np.array([isinstance(c.target.outcome, Mixture) for c in rivals])
-    penalty = tuning.SCALE_GAIN * ((power != 1) - 3 * is_exact)
+    penalty = (tuning.SCALE_GAIN + 1 / len(rivals[0].values)) * ((power != 1) - 3 * is_exact)
     shares = stack(np.eye(len(rivals)), losses, penalty, _importance(losses))
     is_power = np.isfinite(power)
     if shares[is_power].sum() < shares[~is_power].max(initial=0):

@@ -15,7 +15,7 @@ LEAST_WEIGHT = 0.08  # A member with less is not worth its time.
 EVEN_PULL = 0.005  # This penalty keeps weights near equal when held-out rows say little.
 SCALE_FREEDOM = 0.3  # A kernel scale has a prior, so it counts as part of a parameter.
 STOPPING_FREEDOM = 6.0  # Stopping on held-out rows counts as this many parameters.
-SMALL_ROWS = 2000  # Up to this size, curves and slopes may be noise, so plain intercepts join in.
+SMALL_ROWS = 2000  # Up to this size, curves and slopes may be noise, so mixed models join in.
 LUCK = 4.0  # A needless family gains about this, divided by the rows, by chance.
 
 # Pilot fits
@@ -75,7 +75,7 @@ INTERMITTENT = 0.15  # Series that go to or from zero at this share of steps are
 MAX_COLUMNS, MAX_SLOPES = 256, 80  # Time grows with the square of each.
 MAX_RAMPS, RAMP_BUDGET = 16, 96  # These cap the ramps of one column and of all columns.
 SKEWED = 0.98  # A column that correlates less with its rank is also read by rank.
-NOISE_ROWS = 5.0  # The prior of the noise counts as this many rows.
+NOISE_ROWS = 1 / 6  # The prior of the noise counts as this many rows for each task.
 SCALE_ROWS, SCALE_TASKS = 4000, 400  # This sample is enough for the few scales.
 MEAN_ROWS, MEAN_TASKS = 24_000, 3000  # The mean and the prior have many more parameters.
 LINEAR_SAMPLE_FACTOR = 4  # The linear trunk is cheap, so its sample is larger.

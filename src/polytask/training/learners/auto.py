@@ -30,7 +30,7 @@ def learn_all(job: Job) -> list[Candidate]:
     )
 
     def plain_and_network() -> list[Candidate]:
-        return [*kernel.add_intercepts(job), *learn_network(job)]
+        return [*kernel.add_mixed_models(job), *learn_network(job)]
 
     def kernel_and_trees() -> list[Candidate]:
         [smooth] = kernel.learn_kernel(beside)

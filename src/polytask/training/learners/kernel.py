@@ -40,11 +40,12 @@ def learn_lines_roughly(job: Job) -> list[Candidate]:
     return _learn(job, KernelFit, tuning.RIVAL_LINEAR_ROUNDS)
 
 
-def add_intercepts(job: Job) -> list[Candidate]:
-    """Few tasks differ in their slopes by chance, so the blend may lean on a model with none."""
+def add_mixed_models(job: Job) -> list[Candidate]:
+    """Fit plain mixed models, with and without slopes, where curves may be no more than noise."""
     if len(job.rows) > tuning.SMALL_ROWS or len(job.groups) > tuning.PILOT_COLUMNS:
         return []
-    return _learn(job, partial(KernelFit, has_slopes=False), tuning.RIVAL_LINEAR_ROUNDS)
+    intercepts = _learn(job, partial(KernelFit, has_slopes=False), tuning.RIVAL_LINEAR_ROUNDS)
+    return [*learn_lines_roughly(job), *intercepts]
 
 
 def learn_alone(job: Job) -> list[Candidate]:

@@ -135,7 +135,9 @@ class Scales:
         ]
 
     def _noise_gradient(self) -> Floats:
-        """Where no task repeats an input, a rough kernel could pass for all of the noise. So the
+        """Compute the log posterior's gradient in the log of the noise.
+
+        Where no task repeats an input, its own rough curve could pass for all of the noise. So the
         prior counts a few more rows, whose errors are as large as those of rows left out.
         """
         logs, likelihood, rows = self.log_noise, self.likelihood, self.rows
@@ -143,7 +145,8 @@ class Scales:
         seen = rows.observed * likelihood.continuous(rows)
         leverage = np.vecdot(self.belief.var * self._sites().precision, seen) / (seen.sum(-1) + 1)
         odds = (leverage / np.maximum(1 - leverage, 1e-6))[..., None]
-        prior = (below - above) / (2 * NUDGE) - (logs + 2) / 5**2 + tuning.NOISE_ROWS * odds / 2
+        count = tuning.NOISE_ROWS * rows.n_tasks
+        prior = (below - above) / (2 * NUDGE) - (logs + 2) / 5**2 + count * odds / 2
         return np.asarray(prior + noise_gradient(rows, likelihood, self.belief, logs, 1.0))
 
     def _sites(self) -> Sites:
