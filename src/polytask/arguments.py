@@ -16,14 +16,14 @@ RandomState = int | np.random.RandomState | np.random.Generator | None
 
 
 def listed(columns: ColumnRefs) -> list[ColumnRef]:
-    """No column, one or several, as a list."""
+    """Turn no column, one or several into a list."""
     if isinstance(columns, list | tuple | np.ndarray):
         return list(columns)
     return [] if columns is None else [columns]  # type: ignore[list-item]
 
 
 def generator(random_state: RandomState) -> np.random.Generator:
-    """Unlike scikit-learn's own helper, this never draws from NumPy's global state."""
+    """Make a random generator. Unlike scikit-learn's helper, it never uses NumPy's global state."""
     if isinstance(random_state, np.random.RandomState):
         random_state = int(random_state.randint(2**31))
     try:

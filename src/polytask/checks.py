@@ -101,12 +101,12 @@ def same_length(**arrays: Collection[Any]) -> None:
 
 
 def weights(values: ArrayLike | None, tasks: Collection[Any]) -> Floats:
-    """Positive weights in proportion, one for each task; equal if none are given."""
+    """Check that there is a positive weight for each task. With none given, they are equal."""
     numeric = np.ones(len(tasks)) if values is None else array("weights", values)
     same_length(weights=numeric, tasks=tasks)
     return _every("weights", numeric, "above 0", numeric > 0)
 
 
 def exact(value: float) -> Fraction:
-    """The number as it was typed: 0.9 is nine tenths."""
+    """Give the number as it was typed: 0.9 is nine tenths."""
     return Fraction(repr(float(value)))

@@ -36,21 +36,21 @@ _MAX_PIXELS, _MAX_OBJECTS, _MAX_INPUTS = 1000, 16, 1_000_000
 
 
 class Environment(ABC):
-    """Define `draw_task`, and either `support` or `draw_inputs`."""
+    """A distribution of tasks. A subclass defines `draw_task`, and `support` or `draw_inputs`."""
 
     @abstractmethod
     def draw_task(self, rng: np.random.Generator) -> _Task:
-        """One function, from the distribution of tasks."""
+        """Draw one function from the distribution of tasks."""
 
     def support(self) -> tuple[Floats, Floats]:
-        """Every input, as (inputs, columns), and the probability of each."""
+        """List every input, as (inputs, columns), and the probability of each."""
         raise PolytaskError(
             f"{type(self).__name__} has no finite list of inputs, so it gives no exact error. "
             "Estimate it on fresh rows: environment.sample(sample.tasks, n_rows)."
         )
 
     def draw_inputs(self, n_rows: int, rng: np.random.Generator) -> Floats:
-        """(rows, columns)."""
+        """Draw inputs: (rows, columns)."""
         inputs, chances = self.support()
         return rng.choice(inputs, n_rows, p=chances)
 
@@ -62,7 +62,7 @@ class Environment(ABC):
         prefix: str = "t",
         random_state: _Seed = None,
     ) -> Sample:
-        """An (n, m) sample of so many new tasks, whose ids start with `prefix`, or of these."""
+        """Draw an (n, m) sample of so many new tasks, whose ids start with `prefix`, or of these."""
         rng, n_rows = generator(random_state), checks.count("n_rows", n_rows)
         if not isinstance(tasks, Mapping):
             tasks = {
@@ -81,13 +81,13 @@ class Sample:
     environment: Environment
 
     def whole(self) -> pl.DataFrame:
-        """Every task at every input, with the input's `probability` as a further column."""
+        """List every task at every input, with the input's `probability` as a further column."""
         inputs, chances = self.environment.support()
         table = _table(self.tasks, [inputs] * len(self.tasks))
         return table.with_columns(probability=np.tile(chances, len(self.tasks)))
 
     def true_error(self, model: Any) -> float:
-        """The exact mean squared error of `model.predict` over these tasks."""
+        """Compute the exact mean squared error of `model.predict` over these tasks."""
         whole = self.whole()
         miss = model.predict(whole.drop("y", "probability")) - whole["y"].to_numpy()
         return float(np.average(miss**2, weights=whole["probability"]))
@@ -122,7 +122,7 @@ class _Retina(Environment):
         checks.at_most("n_objects", checks.count("n_objects", self.n_objects, least=2), most)
 
     def all_tasks(self) -> dict[str, _Task]:
-        """Every Boolean function of the objects but the two constant ones."""
+        """List every Boolean function of the objects but the two constant ones."""
         return {f"f{code}": _ByCount(code) for code in range(1, 2**self.n_objects - 1)}
 
     def draw_task(self, rng: np.random.Generator) -> _Task:

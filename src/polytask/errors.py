@@ -25,7 +25,7 @@ class PolytaskWarning(UserWarning):
 
 
 class _NoTorchError(PolytaskError, ImportError):
-    """Callers may expect either."""
+    """Raised where PyTorch is missing. Callers may catch it as bad input or as a failed import."""
 
 
 @contextmanager
@@ -42,7 +42,7 @@ def needing_torch(what: str) -> Iterator[None]:
 
 @contextmanager
 def collecting_warnings() -> Iterator[list[str]]:
-    """Of this thread alone, which `warnings.catch_warnings` cannot do."""
+    """Collect the warnings of this thread alone, which `warnings.catch_warnings` cannot do."""
     notes: list[str] = []
     token = _NOTES.set(notes)
     try:

@@ -26,7 +26,7 @@ def parallel(n_jobs: int | None, **options: Any) -> Parallel:
 
 @contextmanager
 def starting(n_jobs: int) -> Iterator[None]:
-    """For a command. Importing takes seconds, so workers do it while the caller does the same."""
+    """Start the workers early, so that they import while a command does the same."""
     ready = parallel(n_jobs or 1, return_as="generator")([delayed(int)()])  # 0 is refused later
     try:
         _import_for_good()
@@ -38,7 +38,7 @@ def starting(n_jobs: int) -> Iterator[None]:
 
 
 def _import_for_good() -> None:
-    """Out of the garbage collector's sight, which would else walk all of torch again and again."""
+    """Import modules out of the garbage collector's sight, which would walk them again and again."""
     if not all(name in sys.modules for name in _SLOW_IMPORTS):
         gc.disable()
         try:
@@ -51,7 +51,7 @@ def _import_for_good() -> None:
 
 
 def _start(parent: int) -> None:
-    """A killed parent cannot stop its workers, so each looks out for that itself."""
+    """Set up a worker. A killed parent cannot stop it, so it looks out for that itself."""
 
     def watch() -> None:
         while os.getppid() == parent:

@@ -93,4 +93,6 @@ def test_sales_of_whole_packs_are_amounts_and_no_counts(pack, likelihood):
     table = pd.DataFrame({"task": task, "day": day, "y": pack * rng.poisson(0.4, len(day))})
     model = MultiTaskRegressor("task", order_by="day", random_state=0).fit(table, "y")
     assert model.summary().chosen["likelihood"] == likelihood
-    assert model.predict(model.future(5)) == pytest.approx(0.4 * pack, rel=0.6)
+    rates = model.predict(model.future(5)) / pack
+    assert rates.mean() == pytest.approx(table["y"].mean() / pack, rel=0.15)
+    assert 0.2 < rates.min() <= rates.max() < 0.8

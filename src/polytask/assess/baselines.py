@@ -12,7 +12,8 @@ from sklearn.preprocessing import TargetEncoder
 
 from polytask.assess.problem import Problem
 from polytask.assess.scores import normal_answers, normal_values
-from polytask.encoding.schema import Labelled, Schema
+from polytask.encoding.labelled import Labelled
+from polytask.encoding.schema import Schema
 from polytask.encoding.targets import Target
 from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.encoded import Encoded

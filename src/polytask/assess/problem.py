@@ -20,8 +20,9 @@ from polytask.assess.scores import Score, score_for
 from polytask.encoding.cells import Cells
 from polytask.encoding.copies import originals
 from polytask.encoding.hints import hint
+from polytask.encoding.labelled import Labelled
 from polytask.encoding.launches import without_prelaunch
-from polytask.encoding.schema import Labelled, Schema
+from polytask.encoding.schema import Schema
 from polytask.errors import PolytaskError, PolytaskWarning
 from polytask.estimators.base import MultiTaskModel, options_of
 from polytask.model.arrays import Floats, Index, Mask

@@ -9,7 +9,8 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from polytask.encoding.schema import Labelled, Schema
+from polytask.encoding.labelled import Labelled
+from polytask.encoding.schema import Schema
 from polytask.errors import PolytaskError
 from polytask.model.arrays import Floats
 from polytask.model.likelihoods import censored, tweedie

@@ -83,7 +83,7 @@ def _past(fitted: Fitted, known: Table | None, steps: int) -> tuple[Table, Any, 
     import numpy as np
     import polars as pl
 
-    from polytask.encoding.schema import Labelled
+    from polytask.encoding.labelled import Labelled
     from polytask.serving.future import future, needed_ahead, timing
     from polytask.tables.numbers import read_numbers
     from polytask.tables.panels import as_panel

@@ -8,7 +8,8 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from polytask.encoding.schema import Labelled, Schema
+from polytask.encoding.labelled import Labelled
+from polytask.encoding.schema import Schema
 from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.ragged import rank_within
 from polytask.tables.ids import read_ids
@@ -16,7 +17,7 @@ from polytask.tables.ids import read_ids
 
 @dataclass(frozen=True)
 class Cells:
-    """Arrays here are (targets, rows)."""
+    """A table's labelled cells, grouped by task. Its arrays are (targets, rows)."""
 
     data: Labelled
     ids: list[str]
@@ -45,7 +46,10 @@ class Cells:
 
     @cached_property
     def sizes(self) -> Index:
-        """(tasks,). A row and its copies count as one, since a split never parts them."""
+        """The number of rows in each task.
+
+        Exact copies count once, since a split never parts them.
+        """
         return np.bincount(self.task[self._distinct], minlength=len(self.ids))
 
     @cached_property
@@ -66,7 +70,10 @@ class Cells:
         return rank if self.original is None else np.take_along_axis(rank, self.original, 1)
 
     def after(self, rank: Index, count: Index) -> Mask:
-        """The cells beyond each task's first `count` rows. Rows at one time stay on one side."""
+        """Mark the cells beyond each task's first `count` rows.
+
+        Rows at one time stay on one side.
+        """
         later = self.observed & (rank >= count[self.task])
         if self.time is None:
             return later
@@ -81,7 +88,7 @@ class Cells:
         return np.where(cells, whole, np.nan)
 
     def means(self, values: Floats, *, weighted: bool = False) -> Floats:
-        """Each task's mean over its cells that are not NaN, and NaN if it has none."""
+        """Average each task's cells, skipping NaN. A task with no cells gets NaN."""
         known, weight = ~np.isnan(values), np.ones(values.shape)
         if weighted and self.data.weight is not None:
             weight *= self.data.weight
@@ -92,7 +99,10 @@ class Cells:
         return total / np.where(mass > 0, mass, np.nan)
 
     def weights(self, cells: Mask) -> Floats:
-        """Each task's cells share a weight of 1. A row's cells are one draw, so they add up."""
+        """Share a weight of 1 among each task's cells.
+
+        A row's cells are one draw, so they add up.
+        """
         counts = np.bincount(self.task[cells], minlength=len(self.ids))
         return cells / np.maximum(counts, 1)[self.task]
 

@@ -26,7 +26,7 @@ _EVENT_NAME = re.compile(
 
 
 def read_status(table: Table, name: str, *, is_event: bool = False) -> Floats:
-    """Where each true value lies: 1 above the recorded one, −1 below, and 0 at it."""
+    """Read the side of censoring: 1 if the true value is above the recorded one, −1 below, 0 at it."""
     words, codes = _words(table, name)
     meanings = _EVENTS if is_event else _SIDES
     sides = np.array([meanings.get(word, np.nan) for word in words], dtype=float)[codes]
@@ -58,7 +58,7 @@ def _misfit(word: str, *, is_event: bool) -> str:
 
 
 def refuse_unknown_events(table: Table, name: str, has_target: Mask) -> None:
-    """A gap is harmless only beside an empty target."""
+    """Refuse an empty event cell, unless the row's target is empty too."""
     words, codes = _words(table, name)
     table.refuse(
         name,
@@ -69,7 +69,7 @@ def refuse_unknown_events(table: Table, name: str, has_target: Mask) -> None:
 
 
 def refuse_if_it_could_be_an_event(table: Table, name: str) -> None:
-    """For `censored=`, at fit. Survival tables write 1 for the event, under any name."""
+    """Refuse a `censored=` column that may hold events, as survival tables write 1 for those."""
     words = set(_words(table, name)[0])
     spaced = re.sub(r"(?<=[a-z])(?=[A-Z])|[\W\d_]+", " ", name).lower()
     if words & {"0", "1"}:

@@ -6,7 +6,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from polytask.encoding.schema import Labelled, Schema
+from polytask.encoding.labelled import Labelled
+from polytask.encoding.schema import Schema
 from polytask.model import hashes
 from polytask.model.arrays import Index, Mask
 from polytask.model.encoded import Encoded
@@ -38,7 +39,7 @@ def merged_copies(schema: Schema, data: Labelled, encoded: Encoded) -> Encoded:
 
 
 def originals(schema: Schema, data: Labelled) -> Index:
-    """For each cell, the row that it copies, or its own: (targets, rows)."""
+    """Find the row that each cell is an exact copy of, or else its own row: (targets, rows)."""
     original = np.tile(np.arange(data.table.n_rows), (len(data.values), 1))
     if not schema.weights_are_counts:
         encoded = schema.encode(data.table, data)
@@ -48,7 +49,7 @@ def originals(schema: Schema, data: Labelled) -> Index:
 
 
 def without_rows(schema: Schema, data: Labelled, encoded: Encoded, gone: Mask) -> Labelled:
-    """`gone` marks some of the encoded rows."""
+    """Drop the cells of the encoded rows that `gone` marks."""
     kept = ~np.isnan(data.values)
     targets = encoded.target[gone] if schema.is_stacked else slice(None)
     kept[targets, encoded.row[gone]] = False

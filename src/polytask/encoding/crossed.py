@@ -44,7 +44,7 @@ class CrossedColumn:
         return spelt(cell) if (key := key_of_level(cell)) in self._cased else key
 
     def read(self, table: Table) -> tuple[list[str], Index]:
-        """The sorted ids, with "" for a gap, and each row's position among them."""
+        """Read the sorted ids, with "" for a gap, and each row's position among them."""
         if not self.is_category:
             return read_crossed(table, self.name)
         cells, codes = distinct_text(table[self.name])
@@ -68,7 +68,7 @@ def many_levelled(
 
 
 def recurs(table: Table, task: Sequence[str], y: Floats) -> bool:
-    """Whether a key's inner id is the same thing in every group, as a brand is in every store.
+    """Test whether a key's inner id is the same thing in every group, as a brand is in every store.
 
     It is if its tasks in other groups predict its task in this one. Pupil 1 of each school does
     not.

@@ -6,8 +6,9 @@ import unicodedata
 
 import numpy as np
 
+from polytask.encoding.labelled import Labelled
 from polytask.encoding.roles import Roles
-from polytask.encoding.schema import Labelled, Schema
+from polytask.encoding.schema import Schema
 from polytask.errors import warn
 from polytask.tables.ids import read_ids
 
@@ -16,7 +17,7 @@ _CODE_LETTERS = 2  # up to which case often has a meaning, as in the genotypes A
 
 
 def hint(roles: Roles, schema: Schema, data: Labelled) -> None:
-    """At most one note each for the target, the weights, and every column of tasks."""
+    """Warn about respelt task ids, a target that never varies in a task, and whole-number weights."""
     for name in schema.task:
         if pair := _respelt(read_ids(data.table, [name])[0]):
             warn(

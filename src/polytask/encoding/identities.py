@@ -8,7 +8,8 @@ import numpy as np
 
 from polytask.encoding.features.columns import DateColumn
 from polytask.encoding.features.spellings import key_of_level
-from polytask.encoding.schema import Labelled, Schema
+from polytask.encoding.labelled import Labelled
+from polytask.encoding.schema import Schema
 from polytask.model import hashes
 from polytask.model.arrays import Mask
 from polytask.model.encoded import Encoded
@@ -24,7 +25,7 @@ _SHARED_TIMES = 0.01  # of a series' rows may share a time, as when the clocks g
 
 
 def new_ledger(schema: Schema, data: Labelled, encoded: Encoded) -> Ledger:
-    """An empty ledger, with the identity that tells the fit's rows apart."""
+    """Make an empty ledger, with the identity that tells the fit's rows apart."""
     rows, identity = encoded.rows, "totals" if schema.timetable.every else ""
     inputs = _of_inputs(schema, data.table, encoded)
     # Tasks that share a grid of inputs may measure it again, but a date does not come round.
@@ -48,7 +49,7 @@ def new_ledger(schema: Schema, data: Labelled, encoded: Encoded) -> Ledger:
 
 
 def batch_of(schema: Schema, identity: str, data: Labelled, encoded: Encoded) -> Batch:
-    """These rows' hashes. `identity` is the ledger's."""
+    """Hash a batch's rows for the ledger, by the ledger's kind of `identity`."""
     rows, found = encoded.rows, None
     task, whole = hashes.of_ids(encoded.ids)[rows.task], hashes.of_rows(encoded)
     if identity == "key":
@@ -69,7 +70,7 @@ def batch_of(schema: Schema, identity: str, data: Labelled, encoded: Encoded) ->
 
 
 def repeated_rows(data: Labelled, encoded: Encoded, batch: Batch) -> Mask:
-    """The rows that are exact copies of an earlier one in the same batch."""
+    """Mark the rows that are exact copies of an earlier one in the same batch."""
     same = batch.signed if batch.identity is None else batch.signed ^ batch.identity
     # The copies that a frequency weight stands for have one number.
     numbers = data.table.numbers[encoded.row]
@@ -81,7 +82,10 @@ def _of_targets(encoded: Encoded) -> Hashes:
 
 
 def _of_inputs(schema: Schema, table: Table, encoded: Encoded) -> Hashes | None:
-    """With the columns that the model leaves out, such as a receipt's number; None without them."""
+    """Hash each row's inputs, unused ones such as a receipt's number included.
+
+    Give None without them.
+    """
     unread = (name for name, _ in schema.encoder.left_out)
     names = [name for name in unread if not _ROW_NUMBER.fullmatch(fold_name(name))]
     if not {*map(fold_name, names)} <= {*map(fold_name, table.names)}:

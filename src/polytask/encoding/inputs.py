@@ -34,7 +34,9 @@ def split_target(
     *,
     counts_rows: bool = False,
 ) -> tuple[Table, Table, bool, Any]:
-    """The inputs, the targets, whether those have a columns axis, and `y` unless it was names.
+    """Split X and y into inputs and targets.
+
+    Also give whether y was wide, and y unless it was names.
 
     The weights are only checked against the order of the rows. With `counts_rows`, no `y` means
     that each row counts 1.
@@ -69,7 +71,7 @@ def split_target(
 
 
 def copies_of(weight: Floats) -> Index:
-    """Each row's position, as many times as its frequency weight says."""
+    """Repeat each row's position as many times as its frequency weight says."""
     if (is_broken := weight % 1 != 0).any():
         raise PolytaskError(
             f"Frequency weights must be whole numbers, but row {first(is_broken)} has "
@@ -83,7 +85,7 @@ def copies_of(weight: Floats) -> Index:
 
 
 def read_weights(sample_weight: Any, table: Table | Stream) -> Floats | None:
-    """From numbers, or the name of one of the table's columns."""
+    """Read sample weights from numbers, or from the table's column of that name."""
     if sample_weight is None:
         return None
     if isinstance(sample_weight, str):

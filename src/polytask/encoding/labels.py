@@ -42,7 +42,7 @@ def find_classes(
     features: Table | None = None,
     known: Sequence[Label] = (),
 ) -> tuple[Label, ...]:
-    """The labels of all columns, sorted, each in its commonest spelling.
+    """Find the labels of all columns, sorted, each in its commonest spelling.
 
     `original` is what the table was made from, whose cells have the types to hand back. `features`
     may show that two spellings are two classes, and `known` are the classes that a model has.
@@ -70,7 +70,7 @@ def find_classes(
 
 
 def _commonest_cells(text: pl.Series, spellings: Spellings) -> list[int]:
-    """For each spelling, a row that has it with its usual spaces."""
+    """Find, for each spelling, a row that has it with its usual spaces."""
     cells = pl.DataFrame({"text": text, "spelling": spellings.of_row}).with_row_index()
     counts = cells.group_by("spelling", "text").agg(pl.len(), pl.min("index"))
     counts = counts.sort("spelling", "len", "text", descending=[False, True, False])
@@ -78,7 +78,7 @@ def _commonest_cells(text: pl.Series, spellings: Spellings) -> list[int]:
 
 
 def _cased(spellings: Spellings, features: Table | None, known: Sequence[str]) -> set[str]:
-    """The keys of which each spelling is a class.
+    """Find the keys of which each spelling is a class.
 
     Case is part of a symbol such as Aa, unless it is rare there. In a word it is a slip, unless the
     features tell the spellings apart or no other class is left.
@@ -107,7 +107,7 @@ def _cased(spellings: Spellings, features: Table | None, known: Sequence[str]) -
 
 
 def _is_word(texts: Sequence[str]) -> bool:
-    """Whether these are the ways in which anyone might capitalise one word or phrase."""
+    """Test whether these spellings are only the usual ways to capitalise one word or phrase."""
     are_usual = (
         text in (text.lower(), text.upper(), text.title(), text.capitalize()) for text in texts
     )
@@ -115,7 +115,7 @@ def _is_word(texts: Sequence[str]) -> bool:
 
 
 def as_grades(grades: Any) -> tuple[Label, ...]:
-    """The classes of an ordinal target, in the user's own order."""
+    """Read the classes of an ordinal target, in the user's own order."""
     if isinstance(grades, str | set | Mapping) or not isinstance(grades, Iterable):
         raise PolytaskError(f"ordinal must list the grades from lowest to highest, not {grades!r}.")
     labels = [label.item() if isinstance(label, np.generic) else label for label in grades]
@@ -130,7 +130,7 @@ def as_grades(grades: Any) -> tuple[Label, ...]:
 
 
 def read_labels(table: Table, name: str, classes: Sequence[Label]) -> Floats:
-    """Each row's position in `classes`, with NaN for gaps."""
+    """Find each row's position in `classes`, with NaN for gaps."""
     cased, (cells, codes) = _cased_among(classes), distinct_text(table[name])
     position = {part: float(i) for i, part in enumerate(_names(classes, cased))} | {"": np.nan}
     found = np.array([position.get(part, -1.0) for part in _names(cells, cased)])[codes]
@@ -148,7 +148,7 @@ def read_labels(table: Table, name: str, classes: Sequence[Label]) -> Floats:
 def merge_classes(
     old: Sequence[Label], new: Sequence[Label]
 ) -> tuple[tuple[Label, ...], list[int]]:
-    """Both lots, sorted and in the old spelling, and the position that each old one now has."""
+    """Merge two lists of classes in the old spelling, and give each old class's new position."""
     cased = _cased_among(old) | _cased_among(new)
     known = set(_names(old, cased))
     added = [
@@ -165,7 +165,7 @@ def need_two(classes: Sequence[Label], where: str) -> None:
 
 
 def _key(cell: str) -> str:
-    """One spelling for 1, 1.0 and true, since libraries and spreadsheets turn one into another."""
+    """Normalise a label. 1, 1.0 and true are one, since spreadsheets turn them into each other."""
     key = re.sub(r"^(-?\d+)[.,]0+$", r"\1", tidy(cell))
     return {"true": "1", "false": "0"}.get(key, key)
 
@@ -175,12 +175,12 @@ def _texts(labels: Sequence[Label]) -> list[str]:
 
 
 def _cased_among(classes: Sequence[Label]) -> set[str]:
-    """Letter case matters only between classes that differ in nothing else."""
+    """Find the classes that differ only in letter case, which are the only ones where case matters."""
     return {key for key in repeated(map(_key, _texts(classes))) if key != key.upper()}
 
 
 def _names(labels: Sequence[Label], cased: Collection[str]) -> list[str]:
-    """By which labels are matched, with "" for a gap."""
+    """Give the keys by which labels are matched, with "" for a gap."""
     return [spelt(text) if (key := _key(text)) in cased else key for text in _texts(labels)]
 
 

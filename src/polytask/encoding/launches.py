@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from polytask.encoding.schema import Labelled, Schema
+from polytask.encoding.labelled import Labelled
+from polytask.encoding.schema import Schema
 from polytask.model.ragged import rank_within
 from polytask.tables.ids import read_ids
 

@@ -8,7 +8,8 @@ from typing import Annotated
 
 import numpy as np
 
-from polytask.encoding.schema import Labelled, Schema
+from polytask.encoding.labelled import Labelled
+from polytask.encoding.schema import Schema
 from polytask.encoding.targets import Extent
 from polytask.errors import warn
 from polytask.model.arrays import Floats, Mask
@@ -22,7 +23,10 @@ _FEWEST_ROWS, _MOST_CODES = 20, 4
 def outliers(
     schema: Schema, data: Labelled, *, may_be_typos: Mask | bool = True
 ) -> Annotated[Mask, "targets rows"]:
-    """The cells to leave out. Beyond `may_be_typos`, only codes that are made of nines are."""
+    """Mark the outliers to leave out.
+
+    Outside `may_be_typos`, only codes that are made of nines count.
+    """
     found, exposure = np.zeros(data.values.shape, dtype=bool), schema.read_exposure(data.table)
     may_be_typos = may_be_typos | found
     for i, (target, values) in enumerate(zip(schema.targets.columns, data.values, strict=True)):
@@ -42,7 +46,7 @@ def outliers(
 
 
 def _codes(values: Floats, sizes: Floats, usual: Extent | None, is_typo: Mask) -> Iterator[Mask]:
-    """The cells that hold the least or the greatest value, if that is a code or a typing error."""
+    """Mark the cells of the least or the greatest value, if that is a code or a typing error."""
     known = sizes[~np.isnan(sizes)]
     if len(known) < (1 if usual else _FEWEST_ROWS):
         return
@@ -68,7 +72,7 @@ def _codes(values: Floats, sizes: Floats, usual: Extent | None, is_typo: Mask) -
 
 
 def _is_explained(table: Table, cells: Mask) -> bool:
-    """Whether most of those rows have a value, such as a task, that few other rows have."""
+    """Test whether most of these rows share a value, such as a task, that few other rows have."""
     for name in table.names if cells.sum() > 1 else ():
         value = np.unique(table[name].hash().to_numpy(), return_inverse=True)[1]
         is_telling = 2 * np.bincount(value, cells) > np.maximum(np.bincount(value), 2)

@@ -33,7 +33,7 @@ _FAR_DAYS, _EARLY_DAYS, _LEAST_TIMES = 300, 5 * 365, 24
 
 
 def public_holidays(country: str, years: Iterable[int]) -> dict[dt.date, str]:
-    """`country` may name a part of one too, as "US-TX" does."""
+    """List a country's public holidays. `country` may name a region too, as "US-TX" does."""
     import holidays  # only a fit needs it
 
     code, _, part = str(country).upper().partition("-")
@@ -108,7 +108,7 @@ class Timetable:
         )
 
     def as_dates(self, table: Table) -> Table:
-        """With dates in the first column, where the table spells them as numbers."""
+        """Convert the first column to dates, where the table spells them as numbers."""
         if not (self.spelling and matching(self.columns[0], table.names)):
             return table
         if holds_dates(column := table[self.columns[0]]) or contents_of(column) == "date":
@@ -117,13 +117,13 @@ class Timetable:
         return table.with_column(self.columns[0], dates)
 
     def dated(self, table: Table) -> Table:
-        """With dates in the first column, each at the start of its period."""
+        """Convert the first column to dates, each at the start of its period."""
         if not (self.every and matching(self.columns[0], table.names)):
             return self.as_dates(table)
         return table.with_column(self.columns[0], self.starts(self.period(table)))
 
     def period(self, table: Table) -> Index:
-        """The number of each row's period, from 1970."""
+        """Number each row's period, from 1970."""
         times = self._times(self.as_dates(table))
         table.refuse(
             self.columns[0], times.is_null(), "rows are summed by this column, but it is empty."
@@ -145,13 +145,16 @@ class Timetable:
         )
 
     def added(self, sums: Sums | None, table: Table, values: Floats, task: Sequence[str]) -> Sums:
-        """The sums so far, if there are any, with these rows."""
+        """Add these rows to the sums so far, if there are any."""
         period = self.period(table)
         sums = sums or Sums((), int(period.min()), np.zeros((len(values), 0, 1)))
         return sums.plus(*read_ids(table, task), period, values)
 
     def summed(self, table: Table, values: Floats, task: Sequence[str]) -> tuple[Table, Floats]:
-        """A row for each series and period, from its first on. A period without rows is 0."""
+        """Sum the rows by series and period, from each series' first on.
+
+        A period without rows is 0.
+        """
         low, high = self.span or self.covered(table)
         if low >= high:
             raise PolytaskError(f"The rows cover no whole {self.every}. Give more of them.")
@@ -165,7 +168,10 @@ class Timetable:
         ]
 
     def covered(self, table: Table) -> tuple[int, int]:
-        """The range of periods that an export covers from end to end. Part of one sums too low."""
+        """Find the periods that an export covers from end to end.
+
+        Part of a period would sum too low.
+        """
         period = self.period(table)
         low, high = int(period.min()), int(period.max()) + 1
         days = np.unique(self._times(self.as_dates(table)).cast(pl.Date).to_numpy())
@@ -188,8 +194,9 @@ def _follows(column: pl.Series, key: pl.Series) -> bool:
 
 
 def _is_part(column: pl.Series, times: pl.Series) -> bool:
-    """Whether it is a part of the date, or follows from a cycle that has come round twice, as the
-    month's name does. A price that is set once a month, in a table of one year, does not.
+    """Test whether a column is a part of the date, or follows a cycle that has come round twice.
+
+    The month's name does. A price that is set once a month, in a table of one year, does not.
     """
     numbers = as_text(column).cast(float, strict=False)
     if any(numbers.eq_missing(getattr(times.dt, part)()).all() for part in (*_CYCLES, *_PARTS)):

@@ -13,8 +13,9 @@ from polytask.arguments import ColumnRef, ColumnRefs, listed
 from polytask.encoding.censoring import refuse_if_it_could_be_an_event
 from polytask.encoding.crossed import FEW_LEVELS, CrossedColumn, many_levelled, recurs
 from polytask.encoding.inputs import read_weights, split_target
+from polytask.encoding.labelled import Labelled
 from polytask.encoding.periods import Timetable
-from polytask.encoding.schema import Labelled, Schema
+from polytask.encoding.schema import Schema
 from polytask.encoding.targets import Target, Targets
 from polytask.errors import PolytaskError
 from polytask.tables import limits
@@ -53,12 +54,12 @@ class Roles:
         return [role for role in roles if isinstance(role, str)]
 
     def split(self, X: Any, y: Any, sample_weight: Any) -> tuple[Table, Table, bool, Any]:
-        """As `split_target` does."""
+        """Split X and y into inputs and targets, as `split_target` does."""
         times = listed(self.order_by)
         return split_target(X, y, self.named, sample_weight, times, counts_rows=bool(self.every))
 
     def read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Schema, Labelled]:
-        """The usable rows, and a schema that has yet to be fitted to them."""
+        """Read the usable rows, and a schema that has yet to be fitted to them."""
         table, targets, wide, y = self.split(X, y, sample_weight)
         schema = self.schema(table, targets, wide, y, sample_weight)
         data = Labelled(table, schema.targets.read(targets), read_weights(sample_weight, table))
@@ -163,7 +164,10 @@ class Roles:
 
     def _censored(self, targets: Targets, table: Table, target_table: Table) -> Targets:
         def by_target(given: ColumnRef | Mapping[Any, ColumnRef] | None) -> dict[str, str]:
-            """One column alone applies to every target that can be censored."""
+            """Map each target to its status column.
+
+            One column alone applies to all that can be censored.
+            """
             if given is None:
                 return {}
             if isinstance(given, Mapping):
@@ -185,7 +189,7 @@ class Roles:
 
 
 def _as_rate(target: Target, table: Table) -> Target:
-    """Beside an exposure, an automatic target is a count or an amount, unless it has negatives."""
+    """Make an automatic target with an exposure a count or an amount, unless it has negatives."""
     if not target.is_auto or ((values := target.read(table, target.name)) < 0).any():
         return target
     is_count = not np.nan_to_num(values % 1).any()
@@ -193,7 +197,7 @@ def _as_rate(target: Target, table: Table) -> Target:
 
 
 def _of_targets(table: Table, task: tuple[str, ...], targets: Targets) -> list[CrossedColumn]:
-    """A column for each item, and a row for each person: only the other items can tell of one."""
+    """Treat target columns as ids of items, in a matrix with one row for each person."""
     count, n_features = len(targets.columns), len(table.names) - len(task)
     if not (task and targets.wide) or "target" in table.names:
         return []

@@ -5,78 +5,33 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any
 
 import numpy as np
 
 from polytask.encoding.censoring import refuse_unknown_events
+from polytask.encoding.clock import Clock
 from polytask.encoding.crossed import CrossedColumn
 from polytask.encoding.features.clues import Clues
 from polytask.encoding.features.columns import DateColumn
-from polytask.encoding.features.encoder import Encoder, read_times
+from polytask.encoding.features.encoder import Encoder
 from polytask.encoding.inputs import copies_of, read_weights, split_target
+from polytask.encoding.labelled import Labelled, with_targets
 from polytask.encoding.periods import Timetable
 from polytask.encoding.targets import CATEGORICAL, Targets
 from polytask.errors import PolytaskError, warn
-from polytask.model.arrays import Floats, Index
+from polytask.model.arrays import Floats
 from polytask.model.encoded import Encoded
 from polytask.model.rows import Rows
-from polytask.model.scale import Scale
 from polytask.tables import limits
-from polytask.tables.contents import Contents, contents_of
-from polytask.tables.dates import read_moments, zone_of
 from polytask.tables.frames import as_table
-from polytask.tables.ids import groups_of, key_of, read_ids
+from polytask.tables.ids import groups_of, read_ids
 from polytask.tables.keys import distinct_rows
 from polytask.tables.numbers import read_numbers
 from polytask.tables.reading import matching
-from polytask.tables.table import Habits, Table, as_text, first, listing
-from polytask.tables.totals import without_totals
+from polytask.tables.table import Habits, Table, listing
 
 _MAX_OUTPUTS = limits.CLASSES
-
-
-@dataclass(frozen=True)
-class Clock:
-    """The column that orders each task's rows."""
-
-    name: str
-    contents: Contents
-    scale: Scale
-    dates: DateColumn | None = None  # tells the local time, if the column holds dates
-
-    @classmethod
-    def fit(cls, table: Table, name: str) -> Clock:
-        contents, dates = contents_of(table[name]), None
-        if contents == "date":
-            dates = DateColumn.fit(name, read_moments(table, name), zone_of(table[name]))
-        return cls(name, contents, Scale.fit(read_times(table, name, contents)), dates)
-
-    def read(self, table: Table) -> Floats:
-        moments = read_times(table, self.name, self.contents)
-        return self.scale(self.dates.local_days(table) if self.dates else moments)
-
-    def moments(self, time: Floats) -> Floats:
-        """The column's numbers, or days since 1970, from what `read` gives."""
-        moments = self.scale.centre + self.scale.spread * time
-        return (moments * 86_400_000).round() / 86_400_000 if self.dates else moments
-
-
-class Labelled(NamedTuple):
-    """A table's rows with their targets and weights."""
-
-    table: Table
-    values: Annotated[Floats, "targets rows"]  # NaN for gaps
-    weight: Floats | None = None
-
-    def take(self, rows: Index) -> Labelled:
-        weight = None if self.weight is None else self.weight[rows]
-        return Labelled(self.table.take(rows), self.values[:, rows], weight)
-
-    def only(self, cells: np.typing.NDArray[np.bool_]) -> Labelled:
-        """With the other (target, row) cells empty, and without the rows that then hold none."""
-        masked = self._replace(values=np.where(cells, self.values, np.nan))
-        return masked.take(np.flatnonzero(cells.any(0)))
 
 
 @dataclass(frozen=True)
@@ -101,12 +56,12 @@ class Schema:
 
     @property
     def targets_are_tasks(self) -> bool:
-        """Otherwise they are outputs: each task has a head for each of them."""
+        """Whether each target column is a task. Otherwise each task has a head for each target."""
         return self.targets.wide and not self.task
 
     @property
     def targets_are_ids(self) -> bool:
-        """Of the first crossed column, as the items in a matrix of ratings are."""
+        """Whether the target columns are crossed ids, as the items in a matrix of ratings are."""
         return any(column.of_targets for column in self.crossed)
 
     @property
@@ -196,7 +151,7 @@ class Schema:
         )
 
     def with_logs(self, data: Labelled) -> Schema:
-        """Once the targets are known to be exponentials, in which a size should act as a power."""
+        """Log-transform skewed sizes if the targets are on a log scale, where sizes act as powers."""
         if not all(t.outcome.log_unit(t.scale) for t in self.targets.columns):
             return self
         return replace(self, encoder=self.encoder.with_logs(data.table))
@@ -219,7 +174,10 @@ class Schema:
     def read_labelled(
         self, X: Any, y: Any, sample_weight: Any, read: Callable[[Table], Table]
     ) -> tuple[Schema, Labelled]:
-        """Where each target is a task, a new target column gives a schema with one more."""
+        """Read labelled rows.
+
+        Where each target is a task, a new target column extends the schema.
+        """
         times, schema = self.timetable, self
         table, targets, *_ = split_target(
             X, y, self.needed, sample_weight, times.columns, counts_rows=times.counts_rows
@@ -272,39 +230,10 @@ class Schema:
         return data.take(distinct_rows(data.table, self.task, self.key, data.values))
 
     def with_targets(self, data: Labelled) -> Labelled:
-        """Leave out the rows that have no target or no weight, or are totals, and say so."""
+        """Keep the rows that have a target and a weight, and one row for each key."""
         if self.timetable.every and data.weight is not None:
             raise PolytaskError("Rows that are summed into periods can have no weights.")
-        if not data.table.is_from_file:  # the reader has left out a file's
-            rows = without_totals(data.table, list(data.values))
-            data = data if len(rows) == data.table.n_rows else data.take(rows)
-        empty = np.asarray(np.isnan(data.values).all(0))
-        gone = empty if data.weight is None else empty | (data.weight == 0)
-        if gone.all():
-            cause = "is empty" if empty.all() else "is empty or has a sample weight of zero"
-            raise PolytaskError(f"The target {listing(self.targets.names)} {cause} in every row.")
-        if not gone.any():
-            return self.each_key_once(data)
-        kept = data.take(np.flatnonzero(~gone))
-        notes = []
-        if empty.any():
-            example = data.table.row_number(first(empty))
-            notes.append(
-                f"Left out {empty.sum():,} row(s) with an empty target, first row {example}."
-            )
-        lost = self._named_tasks(data.table, gone) - set(read_ids(kept.table, self.task)[0])
-        if lost:
-            notes.append(f"No rows are left of the task(s) {listing(map(key_of, sorted(lost)))}.")
-        if notes:
-            warn(" ".join(notes))
-        return self.each_key_once(kept)
-
-    def _named_tasks(self, table: Table, among: np.typing.NDArray[np.bool_]) -> set[str]:
-        """An empty id is no error in a row that is left out anyway."""
-        for name in self.task:
-            text = as_text(table[name]).str.strip_chars().fill_null("")
-            among = among & ~text.is_in(["", "NaN"]).to_numpy()
-        return set(read_ids(table.take(np.flatnonzero(among)), self.task)[0])
+        return self.each_key_once(with_targets(data, self.task, self.targets.names))
 
     def read_exposure(self, table: Table) -> Floats:
         if self.exposure is None:
@@ -318,7 +247,7 @@ class Schema:
         return exposure
 
     def dates_of(self, encoded: Encoded) -> Annotated[Floats, "rows"]:
-        """The time, or the first column of dates, in any unit. All 0 if there is neither."""
+        """Give each row's time, or its first date, in any unit. All are 0 if there is neither."""
         dated = [
             i for i, column in enumerate(self.encoder.columns) if isinstance(column, DateColumn)
         ]
@@ -327,7 +256,7 @@ class Schema:
         return encoded.features.inputs[encoded.row, encoded.features.starts[dated[0]]]
 
     def with_gaps(self, encoded: Encoded) -> Encoded:
-        """With less weight on rows that have gaps, which are noisier."""
+        """Down-weight the rows that have missing inputs, which are noisier."""
         rows, unknown = encoded.rows, encoded.features.unknown
         if not (self.gap_noise and unknown.any()):
             return encoded
@@ -335,7 +264,7 @@ class Schema:
         return encoded._replace(rows=replace(rows, weight=rows.weight / (1 + rows.weight * added)))
 
     def encode(self, table: Table, data: Labelled | None = None) -> Encoded:
-        """The rows to learn from or, with no `data`, those to predict: one for each target."""
+        """Encode labelled rows to learn from or, with no `data`, rows to predict for every target."""
         n_targets = len(self.targets.columns)
         values = np.full((n_targets, table.n_rows), np.nan) if data is None else data.values
         exposure = self.read_exposure(table)
@@ -396,7 +325,7 @@ class Schema:
 
 
 def in_canonical_order(encoded: Encoded) -> Encoded:
-    """With each distinct input once, and in an order that the table's own order does not affect."""
+    """Sort the rows, and merge equal inputs, so that the table's own order cannot affect a fit."""
     rows = encoded.rows
     # Rounding joins inputs that differ only as a float does from its printed form.
     inputs, position = np.unique(rows.inputs.round(10) + 0.0, axis=0, return_inverse=True)

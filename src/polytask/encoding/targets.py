@@ -78,7 +78,7 @@ class Target:
         return OUTCOMES[self.likelihood].of(len(self.classes), self.shape)
 
     def read(self, table: Table, name: str) -> Floats:
-        """Numbers, or positions in `classes`, with NaN for gaps."""
+        """Read a target column as numbers, or as positions in `classes`, with NaN for gaps."""
         if self.classes:
             return read_labels(table, name, self.classes)
         values = read_numbers(table, name, _HINT)
@@ -94,7 +94,7 @@ class Target:
         return values
 
     def centred(self, values: Floats, exposure: Floats) -> Target:
-        """With the centre and unit of these values."""
+        """Fit the target's centre and unit to these values."""
         known = ~np.isnan(values)
         if not known.any():
             raise PolytaskError(f"The target {self.name!r} is empty in every row.")
@@ -105,7 +105,7 @@ class Target:
         return self.outcome.encode(self._nearest(values), self.scale, exposure)
 
     def _nearest(self, values: Floats) -> Floats:
-        """Where the fit chose a logarithm, a later refund counts as a value near 0."""
+        """Clip values to the likelihood's range: under a logarithm, a refund counts as near 0."""
         if not (self.is_auto and self.outcome.is_exponential):
             return values
         least = np.exp(self.scale.inverse(np.array(-6.0))) * self.outcome.is_continuous
@@ -166,7 +166,10 @@ class Targets:
 
     @property
     def classes(self) -> NDArray[Any]:
-        """Those that a classifier's targets share, in the model's order: grades go upwards."""
+        """The classes that a classifier's targets share, in the model's order.
+
+        Grades go upwards.
+        """
         classes = self.columns[0].classes
         return np.array(classes, dtype=object if isinstance(classes[0], str) else None)
 
@@ -181,7 +184,7 @@ class Targets:
 
     @cached_property
     def outcomes(self) -> list[Outcome]:
-        """The distinct ones, by name."""
+        """The distinct likelihoods, sorted by name."""
         distinct = {target.likelihood: target.outcome for target in self.columns}
         return [distinct[name] for name in sorted(distinct)]
 
@@ -196,7 +199,7 @@ class Targets:
 
     @cached_property
     def encoded_bounds(self) -> Annotated[Floats, "2 targets"]:
-        """Of the continuous targets. Any other never passes its bounds."""
+        """The continuous targets' limits, on the scores' scale. Other targets never pass theirs."""
         found = np.tile([[-np.inf], [np.inf]], len(self.columns))
         for ends, target in zip(found.T, self.columns, strict=True):
             is_set = np.isfinite(target.bounds) & target.likelihood.endswith("gaussian")
@@ -209,7 +212,7 @@ class Targets:
 
     @property
     def link_unit(self) -> float:
-        """That turns scores into log rates or logits; 0 if no target has such a link."""
+        """The factor that turns scores into log rates or logits, or 0 if no target has such a link."""
         return max(
             t.outcome.log_unit(t.scale) or t.scale.spread * (t.outcome.max_unknown_var < np.inf)
             for t in self.columns
@@ -221,14 +224,17 @@ class Targets:
         return len(self.alike()) == 1
 
     def alike(self) -> list[list[int]]:
-        """The positions of the columns, in groups of one likelihood and scale."""
+        """Group the columns' positions by likelihood and scale."""
         groups: dict[object, list[int]] = {}
         for i, target in enumerate(self.columns):
             groups.setdefault((target.likelihood, target.scale), []).append(i)
         return list(groups.values())
 
     def read(self, table: Table) -> Floats:
-        """(targets, rows). Where columns have names, an absent one counts as empty."""
+        """Read all targets: (targets, rows).
+
+        Where columns have names, an absent one counts as empty.
+        """
         if not (self.wide and self.named and table.named):
             if len(table.names) != len(self.columns):
                 raise PolytaskError(
@@ -249,7 +255,7 @@ class Targets:
         return values
 
     def decide(self, scores: Annotated[Floats, "rows outputs heads"]) -> Floats:
-        """The likeliest classes, from scores that lack their offset."""
+        """Pick the likeliest classes, from scores that lack their offset."""
         choice = self.columns[0].outcome
         assert isinstance(choice, Choice)
         each = np.split(scores, scores.shape[1] // choice.n_outputs, 1)
@@ -265,7 +271,10 @@ class Targets:
         return {fold_name(name): i for name, i in exact.items()} | exact
 
     def centred(self, values: Floats, exposure: Floats, *, pool: bool) -> Targets:
-        """With `pool`, like columns in like units share a scale, as in a long table."""
+        """Fit each target's scale.
+
+        With `pool`, columns in like units share one, as in a long table.
+        """
         columns = tuple(t.centred(v, exposure) for t, v in zip(self.columns, values, strict=True))
         fitted = replace(self, columns=columns)
         for outcome in self.outcomes:
@@ -278,18 +287,18 @@ class Targets:
         return fitted
 
     def changed(self, group: Collection[int], **changes: Any) -> Targets:
-        """With these changes to the columns at these positions."""
+        """Apply these changes to the columns at these positions."""
         columns = list(self.columns)
         for i in group:
             columns[i] = replace(columns[i], **changes)
         return replace(self, columns=tuple(columns))
 
     def having(self, outcome: Outcome) -> list[int]:
-        """The positions of the columns with this likelihood."""
+        """List the positions of the columns with this likelihood."""
         return [i for i, target in enumerate(self.columns) if target.likelihood == outcome.name]
 
     def censored(self, statuses: Mapping[str, str], *, are_events: bool = False) -> Targets:
-        """`statuses` names the status column of each censored target."""
+        """Mark targets as censored. `statuses` names the status column of each."""
         columns = list(self.columns)
         for i, target in enumerate(columns):
             if target.name in statuses:
@@ -307,7 +316,7 @@ class Targets:
         return list(dict.fromkeys(target.status for target in self.columns if target.status))
 
     def read_sides(self, table: Table) -> Annotated[Floats, "targets rows"]:
-        """Where each true value lies: 1 above the recorded one, −1 below, and 0 at it."""
+        """Read where each true value lies: 1 above the recorded one, −1 below, and 0 at it."""
         sides = np.zeros((len(self.columns), table.n_rows))
         for row, target in zip(sides, self.columns, strict=True):
             if target.status:
@@ -317,7 +326,7 @@ class Targets:
     def given(
         self, exposure: Floats, sides: Floats | None
     ) -> Annotated[Floats, "targets rows"] | None:
-        """What the likelihoods need to know of each cell, if anything."""
+        """Collect what the likelihoods need to know of each cell, such as its trials, if anything."""
         each = [target.outcome.given(target.scale, exposure) for target in self.columns]
         if not self.statuses and all(part is None for part in each):
             return None
@@ -325,7 +334,7 @@ class Targets:
         return found if sides is None else found + sides
 
     def extended(self, table: Table, exposure: Floats) -> Targets:
-        """With the table's new columns as further targets, which are read like the old ones."""
+        """Add the table's new columns as further targets, which are read like the old ones."""
         if not (self.named and table.named) or len(self.outcomes) > 1:
             return self
         model, columns = self.columns[0], list(self.columns)
@@ -345,7 +354,7 @@ class Targets:
 
 
 def _two_labels(table: Table, name: str) -> tuple[Label, ...]:
-    """The labels that a yes/no column of a regressor reads as 0 and 1."""
+    """Find the labels that a yes/no column of a regressor reads as 0 and 1."""
     if contents_of(table[name]) == "number":
         return (0, 1)
     classes = find_classes(table.select([name]))

@@ -11,7 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from polytask.encoding.schema import Labelled, Schema, in_canonical_order
+from polytask.encoding.labelled import Labelled
+from polytask.encoding.schema import Schema, in_canonical_order
 from polytask.errors import PolytaskError
 from polytask.joint.objectives import HeadGroup, HeadsAlone, TrunkAndHeads
 from polytask.joint.restarts import Solution

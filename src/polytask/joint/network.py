@@ -20,7 +20,8 @@ from polytask import checks
 from polytask.arguments import ColumnRef, RandomState, generator, listed
 from polytask.encoding.features.columns import Column, NumberColumn
 from polytask.encoding.inputs import read_weights, split_target
-from polytask.encoding.schema import Labelled, Schema
+from polytask.encoding.labelled import Labelled
+from polytask.encoding.schema import Schema
 from polytask.encoding.targets import Target, Targets
 from polytask.errors import PolytaskError, warn, warn_if_mostly_unseen
 from polytask.joint.fitted import JointFit

@@ -22,7 +22,7 @@ _SMALL_SIDE, _DIRECT_SIDE, _MANY_MATRICES = 16, 24, 24  # where the ways to inve
 
 
 def is_module(value: object) -> bool:
-    """Whether it is a torch.nn.Module, found out without importing torch."""
+    """Test whether a value is a torch.nn.Module, without importing torch."""
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].nn.Module)
 
 
@@ -31,7 +31,7 @@ def identity_like(matrices: Array) -> Array:
 
 
 def sum_runs(x: Array, run: Array, count: int, axis: int) -> Array:
-    """`run` numbers the entries along `axis` in rising order, from 0 to `count` - 1."""
+    """Add up runs of entries along an axis. `run` numbers them in rising order, from 0."""
     if x.size < _REDUCED_AT_ONCE:
         return np.add.reduceat(x, run.searchsorted(np.arange(count)), axis)
     before, after = x.shape[:axis], x.shape[axis:][1:]
@@ -53,12 +53,12 @@ def squared_norm(x: Array) -> Array:
 
 
 def diagonal(matrices: Array) -> Array:
-    """A view, through which the matrices can be changed."""
+    """Give a writable view of the matrices' diagonals."""
     return np.einsum("...ii->...i", matrices)
 
 
 def inverse_cholesky(matrices: Annotated[Array, "... i i"]) -> Annotated[Array, "... i i"]:
-    """The lower triangular L⁻¹, where L Lᵀ is the matrix."""
+    """Compute the lower triangular L⁻¹, where L Lᵀ is the matrix."""
     side = matrices.shape[-1]
     if 0 < side <= _SMALL_SIDE and matrices.size >= _MANY_MATRICES * side**2:
         return _inverse_cholesky_of_many(matrices)
@@ -66,7 +66,7 @@ def inverse_cholesky(matrices: Annotated[Array, "... i i"]) -> Annotated[Array, 
 
 
 def _inverse_cholesky_of_many(matrices: Floats) -> Floats:
-    """Row operations turn [A, I] into [Lᵀ, L⁻¹], for all matrices at once.
+    """Invert many small Cholesky factors at once, by row operations from [A, I] to [Lᵀ, L⁻¹].
 
     LAPACK is called for each in turn, and for a small one the call costs more than the work.
     """
@@ -83,7 +83,7 @@ def _inverse_cholesky_of_many(matrices: Floats) -> Floats:
 
 
 def _invert_lower(factor: Floats) -> Floats:
-    """NumPy has no triangular solver: by halves, and then row by row."""
+    """Invert triangular matrices by halves, and then row by row. NumPy has no triangular solver."""
     side, inverse = factor.shape[-1], np.zeros_like(factor)
     if side > _DIRECT_SIDE:
         top, rest = slice(side // 2), slice(side // 2, side)

@@ -57,7 +57,7 @@ class Blend:
         return [family.trunk(inputs) for family in self.families]
 
     def memoised(self) -> Blend:
-        """For a search that asks the trunks about the same rows in every round."""
+        """Cache the trunks' outputs, for a search that asks about the same rows in every round."""
         return _Memoised(self.families, self.likelihood, self.heads, self.id_mean)
 
     def score(
@@ -82,20 +82,20 @@ class Blend:
     def as_heads_see(
         self, family: Family, features: Annotated[Array, "members outputs inputs width"]
     ) -> Array:
-        """A trunk's features, in a row with the average ids."""
+        """Centre a trunk's features, and append those of the average crossed id."""
         if not self.id_width:
             return features
         of_ids = np.broadcast_to(self.id_mean, (*features.shape[:-1], self.id_width))
         return np.concatenate([features - family.centre, of_ids], -1)
 
     def tastes(self, solved: Sequence[Solved]) -> Annotated[Array, "outputs tasks id_width"]:
-        """The heads' blended weights on the ids' features."""
+        """Compute the heads' blended weights on the ids' features."""
         each = np.concatenate([heads.mean[..., -self.id_width :] for heads, _ in solved])
         return np.tensordot(self.member_weights, each, 1)
 
     @property
     def noise(self) -> Noise:
-        """The members' average, which no task's own rows have moved."""
+        """The members' average noise, before any task's own rows have moved it."""
         return sum(f.weight * f.noise.mean(0)[None] for f in self.families)
 
     def noise_of(self, rows: Rows) -> PerRow:
@@ -104,7 +104,7 @@ class Blend:
     def represent(
         self, inputs: Annotated[Array, "inputs columns"], outputs: Sequence[TrunkOutputs] = ()
     ) -> Annotated[Array, "outputs inputs 1+features"]:
-        """The blended mean, then all members' features.
+        """Compute the representation: the blended mean, and then all members' features.
 
         Squared distances between these are expected squared differences of scores over tasks.
         """
@@ -117,7 +117,7 @@ class Blend:
     def by_level(
         self, inputs: Annotated[Array, "inputs columns"]
     ) -> list[Annotated[Array, "outputs inputs features"]]:
-        """Features whose products are each level's share of the covariance between scores."""
+        """Compute features whose products are each level's share of the covariance between scores."""
         each = (
             self.heads.priors(i, self.as_heads_see(f, f.trunk(inputs)[..., 1:]))
             for i, f in enumerate(self.families)
@@ -134,7 +134,7 @@ class Blend:
     def joined_heads(
         self, memory: Memory, continuous: Annotated[Array, "outputs tasks"]
     ) -> Annotated[Array, "outputs 1+features tasks"]:
-        """`represent` times these gives the blended scores."""
+        """Join each task's heads into one vector, which times `represent` gives the blended scores."""
         solved, end = self.heads.solve(memory, continuous), -self.id_width or None
         members = [mean[..., :end] for heads, _ in solved for mean in heads.mean]
         parts = [w**0.5 * mean for w, mean in zip(self.member_weights, members, strict=True)]

@@ -34,7 +34,7 @@ class ErrorLaw(ABC):
 
     @abstractmethod
     def reach(self, level: float) -> float:
-        """To either side, within which this share of the errors lie."""
+        """Give the half-width of the central interval that holds this share of the errors."""
 
     @abstractmethod
     def _reaches(self, levels: Floats) -> Floats: ...
@@ -46,8 +46,10 @@ class ErrorLaw(ABC):
 
     @cached_property
     def _table(self) -> tuple[Floats, Floats]:
-        """Normal deviates and the errors at them. Beyond 99%, the tails go on as a Gaussian's, as
-        the exponential of heavier ones has no mean.
+        """A table of errors at normal deviates.
+
+        Beyond 99%, the tails go on as a Gaussian's, since the exponential of heavier ones has no
+        mean.
         """
         reach = self._reaches(_DRAWN_LEVELS)
         z, reach = (x[np.isfinite(reach)] for x in (special.ndtri((1 + _DRAWN_LEVELS) / 2), reach))
@@ -88,7 +90,10 @@ class Spread(ErrorLaw):
         return knots[at] + slope * (errors - moved[at, row])
 
     def deviation(self, variance: Floats, n_rows: Floats, unmeasured: Floats) -> Floats:
-        """No held-out error has met the `unmeasured` variance, so it is taken as it is."""
+        """Scale the model's variance to a calibrated deviation.
+
+        No held-out error has met the `unmeasured` variance, so that is taken as it is.
+        """
         scale = np.interp(np.log1p(n_rows), np.log1p(self.counts), self.scales)
         return np.sqrt(
             scale**2 * variance + (special.ndtri(0.95) / self.reach(0.9)) ** 2 * unmeasured
@@ -143,7 +148,7 @@ class Conformal(ErrorLaw):
 
 
 def horizon_terms(ahead: Floats, n_rows: Floats) -> Annotated[Floats, "... 3"]:
-    """A constant, how far ahead of its series a row is, and how new that series."""
+    """Build the regressors of a forecast's log variance: a constant, the horizon and newness."""
     far = np.log1p(np.where(np.isfinite(ahead), ahead, 0).clip(0, None))
     return np.stack(np.broadcast_arrays(1.0, far, _HALF_NEW / (_HALF_NEW + n_rows)), -1)
 
@@ -185,7 +190,7 @@ class Calibrator:
     curves: tuple[Curve, ...] = ()
 
     def adjusted(self, moments: Moments, rows: Rows) -> Moments:
-        """With noise that varies with the predicted level, the inputs and the task."""
+        """Make the noise vary with the predicted level, the inputs and the task."""
         if not self.curves:
             return moments
         parts = {"var": moments.var.copy(), "noise": moments.noise.copy()}
@@ -196,14 +201,14 @@ class Calibrator:
         return moments._replace(**parts)
 
     def stretch(self, ahead: Floats, n_rows: Floats) -> Floats:
-        """The factor on a forecast's variance. A new series is infinitely far ahead."""
+        """Compute the factor on a forecast's variance. A new series is infinitely far ahead."""
         ahead = np.where(np.isfinite(ahead), np.minimum(ahead, self.tested), 0)
         return np.exp(horizon_terms(ahead, n_rows) @ self.by_horizon)
 
     def covering(
         self, ids: Sequence[str], task: Index, n_rows: Floats, trained: Collection[str]
     ) -> Index:
-        """For each cell, the position of the conformal law that covers it, or -1."""
+        """Find the position of the conformal law that covers each cell, or -1."""
         which = np.full(n_rows.shape, -1)
         for i, law in sorted(enumerate(self.conformal), key=lambda item: item[1].shots is None):
             if law.shots is None:

@@ -39,12 +39,12 @@ class Encoded(NamedTuple):
         )
 
     def chunks(self, size: int) -> Iterator[tuple[Index | slice, Encoded]]:
-        """About `size` rows at a time, with their positions."""
+        """Yield about `size` rows at a time, with their positions."""
         if len(self.rows) <= size:
             yield slice(None), self
         else:
             yield from ((positions, self.take(positions)) for positions in self.rows.chunks(size))
 
     def shifted(self, by: Annotated[Floats, "outputs rows"]) -> Encoded:
-        """With a further known part of the score."""
+        """Add a further known part of the score to the rows' offsets."""
         return self._replace(rows=replace(self.rows, offset=self.rows.offset + by))

@@ -64,7 +64,7 @@ class Combined(Marginal):
         return (_GRID[at] + share * (_GRID[1] - _GRID[0])).clip(-7, 7)
 
     def _steps(self, values: Values) -> Limits:
-        """The normal scores just below each value, and at it."""
+        """Find the normal scores just below each value, and at it."""
         ends = (
             (np.ceil(values) - 0.5, np.floor(values) + 0.5)
             if self.opinions[0].is_whole

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 @dataclass(frozen=True)
 class Figures:
-    """Of the first target. They are a little hopeful, as those rows tuned the fit."""
+    """The first target's held-out error. It is a little hopeful, as those rows tuned the fit."""
 
     metric: str
     n_rows: int

@@ -34,7 +34,8 @@ from polytask.tables.reading import matching
 from polytask.tables.table import Table
 
 if TYPE_CHECKING:
-    from polytask.encoding.schema import Labelled, Schema
+    from polytask.encoding.labelled import Labelled
+    from polytask.encoding.schema import Schema
 
 T = TypeVar("T", bound=Part)
 
@@ -62,7 +63,10 @@ class Fitted:
         return [term for term in self.terms if isinstance(term, kind)]
 
     def with_term(self, new: Part) -> Fitted:
-        """In place of any term of its kind. Offsets come last, so that they are learnt first."""
+        """Add a part, in place of any of its kind.
+
+        Offsets come last, so that they are learnt first.
+        """
         terms = {term.name: term for term in (*self.terms, new)}.values()
         return replace(self, terms=tuple(sorted(terms, key=lambda term: term.is_offset)))
 
@@ -99,34 +103,37 @@ class Fitted:
 
     @cached_property
     def recently_solved(self) -> dict[str | None, tuple[Memory, list[Solved]]]:
-        """A server asks about one task at a time, and solving its head is a fifth of the work."""
+        """A cache of single tasks' heads.
+
+        A server asks about one at a time, and solving is slow.
+        """
         return {}
 
     def recall(self, ids: Sequence[str]) -> Memory:
         return self.grouped.recall(self.blend, ids)
 
     def latest(self, ids: Sequence[str]) -> Floats:
-        """The time of each task's last row, as rows have it, or -inf."""
+        """Give the time of each task's last row, on the rows' scale, or -inf."""
         blank = self.blend.heads.empty(self.blend.layout)
         return np.hstack([[], *(self.store.recall(some, blank)[:, -1] for some in in_chunks(ids))])
 
     @property
     def known_tasks(self) -> set[str]:
-        """Those that have a head, and those whose rows are still in an open period."""
+        """The tasks that have a head, and those whose rows are still in an open period."""
         return {*self.store.ids, *self.ledger.store.ids}
 
     def has_task_or_group(self, key: str) -> bool:
         return key in self.store or key in self.grouped.groups or key in self.ledger.store
 
     def task_ids(self, tasks: Any, depth: int) -> list[str]:
-        """The ids of one task or several, as the model spells them. A key has `depth` parts."""
+        """Spell the ids of one task or several as the model does. A key has `depth` parts."""
         is_key = isinstance(tasks, tuple) and depth > 1 and tuple not in map(type, tasks)
         if is_key or isinstance(tasks, str) or not isinstance(tasks, Iterable):
             tasks = [tasks]
         return list(dict.fromkeys(as_known(id_of(task), self.has_task_or_group) for task in tasks))
 
     def read(self, X: Any, *, features_only: bool = False) -> Table:
-        """With each id spelt as the model has it: a gap in a column turns 3 into 3.0."""
+        """Read a table, and spell its ids as the model does. A gap in a column turns 3 into 3.0."""
         table = self.schema.read(X, features_only=features_only)
         if features_only:
             return table
@@ -142,7 +149,10 @@ class Fitted:
         return table
 
     def read_labelled(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Fitted, Labelled]:
-        """Where each target is a task, a new target column gives a model with one more."""
+        """Read labelled rows.
+
+        Where each target is a task, a new target column extends the model.
+        """
         schema, data = self.schema.read_labelled(X, y, sample_weight, self.read)
         return self if schema is self.schema else replace(self, schema=schema), data
 
@@ -165,12 +175,12 @@ class Fitted:
         return self._running_sums(query, slice(-1, None))[0]
 
     def offset(self, encoded: Encoded) -> PerScore:
-        """The part of the score that the heads take as known."""
+        """Compute the part of the score that the heads take as known."""
         query = Query(self, encoded)
         return sum(term.moments(query, Moments()).mean for term in self.summands if term.is_offset)
 
     def _running_sums(self, query: Query, kept: slice = slice(None)) -> list[Moments]:
-        """Of none of the terms, of the first, of the first two, and so on."""
+        """Compute the running sums of the terms' moments, starting from none of them."""
         count = len(range(len(self.summands) + 1)[kept])
         found = np.empty((count, len(Moments._fields), *query.rows.y.shape))
         for positions, part in query.chunks():
@@ -182,7 +192,7 @@ class Fitted:
         return list(map(Moments._make, found))
 
     def normals(self, query: Query, n_draws: int, rng: np.random.Generator) -> Errors:
-        """Joint draws of the scores, in deviations from their means."""
+        """Draw the scores jointly, in standard deviations from their means."""
         errors, before = np.zeros((*query.rows.y.shape, n_draws)), self._running_sums(query)
         for term, total in zip(self.summands, before, strict=False):
             errors += term.draw(query, total, n_draws, rng)
@@ -201,11 +211,11 @@ class Fitted:
         return replace(self, terms=tuple(terms[::-1]))
 
     def adapt(self, data: Labelled, *, discard: bool, alone: bool = False) -> Fitted:
-        """On rows that need no checks."""
+        """Learn from labelled rows that need no checks."""
         return self.learn(self.schema.encode(data.table, data), discard=discard, alone=alone)
 
     def learn(self, encoded: Encoded, *, discard: bool, alone: bool = False) -> Fitted:
-        """`absorb`, after the fit."""
+        """Absorb rows after the fit, and drop any conformal calibration that they void."""
         kept = self._conformal_despite(encoded.ids, is_crossed=bool(encoded.crossed))
         if len(kept) < len(self.calibrator.conformal):
             warn(
@@ -233,7 +243,7 @@ class Fitted:
         return replace(self, terms=terms, ledger=self.ledger.blank())
 
     def widened(self, factor: float) -> Fitted:
-        """With each task's prior variance multiplied, so that it is shrunk less."""
+        """Multiply each task's prior variance by a factor, so that it is shrunk less."""
         blend = replace(self.blend, heads=self.blend.heads.widened(factor))
         return replace(self, blend=blend).with_term(self.grouped.regrouped(blend))
 
@@ -241,7 +251,7 @@ class Fitted:
         return replace(self, calibrator=replace(self.calibrator, conformal=tuple(laws)))
 
     def _hiding(self, terms: Iterable[Part]) -> Fitted:
-        """With these terms. An id that they have lost may be a level of a feature too."""
+        """Replace the terms, and erase any id that they have lost from the features' levels too."""
         terms, encoder = tuple(terms), self.schema.encoder
         for old, new in zip(self.terms, terms, strict=True):
             for name, store in old.ids.items():
@@ -251,7 +261,10 @@ class Fitted:
     def _conformal_despite(
         self, ids: Collection[str], *, is_crossed: bool = False
     ) -> list[Conformal]:
-        """A known task changes with its relatives, and with any crossed id."""
+        """List the conformal laws that still hold once these tasks have changed.
+
+        A known task changes with its relatives, and with any crossed id.
+        """
         unit = outermost if self.schema.is_nested else str
         return [
             law

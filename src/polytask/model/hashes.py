@@ -17,7 +17,7 @@ Hashes = NDArray[np.uint64]
 
 
 def mixed(keys: Hashes) -> Hashes:
-    """Steele, Lea and Flood's SplitMix64."""
+    """Scramble 64-bit keys by Steele, Lea and Flood's SplitMix64."""
     keys = keys * np.uint64(0x9E3779B97F4A7C15)
     keys = (keys ^ keys >> np.uint64(30)) * np.uint64(0xBF58476D1CE4E5B9)
     keys = (keys ^ keys >> np.uint64(27)) * np.uint64(0x94D049BB133111EB)
@@ -30,7 +30,7 @@ def _multipliers(count: int) -> Hashes:
 
 
 def of_numbers(values: Annotated[Floats, "rows i"]) -> Annotated[Hashes, "rows"]:
-    """At float32's precision, so that a round trip through text changes nothing."""
+    """Hash rows of numbers at float32's precision, so that a round trip through text is harmless."""
     bits = (values.clip(-1e30, 1e30).round(9) + 0.0).astype(np.float32).view(np.uint32)
     return mixed(bits.astype(np.uint64) @ _multipliers(values.shape[1]))
 
@@ -42,18 +42,18 @@ def of_ids(ids: Sequence[str]) -> Annotated[Hashes, "ids"]:
 
 
 def of_inputs(values: Annotated[Floats, "rows i"]) -> Annotated[Hashes, "rows"]:
-    """To 11 decimals, at which two measurements hardly ever agree by chance."""
+    """Hash rows of inputs to 11 decimals, at which measurements hardly ever agree by chance."""
     bits = mixed((values.round(11) + 0.0).view(np.uint64))
     return mixed(bits @ _multipliers(values.shape[1]))
 
 
 def of_times(time: Floats) -> Hashes:
-    """0 if there is no time."""
+    """Hash times. A row with no time gets 0."""
     return mixed((time.round(9) + 0.0).view(np.uint64))
 
 
 def of_rows(encoded: Encoded) -> Annotated[Hashes, "rows"]:
-    """Of all that the model reads in a row, but its task and its weight."""
+    """Hash all that the model reads in a row, except its task and its weight."""
     rows = encoded.rows
     targets = np.where(rows.observed, rows.y, -1e30).T
     known = rows.offset if rows.given is None else rows.offset + rows.given

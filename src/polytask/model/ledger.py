@@ -41,11 +41,11 @@ class Batch:
         return sealed(self.signed.sum(keepdims=True))
 
     def count(self, rows: Mask | bool = True) -> Annotated[Index, "tasks"]:
-        """How many of these rows each task has."""
+        """Count how many of these rows each task has."""
         return np.bincount(self.task, rows * np.ones(len(self.task))).astype(np.intp)
 
     def ends(self, count: Annotated[np.ndarray, "tasks"]) -> Iterator[Mask]:
-        """Each task's first rows, and then its last, since an export may run either way."""
+        """Mark each task's first rows, and then its last, since an export may run either way."""
         rank, count = rank_within(self.task, self.time), count.astype(np.intp)
         yield rank < count[self.task]
         yield rank >= (self.count() - count)[self.task]
@@ -64,7 +64,7 @@ class Entries(NamedTuple):
 
 
 def digests(group: Index, rows: Hashes, n_groups: int) -> Annotated[Hashes, "groups"]:
-    """The sum of each group's hashes."""
+    """Add up each group's hashes."""
     totals = np.zeros(n_groups, dtype=np.uint64)
     np.add.at(totals, group, rows)
     return totals
@@ -76,7 +76,7 @@ def sealed(sums: Hashes) -> Hashes:
 
 
 def tie_chance(keys: Hashes, group: Index) -> float:
-    """The chance that two rows of one group have the same key."""
+    """Estimate the chance that two rows of one group have the same key."""
     ties = np.unique(keys ^ hashes.mixed(group.astype(np.uint64)), return_counts=True)[1]
     sizes = np.bincount(group)
     return float((ties @ (ties - 1) + 1) / (sizes @ (sizes - 1) + 2))
@@ -101,7 +101,7 @@ class Ledger:
         return replace(self, store=self.store.keeping(ids, records))
 
     def is_unguessable(self, target: Hashes, group: Index | int = 0) -> Annotated[Mask, "groups"]:
-        """Whether each group's targets have too much entropy to guess, or to recur by chance."""
+        """Test whether each group's targets have too much entropy to guess, or to recur by chance."""
         group = group + np.zeros(len(target), dtype=np.intp)
         keys = target ^ hashes.mixed(group.astype(np.uint64))
         _, value, counts = np.unique(keys, return_inverse=True, return_counts=True)
@@ -115,13 +115,13 @@ class Ledger:
         return np.asarray(self.identities.recall(ids, none)[:, 0])
 
     def has_identity(self, batch: Batch) -> Annotated[Mask, "rows"]:
-        """Whether each row's identity is that of a row which was learnt."""
+        """Mark the rows whose identity is that of a row which was learnt."""
         if batch.identity is None:
             return np.zeros(len(batch.task), dtype=bool)
         return np.isin(batch.identity, np.concatenate(self._identities(batch.ids)))
 
     def replays(self, batch: Batch, suspects: Annotated[Mask, "rows"]) -> Annotated[Mask, "rows"]:
-        """The rows that add up to a digest: of a recent batch, of a task, or of all tasks.
+        """Mark the rows that add up to a digest: of a recent batch, of a task, or of all tasks.
 
         The `suspects` are tried, and the rows at either end of each task.
         """
@@ -139,7 +139,7 @@ class Ledger:
         return np.asarray(found)
 
     def recording(self, batch: Batch, is_new: Annotated[Mask, "rows"] | bool = True) -> Ledger:
-        """With this batch. The model had its other rows already."""
+        """Record a batch. The model already had the rows that are not `is_new`."""
         old, task, is_new = self.recall(batch.ids), batch.task, is_new | (batch.task < 0)
         # A batch that has all of a task's rows starts its record afresh.
         is_whole = batch.count(~is_new) == old.n_rows
@@ -166,7 +166,7 @@ class Ledger:
         return replace(ledger, identities=self.identities.keeping(batch.ids, records))
 
     def without(self, ids: Collection[str]) -> Ledger:
-        """Without these tasks, and without any digest that their rows went into."""
+        """Forget these tasks, and any digest that their rows went into."""
         if not any(task in self.store for task in ids):
             return self
         store, identities = self.store.without(ids), self.identities.without(ids)
@@ -178,5 +178,5 @@ class Ledger:
         return replace(ledger, store=HeadStore()).keeping(kept, entries) if kept else ledger
 
     def blank(self) -> Ledger:
-        """With no rows."""
+        """Make a ledger of the same kind that has no rows."""
         return Ledger(self.identity, self.ties, self.hidden_share)

@@ -72,7 +72,10 @@ class Marginal:
 
     @cached_property
     def expected(self) -> Annotated[Forecast, "outputs rows"]:
-        """What expected values average over. Ignorance softens a chance, but raises no count."""
+        """The forecast that means average over.
+
+        Ignorance softens a probability, but raises no count.
+        """
         var, unknown = self._variances
         var = var + unknown if isinstance(self.outcome, Choice) else var
         return Forecast(self._centre, var, self.moments.noise)
@@ -84,7 +87,7 @@ class Marginal:
 
     @cached_property
     def whole(self) -> Annotated[Forecast, "outputs rows"]:
-        """With all the variance. Unknown priors leave an expected size as it is."""
+        """The forecast with all its variance, shifted so that unknown priors raise no mean."""
         mean, (_, _, noise, shared, *_), (var, unknown) = (
             self._centre,
             self.moments,
@@ -102,7 +105,7 @@ class Marginal:
 
     @cached_property
     def _deviation(self) -> Values:
-        """Of a continuous target, on the scores' scale."""
+        """The calibrated deviation of a continuous target, on the scores' scale."""
         unknown = self.unknown_var[0]
         variance = self._quantity.variance(_first(self.whole)) - unknown
         return self.spread.deviation(variance, self.moments.n_rows[0], unknown)
@@ -113,7 +116,7 @@ class Marginal:
         return noise / (var + noise)
 
     def _laws(self) -> Iterator[tuple[ErrorLaw, Mask]]:
-        """Each law that applies, with its rows."""
+        """Yield each law of errors that applies, with its rows."""
         is_covered = (self.covered_by >= 0) & (not isinstance(self.outcome, Choice))
         if not is_covered.all():
             yield self.spread if self.outcome.is_continuous else NORMAL, ~is_covered
@@ -144,7 +147,7 @@ class Marginal:
         return np.where(values > self.cap, stretched, values)
 
     def _at(self, errors: Annotated[Floats, "k 1|rows"]) -> Annotated[Floats, "k rows"]:
-        """The values that have these standard errors."""
+        """Find the values that have these standard errors."""
         if not isinstance(self.outcome, Mixture):
             return self._loaded(self._unloaded(errors)).clip(*self.bounds)
         levels = special.ndtr(errors.clip(-_MAX_NORMAL, _MAX_NORMAL))
@@ -153,13 +156,13 @@ class Marginal:
         return np.where(errors >= _MAX_NORMAL, most, np.where(errors <= -_MAX_NORMAL, least, found))
 
     def at_normals(self, normals: Annotated[Floats, "k"]) -> Annotated[Floats, "k rows"]:
-        """The model's own quantiles, whatever `calibrate` has found."""
+        """Give the model's own quantiles at these normal deviates, whatever `calibrate` has found."""
         return self._at(
             (self.spread.errors(normals) if self.outcome.is_continuous else normals)[:, None]
         )
 
     def errors(self, values: Values, rng: np.random.Generator) -> Values:
-        """The inverse of `_at`. A count takes a random place within its step."""
+        """Standardise the errors of these values. A count takes a random place within its step."""
         if not isinstance(self.outcome, Mixture):
             is_inside = self.outcome.accepts(values) & (values == values.clip(*self.bounds))
             y = self.outcome.encode(
@@ -184,7 +187,7 @@ class Marginal:
         return np.where(is_rating, self.average(), plain) if is_rating.any() else plain
 
     def average(self) -> Values:
-        """Of a continuous target's quantiles, with none of the variance that is ignorance."""
+        """Average a continuous target's quantiles, leaving out the variance that is ignorance."""
         (normals, weights), found = WHOLE if self.balance else BULK, []
         (mean, var, noise), zero = self.expected, np.zeros_like(self.moments.mean)
         moments = np.array([mean, var, noise, zero, zero, zero, self.moments.n_rows])
@@ -195,7 +198,7 @@ class Marginal:
         return np.concatenate(found)
 
     def mean_given(self, mean: Floats, var: Floats | float) -> Floats:
-        """The expected target under another belief about the score, in step with `mean()`."""
+        """Compute the expected target under another belief about the score, in step with `mean()`."""
         if not self.balance:
             return self._rough_mean(mean, var)
         found, (exact, rough) = self._rough_mean(mean, var), self._exact_and_rough
@@ -210,7 +213,7 @@ class Marginal:
         return self.mean(), self._rough_mean(self.moments.mean[0], self.expected.var[0])
 
     def _rough_mean(self, mean: Floats, var: Floats | float) -> Floats:
-        """With Gaussian errors, and no balance."""
+        """Approximate the expected target, with Gaussian errors and no balance."""
         noise = self.moments.noise[0]
         if not isinstance(self.scale, Warp):
             return self._quantity.expect(Forecast(mean, var, noise), self.scale).clip(*self.bounds)
@@ -230,7 +233,7 @@ class Marginal:
         return self.quantiles(tails_of(level))
 
     def _steps(self, values: Values) -> Limits:
-        """The standard errors just below each value, and at it."""
+        """Find the standard errors just below each value, and at it."""
         if isinstance(self.outcome, Mixture):
             return special.ndtri(
                 self.outcome.cdf(values, _first(self.whole), self.scale).clip(0, 1)
@@ -245,7 +248,7 @@ class Marginal:
         return np.stack([low, np.select([values < least, values >= most], [-np.inf, np.inf], high)])
 
     def cdf(self, values: Values) -> Limits:
-        """The chances of a value below each of these, and of one that is not above it."""
+        """Compute the chances of a value below each of these, and of one that is not above it."""
         errors, found = self._steps(values), np.empty((2, len(values)))
         for law, rows in self._laws():
             found[:, rows] = law.cdf(errors[:, rows])
@@ -255,7 +258,7 @@ class Marginal:
         return self.cdf(np.full(len(self.covered_by), value))[1]
 
     def standard_error(self) -> Values:
-        """The root of the squared error to expect, in the target's units."""
+        """Compute the root of the squared error to expect, in the target's units."""
         if not self.outcome.is_continuous:
             return self.outcome.decode(
                 np.sqrt(self._quantity.variance(_first(self.whole))), self.scale
@@ -267,7 +270,7 @@ class Marginal:
         return self.whole.mean + np.sqrt(self.whole.var) * normals
 
     def means(self, normals: Draws) -> Annotated[Floats, "draws rows classes?"]:
-        """The expected targets at the scores that these standard normals stand for."""
+        """Compute the expected targets at the scores that these standard normals stand for."""
         if self.outcome.is_continuous:
             return self.mean_given(self.scores(normals)[:, 0], 0.0)
         return self.outcome.mean_at(self.scores(normals), self.whole.noise[0], self.scale)
@@ -287,7 +290,7 @@ class Marginal:
         return found
 
     def _with_noise(self, normals: Draws, rng: np.random.Generator) -> Floats:
-        """Standard normals for the targets, from those for their scores."""
+        """Add the noise's share to the scores' standard normals, which gives those of the targets."""
         noise = self._noise_share**0.5 * rng.standard_normal(normals[:, 0].shape)
         return np.asarray((1 - self._noise_share) ** 0.5 * normals[:, 0] + noise)
 
@@ -300,7 +303,7 @@ class Marginal:
 
 
 def _first(forecast: Forecast) -> Forecast:
-    """Of a target with one score."""
+    """Drop the axis of outputs, for a target that has one score."""
     return Forecast(forecast.mean[0], forecast.var[0], forecast.noise[0])
 
 

@@ -29,14 +29,14 @@ _SCORES = 200_000  # in memory at once
 
 
 def rising(values: Floats, axes: tuple[int, ...]) -> Floats:
-    """Halfway between the least rising function above the values, and the greatest below."""
+    """Make values monotone: halfway between the least rising function above and the greatest below."""
     upper = reduce(np.maximum.accumulate, axes, values)
     lower = np.flip(reduce(np.minimum.accumulate, axes, np.flip(values, axes)), axes)
     return np.asarray((upper + lower) / 2)
 
 
 def isotonic(values: Annotated[Floats, "... n"], weight: Annotated[Floats, "n"]) -> Floats:
-    """Isotonic regression of many rows at once: the greatest of the least means around a point."""
+    """Run isotonic regression on many rows at once, as the greatest of the least means at a point."""
     sums, mass = (np.insert(x, 0, 0, -1).cumsum(-1) for x in (weight * values, weight))
     found = np.full_like(values, -np.inf)
     for i in range(len(weight)):
@@ -46,7 +46,7 @@ def isotonic(values: Annotated[Floats, "... n"], weight: Annotated[Floats, "n"])
 
 
 def tents(x: Floats, knots: Annotated[Floats, "... knots"]) -> Annotated[Floats, "... knots"]:
-    """The weights of linear interpolation between ordered knots, which is flat beyond them."""
+    """Compute the weights of linear interpolation between ordered knots. It is flat beyond them."""
     ramps = ((x[..., None] - knots[..., :-1]) / np.diff(knots)).clip(0, 1)
     return -np.diff(ramps, prepend=1, append=0)
 
@@ -104,7 +104,7 @@ class Monotone:
         return Moments._make(np.concatenate(found, -1))
 
     def _at(self, query: Query, points: Floats) -> Query:
-        """Each row once at each of these values of the constrained inputs."""
+        """Repeat each row once at each of these values of the constrained inputs."""
         encoded = query.encoded.take(np.arange(len(query.rows)).repeat(len(points)))
         features, each = encoded.features.take(encoded.row), np.arange(len(encoded.row))
         features.inputs[:, features.starts[list(self.columns)]] = np.tile(

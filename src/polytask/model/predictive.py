@@ -42,7 +42,7 @@ class Predictive:
         return Moments._make(self._by_target(part[None])[0] for part in moments)
 
     def _by_target(self, values: Annotated[Floats, "n outputs rows"]) -> Floats:
-        """From the encoded rows to those of the table: (n, targets, outputs, rows)."""
+        """Reshape values from the encoded rows to those of the table: (n, targets, outputs, rows)."""
         schema = self.query.model.schema
         if schema.is_stacked:
             return values.reshape(*values.shape[:2], len(schema.targets.columns), -1).swapaxes(1, 2)
@@ -87,7 +87,10 @@ class Predictive:
         ]
 
     def mean(self) -> PerCell:
-        """It takes a blank for the average and a trend for true, which `interval` does not."""
+        """Give the expected targets.
+
+        Unlike `interval`, it trusts a trend, and takes a gap for average.
+        """
         return np.array([each.mean() for each in self.marginals])
 
     def interval(self, level: float) -> Annotated[Floats, "targets 2 rows"]:
@@ -97,22 +100,23 @@ class Predictive:
         return np.array([each.quantiles(levels) for each in self.marginals])
 
     def cdf(self, values: Floats) -> Annotated[Floats, "targets values rows"]:
-        """The chance that the target is at most each value."""
+        """Compute the chance that the target is at most each value."""
         return np.array([list(map(each.at_most, values)) for each in self.marginals])
 
     def band(self, level: float) -> Annotated[Floats, "targets classes? 2 rows"]:
-        """Around the expected target."""
+        """Give the confidence band around the expected target."""
         if self.query.model.schema.targets.are_classes:
             return self._choice.chance_limits(self._stacked("whole"), level)
         return np.array([self._as_answer(each, each.band(level)) for each in self.marginals])
 
     def deviation(self) -> PerCell:
-        """The root of the squared error to expect, in the targets' units."""
+        """Compute the root of the squared error to expect, in the targets' units."""
         return np.array([each.standard_error() for each in self.marginals])
 
     def misses(self, values: PerCell, rng: np.random.Generator) -> PerCell:
-        """What a conformal law measures: the size of a number's standard error, or
-        the chance that a classifier gave to other classes. A label among numbers has none.
+        """Compute conformal scores: an absolute standard error, or 1 less a label's probability.
+
+        A label among a regressor's targets has none.
         """
         if self.query.model.schema.targets.are_classes:
             return 1 - chance_of(self.chances(), values)
@@ -124,7 +128,7 @@ class Predictive:
     def normal_scores(
         self, values: PerCell, rng: np.random.Generator, side: PerCell | float = 0.0
     ) -> PerCell:
-        """Each value's place in its distribution, as a standard normal deviate; NaN for a gap.
+        """Compute quantile residuals: each value's place in its distribution, as a normal deviate.
 
         A count or a class gets a random place within its own step (Dunn and Smyth, 1996), and a
         censored value one on its `side`.
@@ -139,7 +143,7 @@ class Predictive:
         return np.where(np.isnan(values), np.nan, special.ndtri(place.clip(1e-15, 1 - 1e-15)))
 
     def shared_error(self) -> PerCell:
-        """Roughly, the share of each error's variance that its task's other rows have too."""
+        """Approximate the share of each error's variance that its task's other rows have too."""
         wholes = ((each.whole, each.outcome.score_noise(each.whole)) for each in self.marginals)
         return np.array(
             [whole.var.mean(0) / (whole.var + noise).mean(0) for whole, noise in wholes]
@@ -162,7 +166,7 @@ class Predictive:
     def normals(
         self, n_draws: int, rng: np.random.Generator
     ) -> Annotated[Floats, "targets draws outputs rows"]:
-        """Standard normals, tied together as the scores are."""
+        """Draw standard normals that are correlated as the scores are."""
         size = n_draws * self.query.rows.y.size
         limits.refuse_beyond(limits.DRAWS, size, "Draws times rows", "Ask for fewer at a time.")
         normals = self.query.model.normals(self.query, n_draws, rng)
@@ -179,7 +183,7 @@ class Predictive:
     def totals(
         self, group: Index, rng: np.random.Generator
     ) -> Annotated[Floats, "draws groups targets"]:
-        """Of the targets over each group of rows."""
+        """Draw the targets' totals over each group of rows."""
         size = int(np.clip(_ENTRIES // self.query.rows.y.size, 10, _TOTAL_DRAWS))
         order = np.argsort(group, kind="stable")
         starts = np.searchsorted(group[order], np.arange(group.max() + 1))
@@ -188,7 +192,7 @@ class Predictive:
         return np.concatenate(sums)
 
     def _as_answer(self, marginal: Marginal, means: Floats) -> Floats:
-        """Among a regressor's targets, a label counts as the chance of its second class."""
+        """Reduce a label among a regressor's targets to the probability of its second class."""
         are_classes = self.query.model.schema.targets.are_classes
         return means[..., 1] if isinstance(marginal.outcome, Choice) and not are_classes else means
 
@@ -197,20 +201,20 @@ class Predictive:
 
     @property
     def _choice(self) -> Choice:
-        """A classifier's targets share their classes."""
+        """The likelihood that a classifier's targets share."""
         outcome = self.marginals[0].outcome
         assert isinstance(outcome, Choice)
         return outcome
 
 
 def chance_of(chances: Chances, labels: PerCell) -> PerCell:
-    """The chance given to each label, and NaN for a gap."""
+    """Pick the probability that was given to each label, or NaN for a gap."""
     given = np.take_along_axis(chances, np.nan_to_num(labels).astype(int)[:, None], 1)[:, 0]
     return np.where(np.isnan(labels), np.nan, given)
 
 
 def _likeliest_set(chances: Chances, level: float) -> Mask:
-    """The fewest classes whose chances add up to `level`."""
+    """Mark the fewest classes whose chances add up to `level`."""
     falling = -np.sort(-chances, axis=1)
     last = (falling.cumsum(1)[:, :-1] < level).sum(1, keepdims=True)
     return chances >= np.take_along_axis(falling, last, 1)

@@ -22,13 +22,16 @@ class Profile:
     usual_shift: float = 0.0  # the largest `shift` that one date or season of the fit showed
 
     def shift(self, values: Floats) -> float:
-        """The largest share of the values that has crossed one of the cuts."""
+        """Measure the largest share of the values that has crossed one of the cuts."""
         return float(
             np.abs(np.searchsorted(np.sort(values), self.cuts) / len(values) - self.below).max()
         )
 
     def with_dates(self, values: Floats, dates: Floats) -> Profile:
-        """Rows of one date move together, as prices in a week of promotions do."""
+        """Record how far single dates stray.
+
+        Their rows move together, as prices in a promotion do.
+        """
         distinct, date = np.unique(dates, return_inverse=True)
         if len(distinct) < _LEAST_DATES or not self.cuts:
             return self

@@ -23,7 +23,7 @@ def rank_within(group: Index, key: NDArray[np.generic]) -> Index:
 
 
 def distinct_rank_within(group: Index, key: Index) -> Index:
-    """The same, but equal keys of a group share a number."""
+    """Number the members of each group by increasing key. Equal keys share a number."""
     pair = group * (key.max() + 1) + key
     _, first, same = np.unique(pair, return_index=True, return_inverse=True)
     return rank_within(group[first], key[first])[same]
@@ -81,14 +81,14 @@ class Blocks:
     def from_inputs(
         self, values: Annotated[Array, "... inputs i"]
     ) -> Annotated[Array, "... blocks length i"]:
-        """Padding repeats a row, so give it no weight."""
+        """Lay out the inputs' values in blocks. Padding repeats a row, so give it no weight."""
         shape = (*values.shape[:-2], len(self.task), self._length, values.shape[-1])
         return values.take(self.input, -2).reshape(shape)
 
     def to_inputs(
         self, values: Annotated[Array, "... blocks length i"], n_inputs: int
     ) -> Annotated[Array, "... inputs i"]:
-        """The transpose of `from_inputs`, which adds up the rows that share an input."""
+        """Add up the rows that share an input. It is the transpose of `from_inputs`."""
         flat = values.reshape(*values.shape[:-3], len(self.input), -1)
         return arrays.sum_by(flat, self.input, n_inputs)
 
@@ -107,11 +107,11 @@ class Blocks:
         return matrices if self._one_each else matrices.take(self.task, -3)
 
     def is_short(self, width: int) -> bool:
-        """Whether each task is one block, of fewer rows than this."""
+        """Test whether each task is one block, of fewer rows than this."""
         return self._one_each and self._length < width
 
     def within_tasks(self, a: Array, b: Array, c: Array) -> Array:
-        """a bᵀ c for each task's rows, in the cheaper order."""
+        """Compute a bᵀ c for each task's rows, in the cheaper order."""
         if self.is_short(2 * a.shape[-1] * c.shape[-1] // (a.shape[-1] + c.shape[-1])):
             return a @ b.mT @ c
         return a @ self.per_block(self.per_task(b.mT @ c))
@@ -125,6 +125,6 @@ class Blocks:
 
 
 def is_constant(x: Annotated[Array, "rows ..."], group: Index) -> Array:
-    """Whether each column has one value within every group."""
+    """Test whether each column has one value within every group."""
     _, some_row, code = np.unique(group, return_index=True, return_inverse=True)
     return (x == x[some_row[code]]).all(0)

@@ -55,7 +55,7 @@ class Rows:
         return row
 
     def take(self, which: NDArray[Any]) -> Rows:
-        """Some of the rows, with their tasks and inputs numbered afresh."""
+        """Take some of the rows, and number their tasks and inputs afresh."""
         used, input = np.unique(self.input[which], return_inverse=True)
         return Rows(
             inputs=self.inputs[used],
@@ -78,7 +78,7 @@ class Rows:
         return rank_within(self.task, rng.random(len(self)))
 
     def sample(self, rng: np.random.Generator, *, max_rows: int, max_tasks: int) -> Rows:
-        """A sample of whole tasks where they fit, and of the larger tasks' rows otherwise."""
+        """Sample whole tasks where they fit, and the larger tasks' rows otherwise."""
         if len(self) <= max_rows and self.n_tasks <= max_tasks:
             return self
         n_tasks = int(np.clip(max_rows / np.median(self.sizes), max_tasks // 4, max_tasks))
@@ -89,7 +89,10 @@ class Rows:
         return self.take(np.sort(candidates[by_rank[:max_rows]]))
 
     def batches(self, rng: np.random.Generator, size: int) -> list[Rows]:
-        """Equal batches of about `size` rows. Only a task larger than that is cut."""
+        """Split the rows into equal batches of about `size`.
+
+        Only a task larger than that is cut.
+        """
         if len(self) <= size:
             return [self]
         place = rng.permutation(self.n_tasks)[self.task]
@@ -106,7 +109,10 @@ class Rows:
         ]
 
     def chunks(self, size: int) -> list[Index]:
-        """Positions of about `size` rows at a time, by task and time. Only huge tasks are cut."""
+        """List positions of about `size` rows at a time, by task and time.
+
+        Only huge tasks are cut.
+        """
         order = np.lexsort((self.time, self.task))
         chunk = ((self.sizes.cumsum() - 1) // size)[self.task[order]]
         whole = np.split(order, np.flatnonzero(np.diff(chunk)) + 1)

@@ -17,7 +17,7 @@ class Scale:
 
     @classmethod
     def fit(cls, values: Floats) -> Scale:
-        """Mean and standard deviation of the values that are not gaps, at any magnitude."""
+        """Fit mean and standard deviation of the values that are not gaps, at any magnitude."""
         values = np.sort(values[~np.isnan(values)])  # or the rows' order would move the last bits
         if not len(values) or values.min() == values.max():
             return cls(float(values[0]) if len(values) else 0.0, 1.0)
@@ -26,7 +26,7 @@ class Scale:
 
     @classmethod
     def fit_bulk(cls, values: Floats) -> Scale:
-        """The same, but a few wild values may not squash the rest into a point."""
+        """Fit a robust scale, in which a few outliers cannot squash the rest into a point."""
         whole, known = cls.fit(values), values[~np.isnan(values)]
         if len(known) > 1:
             inner = np.clip(known, *np.quantile(known, [0.05, 0.95], method="nearest"))

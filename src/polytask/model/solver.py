@@ -20,7 +20,7 @@ _MAX_STEPS = 300
 
 
 def indicators(code: Index, ids: Sequence[str] = ()) -> Design:
-    """The row of an empty id is all zeros."""
+    """One-hot encode ids as a sparse design. The row of an empty id is all zeros."""
     from scipy import sparse  # slow to import, and many models do without
 
     values, width = (code >= ("" in ids[:1])).astype(float), len(ids) or code.max() + 1
@@ -51,16 +51,16 @@ class MixedEquations:
         self._eliminate = splu(self._grouped, permc_spec="NATURAL", diag_pivot_thresh=0).solve
 
     def moments(self, values: Annotated[Floats, "rows k"]) -> Columns:
-        """Zᵀ W values."""
+        """Compute Zᵀ W values."""
         return np.vstack([block.T @ (self._weight * values) for block in self._blocks])
 
     def at_rows(self, effects: Columns) -> Annotated[Floats, "rows k"]:
-        """Z effects."""
+        """Compute the rows' sums of effects, Z effects."""
         parts = np.split(effects, np.cumsum([block.shape[1] for block in self._blocks])[:-1])
         return np.asarray(sum(block @ x for block, x in zip(self._blocks, parts, strict=True)))
 
     def information(self) -> Annotated[Floats, "crossed"]:
-        """What the rows say of each crossed effect beyond what the groups could explain."""
+        """Measure what the rows say of each crossed effect beyond what the groups could explain."""
         explained = (self._across**2).T @ (1 / self._grouped.diagonal())
         return np.maximum(self.gram.diagonal()[self._split :] - explained, 0)
 

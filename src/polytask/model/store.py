@@ -70,7 +70,7 @@ class HeadStore:
         return HeadStore(tuple(segment for segment in segments if segment.ids))
 
     def compacted(self) -> HeadStore:
-        """With one segment, so that no hidden record lingers."""
+        """Merge the segments into one, so that no hidden record lingers."""
         return HeadStore((reduce(Segment.under, self.segments),)) if self.segments else self
 
 
@@ -79,7 +79,7 @@ def in_chunks(items: S, size: int = 512) -> Iterator[S]:
 
 
 def merged(first: R, *others: R) -> R:
-    """A record with every store in it joined by the others'. The first wins a shared id."""
+    """Join every store in a record with the others' stores. The first wins a shared id."""
     if isinstance(first, HeadStore):
         stores = cast(list[HeadStore], [*others, first])
         return cast(R, HeadStore(sum((store.segments for store in stores), ())).compacted())

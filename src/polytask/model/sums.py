@@ -14,7 +14,10 @@ from polytask.tables import limits
 
 @dataclass(frozen=True)
 class Sums:
-    """Periods are numbered from 1970. The last one is open: more of its rows may come."""
+    """Totals by series and period, numbered from 1970.
+
+    The last is open: more of its rows may come.
+    """
 
     ids: tuple[str, ...]
     start: int  # the first period
@@ -42,7 +45,7 @@ class Sums:
         period: Index,
         values: Annotated[Floats, "targets rows"],
     ) -> Sums:
-        """With these rows added. From its first row on, a series with no row in a period has 0."""
+        """Add these rows. From its first row on, a series with no row in a period has 0."""
         names = sorted({*self.ids, *ids})
         place = {name: i for i, name in enumerate(names)}
         start, end = int(period.min(initial=self.start)), int(period.max(initial=self.open)) + 1
@@ -67,7 +70,7 @@ class Sums:
         return self.plus([*other.ids], series, other.periods[at], other.totals[:, series, at])
 
     def from_period(self, start: int) -> Sums:
-        """Without a first period that the rows cover only in part."""
+        """Drop a first period that the rows cover only in part."""
         if not self.start < start <= self.open:
             return self
         return Sums(self.ids, start, self.totals[..., start - self.start :], since=start)

@@ -19,9 +19,10 @@ _FAR = 30.0  # in logarithms
 
 @dataclass(frozen=True)
 class Warp(Scale):
-    """Box and Cox's transform of the shifted value, with a slope of 1 at a typical value. So its
-    `spread` is in the target's units. Below 0, and above 1 for a logit, it goes on at that slope
-    and bends outwards, so that every number has a place.
+    """A Box-Cox or logit transform of the shifted target, with a slope of 1 at a typical value.
+
+    So its `spread` is in the target's units. Below 0, and above 1 for a logit, it goes on at that
+    slope and bends outwards, so that every number has a place.
     """
 
     kind: str

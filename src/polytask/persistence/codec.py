@@ -23,7 +23,10 @@ _LONG_LIST = 100  # of texts or floats, beyond which they go in an array and not
 
 
 class Codec:
-    """`modules` are the user's own, by role. A file holds their weights, and never their code."""
+    """An encoder and decoder of records.
+
+    It saves the weights of a user's `modules`, never their code.
+    """
 
     def __init__(self, records: Mapping[str, type], modules: Mapping[str, Any] = {}) -> None:
         self._records, self._tags = records, {cls: tag for tag, cls in records.items()}
@@ -104,7 +107,7 @@ class Codec:
         return build(**{name: self.decode(v) for name, v in dict(content).items()})
 
     def filled(self, role: str, weights: Mapping[str, Any]) -> Any:
-        """A copy of the user's module, with the saved weights."""
+        """Copy the user's module, and give it the saved weights."""
         if not is_module(given := self._modules.get(role)):
             raise ModelFileError(f"The {role} must be a torch.nn.Module, not {given!r}.")
         import torch
@@ -119,7 +122,7 @@ class Codec:
 
 
 class TensorCodec(Codec):
-    """For models that run on torch, and so want their arrays as tensors."""
+    """A codec for models that run on torch, and so want their arrays as tensors."""
 
     def decode_tagged(self, tag: str, content: Any) -> Any:
         import torch

@@ -17,7 +17,7 @@ class HasFitted(Generic[F]):
 
 
 def fitted_of(estimator: HasFitted[F]) -> F:
-    """The record, on which the rest of the package works."""
+    """Give the record, on which the rest of the package works."""
     if not estimator.__sklearn_is_fitted__():
         from sklearn.utils.validation import check_is_fitted
 
@@ -26,7 +26,7 @@ def fitted_of(estimator: HasFitted[F]) -> F:
 
 
 def with_fitted(estimator: E, fitted: Any) -> E:
-    """A copy that has this record."""
+    """Copy an estimator, and give the copy this record."""
     model = copy.copy(estimator)
     model._fitted = fitted
     return model

@@ -53,7 +53,7 @@ def save(path: FilePath, saved: Saved, codec: Codec | None = None) -> None:
 
 
 def _check_header(path: FilePath, size: int) -> None:
-    """`load` would refuse the file."""
+    """Refuse to save a header that `load` would refuse."""
     limits.refuse_beyond(
         limits.MODEL_HEADER_BYTES,
         size,
@@ -63,7 +63,7 @@ def _check_header(path: FilePath, size: int) -> None:
 
 
 def _plain(name: str, value: Any) -> Any:
-    """A parameter in a form that a file can hold."""
+    """Convert a parameter to a form that a file can hold."""
     if name == "random_state":
         return value if isinstance(value, int | np.integer) else None
     if any(map(is_module, value.values() if isinstance(value, Mapping) else [value])):
@@ -97,7 +97,10 @@ class Archive:
             return cls(path, str(estimator), version, content["params"], fitted, arrays)
 
     def decode(self, codec: Codec | None = None, trunk: Any = None, head: Any = None) -> Saved:
-        """`trunk` and `head` take the place of a user's own modules among the parameters."""
+        """Build the records.
+
+        `trunk` and `head` stand for a user's own modules among the parameters.
+        """
         codec = codec or Codec(model_records(), {"trunk": trunk})
         codec.arrays, codec.builders = self._arrays, builders(self._version, self.estimator)
         with _opening(self.path):
@@ -136,7 +139,7 @@ def not_a_model(path: FilePath) -> ModelFileError:
 
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
-    """From one open file, since a save may replace it at any moment."""
+    """Read the header and the arrays from one open file, since a save may replace it at any moment."""
     with path.open("rb") as file:
         size = int.from_bytes(file.read(8), "little")
         if not file.peek(1).startswith(b"{"):

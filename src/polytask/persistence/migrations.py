@@ -52,7 +52,7 @@ FORMAT_VERSION = 4
 
 
 def builders(version: int, estimator: str) -> dict[str, Callable[..., Any]]:
-    """By tag: what makes today's record from an older one's fields, where those need its arrays."""
+    """List, by tag, the functions that make today's records from an older file's fields and arrays."""
     if "MultiTask" not in estimator or version == FORMAT_VERSION:
         return {}
     return version_2.BUILDERS if version < 3 else version_3.BUILDERS
@@ -65,7 +65,7 @@ def migrate(fitted: Any, version: int, estimator: str) -> Any:
 
 
 def _rewritten(node: Any, step: Step, estimator: str) -> Any:
-    """From the leaves up."""
+    """Apply a step of migration to every record, from the leaves up."""
     if isinstance(node, list):
         return [_rewritten(item, step, estimator) for item in node]
     if not isinstance(node, dict):

@@ -6,8 +6,8 @@ change needs a step in `migrations`.
 
 from __future__ import annotations
 
+from polytask.encoding import clock, periods, schema, targets
 from polytask.encoding import crossed as crossed_columns
-from polytask.encoding import periods, schema, targets
 from polytask.encoding.features import columns, encoder
 from polytask.model import (
     blend,
@@ -35,7 +35,7 @@ ENCODING: dict[str, type] = {
     "Balance": calibration.Balance,
     "CategoryColumn": columns.CategoryColumn,
     "ClassScale": categorical.ClassScale,
-    "Clock": schema.Clock,
+    "Clock": clock.Clock,
     "CrossedColumn": crossed_columns.CrossedColumn,
     "DateColumn": columns.DateColumn,
     "Encoder": encoder.Encoder,

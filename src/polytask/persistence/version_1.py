@@ -23,7 +23,7 @@ _TYPICAL_GAP = 0.3  # in the times' standard deviations, at which a trend stands
 
 
 def assumed_domain(model: Fitted, drifts: Sequence[Sequence[float]]) -> Extrapolation:
-    """The file has only each column's scale, and perhaps its ramps.
+    """Reconstruct the data's range from each column's scale and ramps, as the file has no more.
 
     The limits are generous, and gaps that the fit saw add no variance, so that the file keeps its
     ordinary answers. Its `drifts` are variances of a walk and of two trends beyond the last time.
@@ -60,7 +60,7 @@ def assumed_domain(model: Fitted, drifts: Sequence[Sequence[float]]) -> Extrapol
 
 
 def _typical_inputs(encoder: Encoder, count: int = 256) -> Annotated[Floats, "rows inputs"]:
-    """Like the fit's, had the columns been independent."""
+    """Draw inputs like the fit's, had the columns been independent."""
     inputs, rng = np.zeros((count, encoder.width)), np.random.default_rng(0)
     for i, column in enumerate(encoder.columns):
         places = encoder.values_of(i)
@@ -73,7 +73,7 @@ def _typical_inputs(encoder: Encoder, count: int = 256) -> Annotated[Floats, "ro
 
 
 def unfaded(records: Floats, mass: Annotated[Floats, "tasks outputs"], blend: Blend) -> Floats:
-    """Old rows counted for less than one, so the squares grow to give each task the same noise."""
+    """Rescale the sums of rows that counted for less than one, so that each task keeps its noise."""
     memory, prior_rows = blend.heads.unpack(records, blend.layout), blend.heads.noise_prior_rows
     for sums in memory.sums:
         heads = linear.condition(sums)

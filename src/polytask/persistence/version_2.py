@@ -64,7 +64,7 @@ def _fitted(schema: Any, blend: Blend, spreads: Any, **old: Any) -> Fitted:
 
 
 def _without_mass(store: HeadStore, blend: Blend) -> HeadStore:
-    """A record had its rows' mass, a count that could fade, before its last entry."""
+    """Drop the entry in which a record kept its rows' mass, a count that could fade."""
     segments, place = [], np.s_[-1 - blend.layout.outputs : -1]
     for segment in store.segments:
         records, mass = np.delete(segment.records, place, 1), segment.records[:, place]
@@ -75,7 +75,7 @@ def _without_mass(store: HeadStore, blend: Blend) -> HeadStore:
 
 
 def _sobol_points(dimensions: int) -> tuple[float, ...]:
-    """Those of torch's `SobolEngine(dimensions, scramble=True, seed=0)`, which files did not keep.
+    """Reproduce torch's `SobolEngine(dimensions, scramble=True, seed=0)`, whose points files lack.
 
     Each coordinate's bits pass through a random unit triangular matrix and a shift, modulo 2.
     """
@@ -123,7 +123,10 @@ def _unrepeated(model: Fitted) -> tuple[str, ...]:
 
 
 def _ledger(model: Fitted, sketches: HeadStore) -> Ledger:
-    """The file has each task's least hashes, which give its rows away. Only their sum is kept."""
+    """Build a ledger from each task's least hashes.
+
+    Those give its rows away, so only a sum is kept.
+    """
     schema, ids = model.schema, model.store.ids
     counts = (model.recall(some).n_rows[0].max(0) for some in in_chunks(ids))
     n_rows = np.hstack([[], *counts]).astype(np.intp)

@@ -43,7 +43,7 @@ def ledger_of(
     digests: Hashes,
     mask: Any,
 ) -> Ledger:
-    """With each task's digest, unless its rows are few enough to guess."""
+    """Build a ledger with each task's digest, unless its rows are few enough to guess."""
     clock, every = model.schema.clock, model.schema.timetable.every
     identity = "time" if clock and clock.name in unrepeated else "inputs" * bool(unrepeated)
     ties = ties or (_LEAST_TIES if model.blend.likelihood.is_continuous else 0.5)
@@ -60,7 +60,7 @@ def ledger_of(
 
 
 def upgraded(model: Fitted) -> Fitted:
-    """With the targets' extents, and an open period after the last one that was learnt."""
+    """Add the targets' extents, and an open period after the last one that was learnt."""
     schema, times, ids = model.schema, model.schema.timetable, model.store.ids
     targets = replace(schema.targets, columns=tuple(map(_with_extent, schema.targets.columns)))
     model = replace(model, schema=replace(schema, targets=targets))
@@ -76,7 +76,7 @@ def upgraded(model: Fitted) -> Fitted:
 
 
 def _with_extent(target: Target) -> Target:
-    """From its scale. It counts as skewed, and so loses no lone value, unless it had two signs."""
+    """Guess a target's extent from its scale. It counts as skewed, unless it had two signs."""
     if not target.outcome.is_continuous:
         return target
     low, middle, high = target.outcome.decode(np.array([-_REACH, 0, _REACH]), target.scale).tolist()

@@ -10,11 +10,12 @@ import numpy as np
 
 from polytask import checks
 from polytask.encoding.cells import Cells
+from polytask.encoding.clock import Clock
 from polytask.encoding.copies import without_rows
+from polytask.encoding.labelled import Labelled
 from polytask.encoding.launches import without_prelaunch
 from polytask.encoding.outliers import outliers, without_outliers
 from polytask.encoding.periods import refuse_stray_date
-from polytask.encoding.schema import Clock, Labelled
 from polytask.errors import warn
 from polytask.model.arrays import Floats
 from polytask.model.fitted import Fitted
@@ -42,7 +43,7 @@ def adapt(
     repeats: Repeats | None = None,
     force: bool = False,
 ) -> Adapted:
-    """With `discard`, the rows replace what their tasks had. `force` takes them as they are."""
+    """Learn a batch. With `discard`, it replaces what its tasks had; `force` skips the checks."""
     if repeats is not None:
         checks.one_of("repeats", repeats, ("skip", "learn"))
     weight = fitted.schema.weight if sample_weight is None else sample_weight
@@ -75,7 +76,7 @@ def adapt(
 
 
 def _dates_so_far(fitted: Fitted, clock: Clock) -> Floats:
-    """Dates from the model's first to its latest, about a step apart."""
+    """List dates from the model's first to its latest, about a step apart."""
     latest = fitted.latest(fitted.store.ids[:: 1 + len(fitted.store.ids) // 256])
     ends = clock.moments(np.array([-2, latest.max(initial=max(fitted.horizon, -2))]))
     steps = sum(np.ptp(moving.calendar.time(ends)) for moving in fitted.terms_of(Dynamic))
@@ -119,7 +120,7 @@ def _learnt(
     *,
     checks_units: bool,
 ) -> Fitted:
-    """A surprising task learns alone, after the others, so that it moves none of them."""
+    """Learn the rows. A surprising task learns alone and last, so that it moves no other."""
     schema = fitted.schema
     encoded, are_series = schema.encode(data.table, data), bool(fitted.terms_of(Dynamic))
     if checks_units:

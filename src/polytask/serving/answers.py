@@ -38,7 +38,10 @@ def answer(
     warns_of: Collection[str] = ("inputs", "tasks"),
     n_answers: int = 1,
 ) -> Annotated[NDArray[Any], "rows targets? ..."]:
-    """There is an axis for targets only if y had one."""
+    """Answer a question about a table, in chunks.
+
+    There is an axis for targets only if y had one.
+    """
     parts, n_unseen, size = [], 0, 0
     notices: dict[str, str] = {}
     for table in read_chunks(fitted, X):
@@ -56,7 +59,7 @@ def answer(
 
 
 def announced(fitted: Fitted, X: Any) -> Predictive:
-    """Of the whole table at once, with a warning for each way in which its inputs are new."""
+    """Predict the whole table at once, with a warning for each way in which its inputs are new."""
     predictive = fitted.predict(table := fitted.read(X))
     for notice in novelties(predictive, table).values():
         warn(notice)
@@ -64,7 +67,7 @@ def announced(fitted: Fitted, X: Any) -> Predictive:
 
 
 def represent(fitted: Fitted, table: Table) -> Annotated[Floats, "rows outputs 1+kept"]:
-    """The shared mean, then the features, strongest first."""
+    """Compute the shared mean, then the features, strongest first."""
     weights = np.pad(fitted.directions, ((0, 0), (1, 0), (1, 0)))
     weights[:, 0, 0] = 1
     return project(fitted, table, weights)
@@ -73,7 +76,7 @@ def represent(fitted: Fitted, table: Table) -> Annotated[Floats, "rows outputs 1
 def project(
     fitted: Fitted, table: Table, weights: Annotated[Floats, "outputs 1+features k"]
 ) -> Annotated[Floats, "rows outputs k"]:
-    """The mean and all features times `weights`, in the targets' unit if they share one."""
+    """Multiply the mean and all features by `weights`, in the targets' unit if they share one."""
     weights = weights * score_unit(fitted)
     inputs = fitted.schema.encoder.encode(table).inputs
     chunks = in_chunks(inputs, max(CHUNK_SCORES // len(weights), 32))
@@ -81,7 +84,7 @@ def project(
 
 
 def head_means(fitted: Fitted, ids: Sequence[str]) -> Annotated[Floats, "outputs 1+features tasks"]:
-    """As `project` takes them."""
+    """Give these tasks' heads, as weights for `project`."""
     parts = [
         fitted.blend.joined_heads(fitted.recall(some), continuous_heads(fitted, some))
         for some in in_chunks(ids)

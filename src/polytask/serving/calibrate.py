@@ -9,7 +9,7 @@ import numpy as np
 
 from polytask.bounds.conformal import Ladder
 from polytask.encoding.cells import Cells
-from polytask.encoding.schema import Labelled
+from polytask.encoding.labelled import Labelled
 from polytask.errors import PolytaskError, warn
 from polytask.model.arrays import Mask
 from polytask.model.calibration import LEVELS, Conformal
@@ -66,12 +66,12 @@ def calibrate(
 
 
 def _heaviest_row(cells: Cells, scored: Mask) -> Fraction:
-    """Swapping a test row for a held-out one moves all of its cells at once."""
+    """Find the largest weight of one row's cells, which swapping that row would move at once."""
     row, counts = cells.weights(scored).sum(0).argmax(), np.bincount(cells.task[scored])
     return sum((Fraction(1, int(counts[t])) for t in cells.task[scored[:, row], row]), Fraction())
 
 
 def calibrated(fitted: Fitted, new: Conformal) -> Fitted:
-    """In place of any earlier calibration for the same tasks and shots."""
+    """Add a conformal law, in place of any earlier one for the same tasks and shots."""
     others = (old for old in fitted.calibrator.conformal if old.shots != new.shots)
     return fitted.with_conformal([*others, new])

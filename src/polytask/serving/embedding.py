@@ -50,7 +50,7 @@ def known_ids(fitted: Fitted, column: str) -> Sequence[str]:
 
 
 def embedding(fitted: Fitted, column: str) -> pl.DataFrame:
-    """The coordinates are principal components, strongest first."""
+    """Tabulate a column's ids with their coordinates: principal components, strongest first."""
     column, task = resolved(fitted, column), fitted.schema.task
     if column in task and all(crossing.name != column for crossing in fitted.crossings):
         if column != task[-1]:
@@ -71,7 +71,7 @@ def embedding(fitted: Fitted, column: str) -> pl.DataFrame:
 
 
 def _of_levels(fitted: Fitted, column: str, names: pl.DataFrame) -> Annotated[Floats, "ids k"]:
-    """What a trunk makes of a level is read with every other input at its average."""
+    """Place a column's levels. A trunk reads each with every other input at its average."""
     parts = [crossing.coordinates for crossing in fitted.crossings if crossing.name == column]
     encoder = fitted.schema.encoder
     if category := _categories(fitted).get(column):
@@ -84,7 +84,7 @@ def _of_levels(fitted: Fitted, column: str, names: pl.DataFrame) -> Annotated[Fl
 
 
 def _of_tasks(fitted: Fitted, ids: list[str]) -> Annotated[Floats, "tasks k"]:
-    """The tasks' sums hold the features' second moments, with each row weighed by its precision."""
+    """Place the tasks, using the features' second moments that their sums hold."""
     blend, heads, grams, n_rows = fitted.blend, [], [], 0.0
     for some in in_chunks(ids):
         solved = blend.heads.solve(memory := fitted.recall(some), continuous_heads(fitted, some))

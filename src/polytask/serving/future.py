@@ -9,7 +9,7 @@ import numpy as np
 import polars as pl
 
 from polytask import checks
-from polytask.encoding.schema import Clock
+from polytask.encoding.clock import Clock
 from polytask.errors import PolytaskError, warn
 from polytask.model.arrays import Floats
 from polytask.model.fitted import Fitted
@@ -39,7 +39,7 @@ def timing(fitted: Fitted) -> tuple[Clock, Calendar]:
 
 
 def needed_ahead(fitted: Fitted) -> list[str]:
-    """The columns whose future values the model cannot supply."""
+    """List the columns whose future values the model cannot supply."""
     schema = fitted.schema
     return [
         name
@@ -58,7 +58,7 @@ def future(
     most: int = limits.FUTURE_ROWS,
     plan: Table | None = None,
 ) -> pl.DataFrame:
-    """The times after the latest that the model has or, going `back`, up to it.
+    """List the times after the latest that the model has or, going `back`, up to it.
 
     Any series that a `plan` has later rows of is forecast too.
     """
@@ -105,7 +105,7 @@ def future(
 
 
 def _planned(fitted: Fitted, plan: Table | None, present: float) -> list[str]:
-    """The series that a plan has rows of after the present or, if it has no times, at all."""
+    """List the series that a plan has rows of after the present or, if it has no times, at all."""
     schema, (clock, calendar) = fitted.schema, timing(fitted)
     if plan is None or not (
         schema.task and all(matching(name, plan.names) for name in schema.task)
@@ -143,7 +143,7 @@ def _spelt(clock: Clock, moments: Floats) -> pl.Series:
 
 
 def with_known_columns(fitted: Fitted, rows: pl.DataFrame, known: Table | None) -> Table:
-    """`known` gives the further columns by task and time, or by whichever of the two it has."""
+    """Join the columns that are known in advance, by task and time or by whichever `known` has."""
     table, names, (clock, calendar) = as_table(rows), needed_ahead(fitted), timing(fitted)
     if not names:
         return fitted.read(table)

@@ -11,7 +11,7 @@ import numpy as np
 from polytask import checks
 from polytask.encoding.cells import Cells
 from polytask.encoding.copies import originals
-from polytask.encoding.schema import Labelled
+from polytask.encoding.labelled import Labelled
 from polytask.errors import PolytaskError, warn
 from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.fitted import Fitted
@@ -34,7 +34,10 @@ class HeldOut:
 
     @classmethod
     def of(cls, fitted: Fitted, data: Labelled, scope: str) -> HeldOut:
-        """`scope` is "known" for rows of the model's tasks; any other is about new tasks."""
+        """Check held-out rows.
+
+        `scope` is "known" for the model's tasks; any other is about new tasks.
+        """
         schema, data = fitted.schema, fitted.schema.usable(data)
         # In a guarantee, a copy is no further draw.
         data = data.only(
@@ -52,7 +55,7 @@ class HeldOut:
 
     @cached_property
     def of_new_groups(self) -> bool:
-        """Then a group's tasks share its head, and so the independent draws are the groups."""
+        """Whether the tasks are in new groups, which share a head and so are the independent draws."""
         trained = set(map(outermost, self.fitted.trained))
         is_new = self.scope == "new" and trained.isdisjoint(map(outermost, self.cells.ids))
         return self.fitted.schema.is_nested and is_new
@@ -140,7 +143,7 @@ class HeldOut:
             )
 
     def _are_all_its_rows(self, is_unrecorded: Mask) -> bool:
-        """For tasks without a digest: whether these rows alone give the same sums again."""
+        """Test whether these rows alone give the same sums again, for tasks with no digest."""
         cells, fitted = self.cells, self.fitted
         if not len(tasks := np.flatnonzero(is_unrecorded)[:_COMPARED_TASKS]):
             return False
@@ -155,7 +158,10 @@ class HeldOut:
         return bool(share == 1 or (share > 0.5 and fitted.blend.likelihood.is_continuous))
 
     def measure(self, shots: int, measure: Measure, rng: np.random.Generator) -> Floats:
-        """For each cell, or NaN. A new task first learns from `shots` rows, which get NaN."""
+        """Measure each cell, or give NaN.
+
+        A new task first learns from `shots` rows, which get NaN.
+        """
         cells, fitted = self.cells, self.fitted
         query: Mask = cells.observed
         if self.scope == "new":
@@ -174,7 +180,7 @@ class HeldOut:
         return cells.spread(measure(fitted.predict(rows.table), rows.values), query)
 
     def too_small(self, shots: int) -> list[str]:
-        """The tasks that have no row left to test."""
+        """List the tasks that have no row left to test."""
         cells, counts = self.cells, np.full_like(self.cells.sizes, shots * (self.scope == "new"))
         query = cells.after(cells.ranks(np.random.default_rng(0)), counts)
         return [cells.ids[i] for i in np.setdiff1d(np.arange(len(cells.ids)), cells.task[query])]

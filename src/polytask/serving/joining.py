@@ -22,7 +22,10 @@ def joined(
     names: Sequence[str],
     readers: Mapping[str, Callable[[Table], Any]] | None = None,
 ) -> Table:
-    """By whichever of the rows' columns `known` has. One without a reader holds ids."""
+    """Join columns of `known`, by whichever of the rows' columns it has.
+
+    A key with no reader is an id.
+    """
     shared = [name for name in rows.names if matching(name, known.names)]
 
     def key(source: Table, name: str, spell: Callable[[str], str]) -> pl.Series:

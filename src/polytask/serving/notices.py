@@ -19,7 +19,7 @@ _COMPARED_LEVELS = 5
 
 
 def novelties(predictive: Predictive, table: Table) -> dict[str, str]:
-    """A message for each cause."""
+    """Give a message for each way in which these inputs are new."""
     model, encoded = predictive.query.model, predictive.query.encoded
     return dict(_novelties(model.schema, model.domain, table, encoded))
 
@@ -67,13 +67,13 @@ def _novelties(
 
 
 def distinct_cells(table: Table, name: str, rows: np.typing.NDArray[np.intp]) -> list[str]:
-    """As they are spelt, with "" for a gap."""
+    """List the distinct cells of some rows as they are spelt, with "" for a gap."""
     cells = dict.fromkeys(map(cell_text, table[name].gather(rows).to_list()))
     return list(dict.fromkeys(cell if cell and tidy(cell) else "" for cell in cells))
 
 
 def is_closed(schema: Schema, column: CategoryColumn) -> bool:
-    """Whether the model knows all the levels that the fit saw, and expects no others."""
+    """Test whether the model knows all the levels that the fit saw, and expects no others."""
     return not column.n_rare and column.name not in (*schema.task, *schema.ids)
 
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import polars as pl
 
-from polytask.encoding.schema import Labelled
+from polytask.encoding.labelled import Labelled
 from polytask.errors import warn
 from polytask.model.arrays import Mask
 from polytask.model.fitted import Fitted
@@ -29,7 +29,7 @@ def with_constants(fitted: Fitted, data: Labelled) -> Fitted:
 
 
 def summed(fitted: Fitted, data: Labelled, *, discard: bool) -> tuple[Fitted, Labelled, set[str]]:
-    """The model with these rows in its sums, the periods to learn, and the series to learn anew."""
+    """Add rows to the sums. Give the model, the periods to learn, and the series to learn anew."""
     schema, old = fitted.schema, fitted.sums
     assert old is not None
     (ids, series), period = read_ids(data.table, schema.task), schema.timetable.period(data.table)

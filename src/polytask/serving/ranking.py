@@ -78,7 +78,7 @@ def rank(
 
 
 def _present(fitted: Fitted, names: Sequence[str]) -> dict[str, Any]:
-    """The latest value that the model has seen in each of these columns that tells the time."""
+    """Find the latest value that the model has seen in each of these columns that tells the time."""
     schema, found = fitted.schema, dict[str, Any]()
     for column, top in zip(schema.encoder.columns, fitted.domain.limits[1], strict=True):
         if column.name in names and isinstance(column, DateColumn):
@@ -93,7 +93,10 @@ def _present(fitted: Fitted, names: Sequence[str]) -> dict[str, Any]:
 
 
 def _keys(fitted: Fitted, tasks: Any, owners: Sequence[str]) -> list[str]:
-    """From one id, several, or a table that has their columns. None stands for all."""
+    """Read task keys from one id, several, or a table that has their columns.
+
+    None stands for all.
+    """
     if tasks is None:
         return (
             fitted.store.ids if owners[0] in fitted.schema.task else [*known_ids(fitted, owners[0])]
@@ -108,7 +111,7 @@ def _keys(fitted: Fitted, tasks: Any, owners: Sequence[str]) -> list[str]:
 
 
 def _spelt(fitted: Fitted, table: Table, column: str) -> tuple[list[str], Index]:
-    """As the model spells them."""
+    """Read a column's ids as the model spells them."""
     own = [c for c in fitted.schema.crossed if c.name == column and not c.of_targets]
     ids, code = own[0].read(table) if own else read_ids(table, [column])
     is_known = set(known_ids(fitted, column)).__contains__
@@ -123,7 +126,7 @@ def _pairs(
     keys: Sequence[str],
     ids: Sequence[str],
 ) -> Index:
-    """The positions among `keys` and `ids` of a table's pairs, sorted by the first."""
+    """Find the positions among `keys` and `ids` of a table's pairs, sorted by the first."""
     if exclude is None:
         return np.zeros((2, 0), dtype=np.intp)
     table, found = as_table(exclude), []
@@ -139,7 +142,7 @@ def _pairs(
 
 
 def _shortlist(fitted: Fitted, tasks: list[str], column: str, is_open: Any, count: int) -> Any:
-    """With no other column, a score is one product with the ids' features."""
+    """Shortlist each task's best ids by one matrix product, where the model reads no other column."""
     crossing = next((each for each in fitted.crossings if each.name == column), None)
     if not crossing or count >= is_open.shape[1] or fitted.blend.layout.outputs > 1:
         return is_open
@@ -174,7 +177,10 @@ def _answers(
 
 
 def _with_limits(predictive: Predictive, level: float) -> Floats:
-    """(targets, 3, rows). Classes are ranked by the chance of the last."""
+    """Predict with limits: (targets, 3, rows).
+
+    Classes are ranked by the probability of the last.
+    """
     targets = predictive.query.model.schema.targets
     if not targets.are_classes:
         return np.concatenate([predictive.mean()[:, None], predictive.interval(level)], 1)

@@ -7,7 +7,7 @@ from typing import Literal, NamedTuple
 import numpy as np
 
 from polytask.encoding.identities import batch_of, repeated_rows
-from polytask.encoding.schema import Labelled
+from polytask.encoding.labelled import Labelled
 from polytask.errors import PolytaskError, warn
 from polytask.model.arrays import Mask
 from polytask.model.encoded import Encoded
@@ -78,7 +78,7 @@ def rows_to_skip(
 
 
 def _refuse_untraced(fitted: Fitted, batch: Batch, is_skipped: Mask) -> None:
-    """Where earlier rows left no trace, a longer history than the model's may hold them."""
+    """Refuse a history that is longer than the model's, where earlier rows left no trace to match."""
     entries = fitted.ledger.recall(batch.ids)
     is_longer = (batch.count() > entries.n_rows) & (batch.count(is_skipped) < entries.n_rows)
     if 2 * np.sum(is_longer & (entries.is_partial > 0)) > np.sum(entries.n_rows > 0):

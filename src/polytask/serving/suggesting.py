@@ -46,7 +46,10 @@ def suggest(fitted: Fitted, table: Table, n: int, goal: str, rng: np.random.Gene
 
 
 def _most_telling(scores: Drawn, noise: Annotated[Floats, "outputs rows"], n: int) -> Index:
-    """Each pick removes the most variance from the scores of all the rows. It uses `scores` up."""
+    """Pick the rows that remove most variance from the scores of all rows.
+
+    It overwrites `scores`.
+    """
     flat = scores.reshape(len(scores), -1)
     flat -= flat.mean(0)
     flat /= len(flat) ** 0.5
@@ -70,7 +73,7 @@ def _most_telling(scores: Drawn, noise: Annotated[Floats, "outputs rows"], n: in
 
 
 def _most_promising(means: Annotated[Floats, "draws rows"], n: int, *, has_rows: bool) -> Index:
-    """Each pick most raises the expected best, of the picks and of what is known to be reached."""
+    """Pick the rows with the greatest expected improvement on the best that is known or picked."""
     best = np.quantile(means, 0.25, axis=0).max() if has_rows else -np.inf
     picks: list[int] = []
     for _ in range(n):

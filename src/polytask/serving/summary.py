@@ -21,7 +21,7 @@ from polytask.tables.table import listing
 
 @dataclass(frozen=True, repr=False)
 class Summary(Record):
-    """`to_dict` has one level, with keys such as "held_out.error", so that it can be logged."""
+    """A model's summary. `to_dict` is flat, with keys such as "held_out.error", for logging."""
 
     size: dict[str, int]
     columns: dict[str, str]
@@ -154,7 +154,7 @@ def _of_calendar(calendar: Calendar) -> Iterator[tuple[str, str]]:
 
 
 def describe(schema: Schema) -> list[tuple[str, str]]:
-    """How each column was read."""
+    """Say how each column was read."""
     lines = [(name, "group of tasks") for name in schema.task[:-1]]
     lines += [(name, "task") for name in schema.task[-1:]]
     for own in (column for column in schema.crossed if column.name not in schema.task):

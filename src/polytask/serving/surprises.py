@@ -5,7 +5,8 @@ from __future__ import annotations
 import numpy as np
 
 from polytask.encoding.cells import Cells
-from polytask.encoding.schema import Labelled, Schema
+from polytask.encoding.labelled import Labelled
+from polytask.encoding.schema import Schema
 from polytask.errors import PolytaskError, warn
 from polytask.model.encoded import Encoded
 from polytask.model.fitted import Fitted
@@ -20,7 +21,7 @@ _WAY_OUT = "Nothing was learnt. Correct them or, if they are right, pass force=T
 
 
 def surprising_tasks(fitted: Fitted, data: Labelled, predictive: Predictive) -> frozenset[str]:
-    """The tasks most of whose rows lie far out in their predictive distribution."""
+    """Find the tasks most of whose rows lie far out in their predictive distribution."""
     sides = fitted.schema.targets.read_sides(data.table)
     z = np.abs(predictive.normal_scores(data.values, np.random.default_rng(0), sides))
     if not (z > _FAR).any():  # which spares most batches the rest
@@ -49,7 +50,7 @@ def refuse_targets_in_other_units(data: Labelled, predictive: Predictive) -> Non
 
 
 def refuse_inputs_in_other_units(fitted: Fitted, table: Table, encoded: Encoded) -> None:
-    """The same for a feature."""
+    """Refuse a batch in which most values of a feature lie far beyond the fit's range."""
     domain = fitted.domain
     if not (excess := domain.excess(encoded.features)).any():
         return
@@ -66,7 +67,7 @@ def refuse_inputs_in_other_units(fitted: Fitted, table: Table, encoded: Encoded)
 
 
 def check_refunds(schema: Schema, data: Labelled) -> None:
-    """Counts and amounts with zeros cannot go below 0. One such row is a refund, but no run is."""
+    """Warn of a few negative counts or amounts, which are refunds, and refuse a batch of them."""
     for target, values in zip(schema.targets.columns, data.values, strict=True):
         if target.is_auto and target.outcome.is_exponential and (is_below := values < 0).any():
             where = f"{target.name!r} is below 0 in {is_below.sum():,} row(s), first row"

@@ -53,14 +53,14 @@ def with_heads(
 
 
 def _with_common_ids(fitted: Fitted, in_hand: Encoded) -> Fitted:
-    """Every rank's first shard is in hand, so their crossed ids are learnt once, for all ranks."""
+    """Learn the crossed ids of every rank's first shard, which is in hand, once for all ranks."""
     for term in fitted.terms_of(Crossed):
         fitted = fitted.with_term(replace(term.absorb(Query(fitted, in_hand)), has_next_rows=True))
     return fitted
 
 
 def _after_each_rank(fitted: Fitted, encoded: Encoded | None, ranks: Ranks) -> Fitted:
-    """Crossed ids tie all tasks together, so ranks take turns to teach them a further shard."""
+    """Let the ranks take turns to teach the crossed ids a further shard, as those tie all tasks."""
     for rank in range(ranks.size):
         term, is_own = replace(fitted.terms_of(Crossed)[0], has_next_rows=False), rank == ranks.rank
         term = term.absorb(Query(fitted, encoded)) if is_own and encoded else term
@@ -71,6 +71,6 @@ def _after_each_rank(fitted: Fitted, encoded: Encoded | None, ranks: Ranks) -> F
 
 
 def _in_step(items: Iterable[T], ranks: Ranks) -> Iterator[T | None]:
-    """Then None, for as long as another rank has more."""
+    """Yield the items, and then None for as long as another rank has more."""
     each = chain(items, repeat(None))
     return takewhile(lambda item: any(ranks.gather(item is not None)), each)

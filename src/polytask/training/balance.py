@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from polytask.encoding.schema import Labelled
+from polytask.encoding.labelled import Labelled
 from polytask.model.arrays import Floats
 from polytask.model.calibration import Balance
 from polytask.model.fitted import Fitted
@@ -24,7 +24,7 @@ _LEAST_TAIL, _MOST_SHIFT, _NUDGE = 0.1, 0.4, 0.05
 
 
 def balanced(fitted: Fitted, data: Labelled) -> Fitted:
-    """With a balance for each group of targets that share a scale."""
+    """Fit a balance for each group of targets that share a scale."""
     targets = fitted.schema.targets
     amounts = [
         i

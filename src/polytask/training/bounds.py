@@ -15,7 +15,7 @@ _NEAR = 0.05  # of the range
 def find_bounds(
     values: Annotated[Floats, "targets rows"], is_early: Annotated[Mask, "rows"]
 ) -> tuple[float, float]:
-    """An end on which many values lie, 1 or 100 if many crowd towards it, and 0 if none is less.
+    """Find a target's limits: an end on which many values lie, a crowded 1 or 100, or a floor of 0.
 
     Only early rows count, since a trend's last rows lie near whatever it is about to pass.
     """

@@ -17,7 +17,7 @@ from polytask.tables.table import Table
 def monotone_of(
     constraints: Any, schema: Schema, table: Table, features: Features
 ) -> Monotone | None:
-    """From a mapping of columns to 1 or -1 or, as in scikit-learn, a list with 0 for the rest."""
+    """Read constraints from a mapping of columns to 1 or -1, or from a list as in scikit-learn."""
     if constraints is None:
         return None
     if not isinstance(constraints, Mapping):

@@ -94,7 +94,7 @@ def _standardised(held: Errors) -> Errors:
 
 
 def _telling_inputs(held: Errors, rows: Rows) -> list[int]:
-    """Those whose value or size moves most with the errors' size."""
+    """Pick the inputs whose value or size moves most with the errors' size."""
     x, slope = rows.inputs[rows.input[held.row]].clip(-3, 3), _slope(held)
     both = np.stack([x, np.abs(x)])
     both -= both.mean(1, keepdims=True)
@@ -103,7 +103,7 @@ def _telling_inputs(held: Errors, rows: Rows) -> list[int]:
 
 
 def _slope(held: Errors) -> Floats:
-    """Of Student's log density in the log of the variance. Its own variance is `_INFORMATION`."""
+    """Differentiate Student's log density in the log variance. That has variance `_INFORMATION`."""
     squares = held.error**2 / held.variance
     return ((_FREEDOM + 1) * squares / (_FREEDOM + squares) - 1) / 2
 
@@ -112,7 +112,7 @@ _INFORMATION = _FREEDOM / (_FREEDOM + 3) / 2
 
 
 def _newton(held: Errors, driver: _Driver) -> tuple[Floats, Floats]:
-    """The Fisher information of a curve's steps, and their score."""
+    """Compute the Fisher information of a curve's steps, and their score."""
     design = (driver.ramps - driver.ramps.mean(0)) * (held.noise / held.variance)[:, None]
     design -= np.average(design, 0, driver.weight)
     weighted = design.T * driver.weight
@@ -120,7 +120,7 @@ def _newton(held: Errors, driver: _Driver) -> tuple[Floats, Floats]:
 
 
 def _evidence(held: Errors, driver: _Driver) -> tuple[float, Floats]:
-    """The log of the Bayes factor for a curve, by one Newton step, and its likeliest prior."""
+    """Estimate a curve's log Bayes factor by one Newton step, and give its likeliest prior."""
     gram, slope = _newton(held, driver)
     # Steps of any size, which mostly go one way.
     priors = np.geomspace(1e-3, 3, 8)[:, None, None] * (np.eye(len(slope)) + 1) * 2.5 / len(slope)

@@ -35,7 +35,7 @@ class Options:
 
     @classmethod
     def of(cls, params: dict[str, Any], *, are_classes: bool) -> Options:
-        """From an estimator's parameters, which it checks."""
+        """Read and check an estimator's parameters."""
 
         def own(record: type) -> dict[str, Any]:
             return {f.name: params[f.name] for f in fields(record) if f.name in params}

@@ -35,13 +35,13 @@ _CELLS, _SHAPE_ROWS = 3000, 6000  # suffice for a few parameters
 
 
 def pilot_job(rows: Rows, groups: Index, likelihood: Likelihood, rng: np.random.Generator) -> Job:
-    """It leaves `rng` as it is, so that a pilot which finds nothing changes nothing."""
+    """Set up a pilot. It copies `rng`, so that a pilot which finds nothing changes nothing."""
     workload = Workload(len(rows), rows.n_tasks)
     return Job.of(rows, groups, likelihood, copy.deepcopy(rng), lambda *_: None, workload)
 
 
 def telling_inputs(rows: Rows, x: Annotated[Floats, "rows inputs"]) -> Index:
-    """As many as a pilot can afford, of those that move most with the targets."""
+    """Pick the inputs that move most with the targets, as many as a pilot can afford."""
     y = rows.y - (rows.y * rows.observed).sum(1, keepdims=True) / (
         rows.observed.sum(1)[:, None] + 1
     )
@@ -92,7 +92,7 @@ def _likeliest_shape(outcome: Outcome, part: int, held: HeldOut) -> tuple[float,
     start = np.array([0, *outcome.shape])
 
     def loss(free: Floats) -> float:
-        """The noise is free too, as it trades off with a shape."""
+        """Give the negative log posterior. The noise is free too, as it trades off with a shape."""
         shaped = outcome.of(0, tuple(free[1:]))
         assert isinstance(shaped, ByDensity)
         each = special.logsumexp(
@@ -105,7 +105,7 @@ def _likeliest_shape(outcome: Outcome, part: int, held: HeldOut) -> tuple[float,
 
 
 def gap_effect(effect: Floats, in_hand: Encoded, held: HeldOut, blend: Blend) -> Floats:
-    """What a column explains, but no more than its gaps add to the held-out errors.
+    """Cap what each column explains by what its gaps add to the held-out errors.
 
     A gap that means "does not apply" hides nothing.
     """
@@ -123,7 +123,7 @@ def gap_effect(effect: Floats, in_hand: Encoded, held: HeldOut, blend: Blend) ->
 
 
 def gap_noise(schema: Schema, blend: Blend, effect: Floats, columns: Mask) -> Schema:
-    """With the noise that a gap in each of these columns adds, over that of a whole row."""
+    """Record the noise that a gap in each of these columns adds, relative to a complete row's."""
     if not all(outcome.is_continuous for outcome in schema.targets.outcomes):
         return schema
     ratios = np.where(

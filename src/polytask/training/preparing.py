@@ -14,9 +14,10 @@ from polytask.arguments import generator
 from polytask.encoding.copies import merged_copies
 from polytask.encoding.hints import hint
 from polytask.encoding.identities import batch_of, new_ledger
+from polytask.encoding.labelled import Labelled
 from polytask.encoding.launches import without_prelaunch
 from polytask.encoding.outliers import outliers, without_outliers
-from polytask.encoding.schema import Labelled, Schema, in_canonical_order
+from polytask.encoding.schema import Schema, in_canonical_order
 from polytask.model.encoded import Encoded
 from polytask.model.ledger import Batch, Ledger
 from polytask.model.monotone import Monotone
@@ -104,15 +105,17 @@ def _workload(
 
 
 def screened(schema: Schema, data: Labelled) -> Labelled:
-    """Without the targets that are codes or typing errors."""
+    """Leave out the targets that are codes or typing errors."""
     return without_outliers(
         schema, data, outliers(schema, data, may_be_typos=not schema.timetable.every)
     )
 
 
 def _learner(schema: Schema, in_hand: Encoded, options: Options) -> Learner:
-    """Long series are forecast by their heads and their lags, so one trunk will do. Their rows
-    share shocks, which ramps would take for steps in whichever column changed that week.
+    """Choose the trunks' learner.
+
+    Long series are forecast by their heads and their lags, so one trunk will do. Their rows share
+    shocks, which ramps would take for steps in whichever column changed that week.
     """
     if options.trunk == "auto" and are_series(schema, in_hand.rows):
         return partial(learn_kernel, has_ramps=False)
@@ -150,7 +153,7 @@ def _encoding(
 def _encoded(
     schema: Schema, identity: str, parts: Iterable[Labelled], ready: Encoded | None
 ) -> Iterator[tuple[Batch, Encoded]]:
-    """All of each part's rows for the ledger, and those to learn from, unless they are `ready`."""
+    """Yield each part's hashes for the ledger, and its rows to learn, unless those are `ready`."""
     for part in parts:
         batch = batch_of(schema, identity, part, encoded := schema.encode(part.table, part))
         if not ready and (kept := without_prelaunch(schema, screened(schema, part))) is not part:

@@ -12,8 +12,9 @@ import numpy as np
 from polytask.arguments import generator, listed
 from polytask.encoding.identities import batch_of, new_ledger
 from polytask.encoding.inputs import copies_of, is_list_of_text, read_weights
+from polytask.encoding.labelled import Labelled
 from polytask.encoding.periods import refuse_stray_date
-from polytask.encoding.schema import Labelled, Schema
+from polytask.encoding.schema import Schema
 from polytask.errors import PolytaskError
 from polytask.model.arrays import Index
 from polytask.model.fitted import Fitted
@@ -90,5 +91,5 @@ def _fit_table(
 
 
 def _taken(y: Any, rows: Index) -> Any:
-    """Labels keep the types that the user gave them."""
+    """Take some rows of y, in the types that the user gave its labels."""
     return None if y is None or isinstance(y, Table) else np.asarray(y, dtype=object)[rows]

@@ -14,7 +14,8 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from polytask.encoding.schema import Labelled, Schema
+from polytask.encoding.labelled import Labelled
+from polytask.encoding.schema import Schema
 from polytask.encoding.targets import Target, Targets
 from polytask.model.arrays import Floats, Index
 from polytask.model.beliefs import Forecast
@@ -125,7 +126,7 @@ def _is_additive(encoded: Encoded, values: Annotated[Floats, "targets rows"]) ->
 
 
 def _are_zeros_scattered(encoded: Encoded, values: Annotated[Floats, "targets rows"]) -> bool:
-    """As those of slow sales are. Those before a launch come in a run, and are no small counts."""
+    """Test whether zeros are scattered, as in slow sales, and not in a run, as before a launch."""
     order = np.lexsort((encoded.rows.time, encoded.rows.task))
     is_zero = values[:, encoded.row[order]] == 0
     changes = (np.diff(is_zero) & (np.diff(encoded.rows.task[order]) == 0)).mean()
@@ -174,7 +175,7 @@ def _pilots(
 
 
 def _with_pilot_inputs(schema: Schema, data: Labelled, sample: Encoded) -> tuple[Rows, Index]:
-    """The most telling inputs and their groups. A size comes as its logarithm too."""
+    """Keep the most telling inputs, and give their groups. A size comes as its logarithm too."""
     rows, encoder, table = sample.rows, schema.encoder, data.table.take(sample.row)
     sizes = [c for c in encoder.with_logs(data.table).columns if getattr(c, "is_logged", False)]
     x = np.column_stack([rows.inputs[rows.input], *(c.encode(table).blocks[0] for c in sizes)])
@@ -185,7 +186,7 @@ def _with_pilot_inputs(schema: Schema, data: Labelled, sample: Encoded) -> tuple
 
 
 def _options(plain: Target, values: Floats, exposure: Floats) -> Iterator[Target]:
-    """The target as it is, and every scale that its values allow and that would change much."""
+    """Yield the target as it is, and every scale that its values allow and that would change much."""
     yield plain
     known = values[~np.isnan(values)]
     low, high = np.quantile(known, [0.02, 0.98])
@@ -209,7 +210,7 @@ def _options(plain: Target, values: Floats, exposure: Floats) -> Iterator[Target
 
 
 def _as_outputs(candidates: list[_Candidate], rows: Rows, exposure: Floats) -> Rows:
-    """With an output for each candidate."""
+    """Lay out the rows with an output for each candidate."""
     y, offset = np.stack([each.target.encode(each.values, exposure) for each in candidates], 1)
     observed, given = ~np.isnan([each.values for each in candidates]), []
     for _, target, _, sides in candidates:
@@ -248,7 +249,7 @@ def _losses(candidate: _Candidate, output: int, held: HeldOut) -> Annotated[Floa
 def _scores(
     target: Target, forecast: Forecast, y: Floats, given: Floats, values: Floats
 ) -> list[Floats]:
-    """Each row's CRPS and squared error, in the target's units."""
+    """Compute each row's CRPS and squared error, in the target's units."""
     (mean, var, noise), outcome, rng = forecast, target.outcome, np.random.default_rng(0)
     if isinstance(outcome, Mixture):
         scores = mean + np.sqrt(var) * rng.standard_normal((_DRAWS, 1, len(y)))
@@ -289,7 +290,7 @@ def _stacked(rivals: list[_Candidate], losses: Floats, least_power: float) -> Ta
 
 
 def with_times(schema: Schema, data: Labelled, *, learns_shape: bool) -> Schema:
-    """Times that are censored on the right get their follow-up and, if automatic, their shape."""
+    """Give right-censored times their follow-up and, if they are automatic, their shape."""
     columns, sides = list(schema.targets.columns), schema.targets.read_sides(data.table)
     for i, (target, values) in enumerate(zip(columns, data.values, strict=True)):
         times, side = values[~np.isnan(values)], sides[i][~np.isnan(values)]

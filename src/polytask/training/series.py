@@ -12,7 +12,7 @@ _MONTHS, _YEAR = 12, 364
 
 
 def are_series(schema: Schema, rows: Rows) -> bool:
-    """Whether a task's own past says more of its future than any shared curve would.
+    """Test whether a task's own past says more of its future than any shared curve would.
 
     It does if it is long, or has seen each month of a year and the first of the next.
     """

@@ -65,6 +65,7 @@ LAG_TREES = {
 }
 
 # Members
+SCORED_STEPS = 12  # The summary scores as many steps ahead as `future` gives by default.
 SCORED_ROWS = 3600  # A backtest that only gives the summary's figures needs no more.
 MEMBER_ORIGINS, STACKED_ROWS = 2, 8000  # So many of the last origins and forecasts weigh members.
 # Backtests are noisy, so a member's weight is drawn towards its prior, and its stretch towards 1.

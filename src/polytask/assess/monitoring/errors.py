@@ -15,7 +15,7 @@ from scipy import special
 
 from polytask.assess.monitoring.report import Finding, Performance
 from polytask.encoding.cells import Cells
-from polytask.encoding.schema import Labelled
+from polytask.encoding.labelled import Labelled
 from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.fitted import Fitted
 from polytask.model.predictive import PerCell, Predictive, chance_of

@@ -36,7 +36,7 @@ class Clues:
     are_classes: bool = False  # if so, the targets are their positions
 
     def cased(self, spellings: Spellings, name: str) -> set[str]:
-        """The keys whose spellings differ in their targets."""
+        """Find the keys whose spellings differ in their targets."""
         if not (varied := spellings.varied):
             return set()
         each = dict(zip(spellings.rivals, self._p_values(spellings.groups, [name]), strict=True))
@@ -47,7 +47,7 @@ class Clues:
         return set(varied) if is_common else set(varied) - rest
 
     def follow(self, values: Floats, ignored: Collection[str]) -> bool:
-        """Whether the targets change with these numbers, beyond what other columns explain."""
+        """Test whether the targets change with these numbers, beyond what other columns explain."""
         distinct, rank = np.unique(values, return_inverse=True)
         splits = [Groups(rank * n // len(distinct), np.zeros(n, np.intp)) for n in (2, 5)]
         return any(
@@ -55,7 +55,7 @@ class Clues:
         )
 
     def are_sorted_by(self, values: Floats) -> bool:
-        """Whether a target never turns back along these numbers, in the table or in each task."""
+        """Test whether a target never turns back along these numbers, in the table or in each task."""
         groupings = [0 * self.task]
         if len(values) >= 3 * (self.task.max() + 1):  # shorter tasks are in order by chance
             groupings.append(self.task)
@@ -82,7 +82,7 @@ class Clues:
 
 
 def covariates(table: Table, ignored: Collection[str] = ()) -> Annotated[Floats, "rows covariates"]:
-    """The first columns, roughly encoded, with numbers ahead of indicators."""
+    """Encode the first columns roughly, with numbers ahead of indicators."""
     blocks = sorted(islice(_blocks(table, ignored), _MOST_COLUMNS), key=len)
     return np.vstack([np.empty((0, table.n_rows)), *blocks])[: 2 * _MOST_COLUMNS].T
 
@@ -104,7 +104,7 @@ def _blocks(table: Table, ignored: Collection[str]) -> Iterator[Floats]:
 
 
 def _indicators(codes: NDArray[np.float64 | np.intp]) -> Floats:
-    """Very many levels share them, and two need only one."""
+    """One-hot encode the codes. Very many levels share columns, and two levels need only one."""
     shared = codes % _MOST_LEVELS
     levels = np.unique(shared[~np.isnan(shared)])
     levels = levels[1:] if len(levels) == 2 else levels

@@ -39,7 +39,10 @@ class Coded(NamedTuple):
 
 
 def _standard(values: Floats, scale: Scale, gap_share: float) -> Coded:
-    """Standardised values with gaps at the centre, and a column that marks gaps if fit saw any."""
+    """Standardise values, with gaps at the centre.
+
+    If the fit saw gaps, add a column that marks them.
+    """
     gaps = np.isnan(values)
     standard = np.minimum(np.maximum(scale(values), -_REACH), _REACH)  # np.clip is slow to start
     standard[gaps] = 0.0
@@ -61,7 +64,10 @@ class NumberColumn:
 
     @classmethod
     def fit(cls, name: str, values: Floats, *, may_log: bool = False) -> NumberColumn:
-        """`may_log` suits a target that is an exponential, where a size should act as a power."""
+        """Fit a column's scale.
+
+        With `may_log`, a skewed size is log-transformed, to act as a power.
+        """
         known = values[~np.isnan(values)]
         is_logged = may_log and 0 < _LOGGED_RANGE * known.min() < known.max()
         is_logged = is_logged and skew(known) > max(1, 2 * abs(skew(np.log(known))))
@@ -69,7 +75,7 @@ class NumberColumn:
         return cls(name, scale, float(np.isnan(values).mean()), bool(is_logged))
 
     def as_dose(self, values: Floats, y: Floats) -> NumberColumn:
-        """By its logarithm, if it spans orders of magnitude and the target follows that better."""
+        """Log-transform a column that spans orders of magnitude, if the target follows that better."""
         is_known = ~np.isnan(values + y)
         x, y = values[is_known], y[is_known]
         doses = np.unique(x[x > 0])
@@ -186,7 +192,7 @@ class CategoryColumn:
 
     @classmethod
     def fit(cls, name: str, spellings: Spellings, cased: Collection[str] = ()) -> CategoryColumn:
-        """`cased` lists the keys of which each spelling is a level."""
+        """Choose the levels. `cased` lists the keys of which each spelling is a level."""
         found = spellings.levels(cased)
         common = sorted(sorted(range(len(found)), key=lambda i: -found[i][1])[:_MAX_LEVELS])
         levels = tuple(spellings.texts[found[i][0]] for i in common)
@@ -203,7 +209,10 @@ class CategoryColumn:
 
     @cached_property
     def _positions(self) -> list[tuple[Callable[[str], str], dict[str, int]]]:
-        """By ever looser keys, each for the levels that it tells from all others."""
+        """Lookups from spellings to levels, under ever looser keys.
+
+        Each omits what it cannot tell apart.
+        """
         found: list[tuple[Callable[[str], str], dict[str, int]]] = []
         for key in (tidy, spelt, key_of_level, loose_key):
             shared = repeated(keys := list(map(key, self.levels)))
@@ -211,7 +220,7 @@ class CategoryColumn:
         return found
 
     def read(self, table: Table) -> NDArray[np.intp]:
-        """Each row's position in `levels`, or -1."""
+        """Find each row's position in `levels`, or -1."""
         cells, codes = distinct_text(table[self.name])
         return np.array(self._find(cells), np.intp)[codes]
 
@@ -222,13 +231,13 @@ class CategoryColumn:
         ]
 
     def without(self, cells: Iterable[str], but: Iterable[str]) -> CategoryColumn:
-        """Their levels keep their places, which the trunk reads, under names that nothing has."""
+        """Erase the names of some levels. They keep their places, which the trunk reads."""
         gone = {*self._find(cells)} - {*self._find(but)}
         levels = (f"\0{i}" if i in gone and level else level for i, level in enumerate(self.levels))
         return replace(self, levels=tuple(levels))
 
     def nearest(self, cell: str) -> str | None:
-        """The level that an unknown cell is most likely a slip for, if any is close."""
+        """Find the level that an unknown cell is most likely a slip for, if any is close."""
 
         def likeness(level: str) -> tuple[float, float, float]:
             # Of equally close levels, one with the very same letters wins.

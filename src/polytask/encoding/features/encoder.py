@@ -26,7 +26,7 @@ from polytask.tables.table import Habits, Table, refuse_long_cells
 
 
 def read_times(table: Table, name: str, contents: Contents) -> Floats:
-    """A column by which rows are ordered, which can have no gaps."""
+    """Read the column by which rows are ordered, and refuse any gap in it."""
     read = read_days if contents == "date" else read_hours if contents == "hours" else read_numbers
     times = read(table, name)
     table.refuse(name, np.isnan(times), "rows are ordered by this column, but it is empty.")
@@ -50,7 +50,10 @@ class Encoder:
         may_log: bool = False,
         clues: Clues | None = None,
     ) -> Encoder:
-        """`uses` lists each row once for every task that has a target in it."""
+        """Choose each column's encoding.
+
+        `uses` lists a row once for every task that has a target in it.
+        """
         columns, left_out = [], []
         for name in table.names:
             contents = "text" if name in categorical else contents_of(table[name])
@@ -98,12 +101,15 @@ class Encoder:
 
     @property
     def groups(self) -> Annotated[Index, "inputs"]:
-        """Inputs of one group belong together, as a category's levels do."""
+        """Each input's group.
+
+        The inputs of one group belong together, as a category's levels do.
+        """
         widths = [width for each in self._widths for width in each] or [1]
         return np.repeat(np.arange(len(widths)), widths)
 
     def values_of(self, column: int) -> Index:
-        """The inputs that hold what a gap in this column would hide."""
+        """List the inputs that hold what a gap in this column would hide."""
         places = self.starts[column] + np.arange(sum(self._widths[column]))
         is_marked = self.columns[column].gap_share and len(self._widths[column]) > 1
         return np.delete(places, 1) if is_marked else places

@@ -32,7 +32,7 @@ def p_values(
     task: Index,
     covariates: Annotated[Floats, "rows covariates"],
 ) -> Annotated[Floats, "families"]:
-    """For each family, of the hypothesis that its groups are alike in every response."""
+    """Test whether each family's groups are alike in every response, and give the p-values."""
     least = np.ones(groups.family.max() + 1)
     for y in responses:
         if (known := ~np.isnan(y)).any() and y[known].min() < y[known].max():
@@ -43,7 +43,7 @@ def p_values(
 
 
 def _tests(y: Floats, groups: Groups, task: Index, covariates: Floats) -> Iterator[Floats]:
-    """Within tasks, between them, and in slopes. The factors are Bonferroni's."""
+    """Test for differences within tasks, between them, and in slopes, with Bonferroni's factors."""
     task, family = np.unique(task, return_inverse=True)[1], groups.family[groups.of_row]
     within = both = np.column_stack([y, covariates])
     for _ in range(_SWEEPS):
@@ -80,7 +80,7 @@ def _centred(values: Floats, group: Index) -> Floats:
 
 
 def _unexplained(columns: Floats) -> Floats:
-    """The first column, less what forward selection among the others explains."""
+    """Give the first column's residuals, after forward selection among the other columns."""
     for _ in range(min(_MOST_ENTERED, columns.shape[1] - 1, len(columns) // 5)):
         y, rest = columns[:, 0], columns[:, 1:]
         gains = (y @ rest) ** 2 / ((rest**2).sum(0) + 1e-9)

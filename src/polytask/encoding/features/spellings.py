@@ -19,18 +19,18 @@ from polytask.tables.table import distinct_text
 
 
 def key_of_level(cell: str) -> str:
-    """What all of a level's spellings share, and "" for a gap."""
+    """Normalise a category's spelling, so that variants share a key. A gap becomes ""."""
     return by_value(tidy(cell))
 
 
 def loose_key(cell: str) -> str:
-    """The same, whatever the letters' width or a last full stop."""
+    """Normalise a spelling further, ignoring the letters' width and a last full stop."""
     key = tidy(cell if cell.isascii() else unicodedata.normalize("NFKC", cell))
     return by_value(key.removesuffix(".") or key)
 
 
 def spelt(cell: str) -> str:
-    """With single spaces and one way to write each accent, but in its own letter case."""
+    """Normalise a spelling's spaces and accents, but keep its letter case."""
     if not cell.isascii():
         cell = unicodedata.normalize("NFC", cell).replace("\u200b", " ").replace("\ufeff", " ")
     return by_value(" ".join(cell.split()))
@@ -77,7 +77,7 @@ class Spellings:
         return Groups(self.of_row, renumbered(self.keys, np.arange(len(self.keys)))[1])
 
     def levels(self, cased: Collection[str]) -> list[tuple[int, int]]:
-        """Each level's spelling and rows. A key is one level, unless it is among `cased`."""
+        """List each level's spelling and rows. A key is one level, unless it is among `cased`."""
         found: list[tuple[int, int]] = []
         for key, spelt in self.rivals.items():
             parts: Sequence[list[int]] = [[i] for i in sorted(spelt)] if key in cased else [spelt]

@@ -19,7 +19,10 @@ _SETTLED_FREEDOM = 30  # from which averaging over the prior's variance changes 
 
 
 class Solved(NamedTuple):
-    """Of one family. The root's columns run from the outermost group to the task."""
+    """The posterior of one family's heads.
+
+    The root's columns go from the outermost group inwards.
+    """
 
     heads: linear.Posterior
     noise_ratio: Annotated[Array, "members outputs tasks"]  # each task's noise, over the common one
@@ -40,7 +43,7 @@ class IndependentHeads:
     def absorb(
         self, scored: Scored, earlier: Memory | None = None, shown: Array | None = None
     ) -> Memory:
-        """What the tasks know after these rows, or after those of them that are `shown`."""
+        """Add these rows, or those of them that are `shown`, to what their tasks know."""
         rows, blocks = scored.rows, scored.rows.blocks
         roughly = shown is not None  # as then the heads are only judged
         shown = np.ones_like(rows.y[None, :1]) if shown is None else shown
@@ -65,7 +68,7 @@ class IndependentHeads:
         return linear.condition(sums)
 
     def solve(self, memory: Memory, continuous: Annotated[Array, "outputs tasks"]) -> list[Solved]:
-        """Only a `continuous` target's noise differs by task."""
+        """Solve each task's head and noise. Only a `continuous` target's noise differs by task."""
         found = []
         for family, sums in enumerate(memory.sums):
             posterior = linear.condition(sums)
@@ -85,7 +88,7 @@ class IndependentHeads:
     def believe(
         self, scored: Scored, memory: Memory, solved: Sequence[Solved] = ()
     ) -> list[Forecast]:
-        """Each family's forecast, member by member."""
+        """Compute each family's forecast, member by member."""
         rows = scored.rows
         solved = solved or self.solve(memory, scored.likelihood.continuous(rows)[:, rows.some_row])
         return [
@@ -98,14 +101,14 @@ class IndependentHeads:
         ]
 
     def by_level(self, memory: Memory) -> list[list[linear.Posterior]]:
-        """Of each family: what the task, and each group around it, adds to the task's head.
+        """Split each family's heads into what the task adds, and what each group around it adds.
 
         Every task is taken to have the common noise, as in a mixed model.
         """
         return [[linear.condition(sums)] for sums in memory.sums]
 
     def priors(self, family: int, features: Array) -> list[Array]:
-        """The features whose standard normal weights each level has, from the task outwards."""
+        """List the features whose standard normal weights each level has, from the task outwards."""
         return [features]
 
     def empty(self, layout: Layout) -> Floats:
@@ -143,7 +146,7 @@ def _triangle(side: int) -> Index:
 
 @cache
 def _unpacking(side: int) -> Index:
-    """For each entry of a symmetric matrix, its place in the packed upper triangle."""
+    """Map each entry of a symmetric matrix to its place in the packed upper triangle."""
     place = np.zeros((side, side), dtype=np.intp)
     place[np.triu_indices(side)] = np.arange(math.comb(side + 1, 2))
     return np.maximum(place, place.T)

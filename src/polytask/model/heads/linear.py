@@ -40,7 +40,7 @@ class Projection(NamedTuple):
 
 
 def inverse_factor(gram: Annotated[Array, "... i i"]) -> Annotated[Array, "... i i"]:
-    """The lower triangular L⁻¹, where L Lᵀ = I + gram."""
+    """Compute the lower triangular L⁻¹, where L Lᵀ = I + gram."""
     precision = gram + 0.0  # a copy
     diagonal = arrays.diagonal(precision)
     diagonal += 1 + 1e-13 * diagonal  # the relative jitter outweighs rounding in a huge gram
@@ -54,13 +54,13 @@ def summarise(rows: Rows, scores: Scores, sites: Sites) -> Sums:
 
 
 def condition(sums: Sums) -> Posterior:
-    """The head has precision I + ΦᵀΛΦ, and its mean solves precision · mean = ΦᵀΛr."""
+    """Solve the heads' ridge regressions: the precision is I + ΦᵀΛΦ, and precision · mean = ΦᵀΛr."""
     root = inverse_factor(sums[..., :-1, :-1]).mT
     return Posterior((root @ (root.mT @ sums[..., :-1, -1:]))[..., 0], root)
 
 
 def averaged_mean(sums: Sums, freedom: float) -> Annotated[Array, "... tasks width"]:
-    """The head's mean where its prior's variance is unknown too, as a scaled inverse chi-square.
+    """Average a head's mean over its prior's variance, which is a scaled inverse chi-square.
 
     Each of a few variances counts by its prior and its evidence, which only rescale the sums.
     """
@@ -88,19 +88,19 @@ def project(rows: Rows, scores: Scores, heads: Posterior) -> Projection:
 
 
 def believe(rows: Rows, scores: Scores, heads: Posterior) -> Belief:
-    """Each row's score under its task's head."""
+    """Compute each row's score under its task's head."""
     return project(rows, scores, heads).belief
 
 
 def at_rows(
     rows: Rows, scores: Scores, heads: Annotated[Array, "... tasks width k"]
 ) -> Annotated[Array, "... rows k"]:
-    """Each row's features times several heads of its task."""
+    """Multiply each row's features by several heads of its task."""
     return rows.blocks.by_row(scores.features @ rows.blocks.per_block(heads))
 
 
 def noise_ratio(sums: Sums, heads: Posterior, count: PerTask, prior_rows: Array) -> PerTask:
-    """Each task's noise over the common noise, shrunk towards 1 as if by `prior_rows` rows.
+    """Estimate each task's noise over the common one, shrunk to 1 as if by `prior_rows` rows.
 
     It is the residual sum of squares over the degrees of freedom that the head leaves.
     """
@@ -116,7 +116,7 @@ def first_belief(rows: Rows, likelihood: Likelihood) -> Belief:
 
 
 def move_towards(old: Belief, new: Belief) -> Belief:
-    """A damped step, which has the same fixed point as a full one."""
+    """Take a damped step, which has the same fixed point as a full one."""
     step = (_DAMPING * (new.mean - old.mean)).clip(-_MAX_MOVE, _MAX_MOVE)
     return Belief(old.mean + step, old.var + (_DAMPING * (new.var - old.var)).clip(None, _MAX_MOVE))
 
@@ -124,7 +124,7 @@ def move_towards(old: Belief, new: Belief) -> Belief:
 def masked_sites(
     rows: Rows, likelihood: Likelihood, belief: Belief, noise: Noise, share: PerRow | float
 ) -> Sites:
-    """Sites in which each observed row counts by its `share`."""
+    """Compute sites in which each observed row counts by its `share`."""
     target, precision = likelihood.sites(rows, belief, noise_of(rows, noise))
     return Sites(target, precision * rows.observed * share)
 

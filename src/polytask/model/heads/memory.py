@@ -46,7 +46,7 @@ class Memory(NamedTuple):
 
 
 def no_other_tasks(scored: Scored) -> tuple[Outer, ...]:
-    """The groups around these rows' tasks, of which nothing else is known."""
+    """Lay out the groups around these rows' tasks, as if no other task were known."""
     rows, levels = scored.rows, []
     some_row = rows.some_row
     for group in rows.outer:

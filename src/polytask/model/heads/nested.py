@@ -55,7 +55,7 @@ class NestedHeads(IndependentHeads):
         return replace(self, steps=steps)
 
     def totals(self, sums: Sums, family: int, outer: Sequence[Outer]) -> list[Sums]:
-        """What all tasks say of the groups at each level, these tasks included."""
+        """Add up what all tasks say of the groups at each level, these tasks included."""
         found = []
         for step, level in zip(self.steps[family], outer, strict=False):
             messages = _of_members(eliminate(sums, step).message, level)
@@ -66,7 +66,7 @@ class NestedHeads(IndependentHeads):
     def others(
         self, sums: Sums, family: int, parents: Sequence[Index], totals: Sequence[Sums]
     ) -> list[Sums]:
-        """The inverse of `totals`."""
+        """Take these tasks out of the groups' totals. It is the inverse of `totals`."""
         levels = zip([sums, *totals], self.steps[family], parents, totals, strict=False)
         return [
             total - by_parent(eliminate(below, step).message, parent)
@@ -74,7 +74,7 @@ class NestedHeads(IndependentHeads):
         ]
 
     def eliminated(self, sums: Sums, family: int, outer: Sequence[Outer]) -> list[Eliminated]:
-        """Every level, from the tasks outwards."""
+        """Eliminate every level, from the tasks outwards."""
         first, *steps = self.steps[family]
         if outer and outer[0].belongs is not None:  # a task on its own has the whole prior
             first = np.where(outer[0].belongs[:, None, None], first, arrays.identity_like(first))
@@ -88,7 +88,10 @@ class NestedHeads(IndependentHeads):
     def _heads(
         self, sums: Sums, family: int, outer: Sequence[Outer]
     ) -> Iterator[tuple[Array, Array]]:
-        """From the outside in: each level's heads and their parents', as [mean, root]."""
+        """Solve each level's heads from the outside in.
+
+        Each comes with its parent's, as [mean, root].
+        """
         *inner, top = self.eliminated(sums, family, outer)
         head = np.concatenate([top.root @ top.pull[..., -1:], top.root], -1)
         yield head, 0 * head

@@ -43,18 +43,18 @@ class Likelihood(ABC):
 
     @abstractmethod
     def expected_log_density(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
-        """E log p(y | score), or a lower bound on it."""
+        """Compute E log p(y | score), or a lower bound on it."""
 
     @abstractmethod
     def sites(self, rows: Rows, belief: Belief, noise: PerRow) -> Sites:
-        """Stand-ins that match `expected_log_density` in its derivatives at this belief."""
+        """Compute Gaussian rows with the derivatives of `expected_log_density` at this belief."""
 
     @abstractmethod
     def loss(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
-        """A positive loss of predicting held-out rows; it decides stopping and blending."""
+        """Compute a positive loss for held-out rows, which decides stopping and stacking."""
 
     def noise_penalty(self, noise: Noise) -> Array:
-        """Less the log of a prior on the noise, where it could stand in for something else."""
+        """Give the negative log prior of the noise, where that could stand in for something else."""
         return 0 * noise
 
     def first_guess(self, rows: Rows) -> Annotated[Array, "outputs rows"]:
@@ -93,35 +93,35 @@ class Outcome(Likelihood):
         return ()
 
     def shape_limits(self) -> list[tuple[float, float]]:
-        """Within which a fit looks for a better shape, if it should."""
+        """List the limits within which a fit looks for a better shape, if it should."""
         return []
 
     def misfit(self, values: Values, exposure: Values) -> tuple[Mask, str]:
-        """The rows whose exposure does not suit their value, and the rule that they break."""
+        """Mark the rows whose exposure does not suit their value, and the rule that they break."""
         return np.zeros(len(values), dtype=bool), ""
 
     def given(self, scale: Scale, exposure: Values) -> Values | None:
-        """What its density needs to know of a row, beyond `y` and the offset."""
+        """Give what its density needs to know of a row, beyond `y` and the offset."""
         return None
 
     def at(self, given: Values) -> Self:
-        """Ready to answer about rows with these `given` values."""
+        """Bind these `given` values, in order to answer about their rows."""
         return self
 
     @abstractmethod
     def mean_at(self, scores: Draws, noise: Values, scale: Scale) -> Floats:
-        """The expected target at known scores, or the chances of classes on a last axis."""
+        """Compute the expected target at known scores, or the chances of classes on a last axis."""
 
     def log_unit(self, scale: Scale) -> float:
-        """That turns scores into the logarithm of the expected target, or 0 if none does."""
+        """Give the factor that turns scores into the logarithm of the expected target, or 0."""
         return scale.spread * self.is_exponential
 
     def latent_noise(self, forecast: Forecast) -> Floats:
-        """The variance of the noise on the scores' scale, as a share of variance counts it."""
+        """Give the noise's variance on the scores' scale, as a variance decomposition counts it."""
         return self.score_noise(forecast)
 
     def score_noise(self, forecast: Forecast) -> Floats:
-        """Roughly, the variance with which one row measures its score."""
+        """Approximate the variance with which one row measures its score."""
         return forecast.noise if self.has_noise else np.full_like(forecast.mean, 4.0)
 
     def accepts(self, values: Values) -> Mask:
@@ -129,11 +129,11 @@ class Outcome(Likelihood):
 
     @abstractmethod
     def fit_scale(self, values: Values, exposure: Values) -> Scale:
-        """Where the scores are centred, and their unit."""
+        """Fit the scores' centre and unit."""
 
     @abstractmethod
     def encode(self, values: Values, scale: Scale, exposure: Values) -> tuple[Floats, Floats]:
-        """The rows' `y` and `offset`, with an axis for outputs first if there are several."""
+        """Compute the rows' `y` and `offset`, with an axis for outputs first if there are several."""
 
     def decode(self, y: Floats, scale: Scale) -> Floats:
         return y
@@ -147,7 +147,7 @@ class Quantity(Outcome):
 
     @abstractmethod
     def variance(self, forecast: Forecast) -> Values:
-        """Of the encoded target."""
+        """Compute the variance of the encoded target."""
 
 
 class Mixture(Quantity):
@@ -159,7 +159,7 @@ class Mixture(Quantity):
 
     @abstractmethod
     def cdf(self, values: Values, forecast: Forecast, scale: Scale) -> Limits:
-        """The chances of a value below each of these, and of one that is not above it."""
+        """Compute the chances of a value below each of these, and of one that is not above it."""
 
     @abstractmethod
     def quantiles(
@@ -168,7 +168,7 @@ class Mixture(Quantity):
 
     @abstractmethod
     def draw(self, scores: Draws, noise: Values, scale: Scale, rng: np.random.Generator) -> Floats:
-        """Targets at known scores: (draws, rows)."""
+        """Draw targets at known scores: (draws, rows)."""
 
 
 class Choice(Outcome):
@@ -180,7 +180,7 @@ class Choice(Outcome):
 
     @abstractmethod
     def chances(self, forecast: Forecast) -> Annotated[Floats, "targets classes rows"]:
-        """Averaged over the belief, and never exactly 0."""
+        """Compute class probabilities, averaged over the belief. None is exactly 0."""
 
     @abstractmethod
     def chance_limits(
@@ -198,11 +198,11 @@ class Choice(Outcome):
     def likeliest(
         self, scores: Annotated[Floats, "rows outputs heads"], scale: Scale
     ) -> Annotated[Floats, "rows heads"]:
-        """The position of the class, from scores that lack their offset."""
+        """Find the position of the likeliest class, from scores that lack their offset."""
 
 
 def log_mean(median: Array, var: Array) -> Array:
-    """log E exp(score), but no higher than the score's 90th percentile.
+    """Compute log E exp(score), but no higher than the score's 90th percentile.
 
     The mean of a very uncertain exponential lies in a tail that no data have shown.
     """
@@ -214,6 +214,9 @@ def tails_of(level: float) -> Annotated[Floats, "2"]:
 
 
 def newton_sites(rows: Rows, belief: Belief, slope: PerRow, curvature: PerRow) -> Sites:
-    """From the derivatives of a log density, of which a row's weight is a power."""
+    """Make Newton's sites from a log density's derivatives.
+
+    A row's weight is a power of that density.
+    """
     curvature = curvature.clip(_MIN_CURVATURE, None)
     return Sites(belief.mean + slope / curvature, rows.weight * curvature)

@@ -18,14 +18,14 @@ from polytask.model.scale import Scale
 
 
 def chance_of_one(belief: Belief, count: int = FINE_NODES) -> PerRow:
-    """E sigmoid(score), never exactly 0 or 1."""
+    """Compute E sigmoid(score), which is never exactly 0 or 1."""
     scores, weights = quadrature.at_nodes(belief, count)
     return (arrays.sigmoid(scores) @ weights).clip(MIN_PROBABILITY, 1 - MIN_PROBABILITY)
 
 
 @dataclass(frozen=True)
 class Bernoulli(base.Choice, base.Mixture):
-    """y is 1 with probability sigmoid(score). Among a regressor's targets, it is a number."""
+    """Logistic regression's likelihood. Among a regressor's targets, it counts as a number."""
 
     name = "bernoulli"
     description = "two labels"

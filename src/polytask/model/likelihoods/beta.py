@@ -23,8 +23,10 @@ _NEVER = 20.0  # the cutpoint of an end that the fit did not see
 
 @dataclass(frozen=True)
 class Beta(ByDensity, Mixture):
-    """Kubinec's (2023) ordered beta: exactly 0 or 1 as in a logistic model with two cutpoints, and
-    otherwise a beta variable with mean sigmoid(score) and precision 1 / noise.
+    """Kubinec's (2023) ordered beta.
+
+    A share is exactly 0 or 1 as in a logistic model with two cutpoints, and otherwise a beta
+    variable with mean sigmoid(score) and precision 1 / noise.
     """
 
     name = "beta"
@@ -43,7 +45,7 @@ class Beta(ByDensity, Mixture):
         return [] if self == Beta() else [(-_NEVER, _NEVER), (0.1, 2 * _NEVER)]
 
     def _log_cases(self, scores: Array) -> tuple[Array, Array, Array]:
-        """Of 0, of a value between, and of 1."""
+        """Compute the log probabilities of 0, of a value in between, and of 1."""
         low, gap = self.shape
         above, below = arrays.softplus(scores - low), arrays.softplus(low + gap - scores)
         between = (scores - low - above) + (low + gap - scores - below) + np.log(-np.expm1(-gap))
@@ -103,7 +105,7 @@ class Beta(ByDensity, Mixture):
         return np.maximum(square - mean**2, 1e-18)
 
     def _mixture(self, forecast: Forecast) -> tuple[Values, Values, Floats, Floats, Floats]:
-        """The chances of 0 and of 1, then the weights and shapes of some beta distributions."""
+        """Give the chances of 0 and of 1, then the weights and shapes of some beta distributions."""
         coarse, fine = in_two(forecast.belief)
         scores, weights = at_nodes(coarse, MIXED_NODES)
         around = Belief(scores, fine[:, None])

@@ -32,7 +32,7 @@ def log_beta(a: Array, b: Array) -> Array:
 
 
 def chances_of(scores: Array) -> tuple[Array, Array]:
-    """Of success and of failure, each exact where it is small."""
+    """Compute the probabilities of success and of failure, each exact where it is small."""
     scores = scores.clip(-30, 30)
     return arrays.sigmoid(scores), arrays.sigmoid(-scores)
 
@@ -40,7 +40,7 @@ def chances_of(scores: Array) -> tuple[Array, Array]:
 def matched_beta(
     chances: tuple[Array, Array], dispersion: Array, weights: Array
 ) -> tuple[Array, Array]:
-    """The beta distribution with the mean and variance of a mixture along the last axis."""
+    """Find the beta distribution with the mean and variance of a mixture along the last axis."""
     success, failure = chances
     mean, rest = success @ weights, failure @ weights
     variance = (success - mean[..., None]) ** 2 + success * failure * dispersion / (1 + dispersion)
@@ -49,7 +49,7 @@ def matched_beta(
 
 
 def _dispersion(chances: tuple[Array, Array], noise: Array) -> Array:
-    """One over a beta's precision, at which its log odds have about the variance `noise`."""
+    """Find one over a beta's precision, at which its log odds have about the variance `noise`."""
     return noise * chances[0] * chances[1] + 1e-10
 
 
@@ -65,7 +65,7 @@ def _log_chance(y: Array, trials: Array, a: Array, b: Array) -> Array:
 
 
 def _at_most(y: Values, trials: Values, a: Values, b: Values) -> Values:
-    """The beta-binomial's distribution function, summed from its nearer end."""
+    """Compute the beta-binomial's distribution function, summed from its nearer end."""
     is_flipped = 2 * y > trials
     last = np.where(is_flipped, trials - y - 1, y)
     a, b = np.where(is_flipped, b, a), np.where(is_flipped, a, b)
@@ -100,8 +100,9 @@ class Binomial(ByDensity, Mixture):
         return -rows.weight * _log_chance(rows.y, rows.given, *shape)
 
     def noise_penalty(self, noise: Noise) -> Array:
-        """With few rows to a task, overdispersion could explain away the tasks' own effects. So
-        it has to earn its place, by an exponential prior on its root (Simpson et al., 2017).
+        """Put an exponential prior on the root of the overdispersion (Simpson et al., 2017).
+
+        With few rows to a task, overdispersion could otherwise explain away the tasks' own effects.
         """
         return 6.5 * noise**0.5
 

@@ -23,7 +23,7 @@ _DRAWS, _FINE_DRAWS = 16, 512  # of the scores, in training and in prediction
 
 @dataclass(frozen=True)
 class ClassScale(Scale):
-    """Each class's score is centred on the logarithm of its share."""
+    """A scale that centres each class's score on the logarithm of its share."""
 
     log_shares: tuple[float, ...]
 
@@ -48,7 +48,7 @@ class Categorical(base.Choice):
 
     @cached_property
     def _normals(self) -> dict[int, Annotated[Floats, "classes count"]]:
-        """Mirrored, and with unit variance."""
+        """Quasi-random normal points, mirrored and with unit variance, by their number."""
         found, points = {}, np.reshape(self.shape, (self.classes, -1))
         for count in (_DRAWS, _FINE_DRAWS):
             half = special.ndtri(points[:, : count // 2].clip(1e-6, 1 - 1e-6))
@@ -119,7 +119,7 @@ def _by_output(each: Array) -> Array:
 
 
 def _over_draws(each: Array) -> PerRow:
-    """The mean, as a product, which is several times quicker along a short axis."""
+    """Average over the draws by a product, which is several times quicker along a short axis."""
     return each @ np.full(each.shape[-1], 1 / each.shape[-1])
 
 

@@ -19,7 +19,10 @@ _FLOOR = 6.0  # added to a loss, which must be positive at the least noise too
 
 
 def log_chance(y: Array, side: Array, mean: Array, variance: Array) -> Array:
-    """`side` is 1 where the true value lies above y, −1 where below, and 0 where it is y."""
+    """Compute the Tobit log likelihood.
+
+    `side` is 1 if the true value is above y, −1 below, or 0.
+    """
     z = (mean - y) / variance**0.5
     exact = -0.5 * (z**2 + np.log(math.tau * variance))
     return np.where(side == 0, exact, special.log_ndtr(side * z))
@@ -28,7 +31,7 @@ def log_chance(y: Array, side: Array, mean: Array, variance: Array) -> Array:
 def imputed(
     y: Floats, side: Floats, mean: Floats, variance: Floats, rng: np.random.Generator
 ) -> Floats:
-    """With each censored value drawn from what a Gaussian leaves beyond it."""
+    """Impute each censored value by a draw from the Gaussian's tail beyond it."""
     deviation = np.sqrt(variance)
     tail = special.log_ndtr(side * (mean - y) / deviation) - rng.exponential(size=y.shape)
     return np.where(side == 0, y, mean - side * deviation * special.ndtri_exp(tail))
@@ -62,7 +65,7 @@ class Censored(ByDensity, Gaussian):
         return rows.y
 
     def continuous(self, rows: Rows) -> Array:
-        """No task gets a noise of its own, since censored rows leave no residuals to measure."""
+        """Mark no row: censored rows leave no residuals, so no task gets a noise of its own."""
         return np.zeros_like(rows.y, dtype=bool)
 
 

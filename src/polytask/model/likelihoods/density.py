@@ -32,7 +32,7 @@ class ByDensity(Likelihood):
         return rows.weight * (self.log_density(rows, scores, noise) @ weights)
 
     def sites(self, rows: Rows, belief: Belief, noise: PerRow) -> Sites:
-        """By Stein's lemma, the derivatives are averages of the log density itself."""
+        """Compute sites by Stein's lemma, under which derivatives are averages of the log density."""
         belief = Belief(belief.mean, belief.var.clip(_LEAST_VARIANCE, None))
         nodes, weights = hermite(NODES)
         density = self.log_density(rows, at_nodes(belief)[0], noise)
@@ -49,7 +49,7 @@ def bisect(
     high: Floats,
     halvings: int = _HALVINGS,
 ) -> Limits:
-    """By bisection: for each tail and row, the least point at which `cumulative` reaches it."""
+    """Find, by bisection, the least point at which `cumulative` reaches each tail in each row."""
     found = []
     for tail in tails:
         below, above = np.broadcast_arrays(low, high)

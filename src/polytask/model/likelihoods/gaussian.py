@@ -47,7 +47,10 @@ class Gaussian(Quantity):
         return scale.inverse(y)
 
     def expect(self, forecast: Forecast, scale: Scale) -> Values:
-        """On a `Warp` this is the median, and a `Marginal` finds the mean."""
+        """Give the expected target.
+
+        On a `Warp` this is the median, and a `Marginal` finds the mean.
+        """
         return self.decode(forecast.mean, scale)
 
     def log_unit(self, scale: Scale) -> float:

@@ -17,7 +17,7 @@ Masking = Callable[[Belief], Belief]
 
 @dataclass(frozen=True)
 class Mixed(Likelihood):
-    """Each target follows the part that `rows.part` names."""
+    """A likelihood in which each target follows the part that `rows.part` names."""
 
     parts: tuple[Likelihood, ...]
 
@@ -64,7 +64,10 @@ class Mixed(Likelihood):
         return self._merge(rows, lambda part, rows, _: part.continuous(rows))
 
     def _merge(self, rows: Rows, ask: Callable[[Likelihood, Rows, Masking], Array]) -> Array:
-        """A part sees zeros in place of the others' rows, where it might overflow."""
+        """Ask each part about its own rows.
+
+        It sees zeros for the others, where it might overflow.
+        """
 
         def answer(part: int) -> Array:
             applies = rows.part == part

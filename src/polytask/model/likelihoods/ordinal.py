@@ -21,7 +21,10 @@ _POINTS = special.ndtri((np.arange(200) + 0.5) / 200)
 
 
 def _log_between(low: Array, high: Array) -> Array:
-    """Of a standard normal. It is mirrored into the lower tail, where logarithms stay exact."""
+    """Compute the log probability of an interval under a standard normal.
+
+    The interval is mirrored into the lower tail, where logarithms stay exact.
+    """
     is_upper = low + high > 0
     low, high = (special.log_ndtr(np.where(is_upper, -b, a)) for a, b in ((low, high), (high, low)))
     return high + np.log(-np.expm1((low - high).clip(None, -1e-14)))
@@ -68,7 +71,7 @@ class Ordinal(ByDensity, Choice):
         return values, np.zeros_like(values)
 
     def chances(self, forecast: Forecast) -> Floats:
-        """Any further axes of the forecast follow those for targets and grades."""
+        """Compute the grades' probabilities. Further axes follow those for targets and grades."""
         cuts = self._edges[1:-1].reshape(-1, *(1,) * (forecast.mean.ndim - 2))
         below = special.ndtr((cuts - forecast.mean) / np.sqrt(forecast.var + forecast.noise))
         chances = np.diff(below, axis=1, prepend=0, append=1)

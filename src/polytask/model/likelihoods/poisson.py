@@ -30,13 +30,13 @@ _REACH, _HALVINGS = 9.0, 17  # the deviations within which a quantile is sought,
 
 
 def expected_rate(belief: Belief) -> PerRow:
-    """E exp(score)."""
+    """Compute E exp(score)."""
     log_rate = (belief.mean + belief.var / 2).clip(None, _MAX_LOG_RATE)
     return np.exp(log_rate)
 
 
 def log_ways(y: Array, size: Array) -> Array:
-    """The negative binomial's coefficient."""
+    """Compute the logarithm of the negative binomial's coefficient."""
     return special.gammaln(y + size) - special.gammaln(size) - special.gammaln(y + 1)
 
 
@@ -96,7 +96,7 @@ class Poisson(Mixture):
         return forecast.noise * self.has_noise + np.exp(-forecast.mean.clip(-20, 20))
 
     def _at_most(self, forecast: Forecast) -> Callable[[Values], Values]:
-        """A count is a mixture of negative binomials, each with its moments around one node."""
+        """Build a count's distribution function, as a mixture of negative binomials."""
         mean, var, noise = forecast
         fine = np.minimum(var, np.maximum(0.04 * var - noise * self.has_noise, 0.1))
         scores, weights = at_nodes(coarse := Belief(mean, var - fine), FINE_NODES)
@@ -128,6 +128,6 @@ class Poisson(Mixture):
         return np.floor(np.expm1(logs))
 
     def _dispersion(self, belief: Belief, noise: PerRow) -> PerRow:
-        """The α for which the variance is μ + α μ², with the variance of the score."""
+        """Find the α for which a count's variance is μ + α μ², the score's own variance included."""
         growth = np.exp(belief.var.clip(None, _MAX_LOG_RATE))
         return ((1 + noise * self.has_noise) * growth - 1).clip(1e-7, None)

@@ -20,7 +20,7 @@ _CHUNK_SCORES = 8192  # each is expanded up to hundreds of times
 
 
 def _normal_grid(reach: float, count: int) -> tuple[Floats, Floats]:
-    """Evenly spaced deviates and their weights, for functions that have kinks."""
+    """Make evenly spaced deviates and their weights, for functions that have kinks."""
     deviates = np.linspace(-reach, reach, count)
     return deviates, special.softmax(-(deviates**2) / 2)
 
@@ -43,7 +43,7 @@ def at_nodes(
 
 
 def in_two(belief: Belief) -> tuple[Belief, Floats]:
-    """A belief to take nodes of, and the variance that is left around each node.
+    """Split a belief into one to take nodes of, and the variance that is left around each node.
 
     A mixture of sharp distributions at the nodes would have steps, which this smooths away.
     """
@@ -59,7 +59,7 @@ def logistic_density(successes: Array, trials: Array | float, logit: Belief) -> 
 def logistic_derivatives(
     successes: Array, trials: Array | float, logit: Belief
 ) -> tuple[PerRow, PerRow]:
-    """The slope and the curvature."""
+    """Compute the expected slope and curvature of the logistic log likelihood."""
     scores, weights = at_nodes(logit)
     chance = arrays.sigmoid(scores)
     return successes - trials * (chance @ weights), trials * ((chance - chance**2) @ weights)

@@ -25,7 +25,7 @@ class StudentT(Gaussian):
     exact = False
 
     def expected_log_density(self, rows: Rows, belief: Belief, noise: PerRow) -> PerRow:
-        """Jensen's lower bound, which moves the expectation inside the logarithm."""
+        """Compute Jensen's lower bound, which moves the expectation inside the logarithm."""
         nu, precision = _FREEDOM, rows.weight / noise
         constant = math.lgamma((nu + 1) / 2) - math.lgamma(nu / 2) - 0.5 * math.log(nu * math.pi)
         squared = precision * ((rows.y - belief.mean) ** 2 + belief.var)

@@ -26,14 +26,14 @@ _TERMS = 24
 
 @dataclass(frozen=True)
 class AmountScale(Scale):
-    """Amounts and exposures are counted in their averages, so that no unit matters."""
+    """A scale that counts amounts and exposures in their averages, so that no unit matters."""
 
     amount: float
     exposure: float
 
 
 def _log_series(y: Array, dispersion: Array, power: float) -> Array:
-    """The part of the density that has no mean in it (Dunn and Smyth, 2005), for y above 0.
+    """Sum the series in the density for y above 0, which has no mean in it (Dunn and Smyth, 2005).
 
     The terms form a bell. Where it is wide, every so-manyth term stands for its neighbours.
     """
@@ -72,7 +72,7 @@ class Tweedie(ByDensity, Mixture):
         return _UNIT * noise * math.e ** ((1 - self.shape[0]) * log_exposure)
 
     def _powers(self, belief: Belief) -> tuple[Array, Array]:
-        """E μ^(1 − power) and E μ^(2 − power)."""
+        """Compute E μ^(1 − power) and E μ^(2 − power)."""
         low, high = (
             Belief(k * belief.mean, k**2 * belief.var)
             for k in (1 - self.shape[0], 2 - self.shape[0])
@@ -154,7 +154,7 @@ class Tweedie(ByDensity, Mixture):
         return within + expected_rate(forecast.belief) ** 2 * np.expm1(np.minimum(var, 40))
 
     def _mixture(self, forecast: Forecast) -> tuple[Values, Floats, Floats, Floats]:
-        """The chance of 0, then the weights, shapes and scales of gammas that match the rest."""
+        """Give the chance of 0, then the weights, shapes and scales of gammas that match the rest."""
         coarse, fine = in_two(forecast.belief)
         scores, weights = at_nodes(coarse, MIXED_NODES)
         around, [power] = Belief(scores.clip(-100, 30), fine[:, None]), self.shape

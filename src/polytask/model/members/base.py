@@ -29,7 +29,7 @@ class Opinion(NamedTuple):
     stretch: Values | float = 1.0  # of the average's width
 
     def at(self, normals: Floats) -> Floats:
-        """Its quantiles at these normal deviates, in the target's units."""
+        """Give its quantiles at these normal deviates, in the target's units."""
         (low, middle, high), reach = self.quantiles, special.ndtri(OPINION_LEVELS[-1])
         scores = middle + normals / reach * np.where(normals > 0, high - middle, middle - low)
         return np.maximum(self.scale.inverse(scores), self.least)
@@ -52,7 +52,7 @@ class Member(Part):
     def forecast(self, query: Query) -> Opinion: ...
 
     def weighed(self, opinion: Opinion) -> Opinion:
-        """Its forecast, as it counts in the average."""
+        """Give its forecast the weight and the stretch with which it counts in the average."""
         far = np.log(opinion.ahead.clip(1, 2 * self.horizon) / self.horizon**0.5)
         stretch = np.exp((opinion.ahead > 0) * (self.stretch[0] + self.stretch[1] * far))
         return opinion._replace(weight=self.weight * opinion.weight, stretch=stretch)

@@ -52,13 +52,13 @@ class _Totals:
 
 
 def _median(values: Annotated[Floats, "k cases"]) -> Floats:
-    """Like `nanmedian`, which is slow and warns of empty cases."""
+    """Take medians that skip NaN. `nanmedian` is slow, and warns of empty cases."""
     ordered, count = np.sort(values, 0), (~np.isnan(values)).sum(0)
     return np.take_along_axis(ordered, np.stack([(count - 1).clip(0) // 2, count // 2]), 0).mean(0)
 
 
 def previous(inputs: Annotated[Floats, "inputs rows"], series: Index, step: Floats) -> Floats:
-    """Each row's inputs at its series' step before or, if no row has that step, their average."""
+    """Lag each row's inputs by one step. Where no row has that step, they are their average."""
     order, found = np.lexsort((step, series)), np.zeros_like(inputs)
     follows = (np.diff(series[order]) == 0) & (np.diff(step[order]) == 1)
     found[:, order[1:][follows]] = inputs[:, order[:-1][follows]]
@@ -67,7 +67,7 @@ def previous(inputs: Annotated[Floats, "inputs rows"], series: Index, step: Floa
 
 @dataclass(frozen=True, kw_only=True)
 class Lags(Windowed):
-    """Boosted trees on the window."""
+    """Boosted trees that forecast quantiles from a series' window."""
 
     name = "lags"
 
@@ -75,7 +75,10 @@ class Lags(Windowed):
     power: float = 1.0  # of the mean change; below 1, a single step hardly moves a series' unit
 
     def forecast(self, query: Query) -> Opinion:
-        """It counts once a series has shown a season, and fades beyond the steps that it learnt."""
+        """Forecast each row.
+
+        The weight rises once a series has shown a season, and fades far ahead.
+        """
         (latest, windows), task, step = (
             self.recall(query.encoded.ids),
             query.rows.task,
@@ -111,7 +114,7 @@ class Lags(Windowed):
     def features(
         self, windows: Windows, cases: Cases
     ) -> tuple[Annotated[Floats, "cases k"], Floats, Floats]:
-        """Also each case's level and unit, from which the trees' forecast is measured."""
+        """Build the trees' inputs, and each case's level and unit, from which they forecast."""
         (series, origin, ahead, inputs, before, time), y, period = (
             cases,
             windows[0],

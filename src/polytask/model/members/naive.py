@@ -14,7 +14,7 @@ from polytask.model.terms.base import Query
 
 @dataclass(frozen=True, kw_only=True)
 class SeasonalNaive(Windowed):
-    """Its errors are as large as the window's changes over a season, and add up over seasons."""
+    """The seasonal naive forecast, with errors as large as the window's changes over a season."""
 
     name = "seasonal naive"
 

@@ -74,7 +74,7 @@ class Query:
         return self.model.blend
 
     def chunks(self) -> Iterator[tuple[Index | slice, Query]]:
-        """Few enough rows at a time for the arrays below to stay small."""
+        """Yield few enough rows at a time for the arrays below to stay small."""
         for positions, part in self.encoded.chunks(max(CHUNK_SCORES // len(self.rows.y), 32)):
             yield positions, self if part is self.encoded else replace(self, encoded=part)
 
@@ -98,7 +98,7 @@ class Query:
 
     @cached_property
     def embedded(self) -> dict[int, Embedded]:
-        """At each row, for each crossed column that has features."""
+        """The rows' id features, for each crossed column that has them."""
         found = {}
         for i, column in enumerate(self.model.crossings if self.blend.id_width else ()):
             if column.embedding:
@@ -140,7 +140,7 @@ class Query:
 
     @cached_property
     def forecasts(self) -> list[Forecast]:
-        """Of each family's members, from their trunks and heads."""
+        """The forecasts of each family's members, from their trunks and heads."""
         return self.blend.heads.believe(self.scored, self.memory, self.heads)
 
 
@@ -160,20 +160,20 @@ class Part(ABC):
         return self
 
     def forget(self, ids: Collection[str], blend: Blend) -> Self:
-        """With no trace of these tasks' ids."""
+        """Remove every trace of these tasks' ids."""
         return self
 
     def for_new_tasks(self) -> Self:
-        """As if every task were new. Unlike `forget`, it takes no time and need hide nothing."""
+        """Treat every task as new. Unlike `forget`, it takes no time and need hide nothing."""
         return self
 
     def anonymous(self) -> Self:
-        """Once all tasks are forgotten: without any other ids either."""
+        """Remove all other ids too, once all tasks are forgotten."""
         return self
 
     @property
     def ids(self) -> Mapping[str, HeadStore]:
-        """By column, the ids that it knows besides the tasks'."""
+        """The ids that it knows besides the tasks', by column."""
         return {}
 
 
@@ -191,4 +191,4 @@ class Term(Part):
     def draw(
         self, query: Query, before: Moments, n_draws: int, rng: np.random.Generator
     ) -> Errors | float:
-        """Joint draws of the term less its mean, with the variances that `moments` gives."""
+        """Draw the term jointly, less its mean, with the variances that `moments` gives."""

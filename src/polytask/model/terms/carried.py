@@ -16,7 +16,7 @@ from polytask.model.terms.base import Part, Query
 
 @dataclass(frozen=True)
 class Carried(Part):
-    """A series' record is its inputs from those columns."""
+    """Each series' inputs from its constant columns."""
 
     name = "carried"
     names: tuple[str, ...]
@@ -33,7 +33,7 @@ class Carried(Part):
         return replace(self, store=self.store.without(ids))
 
     def filled(self, encoded: Encoded) -> Encoded:
-        """With each gap in these columns filled, if its series is known."""
+        """Fill each gap in these columns, if its series is known."""
         rows, features = encoded.rows, encoded.features
         known = self.store.recall(encoded.ids, np.full(len(self.inputs), np.nan))[rows.task]
         row, at = np.nonzero(features.unknown[:, self.column][encoded.row] & ~np.isnan(known))

@@ -63,7 +63,7 @@ class Crossing:
         return self.placed(self.ids)
 
     def placed(self, ids: Sequence[str]) -> Annotated[Floats, "outputs ids 1+width"]:
-        """Each id's effect, and then its features."""
+        """Give each id's effect, and then its features."""
         features = [self.embedding.recall(ids).features] if self.embedding else []
         return np.concatenate([self.recall(ids).mean[..., None], *features], -1)
 
@@ -88,14 +88,19 @@ class Crossing:
         return 1 / self.variance[:, None] + effects.evidence
 
     def prior_precision(self, effects: Effects) -> Annotated[Floats, "outputs ids"]:
-        """For new rows. Earlier tasks' heads were solved beside the old effects, and cannot follow
-        a change. That matters as far as a task keeps to one id, so such ids move less.
+        """Give the effects' precision as a prior for new rows.
+
+        Earlier tasks' heads were solved beside the old effects, and cannot follow a change. That
+        matters as far as a task keeps to one id, so such ids move less.
         """
         free = np.where(effects.n_rows > 0, max(1 - self.overlap, 1e-3), 1)
         return self.precision(effects) / free
 
     def without_rows(self, ids: Sequence[str], count: Annotated[Floats, "outputs ids"]) -> Crossing:
-        """An id's rows are not recorded, so it gives up that share of its evidence."""
+        """Unlearn so many rows of each id.
+
+        They are not recorded, so it loses that share of its evidence.
+        """
         old = self.recall(ids)
         kept = np.maximum(1 - count / np.maximum(old.n_rows, 1), 0)
         new = Effects(old.mean, kept * old.evidence, kept * old.n_rows)
@@ -103,7 +108,7 @@ class Crossing:
         return self.keeping(ids, new._replace(mean=mean))
 
     def owned_by(self, ids: Sequence[str], code: Index, task: Hashes) -> Crossing:
-        """With these rows' tasks among their ids' owners. Call it before the ids are learnt."""
+        """Add these rows' tasks to their ids' owners. Call it before the ids are learnt."""
         old = self.owners.recall(ids, _NO_OWNERS)
         is_common = (self.recall(ids).n_rows.sum(0) > 0) & ~old.any(1)
         place, owner = np.append(np.nonzero(old)[0], code), np.append(old[old > 0], task)
@@ -115,7 +120,7 @@ class Crossing:
         return replace(self, owners=self.owners.keeping(ids, new))
 
     def without_tasks(self, tasks: Hashes) -> Crossing:
-        """Without the ids that only these tasks had."""
+        """Forget the ids that only these tasks had."""
         old = self.owners.recall(ids := self.owners.ids, _NO_OWNERS)
         new = old * ~np.isin(old, tasks)
         gone = {ids[i] for i in np.flatnonzero(old.any(1) & ~new.any(1))}
@@ -135,14 +140,17 @@ class Crossed(Term):
         return {column.name: column.store for column in self.columns}
 
     def each(self, encoded: Encoded) -> Iterator[tuple[Crossing, list[str], Index]]:
-        """Every intercept, followed by its slopes."""
+        """Yield every intercept, followed by its slopes."""
         for column, ids, code in zip(
             self.columns, encoded.crossed, encoded.rows.crossed, strict=True
         ):
             yield from ((effect, ids, code) for effect in (column, *column.slopes))
 
     def _beliefs(self, query: Query, before: Moments) -> Iterator[Belief]:
-        """The head of a task whose rows have one id makes up for the error in its effect."""
+        """Yield each effect's posterior.
+
+        A task that keeps to one id has made up for that id's error.
+        """
         unlearnt = before.var / (query.model.domain.between[:, None] + 1e-12)
         learnt = (1 - unlearnt).clip(0, 1) * (before.n_rows > 0)
         for effect, ids, code in self.each(query.encoded):
@@ -224,7 +232,7 @@ class Crossed(Term):
 
 
 def _with_features_placed(term: Crossed, query: Query) -> Crossed:
-    """One step of expectation-maximisation: heads learn beside the old features, and then those."""
+    """Update the ids' features by one step of expectation-maximisation, after the heads."""
     embeddings = {i: column.embedding for i, column in enumerate(term.columns) if column.embedding}
     if not embeddings:
         return term
@@ -286,8 +294,9 @@ def _solve(
 
 
 def _linearised(query: Query, effects: Floats) -> tuple[Floats, Floats, Floats]:
-    """Once the heads have learnt beside these effects: the slope and the curvature of each row's
-    log density in its score, and the variance that is left of each task's level.
+    """Linearise the log density in the score, once the heads have learnt beside these effects.
+
+    It gives each row's slope and curvature, and the variance that is left of each task's level.
     """
     query = replace(query, encoded=query.encoded.shifted(effects))
     blend, model = query.blend, query.model.with_term(query.model.grouped.absorb(query))

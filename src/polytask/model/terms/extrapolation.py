@@ -31,7 +31,10 @@ _PROBED_COLUMNS, _PROBED_SCORES = 100, 256
 
 @dataclass(frozen=True)
 class Extrapolation(Term):
-    """Its mean is 0. Columns are the encoder's, and a category has no range."""
+    """The variance of a score away from the data.
+
+    Columns are the encoder's; a category has no range.
+    """
 
     name = "extrapolation"
     limits: Sides
@@ -52,7 +55,10 @@ class Extrapolation(Term):
         return self.limits[1] - self.limits[0]
 
     def usual_var(self, target: int, log_unit: float) -> float:
-        """Up to this, the variance of a log rate is how tasks differ, and so raises its mean."""
+        """Give the variance of a log rate up to which it is how tasks differ.
+
+        That part raises the mean.
+        """
         between = self.between_ids[target % len(self.between_ids)]
         return max(2 * float(between), self.least_usual_var / log_unit**2) if log_unit else np.inf
 
@@ -61,7 +67,7 @@ class Extrapolation(Term):
         return (x - np.minimum(np.maximum(x, self.limits[0]), self.limits[1])) * ~features.unknown
 
     def is_beyond(self, excess: Excess, forecast_reach: float = _FORECAST_REACH) -> Mask:
-        """Further out than chance explains, or than a forecast is meant to go."""
+        """Mark the values further out than chance explains, or than a forecast is meant to go."""
         above = np.where(self.is_time, forecast_reach * self.span, self.margins[1])
         return (excess < -self.margins[0]) | (excess > above)
 
@@ -104,12 +110,12 @@ class Extrapolation(Term):
         return replace(self, unbounded=HeadStore())
 
     def draw(self, query: Query, before: Moments, n_draws: int, rng: np.random.Generator) -> Errors:
-        """A trend that is wrong is wrong for all rows."""
+        """Draw one error for all rows, since a trend that is wrong is wrong for them all."""
         deviation = np.sqrt(self.moments(query, before).domain_var)[..., None]
         return deviation * rng.standard_normal((len(query.rows.y), 1, n_draws))
 
     def levelled(self, blend: Blend, encoded: Encoded) -> Encoded:
-        """With inputs drawn back towards the data, for scores that go through an exponential.
+        """Draw inputs back towards the data, for scores that go through an exponential.
 
         A trend goes on only as far as it moved over the same distance inside the data, and then
         levels off.
@@ -135,7 +141,7 @@ class Extrapolation(Term):
 def measure_effects(
     encoder: Encoder, blend: Blend, inputs: Annotated[Floats, "rows inputs"]
 ) -> tuple[Annotated[Floats, "outputs columns"], Annotated[Floats, "outputs"]]:
-    """The expected squared change in a task's score when each column is blanked.
+    """Measure the expected squared change in a task's score when each column is blanked.
 
     Of very many columns, only those that move most with the score are tried, and the rest get the
     least of their effects. Also gives the typical variance between tasks.

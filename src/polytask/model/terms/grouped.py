@@ -20,7 +20,10 @@ from polytask.tables.ids import groups_of
 
 @dataclass(frozen=True)
 class Grouped(Term):
-    """Each member of the blend has heads of its own, so its variance holds their disagreement."""
+    """Each task's head.
+
+    Each trunk has heads of its own, so the variance holds their disagreement.
+    """
 
     name = "grouped"
     store: HeadStore = field(default_factory=HeadStore)
@@ -41,7 +44,7 @@ class Grouped(Term):
     def draw(
         self, query: Query, before: Moments, n_draws: int, rng: np.random.Generator
     ) -> Errors | float:
-        """Each draw follows one member, with one head for each task and each group."""
+        """Draw scores. Each draw follows one member, with one head for each task and each group."""
         if self.mean_only:
             return 0.0
         weights, shape = query.blend.member_weights, query.rows.y.shape
@@ -88,13 +91,13 @@ class Grouped(Term):
         return replace(self, store=HeadStore())
 
     def isolating(self, ids: Collection[str], rejoining: Collection[str], blend: Blend) -> Grouped:
-        """Tasks may rejoin their groups only as their rows are replaced."""
+        """Take tasks out of their groups. They may rejoin only as their rows are replaced."""
         returning = self.isolated.intersection(rejoining)
         term = self.forget(returning, blend) if returning else self
         return replace(term, isolated=term.isolated.union(ids))
 
     def regrouped(self, blend: Blend) -> Grouped:
-        """With the groups' records made anew, from nothing but those of the tasks."""
+        """Rebuild the groups' records from those of the tasks."""
         term = replace(self, groups=HeadStore())
         for ids in in_chunks(self.store.ids) if isinstance(blend.heads, NestedHeads) else ():
             outer = term.for_new_tasks().recall(blend, ids).outer
@@ -103,7 +106,7 @@ class Grouped(Term):
         return term
 
     def recall(self, blend: Blend, ids: Sequence[str]) -> Memory:
-        """An unknown task has an empty memory, which gives it its group's head or the prior."""
+        """Unpack what these tasks know. An unknown one gets its group's head, or the prior."""
         memory, heads = _unpacked(blend, self.store, ids), blend.heads
         if not isinstance(heads, NestedHeads):
             return memory
@@ -125,7 +128,7 @@ class Grouped(Term):
         return replace(self, store=self.store.keeping(ids, blend.heads.pack(memory)), groups=groups)
 
     def _update_groups(self, blend: Blend, ids: Sequence[str], memory: Memory) -> HeadStore:
-        """The groups' records, once these tasks know what `memory` holds."""
+        """Update the groups' records, now that these tasks know what `memory` holds."""
         groups, heads = self.groups, blend.heads
         if isinstance(heads, NestedHeads):
             totals = (heads.totals(sums, i, memory.outer) for i, sums in enumerate(memory.sums))

@@ -15,7 +15,7 @@ from polytask.tables.ids import groups_of
 
 
 def excess_variance(n_groups: int) -> float:
-    """A new group follows Student's t. This share of the prior's variance gives the same width.
+    """Compute the extra share of a prior's variance that gives the width of Student's t.
 
     The prior is learnt around the groups' own mean, which hides one degree of freedom.
     """
@@ -26,7 +26,7 @@ def excess_variance(n_groups: int) -> float:
 
 @dataclass(frozen=True)
 class Population(Term):
-    """Its mean is 0."""
+    """The variance that a new group gets because its prior was learnt from few groups."""
 
     name = "population"
     of_levels: tuple[float, ...]  # that share, from the tasks outwards
@@ -35,7 +35,7 @@ class Population(Term):
     def _new_groups(
         self, query: Query
     ) -> Iterator[tuple[Annotated[Floats, "outputs rows"], Index]]:
-        """For each column that has new ids: the variance that they add, and each row's id."""
+        """Yield, for each column that has new ids, the variance that they add and each row's id."""
         model, rows, ids = query.model, query.rows, query.encoded.ids
         levels: list[tuple[Sequence[str], Index]] = [(ids, rows.task)]
         for names, parent in groups_of(ids)[: len(self.of_levels) - 1]:

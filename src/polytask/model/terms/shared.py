@@ -22,7 +22,7 @@ PerFunction = Annotated[Floats, "outputs functions"]
 
 
 class Factors(NamedTuple):
-    """Each function of the basis is the product of one of each. The first of both is 1."""
+    """The two sets of factors whose products are the basis. The first of both is 1."""
 
     between: Annotated[Floats, "rows factors"]  # constant within tasks
     within: Annotated[Floats, "outputs rows factors"]
@@ -100,7 +100,7 @@ class MeanPosterior:
         return float(np.linalg.matrix_rank(gram, rtol=1e-8)) if is_trait.any() else 0.0
 
     def is_trait(self, input: int) -> bool:
-        """Whether it is constant within tasks."""
+        """Test whether an input is constant within tasks."""
         return bool(self.basis.is_between[np.searchsorted(self.basis.inputs, input)])
 
     def _posterior(self, deviation: PerFunction, inflation: float = 1.0) -> Posterior:
@@ -124,7 +124,7 @@ class MeanPosterior:
     def freeing(
         self, these: Annotated[Mask, "inputs"], those: Annotated[Mask, "inputs"]
     ) -> Posterior:
-        """Unshrunk, with the products of one of these inputs and one of those."""
+        """Give the unshrunk posterior, with interactions between these inputs and those."""
         first, second, _ = self.basis.products
         is_free = (these[first] & those[second]) | (those[first] & these[second])
         is_free = np.append(np.zeros(self.basis.n_plain, dtype=bool), is_free)
@@ -132,12 +132,12 @@ class MeanPosterior:
 
     @cached_property
     def _is_followed(self) -> Annotated[Mask, "factors"]:
-        """A head can follow a constant and the features, even where no one projection can."""
+        """The factors that a head can follow fully: the constant and the features."""
         place = np.arange(self.projections[0].shape[-1])
         return (place == 0) | (place[::-1] < self.basis.leading.shape[-1])
 
     def exposure(self, query: Query) -> Annotated[Floats, "outputs rows functions"]:
-        """The basis, less the part of it that each task's head has made up for."""
+        """Compute the basis, less the part of it that each task's head has made up for."""
         blend, rows = query.blend, query.rows
         features = blend.represent(rows.inputs, query.trunk_outputs)[:, rows.input, 1:]
         between, within, _ = self.basis.factors(rows.inputs[rows.input], features)

@@ -37,7 +37,7 @@ def squared_distances(a: Annotated[Array, "a i"], b: Annotated[Array, "b i"]) ->
 
 
 def matern_and_decay(squared: Pairs) -> tuple[Pairs, Pairs]:
-    """Smoothness 3/2 at unit length: (1 + r) exp(-r) with r² = 3 · squared, and exp(-r)."""
+    """Compute the Matérn 3/2 kernel, (1 + r) exp(-r) with r² = 3 · squared, and also exp(-r)."""
     r = (3 * squared).clip(0, 1e4)
     r **= 0.5
     decay = np.exp(-r)

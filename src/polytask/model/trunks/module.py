@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ModuleTrunk:
-    """Each copy maps (rows, columns) to (rows, any width), and has a linear readout."""
+    """Copies of a module from (rows, columns) to (rows, any width), each with a linear readout."""
 
     copies: nn.ModuleList
     readout: Layer

@@ -45,7 +45,10 @@ class Forest:
 
 @dataclass(frozen=True)
 class TreeTrunk:
-    """Trees are flat beyond the range that they saw, so there the smooth trend goes on."""
+    """Trees for the mean.
+
+    They are flat beyond the range that they saw, so a smooth trend goes on.
+    """
 
     forest: Forest
     smooth: KernelTrunk  # with one member

@@ -22,7 +22,7 @@ def _failure() -> str | None:
 
 
 def can_grow_trees() -> bool:
-    """If not, it says so."""
+    """Test whether LightGBM loads, and warn if it does not."""
     if failure := _failure():
         warn(f"{failure}, so boosted trees are left out. {_WAY_OUT}")
     return failure is None

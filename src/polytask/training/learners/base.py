@@ -61,13 +61,13 @@ class Job:
         return cls(rows, groups, likelihood, folds, folds.split(sample), rng, progress, workload)
 
     def side_by_side(self, *calls: Callable[[], T]) -> list[T]:
-        """Ranks must talk in one order, so they take the calls in turn."""
+        """Run the calls at once or, on several ranks, in turn, since ranks must talk in one order."""
         return side_by_side(calls, at_once=self.workload.ranks.size == 1)
 
 
 @dataclass(frozen=True)
 class Recorded:
-    """Stands in for the folds' trunks, which are evaluated only on the validation set."""
+    """A stand-in for the folds' trunks, which are evaluated only on the validation set."""
 
     outputs: TrunkOutputs
 
@@ -96,7 +96,7 @@ def positive_noise(log_noise: Array) -> Array:
 def noise_gradient(
     rows: Rows, likelihood: Likelihood, belief: Belief, log_noise: Noise, share: PerRow | float
 ) -> Noise:
-    """The expected log density's gradient in the log noise, by a central difference."""
+    """Compute the expected log density's gradient in the log noise, by a central difference."""
     if not likelihood.has_noise:
         return 0 * log_noise
     above, below = (

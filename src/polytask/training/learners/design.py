@@ -48,7 +48,7 @@ def fit_design(rows: Rows, n_ramps: int) -> Design:
 
 
 def _association(rows: Rows, x: Floats) -> Annotated[Floats, "columns"]:
-    """How strongly each column moves with the target, in all tasks or in single ones."""
+    """Measure how strongly each column moves with the target, in all tasks or in single ones."""
     centre = np.vecdot(rows.y, rows.observed) / np.maximum(rows.observed.sum(1), 1)
     total = np.zeros(x.shape[1])
     for output in (rows.y - centre[:, None]) * rows.observed:

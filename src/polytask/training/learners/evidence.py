@@ -24,7 +24,7 @@ def half_log_det(factor: Floats) -> Floats:
 
 
 def bordered(matrices: Floats, corner: float = 0.0) -> Floats:
-    """With one more row and column, which are zero but for the corner."""
+    """Add one more row and column, which are zero but for the corner."""
     *leading, height, width = matrices.shape
     result = np.zeros((*leading, height + 1, width + 1), matrices.dtype)
     result[..., :-1, :-1], result[..., -1, -1] = matrices, corner
@@ -39,7 +39,10 @@ class SharedSums(NamedTuple):
 
 
 class _Elimination(NamedTuple):
-    """Σ is a head's covariance, given the coefficients."""
+    """What is left once the heads are integrated out.
+
+    Σ is a head's covariance, given the coefficients.
+    """
 
     shared: SharedSums
     precision: Annotated[Floats, "outputs blocks length 1"]  # Λ
@@ -50,7 +53,7 @@ class _Elimination(NamedTuple):
 
 
 def _spread(blocks: Blocks, phi: Floats, precision: Floats) -> tuple[Floats, Floats]:
-    """F Σ, and half of log det Σ. Tasks with fewer rows than features go by Woodbury's identity."""
+    """Compute F Σ and half of log det Σ. Short tasks go by Woodbury's identity."""
     root = np.sqrt(precision)
     scaled, is_short = phi * root, blocks.is_short(phi.shape[-1])
     gram = scaled @ scaled.mT if is_short else blocks.per_task(scaled.mT @ scaled)
@@ -86,7 +89,7 @@ def _eliminate(rows: Rows, basis: Floats, features: Floats, sites: Sites) -> _El
 
 
 def eliminate_heads(rows: Rows, basis: Floats, features: Floats, sites: Sites) -> SharedSums:
-    """The Schur complement of the heads. `basis` and `features` are (outputs, inputs, …)."""
+    """Take the Schur complement of the heads. `basis` and `features` are (outputs, inputs, …)."""
     return _eliminate(rows, basis, features, sites).shared
 
 
@@ -115,7 +118,7 @@ class Evidence(NamedTuple):
 
 
 def evidence(rows: Rows, basis: Floats, features: Floats, sites: Sites) -> Evidence:
-    """The sites' evidence, and its gradients by Fisher's identity.
+    """Compute the sites' evidence, and its gradients by Fisher's identity.
 
     With B̃ the reduced basis, c and S the coefficients' mean and covariance, and e the residual,
     the gradient in [basis, target] is G = Λ [e cᵀ − B̃ S, −e]. In the features it is
@@ -144,7 +147,7 @@ def evidence(rows: Rows, basis: Floats, features: Floats, sites: Sites) -> Evide
 
 
 def average_head(sums: Sums) -> Floats:
-    """The mean of a head that all tasks share, beneath their separate heads: (…, width)."""
+    """Estimate the mean of a head that all tasks share, beneath their separate heads: (…, width)."""
     each = condition(sums)
     information = (identity_like(each.root) - each.root @ each.root.mT).sum(-3)
     return np.linalg.solve(identity_like(information) + information, each.mean.sum(-2)[..., None])[
@@ -153,7 +156,7 @@ def average_head(sums: Sums) -> Floats:
 
 
 def standardising(sums: Sums, prior_tasks: float) -> Annotated[Floats, "... 1+width 1+width"]:
-    """The change of a trunk's [mean, features] after which these tasks' heads look like N(0, I).
+    """Find the linear map of a trunk's [mean, features] under which the heads look like N(0, I).
 
     It is a step of parameter-expanded EM (Liu, Rubin and Wu, 1998).
     """
@@ -168,7 +171,7 @@ def standardising(sums: Sums, prior_tasks: float) -> Annotated[Floats, "... 1+wi
 
 
 def learn_prior(sums: Sums, prior_tasks: float = 25.0, sweeps: int = 6) -> Floats:
-    """The covariance with which these tasks' heads vary: (…, width, width).
+    """Estimate the covariance with which these tasks' heads vary: (…, width, width).
 
     It comes from expectation-maximisation, shrunk towards the identity as if by
     `prior_tasks` more tasks. A task with empty sums does not count.

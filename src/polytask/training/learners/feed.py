@@ -25,7 +25,7 @@ _FIRST_SWEEPS = 3
 def evidence_gradient(
     rows: Rows, outputs: TrunkOutputs, sites: Sites, renew: Callable[[Belief], Sites]
 ) -> TrunkOutputs:
-    """The gradient of the log evidence in a trunk's `outputs`, with only the heads integrated out.
+    """Compute the log evidence's gradient in a trunk's `outputs`, with the heads integrated out.
 
     By Fisher's identity it is the expected log density's under the heads' posterior, held fixed,
     so nothing is differentiated through a factorisation. With e = target − E score, a row gives
@@ -53,7 +53,7 @@ class Minibatch:
     sites: Sites | None = None
 
     def gradients(self, outputs: Tensor, likelihood: Likelihood, log_noise: Tensor) -> list[Tensor]:
-        """Of the log evidence, in the trunk's outputs and in the log of the noise.
+        """Compute the log evidence's gradients in the trunk's outputs and in the log of the noise.
 
         The heads are solved on NumPy wherever the trunk trains, as that is many small calls.
         """

@@ -37,7 +37,7 @@ class ValidationSet:
         return [mask / mask.sum() for mask in masks if mask.any()]
 
     def score(self, losses: Floats) -> float:
-        """The mean log loss of the two cases, so that neither outweighs the other by its units.
+        """Average the log losses of known and new tasks, so that neither outweighs the other.
 
         Held-out rows alone would let a trunk memorise tasks by their constant columns.
         """
@@ -53,7 +53,7 @@ class Judge:
         self._belief = heads.first_belief(split.rows, likelihood)
 
     def __call__(self, outputs: TrunkOutputs, noise: Noise) -> float:
-        """The trunk has one member for each fold."""
+        """Score a trunk that has one member for each fold."""
         split, rows, likelihood = self._split, self._split.rows, self._likelihood
         scores = Scores.of(outputs, rows)
         sums = heads.absorb(
@@ -64,7 +64,10 @@ class Judge:
 
 
 def _n_members(rows: Rows) -> int:
-    """An ensemble gains little on a large table, but few tasks must each be held out in turn."""
+    """Choose the ensemble's size.
+
+    A large table gains little, but few tasks must each be held out.
+    """
     cost = max(len(rows.inputs), len(rows) // 4, 1)  # a trunk runs once for each input
     for_tasks = math.ceil(tuning.N_FOLDS * tuning.JUDGED_TASKS / rows.n_tasks)
     wanted = max(
@@ -91,18 +94,18 @@ class Folds:
         return cls(task_fold, row_fold, shuffle, _n_members(rows))
 
     def of_tasks(self, rows: Rows) -> Index:
-        """The fold that holds out each task, and a last -1 for any other task."""
+        """Give the fold that holds out each task, and a last -1 for any other task."""
         folds = np.full(rows.n_tasks + 1, -1)
         folds[rows.task] = self.task_fold[rows.origin]
         return folds
 
     def extended(self, further: Rows, task_folds: Index) -> Folds:
-        """Folds for further shards, which hold out the same tasks and no single rows."""
+        """Make folds for further shards, which hold out the same tasks and no single rows."""
         never = np.full(len(further), -1)
         return Folds(task_folds[further.task], never, never, self.count)
 
     def sparing(self, rows: Rows, judged: Rows) -> Folds:
-        """These folds, holding out only the tasks and the rows that `judged` contains."""
+        """Hold out only the tasks and the rows that `judged` contains."""
         is_judged = np.isin(rows.origin, judged.origin)
         task_fold = np.where(np.isin(rows.task, rows.task[is_judged]), self.task_fold, -1)
         row_fold = np.where(is_judged, self.row_fold, -1)

@@ -20,7 +20,7 @@ _ZERO_MARGIN = 1e-7  # LightGBM splits right beside 0, where rounding must not d
 
 
 class _Tree(NamedTuple):
-    """As LightGBM saves it."""
+    """One tree, as LightGBM saves it."""
 
     split_feature: Floats
     threshold: Floats
@@ -34,7 +34,7 @@ _STUMP = _Tree._make([*np.zeros((4, 0)), np.zeros(1)])
 
 @lru_cache(maxsize=8)
 def _silence_logs(thread: threading.Thread) -> None:
-    """LightGBM keeps a log level for each thread, and sets it whenever it reads options."""
+    """Silence LightGBM in this thread. It sets a thread's log level whenever it reads options."""
     import lightgbm
 
     lightgbm.Dataset(np.zeros((1, 1)), params=_FIXED).construct()
@@ -55,7 +55,7 @@ class Plot:
         return self._flattened([grower.trees() for grower in growers])
 
     def quantile_forest(self, y: Floats, levels: Sequence[float], seed: int) -> Forest:
-        """With an output for each level."""
+        """Grow a forest with an output for each quantile."""
         import lightgbm
 
         _silence_logs(threading.current_thread())
@@ -66,7 +66,7 @@ class Plot:
         )
 
     def _flattened(self, trees: list[list[_Tree]]) -> Forest:
-        """With the roots first, and then the two children of each split side by side."""
+        """Flatten trees into arrays: the roots, and then each split's two children side by side."""
         count = max(1, *map(len, trees))
         padded = [tree for grown in trees for tree in [*grown, *[_STUMP] * (count - len(grown))]]
         split, threshold, left, right, leaf = map(np.concatenate, zip(*padded, strict=True))
@@ -94,7 +94,7 @@ class Grower:
     """One sum of trees. It follows the rows that have no weight too, and so predicts them."""
 
     def __init__(self, plot: Plot, seed: int, pace: int) -> None:
-        """A step is so many times fewer trees, which each move so many times further."""
+        """Start a booster. At a higher `pace`, a step is fewer trees that each move further."""
         import lightgbm
 
         options = {"seed": seed, "learning_rate": pace * tuning.TREES["learning_rate"]}
@@ -123,7 +123,7 @@ class Grower:
 
 
 def _trees(booster: Any) -> list[_Tree]:
-    """From its text, which is ten times quicker to write than its JSON."""
+    """Parse a booster's trees from its text, which is ten times quicker to write than its JSON."""
     text = booster.model_to_string()
     fields = (re.findall(f"^{name}=(.*)", text, re.MULTILINE) for name in _Tree._fields)
     return [

@@ -28,7 +28,7 @@ def learn_kernel(job: Job, *, has_ramps: bool = True) -> list[Candidate]:
 
 
 def learn_roughly(job: Job) -> list[Candidate]:
-    """One short round, for a pilot fit."""
+    """Fit the kernel trunk in one short round, for a pilot."""
     return _learn(job, KernelFit, tuning.PILOT_ROUNDS)
 
 

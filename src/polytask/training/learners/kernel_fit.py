@@ -72,7 +72,10 @@ class KernelFit:
 
     @property
     def _width_cap(self) -> int:
-        """Small tasks cannot tell many features apart, and each costs the cube of their number."""
+        """The most features that a head may have.
+
+        Small tasks cannot tell many apart, and they are slow.
+        """
         rows = self._rows
         return tuning.LEAST_WIDTH + round(tuning.WIDTH_PER_ROW * len(rows) / rows.n_tasks)
 
@@ -88,7 +91,7 @@ class KernelFit:
     def finish(
         self, masks: Callable[[Rows], Floats], free_shares: Sequence[float]
     ) -> tuple[KernelTrunk, list[Floats]]:
-        """One member for each mask in `masks(rows)`, which is (members, 1, rows).
+        """Solve the trunk, with a member for each mask in `masks(rows)`: (members, 1, rows).
 
         There is a change of its features for each of `free_shares`: the weight, against the
         kernel's own prior, of a free covariance of the heads, which fits unusual shapes but can
@@ -149,7 +152,10 @@ class KernelFit:
         return list(map(expanded, self._rows.batches(self._rng, _BATCH_ROWS // len(self._rows.y))))
 
     def _rounded(self, first: Sites) -> list[_Expanded]:
-        """The batches, in the least precision that will do. `first` are the first one's sites."""
+        """Round the batches to the least precision that will do.
+
+        `first` are the first one's sites.
+        """
         precision = first.precision * len(self._batches)
         dtype = self.scales.dtype(self._batches[0].rows, first._replace(precision=precision))
         return [batch.rounded(dtype) for batch in self._batches]

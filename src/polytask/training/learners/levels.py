@@ -26,7 +26,7 @@ _FLAT = 10.0  # the deviation of the overall level, which is integrated out as R
 def with_levels(
     heads: IndependentHeads, scored: Scored, shown: Floats | None = None
 ) -> IndependentHeads:
-    """The trunks learnt how tasks differ in all. This shares that out among the levels."""
+    """Share out among nested levels the variance by which the trunks found tasks to differ."""
     if not (rows := scored.rows).outer:
         return heads
     first = [Scores(*(part[:1] for part in family)) for family in scored.scores]
@@ -44,7 +44,7 @@ def with_levels(
 
 
 def _directions(rows: Rows, scores: Scores) -> Annotated[Floats, "members outputs 1 width width"]:
-    """Orthogonal heads: first the one that gives a constant, then the others by their size."""
+    """Find orthogonal heads: first the one that gives a constant, then the others by their size."""
     features = scores.features * rows.blocks.pad(rows.observed)
     features = features.reshape(*features.shape[:2], -1, features.shape[-1])
     gram = features.mT @ features
@@ -59,7 +59,7 @@ def _directions(rows: Rows, scores: Scores) -> Annotated[Floats, "members output
 def _learn_steps(
     sums: Sums, directions: Floats, outer: Sequence[Outer], n_steps: int
 ) -> tuple[Step, ...]:
-    """Each level has a deviation along each leading direction. The others are the task's alone.
+    """Learn each level's deviation along each leading direction. The rest are the task's alone.
 
     Members order their directions alike, so the first one's deviations serve them all.
     """
@@ -77,7 +77,7 @@ def _learn_steps(
 
 
 def _prior_gradient(logs: Floats) -> Floats:
-    """Intercepts are nearly free. A level's slopes are alike, unless the data say otherwise."""
+    """Differentiate the log prior, under which intercepts are nearly free and slopes are alike."""
     gradient, slopes = -logs / 2**2, logs[1:, ..., 1:]
     gradient[0, ..., 1:] = -logs[0, ..., 1:] / 0.5**2
     if count := slopes.shape[-1]:
@@ -91,7 +91,7 @@ def level_gradients(
     deviations: Annotated[Floats, "levels members outputs 1 rank"],
     outer: Sequence[Outer],
 ) -> Floats:
-    """Of the log evidence, in the log of each deviation.
+    """Compute the log evidence's gradient in the log of each deviation.
 
     By Fisher's identity each group adds its step's expected square, in deviations, less 1.
     Those come from the outside in, by the second moments of [−head, 1].

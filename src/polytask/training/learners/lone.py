@@ -23,5 +23,5 @@ class LoneFit(KernelFit):
 
     @property
     def _width_cap(self) -> int:
-        """Its features are not learnt, so it needs them all."""
+        """No cap: its features are not learnt, so it needs them all."""
         return sys.maxsize

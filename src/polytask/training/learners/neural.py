@@ -54,7 +54,7 @@ def learn(job: Job, module: nn.Module | None) -> Candidate:
 def _standardising_map(
     job: Job, outputs: TrunkOutputs, noise: Noise, share: PerRow | float
 ) -> Floats:
-    """The linear map of the outputs that gives the heads zero mean and unit covariance.
+    """Find the linear map of the outputs that gives the heads zero mean and unit covariance.
 
     Predictions hardly depend on it, so descent stops long before it has found it. Distances and
     explanations do depend on it.

@@ -15,7 +15,7 @@ from torch.optim.adamw import adamw
 
 
 def warm_then_cool(done: float) -> float:
-    """The share of the full learning rate, once a share `done` of the steps is over."""
+    """Give the share of the full learning rate, once a share `done` of the steps is over."""
     return min(0.05 + 20 * done, 1) * (1 + math.cos(math.pi * done)) / 2
 
 

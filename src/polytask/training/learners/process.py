@@ -18,14 +18,14 @@ _PRIOR_DEVIATIONS = (2.5, 1.5, 2.5, 0.5)  # of linear scales, inverse lengths, a
 
 
 def whitener(kernel: Floats) -> Floats:
-    """W for which matern(x, landmarks) @ W has the kernel as inner product (Nyström)."""
+    """Find W for which matern(x, landmarks) @ W has the kernel as inner product (Nyström)."""
     return np.asarray(inverse_cholesky(kernel + 1e-6 * np.eye(len(kernel))).T)
 
 
 def choose_landmarks(
     points: Floats, scale: Floats, rng: np.random.Generator, *, most: int, tolerance: float
 ) -> Floats:
-    """Points that explain all but `tolerance` of the kernel: randomly pivoted Cholesky.
+    """Choose landmarks that explain all but `tolerance` of the kernel, by pivoted Cholesky.
 
     Each is then averaged with its nearest neighbours, so that a model file holds no single row.
     """
@@ -49,7 +49,7 @@ def _size(log_scale: Floats) -> Floats:
 
 
 def _stretch_gradient(a: Floats, b: Floats, by_square: Floats) -> Floats:
-    """In the log of each coordinate's scale, from a gradient in the squared distances."""
+    """Turn a gradient in the squared distances into one in the log of each coordinate's scale."""
     across = np.einsum("ij,ij->j", by_square @ b, a)
     return np.asarray(2 * (by_square.sum(1) @ a**2 + by_square.sum(0) @ b**2 - 2 * across))
 
@@ -64,7 +64,10 @@ class Process:
     """The prior scales of one linear part and one Gaussian process, on the log scale."""
 
     def __init__(self, term: Index, start: Floats, axis: Index, used: Mask, outputs: int) -> None:
-        """`term` and `axis` say which scale each linear term and each coordinate takes."""
+        """Start at the prior.
+
+        `term` and `axis` say which scale each linear term and coordinate takes.
+        """
         self.term, self.axis, self.used, self.start = term, axis, used, start
         self.start_length = -0.5 * math.log(max(len(np.unique(axis[used])), 1))
         sizes = [term.max() + 1, axis.max(initial=-1) + 1, 1, outputs]
@@ -85,7 +88,10 @@ class Process:
         return float(_size(self._amplitude - 1.5)[0])
 
     def _gains(self) -> Annotated[Floats, "outputs 1 1"]:
-        """A common gain would repeat the other scales."""
+        """Give each output's gain.
+
+        They are centred, as a common gain would repeat the other scales.
+        """
         return _size(self._gain - self._gain.mean())[:, None, None]
 
     def place_landmarks(
@@ -108,7 +114,7 @@ class Process:
         return Expansion(scale, landmarks, (mixing * self._gains())[None])
 
     def run(self, terms: Floats, points: Floats, correlation: Floats | None = None) -> Run:
-        """What `expansion` would give, in the precision of `terms`."""
+        """Evaluate what `expansion` would give, in the precision of `terms`, with its reverse pass."""
         dtype, n_terms, gains = terms.dtype, terms.shape[1], self._gains().astype(terms.dtype)
         scaled = terms * self.term_scale().astype(dtype)
         linear = scaled if correlation is None else scaled @ correlation.astype(dtype)
@@ -136,7 +142,7 @@ class Process:
         return Run(values, pull_back)
 
     def _curves(self, points: Floats) -> tuple[Floats, Callable[[Floats], Floats]]:
-        """Φ = K(points, landmarks) W, and the way from a gradient G in it to the inverse lengths.
+        """Compute Φ = K(points, landmarks) W, and the map from its gradient G to the lengths'.
 
         The evidence reads only ΦΦᵀ, so its gradient in K(landmarks, landmarks) is −½ W ΦᵀG Wᵀ.
         The kernel's own derivative in a squared distance is −1.5 times its decay.

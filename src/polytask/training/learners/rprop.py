@@ -8,7 +8,7 @@ from polytask.model.arrays import Floats
 
 
 class Rprop:
-    """Each parameter's step starts at `first`, and stays between `least` and `most`.
+    """Resilient propagation. Each step starts at `first`, and stays between `least` and `most`.
 
     It suits an evidence, which is far steeper in some scales than in others.
     """

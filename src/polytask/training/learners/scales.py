@@ -29,7 +29,10 @@ class Scales:
     """The hyperparameters: prior scales of the shared mean and each task's part, and the noise."""
 
     def __init__(self, rows: Rows, likelihood: Likelihood, design: Design, groups: Index) -> None:
-        """Input columns of one group, such as a category's levels, share their scales."""
+        """Start at the priors.
+
+        Inputs of one group, such as a category's levels, share their scales.
+        """
         self.rows, self.likelihood, self.design = rows, likelihood, design
         group, outputs = np.unique(groups[design.columns], return_inverse=True)[1] + 1, len(rows.y)
         apart, n_slopes = len(group) + 1, len(design.slopes)
@@ -65,14 +68,17 @@ class Scales:
         return self.shared.logs.size + self.varying.logs.size + self.log_noise.size
 
     def trunk(self) -> KernelTrunk:
-        """Its `mean` is still a basis, to be weighted by coefficients."""
+        """Build the trunk. Its `mean` is still a basis, to be weighted by coefficients."""
         features = self.varying.expansion(np.eye(len(self.coupling)) + self.coupling)
         return KernelTrunk(self.design, self.shared.expansion(), features)
 
     def learn(
         self, rounds: Rounds, rng: np.random.Generator, on_step: Callable[[float], None]
     ) -> None:
-        """A round ends early once a step promises too little for each row."""
+        """Climb the evidence in rounds.
+
+        One ends early once a step promises too little for each row.
+        """
         rows, smooth = self.rows, any(landmarks for _, landmarks, _ in rounds)
         optimisers = [
             *(
@@ -99,7 +105,10 @@ class Scales:
                     break
 
     def dtype(self, rows: Rows, sites: Sites) -> Any:
-        """float32 is twice as quick, but rounds away the prior beside nearly noise-free rows."""
+        """Choose the precision.
+
+        float32 is twice as quick, but loses the prior beside noise-free rows.
+        """
         variance = sum(
             (process.term_scale() ** 2).sum() + process.kernel_scale() ** 2
             for process in (self.shared, self.varying)
@@ -108,7 +117,7 @@ class Scales:
         return np.float32 if information < _SINGLE_PRECISION else np.float64
 
     def gradients(self, terms: Terms, sweeps: int = 1) -> list[Floats]:
-        """The log posterior's gradient in each block of parameters. It also updates `belief`."""
+        """Compute the log posterior's gradient in each block of parameters, and update `belief`."""
         rows, likelihood, exact = self.rows, self.likelihood, self.likelihood.exact
         shared = self.shared.run(terms.shared, terms.coordinates)
         varying = self.varying.run(

@@ -143,7 +143,7 @@ class Trainer:
 
 
 def _prior_precision(job: Job) -> Annotated[np.ndarray, "outputs 1 1"]:
-    """The precision of a prior on the trunk's outputs, which fades as events grow in number.
+    """Give the precision of a prior on the trunk's outputs, which fades as events grow in number.
 
     With very few events, held-out rows cannot stop a score on its way to infinity.
     """

@@ -91,7 +91,7 @@ class _Boosting:
 
 
 def _narrowed(family: Family, rows: Rows) -> Family:
-    """The family with only its leading features."""
+    """Keep only a family's leading features."""
     trunk = family.trunk
     assert isinstance(trunk, KernelTrunk)
     features = trunk(rows.inputs)[..., 1:]
@@ -100,7 +100,10 @@ def _narrowed(family: Family, rows: Rows) -> Family:
 
 
 def _boost(job: Job, smooth: Candidate, to_beat: float, pace: int) -> list[Candidate]:
-    """`smooth` gives the features. The trees give up once the score `to_beat` is out of reach."""
+    """Boost trees beside `smooth`'s features.
+
+    They give up once the score `to_beat` is out of reach.
+    """
     split, limit = job.split, tuning.TREE_ROWS // math.isqrt(len(job.rows.y))
     sample = job.rows.sample(job.rng, max_rows=limit, max_tasks=limit)
     rows = job.rows.take(np.union1d(sample.origin, split.rows.origin))
@@ -148,7 +151,7 @@ def learn_trees(job: Job) -> list[Candidate]:
 
 
 def add_trees(job: Job, kernel: Candidate) -> list[Candidate]:
-    """As a rival to the kernel trunk, where trees stand a chance."""
+    """Grow trees as a rival to the kernel trunk, where they stand a chance."""
     if len(job.rows) < tuning.FEW_TREE_ROWS or len(job.rows.y) > tuning.MANY_OUTPUTS:
         return []
     if not all(job.workload.ranks.gather(can_grow_trees())):

@@ -84,7 +84,7 @@ def _untrained(fitted: Fitted, encoded: Encoded) -> Lags:
 
 
 def _grown(term: Lags, query: Query, rng: np.random.Generator) -> Lags:
-    """On a sample of origins and steps ahead, in which later rows are likelier."""
+    """Grow the trees on a sample of origins and steps ahead, in which later rows are likelier."""
     task, step, values = query.rows.task, term.steps(query), term.values(query)
     place = (step - query.rows.blocks.largest(step)[task]).astype(np.intp)
     length = min(1 - place.min(), max(_CELLS // query.rows.n_tasks, 2 * term.length))

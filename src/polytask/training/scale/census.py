@@ -21,7 +21,7 @@ _SKETCHED = 4096
 
 
 class Census:
-    """Its first shard is in hand. A mark is a level, a gap, or a stretch of a column's range."""
+    """A count of the marks in hand. A mark is a level, a gap, or a stretch of a column's range."""
 
     def __init__(self, table: Table, targets: Table, task: Index, skipped: Collection[str]) -> None:
         names = [n for n in table.names if n not in skipped and not table[n].dtype.is_nested()]
@@ -32,7 +32,7 @@ class Census:
         self._sketches = {name: _sketch(table[name]) for name in names if _seems_id(table[name])}
 
     def wanted(self, table: Table, targets: Table, task: Index) -> Index:
-        """The rows of a further shard that should be in hand too."""
+        """Find the rows of a further shard that should be in hand too."""
         is_wanted = np.zeros(table.n_rows, dtype=bool)
         is_early = pl.DataFrame({"task": task}).select(_place("task") < _TASK_ROWS).to_series()
         for name, tally in self._tallies.items():
@@ -73,7 +73,7 @@ class _Tally:
         self._counts = _counted(pl.DataFrame({"mark": self._marks(column), "task": task}))
 
     def wanted(self, column: pl.Series, task: Index, n_rows: int, n_tasks: int) -> Index:
-        """Rows that bring each mark up to so many rows and tasks, and to one at least."""
+        """Find rows that bring each mark up to so many rows and tasks, and to one at least."""
         marks, known = self._marks(column), self._counts["mark"]
         listed = pl.concat([known, marks]).unique(maintain_order=True).head(_MOST_VALUES)
         marks = marks.set(~marks.is_in(listed.implode()), 0)
@@ -141,7 +141,7 @@ def _is_gap(column: pl.Series) -> pl.Series:
 
 
 def _first_values(column: pl.Series) -> dict[int, int]:
-    """Each one's first row, up to one more than there may be classes, and a gap."""
+    """Find each value's first row, for up to one more value than there may be classes, and a gap."""
     hashes = _hashes(column)
     rows = hashes.arg_unique().head(limits.CLASSES + 2)
     return dict(zip(hashes.gather(rows), rows, strict=True))
@@ -162,5 +162,5 @@ def _sketch(column: pl.Series) -> pl.DataFrame:
 
 
 def _least_hashes(counts: pl.DataFrame) -> pl.DataFrame:
-    """A random sample of the levels, which is the same in every shard, with their rows."""
+    """Keep a random sample of the levels, which is the same in every shard, with their rows."""
     return counts.group_by("hash").sum().bottom_k(_SKETCHED, by="hash")

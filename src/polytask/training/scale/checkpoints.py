@@ -29,7 +29,7 @@ SECONDS_BETWEEN = 30.0
 
 
 class CheckpointFile:
-    """It serves only the fit that wrote it: one with the same options, rows and version."""
+    """A checkpoint, which serves only a fit with the same options, rows and version."""
 
     def __init__(self, options: Options, rows: Rows, workload: Workload) -> None:
         ranks, trunk, path = workload.ranks, options.trunk, os.fspath(options.checkpoint or "")

@@ -29,7 +29,7 @@ def check_device(name: str | torch.device) -> torch.device:
 
 @contextmanager
 def cpu_by_default() -> Iterator[None]:
-    """Tensors are made on the CPU and then moved, whatever default device the caller has set."""
+    """Make tensors on the CPU, whatever default device the caller has set."""
     is_cpu = torch.get_default_device().type == "cpu"  # the override slows every call to torch
     with nullcontext() if is_cpu else torch.device("cpu"):
         yield
@@ -37,7 +37,7 @@ def cpu_by_default() -> Iterator[None]:
 
 @contextmanager
 def private_torch_state(device: torch.device, rng: np.random.Generator) -> Iterator[None]:
-    """A user's module draws from torch's global generators: seed them, then put them back."""
+    """Seed torch's global generators, which a user's module draws from, and then put them back."""
     on_gpu, seed = device.type == "cuda", int(rng.integers(2**62))
     with torch.random.fork_rng(devices=[device] * on_gpu), torch.inference_mode(False):
         torch.default_generator.manual_seed(seed)
@@ -59,7 +59,7 @@ def one_torch_thread() -> Iterator[None]:
 
 
 def own_device(name: str, *, distributed: bool) -> torch.device:
-    """Under torchrun, a plain "cuda" means this process's own card."""
+    """Resolve a device's name. Under torchrun, a plain "cuda" means this process's own card."""
     device = torch.device(name)
     if distributed and device == torch.device("cuda") and "LOCAL_RANK" in os.environ:
         return torch.device("cuda", int(os.environ["LOCAL_RANK"]))
@@ -78,7 +78,7 @@ def restore_random_states(device: torch.device, states: dict[str, torch.Tensor])
 
 
 def has_native_bfloat16(device: torch.device) -> bool:
-    """It is several times faster than float32 where it is built in, and slower elsewhere."""
+    """Test for built-in bfloat16, which is then several times faster than float32."""
     return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
 
 

@@ -33,21 +33,21 @@ def _talking() -> Iterator[None]:
 
 @lru_cache(maxsize=1)
 def _cpu_group(world: object) -> dist.ProcessGroup | None:
-    """NCCL carries only tensors on a GPU, so a caller's NCCL group gets a gloo one beside it."""
+    """Give a group that can carry objects. NCCL cannot, so it gets a gloo group beside it."""
     return (
         None if "gloo" in dist.get_backend() else dist.new_group(backend="gloo", timeout=_TIMEOUT)
     )
 
 
 def _leave() -> None:
-    """Gloo's threads can abort a process that exits with its group still open."""
+    """Close the process group, as gloo's threads can abort a process that exits with it open."""
     _cpu_group.cache_clear()
     if dist.is_initialized():
         dist.destroy_process_group()
 
 
 def join() -> tuple[int, int]:
-    """This process's rank, and how many there are."""
+    """Join the process group, and give this process's rank and how many there are."""
     if not dist.is_initialized():
         if "RANK" not in os.environ:
             raise PolytaskError("A distributed fit must be started by torchrun.")

@@ -20,14 +20,14 @@ class Ranks:
 
     @classmethod
     def join(cls) -> Ranks:
-        """The caller's own process group, or else a gloo one from torchrun's variables."""
+        """Join the caller's own process group, or else a gloo one from torchrun's variables."""
         from polytask.training.scale.process_group import join
 
         rank, size = join()
         return cls(rank, size, 1 / size)
 
     def gather(self, value: T) -> list[T]:
-        """Every rank's value, in the order of the ranks."""
+        """Gather every rank's value, in the order of the ranks."""
         if self.size == 1:
             return [value]
         from polytask.training.scale.process_group import gather
@@ -35,7 +35,7 @@ class Ranks:
         return gather(value, self.size)
 
     def first(self, value: T) -> T:
-        """Rank 0's value. Machines round differently, so decisions must come from one."""
+        """Give every rank the value of rank 0. Machines round differently, so one must decide."""
         return self.gather(value if self.rank == 0 else None)[0]  # type: ignore[return-value]
 
     def average(self, tensors: Sequence[Tensor]) -> None:

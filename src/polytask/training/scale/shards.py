@@ -17,7 +17,8 @@ from numpy.typing import NDArray
 from polytask.arguments import ColumnRef
 from polytask.encoding.crossed import CrossedColumn
 from polytask.encoding.inputs import COUNT, is_list_of_text, read_weights
-from polytask.encoding.schema import Labelled, Schema
+from polytask.encoding.labelled import Labelled
+from polytask.encoding.schema import Schema
 from polytask.errors import PolytaskError, warn
 from polytask.model.arrays import Floats, Index
 from polytask.model.encoded import Encoded
@@ -47,12 +48,12 @@ class Raw(NamedTuple):
         return Raw(self.table.take(rows), self.targets.take(rows), weight)
 
     def usable(self) -> Raw:
-        """Without the rows that have no target or no weight, which may be all of them."""
+        """Drop the rows that have no target or no weight, which may be all of them."""
         kept = self.filled().any(0) & (self.weight is None or self.weight > 0)
         return self if kept.all() else self.take(np.flatnonzero(kept))
 
     def filled(self) -> NDArray[np.bool_]:
-        """(targets, rows)."""
+        """Mark the cells that have a target: (targets, rows)."""
         columns = (self.targets[name] for name in self.targets.names)
         cells = (
             c.cast(pl.Float64).fill_nan(None) if c.dtype.is_numeric() else tidy_text(c)
@@ -90,7 +91,7 @@ class Shards:
         return replace(schema, crossed=(*schema.crossed, *found))
 
     def each(self, schema: Schema) -> Iterator[Labelled]:
-        """Before any sum into periods."""
+        """Yield each shard's labelled rows, before any sum into periods."""
         return (schema.each_key_once(load().usable().labelled(schema)) for load in self.loaders)
 
     def workload(self, schema: Schema, in_hand: Encoded) -> Workload:
@@ -116,8 +117,10 @@ def open_shards(
     ranks: Ranks,
     rng: np.random.Generator,
 ) -> Iterator[Shards]:
-    """For a stream, `y` names the targets, or is None to count rows. Otherwise it is what they
-    were read from, or None.
+    """Deal a table into shards.
+
+    For a stream, `y` names the targets, or is None to count rows. Otherwise it is what they were
+    read from, or None.
     """
     size = max(streams.SHARD_ROWS // ranks.size, 1)
     if isinstance(source, Raw):
@@ -222,7 +225,7 @@ def _stacked(parts: Sequence[Raw]) -> Raw:
 
 
 def _joined(tables: Sequence[Table]) -> Table:
-    """A copy, which keeps no shard alive."""
+    """Stack tables into a copy, which keeps no shard alive."""
     first = tables[0]
     if any(table.names != first.names for table in tables):
         raise PolytaskError("Every rank's table must have the same columns, in the same order.")

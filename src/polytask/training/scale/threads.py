@@ -29,7 +29,10 @@ def one_thread_each() -> Iterator[None]:
 
 
 def side_by_side(calls: Sequence[Callable[[], T]], *, at_once: bool = True) -> list[T]:
-    """The first runs in the calling thread, where an interrupt can reach it."""
+    """Run calls in threads.
+
+    The first runs in the calling thread, where an interrupt can reach it.
+    """
     if min(len(calls), _n_cores()) < 2 or not at_once:
         return [call() for call in calls]
     with ThreadPoolExecutor(_n_cores()) as pool:
@@ -41,6 +44,6 @@ def side_by_side(calls: Sequence[Callable[[], T]], *, at_once: bool = True) -> l
 
 
 def _n_cores() -> int:
-    """A worker of joblib or torchrun is told its share by this variable."""
+    """Count the cores to use. A worker of joblib or torchrun is told its share by a variable."""
     share = os.environ.get("OMP_NUM_THREADS", "")
     return int(share) if share.isdigit() else _all_cores()

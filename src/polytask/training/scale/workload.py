@@ -29,7 +29,10 @@ class Checkpoint(Protocol):
 
 @dataclass(frozen=True)
 class Workload:
-    """Every rank has the same rows in hand, and trains on those of them that are its own."""
+    """The size of a whole fit.
+
+    Every rank has the same rows in hand, and trains on its own of them.
+    """
 
     n_rows: int  # of all shards on all ranks
     n_tasks: int

@@ -35,7 +35,7 @@ class Context(NamedTuple):
 def likeliest_noise(
     rows: Rows, likelihood: Likelihood, belief: Belief, noise: Floats
 ) -> Annotated[Floats, "1 outputs parts"]:
-    """Among a few sizes around this one, now that a term explains more."""
+    """Choose the likeliest of a few sizes around this noise, now that a term explains more."""
     options = noise * np.array([1, 0.3, 0.5, 0.7, 1.3])[:, None, None, None]
     density = [
         likelihood.expected_log_density(rows, belief, noise_of(rows, each)) for each in options

@@ -60,7 +60,7 @@ class CrossedEstimate(NamedTuple):
         return cls(tuple(columns), belief)
 
     def cleaned(self, blend: Blend, rows: Rows) -> Blend:
-        """Without the effects' posterior variance in its noise, since predictions add it."""
+        """Take the effects' posterior variance out of the blend's noise, since predictions add it."""
         of_part = rows.part[..., None] == np.arange(blend.likelihood.n_parts)
         counted = of_part * (rows.observed * blend.likelihood.continuous(rows))[..., None]
         var = (self.from_others.var[..., None] * counted).sum(1) / np.maximum(counted.sum(1), 1)
@@ -80,7 +80,7 @@ def with_crossed(fitted: Fitted, context: Context) -> Fitted:
 
 
 class _MixedModel:
-    """Of one output: an intercept for each task and id, a ridge on some inputs, and a constant."""
+    """One output's mixed model: intercepts for tasks and ids, a ridge on some inputs, a constant."""
 
     def __init__(self, task: Any, blocks: list[Any], x: Floats, rng: np.random.Generator) -> None:
         self.designs = [task], [*blocks, x]
@@ -110,7 +110,7 @@ class _MixedModel:
 
 
 def _varying_slopes(rows: Rows, ids: Any, slope: Floats, precision: Floats) -> list[int]:
-    """The inputs on which the ids' slopes differ beyond chance, by a score test."""
+    """Find the inputs on which the ids' slopes differ beyond chance, by a score test."""
     x = rows.inputs[rows.input]
     x = x[:, tried := telling_inputs(rows, x)]
     found = np.zeros(len(tried))
@@ -140,7 +140,10 @@ def _overlap(ids: Any, rows: Rows) -> float:
 def _fit(
     rows: Rows, blocks: list[Any], likelihood: Likelihood, rng: np.random.Generator
 ) -> tuple[Annotated[Floats, "columns outputs"], Belief, Floats, Floats]:
-    """The variances; and each row's effects with it left out, its slope and its curvature."""
+    """Fit the variances.
+
+    Also give each row's leave-one-out effects, its slope and its curvature.
+    """
     x, task = rows.inputs[rows.input], indicators(rows.task)
     x = np.column_stack([x[:, telling_inputs(rows, x)].clip(-4, 4), np.ones(len(x))])
     models = [_MixedModel(task, blocks, x, rng) for _ in rows.y]

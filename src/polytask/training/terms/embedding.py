@@ -79,7 +79,7 @@ def _held_out(fitted: Fitted, context: Context, chosen: list[int]) -> HeldOut:
 def _embedded(
     fitted: Fitted, context: Context, encoded: Encoded, chosen: list[int], n_sweeps: int
 ) -> Fitted:
-    """With no heads yet."""
+    """Learn features for the chosen columns. The model has no heads yet."""
     for column in chosen:
         fitted = _with_column(fitted, context, encoded, column, n_sweeps)
     return fitted

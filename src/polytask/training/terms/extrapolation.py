@@ -60,8 +60,9 @@ def survey(
 
 
 def with_walk(fitted: Fitted, context: Context) -> Fitted:
-    """Without `order_by`, a task may still wander with the date. Heads that learn only the early
-    rows show how fast their error grows beyond those.
+    """Measure how fast tasks wander with a date, where there is no `order_by`.
+
+    Heads that learn only the early rows show how fast their error grows beyond those.
     """
     columns, encoded = fitted.schema.encoder.columns, context.in_hand
     dates = [i for i, column in enumerate(columns) if isinstance(column, DateColumn)]
@@ -86,7 +87,7 @@ def with_walk(fitted: Fitted, context: Context) -> Fitted:
 def leading_directions(
     blend: Blend, rows: Rows, rng: np.random.Generator
 ) -> Annotated[Floats, "outputs features kept"]:
-    """A rotation keeps distances, and puts first the features along which tasks differ most."""
+    """Find the rotation that puts first the features along which tasks differ most."""
     sample = rng.permutation(rows.input)[: max(_DIRECTION_SCORES // len(rows.y), 256)]
     features = blend.represent(rows.inputs[sample])[..., 1:]
     variance, directions = (part[..., ::-1] for part in np.linalg.eigh(features.mT @ features))

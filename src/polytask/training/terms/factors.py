@@ -48,7 +48,7 @@ def _draw_side(
     covariance: Floats,
     rng: np.random.Generator,
 ) -> Effects:
-    """Given the other side, each id's effects are a ridge regression's."""
+    """Draw one side's effects given the other's, from their ridge regressions' posteriors."""
     (weight, weighted), precision = cells, np.linalg.inv(covariance)
     design, side = np.column_stack([np.ones(len(other)), other[:, 1:]]), other.shape[1]
     i, j = np.triu_indices(side)
@@ -61,7 +61,10 @@ def _draw_side(
 
 
 def _draw_covariance(effects: Effects, rng: np.random.Generator) -> Floats:
-    """An inverse Wishart, by Bartlett's decomposition. SciPy's checks would cost half a sweep."""
+    """Draw an inverse Wishart by Bartlett's decomposition.
+
+    SciPy's checks would cost half a sweep.
+    """
     count, side = effects.shape
     bartlett = np.tril(rng.standard_normal((side, side)), -1)
     np.fill_diagonal(bartlett, rng.chisquare(count + side + 2 - np.arange(side)) ** 0.5)
@@ -127,7 +130,10 @@ def factorise(pairs: Pairs, n_sweeps: int, rng: np.random.Generator) -> Factoris
 def leading_features(
     root: Annotated[Floats, "ids+1 k"], least_var: float, most: int
 ) -> tuple[Annotated[Floats, "ids+1 most"], Annotated[Floats, "ids+1"]]:
-    """Also the variance that they leave. A direction with less than `least_var` is all zeros."""
+    """Keep the leading eigenvectors, and give the variance that they leave.
+
+    A direction with less than `least_var` is all zeros.
+    """
     values, vectors = (
         part[..., ::-1][..., :most] for part in np.linalg.eigh(root[:-1].T @ root[:-1])
     )

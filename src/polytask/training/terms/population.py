@@ -12,7 +12,10 @@ _NEGLIGIBLE = 0.06  # of a variance, which is not worth its time in serving
 
 
 def with_population(fitted: Fitted, context: Context) -> Fitted:
-    """A level's groups differ within their parents, so each parent takes one degree of freedom."""
+    """Widen new groups if there are few.
+
+    Each parent takes one degree of freedom from its groups.
+    """
     encoded = context.in_hand
     counts = np.array(
         [context.job.workload.n_tasks, *(len(np.unique(code)) for code in encoded.rows.outer), 1]

@@ -99,7 +99,10 @@ def _posterior(fitted: Fitted, sample: Encoded) -> MeanPosterior:
 
 
 def _choose_basis(fitted: Fitted, rows: Rows) -> tuple[Basis, Index, Mask, Floats]:
-    """Also the functions' prior groups, which are lines, and each column's independent values."""
+    """Choose the basis.
+
+    Also give its prior groups, its lines, and each column's independent values.
+    """
     encoder, x = fitted.schema.encoder, rows.inputs[rows.input]
     widths = np.diff([*encoder.starts, encoder.width])[: len(encoder.columns)]
     ranked = np.argsort(-fitted.domain.effect.sum(0), kind="stable")
@@ -132,7 +135,7 @@ def _choose_basis(fitted: Fitted, rows: Rows) -> tuple[Basis, Index, Mask, Float
 
 
 def _products(x: Floats, inputs: Index, starts: Index, is_trait: Mask, features: Index) -> Index:
-    """Of inputs that have few values, as arms and subgroups do, with those of other columns."""
+    """List the interactions of other columns with inputs that have few values, as arms do."""
     column = np.searchsorted(starts, np.arange(x.shape[1]), side="right")
     counts = np.array([len(np.unique(x[:, i])) for i in inputs], dtype=int)
     # A category's first level follows from its others.
@@ -150,7 +153,7 @@ def _products(x: Floats, inputs: Index, starts: Index, is_trait: Mask, features:
 
 
 def _block(features: Annotated[Floats, "rows features"], group: Index) -> tuple[Any, Floats]:
-    """A level's sparse design, in its leading directions, and the variance that those leave out."""
+    """Build a level's sparse design in its leading directions, and give the variance left out."""
     variance, directions = np.linalg.eigh(features.T @ features)
     width = int(np.clip((variance > 1e-4 * variance.sum()).sum(), 1, _WIDTH))
     kept, group = features @ directions[:, -width:], np.unique(group, return_inverse=True)[1]
@@ -160,7 +163,7 @@ def _block(features: Annotated[Floats, "rows features"], group: Index) -> tuple[
 
 
 def _by_evidence(gram: Floats, moment: Floats, group: Index) -> Floats:
-    """Each function's prior deviation, by MacKay's fixed point."""
+    """Estimate each function's prior deviation, by MacKay's fixed point."""
     variance = np.full(group.max() + 1, 0.1)
     for _ in range(12):
         deviation = np.sqrt(variance[group])
@@ -172,7 +175,7 @@ def _by_evidence(gram: Floats, moment: Floats, group: Index) -> Floats:
 
 
 def _projection(features: Floats, factors: Floats) -> Floats:
-    """Least squares, with a ridge that keeps faint features out of it."""
+    """Project by least squares, with a ridge that keeps faint features out of it."""
     gram = features.mT @ features
     ridge = 1e-5 * np.trace(gram, axis1=-2, axis2=-1)[..., None, None] + 1e-30
     return np.linalg.solve(gram + ridge * np.eye(gram.shape[-1]), features.mT @ factors)

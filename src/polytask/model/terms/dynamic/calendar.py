@@ -19,7 +19,7 @@ _EASTER_DAYS = 60  # before and after: from Carnival to Corpus Christi
 
 @dataclass(frozen=True)
 class Season:
-    """Waves or, if the season has `spreads`, an indicator for each phase, times its spread."""
+    """A seasonal pattern: Fourier waves or, with `spreads`, a scaled indicator for each phase."""
 
     period: float  # in steps
     harmonics: int
@@ -28,7 +28,10 @@ class Season:
 
     @property
     def _orders(self) -> Annotated[Index, "waves"]:
-        """Cosines, then sines. At half the period, a sine would be 0 at every step."""
+        """The waves' orders: cosines, then sines.
+
+        At half the period, a sine would be 0 at every step.
+        """
         cosines = np.arange(1, self.harmonics + 1)
         return np.append(cosines, cosines[2 * cosines < self.period - 1e-6])
 
@@ -58,7 +61,7 @@ class Season:
 
 
 def weekday(days: Floats) -> Index:
-    """From 0 for Monday."""
+    """Number the days of the week, from 0 for Monday."""
     return (np.floor(days + 1e-6).astype(np.intp) + 3) % 7
 
 
@@ -67,7 +70,7 @@ def hour(days: Floats) -> Floats:
 
 
 def occasions(days: Floats) -> Annotated[Index, "rules rows"]:
-    """Under each rule, a number that the same holiday has in every year."""
+    """Number the days under each rule of recurrence. A holiday has one number in every year."""
     date = np.floor(days + 1e-6).astype("M8[D]")
     month = date.astype("M8[M]")
     day, left = (date - month).astype(int), (month + 1 - date).astype(int)
@@ -86,7 +89,10 @@ def occasions(days: Floats) -> Annotated[Index, "rules rows"]:
 
 
 def in_months(days: Floats, day: int) -> Floats:
-    """Since 1970. They are whole on this `day` of the month, from 0, or on its last if sooner."""
+    """Count months since 1970.
+
+    They are whole on this `day`, from 0, or on a shorter month's last.
+    """
     month = np.floor(days + 1e-6).astype("M8[D]").astype("M8[M]").astype(int)
     return month + (days - month_days(month, day)) / MONTH
 
@@ -105,7 +111,7 @@ def month_days(months: Index, day: int) -> Floats:
 
 
 def paydays(first: float, last: float, days: tuple[int, ...]) -> tuple[Floats, Floats]:
-    """These days of each month from the first to the last, and their count since 1970."""
+    """List these days of each month from the first to the last, and their count since 1970."""
     months = np.arange(int(first) - 2, int(last) + 3)
     dates = np.sort([month_days(months, day) for day in days], None)
     return dates, months[0] * len(days) + np.arange(len(dates), dtype=float)
@@ -149,7 +155,7 @@ class Calendar:
         return month_days(whole.astype(int), self.day_of_month) + (moments - whole) * MONTH
 
     def following(self, time: Floats, count: int) -> Annotated[Floats, "rows count"]:
-        """The next times after each of these."""
+        """List the next times after each of these."""
         share = (len(self.weekdays) or 7) / 7 * (len(self.hours) * self.step or 1)
         spare = math.ceil(count / share + 7 / self.step * (share < 1))
         times = time[:, None] + np.arange(1, spare + 1)
@@ -165,7 +171,10 @@ class Calendar:
         return bool(self.holidays or self.public)
 
     def days_in(self, moments: Floats) -> Annotated[Floats, "days rows"]:
-        """A weekly row stands for the seven days from its date."""
+        """List the days that each row covers.
+
+        A weekly row stands for the seven days from its date.
+        """
         return np.floor(moments + 1e-6) + np.arange(max(round(self.step), 1))[:, None]
 
     def holiday_effect(self, time: Floats) -> Floats:
@@ -183,14 +192,14 @@ class Calendar:
         return np.asarray(effect[row])
 
     def spread(self, time: Floats) -> Floats:
-        """Of the noise and the shocks, beside their usual size."""
+        """Give the size of the noise and the shocks at these times, relative to their usual size."""
         for season in self.seasons:
             if season.spreads:
                 return np.array(season.spreads)[season.phase(time)]
         return np.ones_like(time)
 
     def regressors(self, time: Floats) -> Annotated[Floats, "regressors rows"]:
-        """Each season's waves, then the holidays' effect if there are any."""
+        """Build each season's waves, then the holidays' effect if there are any."""
         time, row = np.unique(time, return_inverse=True)
         parts = [np.zeros((0, len(time)))]
         for season in self.seasons:

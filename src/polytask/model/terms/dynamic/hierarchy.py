@@ -37,7 +37,7 @@ class Series:
     def cells(
         self, depth: int, *, in_steps: bool = True
     ) -> tuple[Series, Annotated[Index, "rows"]]:
-        """One row for each group and time, with no values yet, and each row's place among them."""
+        """Make an empty row for each group and time, and give each row's place among those."""
         names, parent = ancestors(self.ids, depth)
         steps, step = np.unique(
             self.track.time.round() if in_steps else self.track.time, return_inverse=True
@@ -54,7 +54,7 @@ class Series:
         return Series([self.ids[i] for i in used], track, self.calendar)
 
     def members(self, cell: Index) -> Annotated[Index, "cells"]:
-        """How many series have rows in each."""
+        """Count the series that have rows in each cell."""
         return np.bincount(np.unique(cell * len(self.ids) + self.track.series) // len(self.ids))
 
     def following(self, path: Belief | None) -> Track:
@@ -89,7 +89,7 @@ def expect(levels: Hierarchy, series: Series, *, noisy: bool) -> Expected:
 def averaged(
     track: Track, cell: Index, is_free: np.ndarray, variance: Floats, follows: Floats | float = 1.0
 ) -> Belief:
-    """Each cell's effect in y = follows · effect + an intercept for each series that `is_free`.
+    """Backfit each cell's effect in y = follows · effect + an intercept for `is_free` series.
 
     Without those intercepts, a large series that starts late would look like a common jump.
     """
@@ -104,14 +104,14 @@ def averaged(
 
 
 def own_variance(track: Track) -> Floats:
-    """Roughly, of each row around its series' course."""
+    """Approximate each row's variance around its series' course."""
     rough, count = roughness(track, track.series.max() + 1)
     typical = np.median(rough[count > 0]) if (count > 0).any() else 1.0
     return np.where(count > 0, rough, typical)[track.series] / 2 / track.weight + track.known
 
 
 def measured(series: Series, depth: int, found: Expected | None = None) -> tuple[Series, Index]:
-    """The groups' rows, from what their members show beyond what was `found` likely."""
+    """Estimate the groups' rows, from what their members show beyond what was `found` likely."""
     (groups, cell), track = series.cells(depth), series.track
     start = np.zeros(len(groups.track.y))
     if found is None or found.path is None or np.isinf(found.outlook.ahead).all():
@@ -134,7 +134,7 @@ def measured(series: Series, depth: int, found: Expected | None = None) -> tuple
 
 
 def update_parents(levels: Hierarchy, series: Series, fewest: int = FEWEST_MEMBERS) -> Hierarchy:
-    """With the groups' paths carried on. Steps that a path already has stay as they are."""
+    """Extend the groups' paths. Steps that a path already has stay as they are."""
     if len(levels) == 1:
         return levels
     groups, cell = series.cells(levels[1].depth)
@@ -148,20 +148,20 @@ def update_parents(levels: Hierarchy, series: Series, fewest: int = FEWEST_MEMBE
 
 
 def absorbed(levels: Hierarchy, series: Series, *, noisy: bool) -> tuple[Hierarchy, Smoothed]:
-    """With the first level's series moved on. The others stay as they are."""
+    """Filter the first level's series through these rows. The other levels stay as they are."""
     level, smoothed = levels[0].absorbed(series.ids, under(levels[1:], series), noisy=noisy)
     return (level, *levels[1:]), smoothed
 
 
 def under(parents: Hierarchy, series: Series) -> Track:
-    """The rows as their own level learns from them."""
+    """Add the parents' path to the rows' regressors, as their own level learns from them."""
     return series.following(_path(parents, series))
 
 
 def errors(
     levels: Hierarchy, series: Series, n_draws: int, rng: np.random.Generator, *, noisy: bool
 ) -> Annotated[Floats, "rows draws"]:
-    """Joint draws of each score, less its mean."""
+    """Draw the scores jointly, less their means."""
     outlook, path = expect(levels, series, noisy=noisy)
     normals = levels[0].normals(series.ids, series.following(path), n_draws, rng, noisy=noisy)
     found = normals * np.sqrt(outlook.var)[:, None]

@@ -86,7 +86,7 @@ class State(NamedTuple):
         return self.squares / self.mass
 
     def head(self, count: int) -> State:
-        """A view of the first series."""
+        """Give a view of the first series."""
         return State(*(part[..., :count, :] for part in self))
 
     def take(self, series: Index) -> State:
@@ -101,7 +101,7 @@ class State(NamedTuple):
         return State._make([*(part[..., regimes] for part in self[:-1]), self.latest])
 
     def gap(self, time: Values) -> Values:
-        """A series starts at its first row."""
+        """Give the time since each series' latest row, or 0 for its first."""
         latest = self.latest[: len(time), 0]
         return np.where(np.isfinite(latest), time - latest, 0.0)
 
@@ -120,7 +120,7 @@ class Update(NamedTuple):
 
 
 def _late(regimes: Regimes, loading: Floats, delay: Values) -> tuple[Floats, PerRegime]:
-    """A late row measures today's state, wound back, through all that has moved since."""
+    """Adjust a late row's loading and noise. It measures today's state, wound back to its time."""
     loading = loading.copy()
     shock = regimes.moves[SHOCK, : len(delay)] * ((delay > 0) * loading[SHOCK] ** 2)[:, None]
     loading[[SLOPE, TREND]], loading[SHOCK] = -delay, loading[SHOCK] * (delay == 0)
@@ -184,7 +184,7 @@ class Smoothed(NamedTuple):
 
 
 def smooth(regimes: Regimes, state: State, track: Track, robustness: Robustness) -> Smoothed:
-    """Each row given all of them, under one regime for each series (de Jong, 1989)."""
+    """Run the Kalman smoother, under one regime for each series (de Jong, 1989)."""
     updates = list(filtered(regimes, state, track, robustness))
     pull, information = np.zeros_like(state.mean), np.zeros_like(state.covariance)
     found = np.empty((2, 2, len(track.y)))
@@ -205,12 +205,12 @@ def smooth(regimes: Regimes, state: State, track: Track, robustness: Robustness)
 
 
 def weights_of(regimes: Regimes, state: State, trust: float) -> PerRegime:
-    """No regime is true, so their evidence counts only by `trust`."""
+    """Weigh each series' regimes. No regime is true, so their evidence counts only by `trust`."""
     return special.softmax(regimes.log_prior + trust * state.log_fit, -1)
 
 
 def forecast(regimes: Regimes, state: State, track: Track) -> Annotated[Forecast, "rows regimes"]:
-    """For rows that are no earlier than their series' last."""
+    """Forecast rows that are no earlier than their series' last, under every regime."""
     found = np.empty((3, len(track.y), len(regimes)))
     for rows in track.by_rank():
         now, loading = state.head(len(rows)), track.loading[:, rows]
@@ -228,7 +228,7 @@ def forecast(regimes: Regimes, state: State, track: Track) -> Annotated[Forecast
 def paths(
     regimes: Regimes, state: State, track: Track, n_draws: int, rng: np.random.Generator
 ) -> Annotated[Floats, "rows draws"]:
-    """Joint draws of the errors of `forecast`, under one regime for each series."""
+    """Draw whole paths of the errors of `forecast`, under one regime for each series."""
     variance, directions = np.linalg.eigh(state.covariance[..., 0].transpose(2, 0, 1))
     root = directions * np.sqrt(np.maximum(variance, 0))[:, None]
     errors = (root @ rng.standard_normal((*variance.shape, n_draws))).swapaxes(0, 1).copy()

@@ -31,7 +31,7 @@ class Outlook(NamedTuple):
 
 
 def longest_first(track: Track, size: int) -> Iterator[tuple[Index, Index, Track]]:
-    """So many series at a time, with the positions of their rows, as the filter takes them."""
+    """Yield `size` series at a time, longest first, with the positions of their rows."""
     sizes = np.bincount(track.series)
     order = np.argsort(-sizes, kind="stable")
     place = order.argsort()[track.series]
@@ -47,7 +47,7 @@ def longest_first(track: Track, size: int) -> Iterator[tuple[Index, Index, Track
 
 
 def roughness(track: Track, n_series: int) -> tuple[Floats, Floats]:
-    """Each series' mean squared change from row to row, and how many rows' worth that rests on."""
+    """Measure each series' mean squared change from row to row, and the rows that it rests on."""
     series, _, _, y, _, known = track.take(np.lexsort((track.time, track.series)))
     follows = series[1:] == series[:-1]
     series, squares = series[1:][follows], np.diff(y)[follows] ** 2
@@ -67,7 +67,10 @@ def roughness(track: Track, n_series: int) -> tuple[Floats, Floats]:
 
 @dataclass(frozen=True)
 class Level:
-    """A record is a series' `State` under every regime, and then its knots."""
+    """The series of one level.
+
+    A record is a series' `State` under every regime, and then its knots.
+    """
 
     depth: int  # how many parts of a task's key name a series here
     regimes: Regimes
@@ -98,7 +101,10 @@ class Level:
         return self.scale * change ** (count / (count + self.scale_rows))
 
     def recall(self, ids: Sequence[str], scales: Floats | None = None) -> tuple[State, past.Knots]:
-        """An unknown series has the prior, at its entry of `scales`."""
+        """Unpack the series' states and knots.
+
+        An unknown one has the prior, at its entry of `scales`.
+        """
         scales = np.full(len(ids), self.scale) if scales is None else scales
         state, knots = State.first(self.regimes, scales), past.no_knots(len(ids), self.n_knots)
         if known := [i for i, key in enumerate(ids) if key in self.store]:
@@ -113,7 +119,10 @@ class Level:
         return state, knots
 
     def absorbed(self, ids: Sequence[str], track: Track, *, noisy: bool) -> tuple[Level, Smoothed]:
-        """Also the rows as they then look. `noisy` keeps the noise in the remembered past."""
+        """Filter these rows, and also give them smoothed.
+
+        `noisy` keeps the noise in the remembered past.
+        """
         store, scales = self.store, self.first_scales(track, len(ids))
         found = np.empty((2, 2, len(track.y)))
         for series, rows, chunk in longest_first(track, self._chunk):
@@ -138,7 +147,7 @@ class Level:
     def _each(
         self, ids: Sequence[str], track: Track
     ) -> Iterator[tuple[Index, Track, State, past.Knots, Floats, Mask]]:
-        """Positions, rows, their series' states, knots and weights, and which rows are past."""
+        """Yield chunks: positions, rows, states, knots, regimes' weights, and which rows are past."""
         for series, rows, chunk in longest_first(track, self._chunk):
             state, knots = self.recall([ids[i] for i in series])
             weights = kalman.weights_of(self.regimes, state, self.trust)
@@ -152,7 +161,7 @@ class Level:
             )
 
     def outlook(self, ids: Sequence[str], track: Track, *, noisy: bool) -> Outlook:
-        """With `noisy`, the noise counts as part of the score, as it did in `absorbed`."""
+        """Predict past and future rows. With `noisy`, the noise counts as part of the score."""
         found = np.empty((5, len(track.y)))
         for rows, chunk, state, knots, weights, is_past in self._each(ids, track):
             noise = (weights * state.scale * self.regimes.noise).sum(1)[chunk.series]
@@ -197,7 +206,7 @@ class Level:
         *,
         noisy: bool,
     ) -> Annotated[Floats, "rows draws"]:
-        """Standard normals, correlated as the scores are under each series' likeliest regime."""
+        """Draw standard normals, correlated as the scores are under each series' likeliest regime."""
         found = rng.standard_normal((len(track.y), n_draws))
         for rows, chunk, state, _, weights, is_past in self._each(ids, track):
             for series, at, later in longest_first(chunk.take(~is_past), len(weights)):

@@ -45,7 +45,7 @@ class Regimes:
         return self.noise.shape[-1]
 
     def __getitem__(self, which: Any) -> Regimes:
-        """By series and by regime."""
+        """Index the regimes by series and by regime."""
         return Regimes(*(getattr(self, f.name)[(..., *which)] for f in fields(self)))
 
     def one_each(self, regime: Annotated[np.ndarray, "series"]) -> Regimes:
@@ -75,7 +75,7 @@ class Step:
         state[SHOCK] *= self._shock
 
     def backward(self, loading: Floats) -> None:
-        """The same with its transpose."""
+        """Multiply by the transition matrix's transpose, in place, along the first axis."""
         loading[SLOPE] *= self._slope
         loading[SLOPE] += self._reach * loading[LEVEL]
         loading[TREND] += self._gap * loading[LEVEL]
@@ -92,7 +92,7 @@ class Step:
         np.einsum("ii...->i...", covariance)[N_CORE:] += self._moves[N_CORE:] * self._gap
 
     def variance(self, loading: Annotated[Floats, "state series"]) -> PerRegime:
-        """What it adds to a score."""
+        """Compute the variance that the move adds to a score."""
         walks = np.einsum("ds,dsk->sk", loading[N_CORE:] ** 2, self._moves[N_CORE:])
         return self._of_level + self._of_shock * loading[SHOCK, :, None] ** 2 + walks * self._gap
 
@@ -112,7 +112,10 @@ class Step:
 def loading_of(
     regressors: Annotated[Floats, "regressors rows"], spread: Floats | float = 1.0
 ) -> Annotated[Floats, "state rows"]:
-    """The shock's entry is also the size of the row's noise."""
+    """Build the rows' loadings on the state.
+
+    The shock's entry is also the size of a row's noise.
+    """
     core = np.zeros((N_CORE, regressors.shape[1]))
     core[LEVEL], core[SHOCK] = 1, spread
     return np.concatenate([core, regressors])

@@ -20,7 +20,7 @@ def no_knots(n_series: int, size: int) -> Knots:
 
 
 def extended(knots: Knots, series: Index, new: Annotated[Floats, "3 rows"]) -> Knots:
-    """Where there are too many, the later half of the places go to the latest times."""
+    """Add rows to the knots. If there are too many, half of the places go to the latest times."""
     (_, n_series, size), used = knots.shape, np.isfinite(knots[0])
     series, rows = np.append(used.nonzero()[0], series), np.hstack([knots[:, used], new])
     order = np.lexsort((rows[0], series))
@@ -43,7 +43,10 @@ def extended(knots: Knots, series: Index, new: Annotated[Floats, "3 rows"]) -> K
 
 
 def interpolated(knots: Knots, series: Index, time: Floats) -> tuple[Floats, Floats, Floats]:
-    """The value, its variance, and the gap over which a walk would add as much as is unknown."""
+    """Interpolate a series' past.
+
+    It gives the value, its variance, and the gap over which a walk would add as much as is unknown.
+    """
     low, high = np.zeros(len(time), dtype=np.intp), np.isfinite(knots[0]).sum(1)[series] - 1
     for _ in range(knots.shape[-1].bit_length()):
         middle = (low + high) // 2
@@ -57,7 +60,7 @@ def interpolated(knots: Knots, series: Index, time: Floats) -> tuple[Floats, Flo
 
 
 def has_row(knots: Knots, series: Index, time: Floats, n_rows: Floats, tolerance: float) -> Mask:
-    """Whether a series with one row at each time had one at these.
+    """Test whether a series with one row at each time had one at these.
 
     A thinned past does not say. There, rows count as known if they outnumber its empty steps.
     """

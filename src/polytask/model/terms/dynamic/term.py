@@ -72,7 +72,7 @@ class Timed(NamedTuple):
         return Timed(self.rows.take(which), ids, self.likelihood, *parts)
 
     def series(self, output: int, calendar: Calendar) -> Series:
-        """With no values."""
+        """Lay out one output's rows as series, with no values yet."""
         regressors = np.vstack([calendar.regressors(self.time), self.regressors[output]])
         loading, zero = loading_of(regressors, calendar.spread(self.time)), 0 * self.time
         return Series(
@@ -80,7 +80,10 @@ class Timed(NamedTuple):
         )
 
     def observed(self, calendar: Calendar, belief: Belief, noise: Floats) -> list[Series]:
-        """Each output's sites. A continuous row's noise is left to its series' regimes."""
+        """Lay out each output's sites as series.
+
+        A continuous row's noise is left to the regimes.
+        """
         rows, noise = self.rows, noise_of(self.rows, noise)
         target, precision = (
             np.broadcast_to(part, (1, *rows.y.shape))[0]
@@ -98,7 +101,10 @@ class Timed(NamedTuple):
 
 @dataclass(frozen=True)
 class Dynamic(Term):
-    """It has a mean of its own from the trunk, so it shares the score with the static heads."""
+    """Heads that move in time.
+
+    They read the trunk's mean, and share the score with the static heads.
+    """
 
     name = "dynamic"
     calendar: Calendar
@@ -125,7 +131,7 @@ class Dynamic(Term):
         return Moments(self.weight * mean, stretch * kept * var, stretch * noise)
 
     def draw(self, query: Query, before: Moments, n_draws: int, rng: np.random.Generator) -> Errors:
-        """Whole paths, which share their series' state and their groups' paths."""
+        """Draw whole paths, which share their series' state and their groups' paths."""
         timed, found = self.timed(query), []
         for i, levels in enumerate(self.hierarchies):
             series = timed.series(i, self.calendar)
@@ -140,7 +146,10 @@ class Dynamic(Term):
         return self.filtered(self.timed(query), moves_paths=not query.alone, discard=query.discard)
 
     def forget(self, ids: Collection[str], blend: Blend) -> Dynamic:
-        """A group's path goes with the last of its series. That of all series stays."""
+        """Forget these series.
+
+        A group's path goes with the last of them, and that of all series stays.
+        """
         tasks = [*{task for levels in self.hierarchies for task in levels[0].store.ids} - {*ids}]
 
         def kept(level: Level, _: bool) -> HeadStore:
@@ -155,7 +164,7 @@ class Dynamic(Term):
     def sweep(
         self, timed: Timed, belief: Belief, *, moves_paths: bool = True, discard: bool = False
     ) -> tuple[Dynamic, Belief]:
-        """Having absorbed the sites at this belief; and the belief that then holds."""
+        """Filter the sites of this belief, and give the term and the belief that then holds."""
         found, moved = [], np.array(np.broadcast_arrays(*belief, timed.mean)[:2])
         is_continuous = timed.likelihood.continuous(timed.rows)
         each = zip(self.hierarchies, timed.observed(self.calendar, belief, self.noise), strict=True)
@@ -175,7 +184,10 @@ class Dynamic(Term):
         return replace(self, hierarchies=tuple(found)), Belief(*moved)
 
     def filtered(self, timed: Timed, *, moves_paths: bool = True, discard: bool = False) -> Dynamic:
-        """With `moves_paths`, the groups learn too, before any `discard` of the tasks' past."""
+        """Filter rows until their sites settle.
+
+        With `moves_paths`, the groups learn from them too.
+        """
         belief = linear.first_belief(timed.rows, timed.likelihood)
         for _ in range(1 if timed.likelihood.exact else _SWEEPS):
             term, now = self.sweep(timed, belief, moves_paths=moves_paths, discard=discard)
@@ -185,7 +197,7 @@ class Dynamic(Term):
         return term
 
     def forecast(self, timed: Timed) -> tuple[Annotated[Forecast, "outputs rows"], PerCell]:
-        """Also how far ahead of its series each row is."""
+        """Forecast the rows, and say how far ahead of its series each one is."""
         found = []
         for i, levels in enumerate(self.hierarchies):
             expected = hierarchy.expect(levels, timed.series(i, self.calendar), noisy=False)
@@ -196,7 +208,10 @@ class Dynamic(Term):
         return Forecast(timed.mean + mean, var + jitter * ~is_continuous, noise), ahead
 
     def has_rows_at(self, model: Fitted, encoded: Encoded, is_zero: Mask) -> Mask:
-        """Whether each row's series has its targets at that time. It had zeros before a launch."""
+        """Test whether each row's series has its targets at that time.
+
+        It had zeros before a launch.
+        """
         clock, rows, ids = model.schema.clock, encoded.rows, encoded.ids
         assert clock is not None
         time, n_rows = self.calendar.time(clock.moments(rows.time)), model.recall(ids).n_rows[0]
@@ -207,11 +222,14 @@ class Dynamic(Term):
         return np.asarray(np.all(np.array(found) | (rows.observed == 0), 0) | is_before)
 
     def blank(self) -> Dynamic:
-        """The same regimes, with no series and no common paths."""
+        """Keep the regimes, and drop all series and common paths."""
         return self.with_stores(lambda *_: HeadStore())
 
     def with_stores(self, change: Callable[[Level, bool], HeadStore]) -> Dynamic:
-        """`change` is given each level, and whether its series are the tasks."""
+        """Replace each level's store.
+
+        `change` is given the level, and whether its series are the tasks.
+        """
         found = (
             tuple(replace(level, store=change(level, not i)) for i, level in enumerate(levels))
             for levels in self.hierarchies
@@ -220,7 +238,7 @@ class Dynamic(Term):
 
 
 def with_motion(model: Fitted, moving: Dynamic | None) -> Fitted:
-    """Moving heads take their share of the mean, and bring all the variance. None removes them."""
+    """Give moving heads their share of the mean, and all of the variance. None removes them."""
     weight, is_forecast = 1 - moving.weight if moving else 1.0, moving is not None
     terms = (
         replace(term, weight=weight, mean_only=is_forecast)

@@ -86,14 +86,15 @@ def find_calendar(moments: Floats, series: Index, y: Floats, *, are_dates: bool)
 
 
 def _usual(values: np.ndarray) -> np.ndarray:
-    """Without strays, such as one shop's one Saturday."""
+    """List the distinct values, without strays such as one shop's one Saturday."""
     distinct, counts = np.unique(values, return_counts=True)
     return np.asarray(distinct[counts > _STRAY * counts.max()])
 
 
 def _days_of_month(days: Floats) -> tuple[int, ...]:
-    """Where all dates are a month's first or last working day, or up to three of its days or of
-    its nth weekdays.
+    """Find the days of the month that all dates keep to, if there are any.
+
+    That is the first or last working day, or up to three fixed days or nth weekdays.
     """
     dates = days.astype("M8[D]")
     months = dates.astype("M8[M]")
@@ -114,7 +115,7 @@ def _days_of_month(days: Floats) -> tuple[int, ...]:
 
 
 def _day_of_month(days: Floats) -> int | None:
-    """From 0, if all the dates are on one; the 31st stands for each month's last."""
+    """Find the one day of the month that all dates are on, from 0. The 31st stands for the last."""
     dates = days.astype("M8[D]")
     day = int((dates - dates.astype("M8[M]")).astype(int).max())
     is_monthly = (np.abs((months := in_months(days, day)) - months.round()) < 1e-6).all()
@@ -124,7 +125,7 @@ def _day_of_month(days: Floats) -> int | None:
 
 
 def _step(gaps: Floats) -> float:
-    """The commonest gap, if the others are multiples of it. Otherwise a typical one.
+    """Find the time step: the commonest gap, if the others are multiples of it, or a typical one.
 
     Rows that come in bursts must not make it tiny, so gaps count by their length.
     """
@@ -143,7 +144,7 @@ def _step(gaps: Floats) -> float:
 
 
 def _seasons(span: float, *cycles: tuple[float, int, bool]) -> tuple[Season, ...]:
-    """Those that the steps are fine enough to show, and that have come round once.
+    """Keep the seasons that the steps are fine enough to show, and that have come round once.
 
     A long one must have come round twice, or it cannot be told from the level's own wandering.
     """
@@ -155,7 +156,7 @@ def _seasons(span: float, *cycles: tuple[float, int, bool]) -> tuple[Season, ...
 
 
 def _echoing(time: Floats, series: Index, y: Floats) -> tuple[Season, ...]:
-    """From rows in order. The shortest period whose echo is nearly the strongest."""
+    """Find a season by autocorrelation in sorted rows: the shortest period that is nearly the best."""
     change = np.where((np.diff(time) == 1) & (np.diff(series) == 0), np.diff(y), 0)
     sizes = np.bincount(series[1:], change != 0) + 1e-300
     change -= (change != 0) * (np.bincount(series[1:], change) / sizes)[series[1:]]
@@ -173,7 +174,7 @@ def _echoing(time: Floats, series: Index, y: Floats) -> tuple[Season, ...]:
 
 
 def with_spreads(calendar: Calendar, track: Track) -> Calendar:
-    """For a first season that has few enough phases, from the changes between its rounds."""
+    """Give each phase of a short first season its own spread, from the changes between its rounds."""
     if (
         not calendar.seasons
         or (season := calendar.seasons[0]).period > 2 * season.harmonics + 1.001
@@ -203,7 +204,7 @@ def with_spreads(calendar: Calendar, track: Track) -> Calendar:
 def _public(
     calendar: Calendar, days: Floats, left: Floats, country: str
 ) -> tuple[Calendar, Floats]:
-    """A country's holidays for decades to come, with their effects, and what those leave.
+    """Add a country's holidays for decades to come, with their effects, and give the residuals.
 
     One that has not come yet is like those that have or, failing those, like a Sunday.
     """
@@ -226,13 +227,13 @@ def _public(
 
 
 def _whole(calendar: Calendar, days: Floats, left: Floats) -> Floats:
-    """How far each day lies from an ordinary one, unless it stands out above its weekday."""
+    """Measure how far each day lies from an ordinary one, unless it stands out above its weekday."""
     low = np.take(calendar.week, weekday(days))
     return np.asarray(left - low * (left < low / 2))
 
 
 def with_holidays(calendar: Calendar, common: Track, country: str | None) -> Calendar:
-    """The days or weeks in which all series together stand out from their like around them."""
+    """Find holidays: the days or weeks in which all series together stand out from those around."""
     is_weekly = abs(calendar.step - 7) < 1e-6
     if (
         calendar.days

@@ -15,7 +15,7 @@ from polytask.training.terms.dynamic.regimes import Start, learn_level
 
 
 def parent_depth(series: Series, depth: int) -> int | None:
-    """The nearest level around these series at which enough of them meet, and move together."""
+    """Find the nearest level around these series at which enough of them meet, and move together."""
     for outer in reversed(range(depth)):
         _, cell = series.cells(outer)
         members = series.members(cell)
@@ -52,7 +52,9 @@ def learn_hierarchy(
     shares: bool = True,
     roughly: bool = False,
 ) -> Hierarchy:
-    """Its groups have their paths, and its first level is empty.
+    """Learn the regimes of a level and its parents.
+
+    The groups get their paths, and the level no rows.
 
     `prior` is for the regressors beyond the calendar's, and `is_learnt` whether it is a guess.
     """

@@ -113,7 +113,7 @@ def _static(model: Fitted, encoded: Encoded) -> Belief:
 
 
 def _bounded(term: Dynamic, fitted: Fitted) -> Dynamic:
-    """A trend or a variance in logarithms would let a forecast grow without bound."""
+    """Cap the trend and the variance on a log scale, where a forecast could grow without bound."""
     targets = fitted.schema.targets.columns
     units = [
         t.outcome.log_unit(t.scale)
@@ -143,7 +143,7 @@ class _Study(NamedTuple):
     def _regressors(
         self, blend: Blend, rows: Rows, *, as_curves: bool
     ) -> tuple[Regressors, Floats]:
-        """With the prior variance of each slope.
+        """Choose what moving heads have slopes on, and give the prior variance of each slope.
 
         A curve's head keeps the trunk's features of time. A series' has slopes on its own columns.
         """
@@ -177,8 +177,9 @@ class _Study(NamedTuple):
         as_curves: bool,
         roughly: bool = False,
     ) -> Dynamic:
-        """Its groups have their paths, and its tasks no rows. Sites are taken at a `settled`
-        belief, or else are searched for.
+        """Learn moving heads whose groups have their paths, and whose tasks have no rows yet.
+
+        Sites are taken at a `settled` belief, or else are searched for.
         """
         regressors, variance = self._regressors(blend, encoded.rows, as_curves=as_curves)
         calendar = replace(self.calendar, seasons=()) if as_curves else self.calendar

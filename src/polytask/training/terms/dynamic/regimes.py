@@ -59,7 +59,10 @@ class Start(NamedTuple):
 
     @classmethod
     def guessed(cls, calendar: Calendar, track: Track, prior: Floats, has_parent: bool) -> Start:
-        """`prior` holds the means and variances of the coefficients after the seasons."""
+        """Guess a start.
+
+        `prior` holds the means and variances of the coefficients after the seasons.
+        """
         seasons = [season.prior for season in calendar.seasons]
         mean, variance = np.zeros((2, len(track.loading)))
         rest = slice(N_CORE + sum(map(len, seasons)), len(mean) - has_parent)
@@ -99,7 +102,7 @@ class Start(NamedTuple):
         return Regimes(*(p[..., None, :] for p in (*parts, moves, mean, relative, absolute)))
 
     def relearnt(self, state: State, weights: Floats, genes: Genes, is_learnt: Index) -> Start:
-        """A step of expectation-maximisation, held back as if by a few more series."""
+        """Take a step of expectation-maximisation, held back as if by a few more series."""
         count, held = len(weights), tuning.PRIOR_SERIES
         gene, seasons, end = dict(zip(_RANGES, np.exp(genes), strict=True)), [], N_CORE
         for i, old in enumerate(self.seasons):
@@ -127,7 +130,7 @@ class Start(NamedTuple):
 
 
 def _sample(track: Track, rows: int, rng: np.random.Generator) -> Track:
-    """The latest rows of some of the series."""
+    """Sample the latest rows of some of the series."""
     sizes = np.bincount(track.series)
     length = int(np.clip(rows // tuning.FEWEST_SERIES, *tuning.SEARCHED_LENGTH))
     order = rng.permutation(len(sizes))
@@ -143,7 +146,7 @@ def _run(regimes: Regimes, track: Track, scales: Floats, robustness: Robustness)
 
 
 def _chosen(log_fit: Annotated[Floats, "series regimes"], count: int) -> tuple[Index, Floats]:
-    """Greedily, the regimes whose even mixture is likeliest; then their log shares, smoothed."""
+    """Pick, greedily, the regimes whose even mixture is likeliest, and give their log shares."""
     chosen: list[int] = []
     total = np.full((len(log_fit), 1), -np.inf)
     for _ in range(count):
@@ -156,7 +159,7 @@ def _chosen(log_fit: Annotated[Floats, "series regimes"], count: int) -> tuple[I
 
 
 def _typical_scale(track: Track) -> tuple[float, float]:
-    """The roughness of a typical series, and the rows that it takes to trust one's own."""
+    """Measure the roughness of a typical series, and the rows that it takes to trust one's own."""
     change, count = roughness(track, track.series.max() + 1)
     if not count.any():
         return float(track.y.var() + 1e-6), 4.0
@@ -176,7 +179,7 @@ def learn_level(
     proposals: Sequence[int],
     rng: np.random.Generator,
 ) -> Level:
-    """`is_learnt` names the coefficients whose prior the series may move."""
+    """Search for a level's regimes. `is_learnt` names the coefficients whose prior may move."""
     memory = np.clip(np.bincount(track.series).max() * tuning.MEMORY_SHARE, *tuning.MEMORY_ROWS)
     robustness, trust = Robustness(*tuning.DRIFT_TAILS, 1 - 1 / float(memory)), tuning.REGIME_TRUST
     scale, scale_rows = _typical_scale(track)
