@@ -62,7 +62,7 @@ class Environment(ABC):
         prefix: str = "t",
         random_state: _Seed = None,
     ) -> Sample:
-        """Draw an (n, m) sample of so many new tasks, whose ids start with `prefix`, or of these."""
+        """Draw an (n, m) sample of new tasks, whose ids start with `prefix`, or of these."""
         rng, n_rows = generator(random_state), checks.count("n_rows", n_rows)
         if not isinstance(tasks, Mapping):
             tasks = {

@@ -38,7 +38,7 @@ def starting(n_jobs: int) -> Iterator[None]:
 
 
 def _import_for_good() -> None:
-    """Import modules out of the garbage collector's sight, which would walk them again and again."""
+    """Import modules out of the garbage collector's sight, which would walk them often."""
     if not all(name in sys.modules for name in _SLOW_IMPORTS):
         gc.disable()
         try:

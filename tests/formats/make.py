@@ -181,9 +181,8 @@ def models_with_options():
     yield "rooted", MultiTaskRegressor("task", **dated).fit(sizes, "size")
     orders = _series(70, 1).assign(size=lambda t: np.exp(t.pop("y")) / 7)
     yield "summed", MultiTaskRegressor("task", every="week", **dated).fit(orders, "size")
-    waves = _series(60, 1)[:60].assign(
-        y=lambda t: np.arange(60) // 7 * 3.0 + t["day"].dt.day_of_week ** 2
-    )
+    waves = _series(60, 1)[:60]
+    waves["y"] += waves["day"].dt.day_of_week ** 2
     with mock.patch("polytask.training.tuning.LEAST_WEIGHT", 0):  # so that no member is dropped
         yield "naive", MultiTaskRegressor("task", **dated).fit(waves, "y")
     days = _series(60, 1)[:240]

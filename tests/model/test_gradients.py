@@ -56,7 +56,7 @@ def test_the_scales_climb_the_dense_posterior(outputs, landmarks):
         covariances += scales.noise[0, ..., None] * np.eye(30)
         total = sum(map(multivariate_normal.logpdf, rows.y, 0 * rows.y, covariances))
         total -= sum(own.logs**2 @ (0.5 / own.prior_variance) for own in processes)
-        total -= tuning.NOISE_ROWS / 2 * (np.log(noise) + left_out / noise).sum()
+        total -= tuning.NOISE_ROWS * rows.n_tasks / 2 * (np.log(noise) + left_out / noise).sum()
         total -= 2 * np.log1p(scales.coupling**2 / (3 * 0.25**2)).sum()
         return total - ((scales.log_noise + 2) ** 2).sum() / 50
 

@@ -26,7 +26,7 @@ _EVENT_NAME = re.compile(
 
 
 def read_status(table: Table, name: str, *, is_event: bool = False) -> Floats:
-    """Read the side of censoring: 1 if the true value is above the recorded one, −1 below, 0 at it."""
+    """Read where each true value lies: 1 above the recorded one, −1 below, and 0 at it."""
     words, codes = _words(table, name)
     meanings = _EVENTS if is_event else _SIDES
     sides = np.array([meanings.get(word, np.nan) for word in words], dtype=float)[codes]

@@ -13,7 +13,7 @@ from polytask.tables.table import Table
 
 
 def guess_likelihood(table: Table, name: str, *, is_measured: bool) -> str:
-    """Guess a column's likelihood: classes for text, Bernoulli for plain 0 and 1, or else "auto"."""
+    """Guess a column's likelihood: classes for text, Bernoulli for 0 and 1, or else "auto"."""
     if contents_of(table[name]) in ("text", "hours") and table[name].dtype != pl.Duration:
         return "bernoulli" if len(find_classes(table.select([name]))) == 2 else CATEGORICAL
     values = read_numbers(table, name, "; if the target is a class, say --likelihood categorical")

@@ -17,7 +17,7 @@ _CODE_LETTERS = 2  # up to which case often has a meaning, as in the genotypes A
 
 
 def hint(roles: Roles, schema: Schema, data: Labelled) -> None:
-    """Warn about respelt task ids, a target that never varies in a task, and whole-number weights."""
+    """Warn about respelt task ids, a target that is constant in tasks, and whole weights."""
     for name in schema.task:
         if pair := _respelt(read_ids(data.table, [name])[0]):
             warn(

@@ -175,7 +175,7 @@ def _texts(labels: Sequence[Label]) -> list[str]:
 
 
 def _cased_among(classes: Sequence[Label]) -> set[str]:
-    """Find the classes that differ only in letter case, which are the only ones where case matters."""
+    """Find the classes that differ only in letter case, as case matters only there."""
     return {key for key in repeated(map(_key, _texts(classes))) if key != key.upper()}
 
 

@@ -151,7 +151,7 @@ class Schema:
         )
 
     def with_logs(self, data: Labelled) -> Schema:
-        """Log-transform skewed sizes if the targets are on a log scale, where sizes act as powers."""
+        """Log-transform skewed sizes if the targets are logarithms, so that they act as powers."""
         if not all(t.outcome.log_unit(t.scale) for t in self.targets.columns):
             return self
         return replace(self, encoder=self.encoder.with_logs(data.table))
@@ -264,7 +264,7 @@ class Schema:
         return encoded._replace(rows=replace(rows, weight=rows.weight / (1 + rows.weight * added)))
 
     def encode(self, table: Table, data: Labelled | None = None) -> Encoded:
-        """Encode labelled rows to learn from or, with no `data`, rows to predict for every target."""
+        """Encode labelled rows to learn from or, with no `data`, rows to predict."""
         n_targets = len(self.targets.columns)
         values = np.full((n_targets, table.n_rows), np.nan) if data is None else data.values
         exposure = self.read_exposure(table)

@@ -212,7 +212,7 @@ class Targets:
 
     @property
     def link_unit(self) -> float:
-        """The factor that turns scores into log rates or logits, or 0 if no target has such a link."""
+        """The factor that turns scores into log rates or logits, or 0 if there is no such link."""
         return max(
             t.outcome.log_unit(t.scale) or t.scale.spread * (t.outcome.max_unknown_var < np.inf)
             for t in self.columns
@@ -326,7 +326,7 @@ class Targets:
     def given(
         self, exposure: Floats, sides: Floats | None
     ) -> Annotated[Floats, "targets rows"] | None:
-        """Collect what the likelihoods need to know of each cell, such as its trials, if anything."""
+        """Collect what the likelihoods need to know of each cell, such as its trials."""
         each = [target.outcome.given(target.scale, exposure) for target in self.columns]
         if not self.statuses and all(part is None for part in each):
             return None

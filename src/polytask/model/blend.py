@@ -117,7 +117,7 @@ class Blend:
     def by_level(
         self, inputs: Annotated[Array, "inputs columns"]
     ) -> list[Annotated[Array, "outputs inputs features"]]:
-        """Compute features whose products are each level's share of the covariance between scores."""
+        """Give features whose products are each level's share of the covariance between scores."""
         each = (
             self.heads.priors(i, self.as_heads_see(f, f.trunk(inputs)[..., 1:]))
             for i, f in enumerate(self.families)
@@ -134,7 +134,7 @@ class Blend:
     def joined_heads(
         self, memory: Memory, continuous: Annotated[Array, "outputs tasks"]
     ) -> Annotated[Array, "outputs 1+features tasks"]:
-        """Join each task's heads into one vector, which times `represent` gives the blended scores."""
+        """Join each task's heads into one vector, which times `represent` gives its scores."""
         solved, end = self.heads.solve(memory, continuous), -self.id_width or None
         members = [mean[..., :end] for heads, _ in solved for mean in heads.mean]
         parts = [w**0.5 * mean for w, mean in zip(self.member_weights, members, strict=True)]

@@ -30,7 +30,7 @@ def _multipliers(count: int) -> Hashes:
 
 
 def of_numbers(values: Annotated[Floats, "rows i"]) -> Annotated[Hashes, "rows"]:
-    """Hash rows of numbers at float32's precision, so that a round trip through text is harmless."""
+    """Hash rows of numbers at float32's precision, which survives a round trip through text."""
     bits = (values.clip(-1e30, 1e30).round(9) + 0.0).astype(np.float32).view(np.uint32)
     return mixed(bits.astype(np.uint64) @ _multipliers(values.shape[1]))
 

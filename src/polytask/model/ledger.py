@@ -101,7 +101,7 @@ class Ledger:
         return replace(self, store=self.store.keeping(ids, records))
 
     def is_unguessable(self, target: Hashes, group: Index | int = 0) -> Annotated[Mask, "groups"]:
-        """Test whether each group's targets have too much entropy to guess, or to recur by chance."""
+        """Test if each group's targets have too much entropy to guess, or to recur by chance."""
         group = group + np.zeros(len(target), dtype=np.intp)
         keys = target ^ hashes.mixed(group.astype(np.uint64))
         _, value, counts = np.unique(keys, return_inverse=True, return_counts=True)

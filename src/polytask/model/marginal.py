@@ -156,7 +156,7 @@ class Marginal:
         return np.where(errors >= _MAX_NORMAL, most, np.where(errors <= -_MAX_NORMAL, least, found))
 
     def at_normals(self, normals: Annotated[Floats, "k"]) -> Annotated[Floats, "k rows"]:
-        """Give the model's own quantiles at these normal deviates, whatever `calibrate` has found."""
+        """Give the model's own quantiles at the normal deviates, whatever `calibrate` has found."""
         return self._at(
             (self.spread.errors(normals) if self.outcome.is_continuous else normals)[:, None]
         )
@@ -198,7 +198,7 @@ class Marginal:
         return np.concatenate(found)
 
     def mean_given(self, mean: Floats, var: Floats | float) -> Floats:
-        """Compute the expected target under another belief about the score, in step with `mean()`."""
+        """Give the expected target under another belief about the score, in step with `mean()`."""
         if not self.balance:
             return self._rough_mean(mean, var)
         found, (exact, rough) = self._rough_mean(mean, var), self._exact_and_rough
@@ -290,7 +290,7 @@ class Marginal:
         return found
 
     def _with_noise(self, normals: Draws, rng: np.random.Generator) -> Floats:
-        """Add the noise's share to the scores' standard normals, which gives those of the targets."""
+        """Add the noise's share to the scores' standard normals, which gives those of a targets."""
         noise = self._noise_share**0.5 * rng.standard_normal(normals[:, 0].shape)
         return np.asarray((1 - self._noise_share) ** 0.5 * normals[:, 0] + noise)
 

@@ -29,14 +29,14 @@ _SCORES = 200_000  # in memory at once
 
 
 def rising(values: Floats, axes: tuple[int, ...]) -> Floats:
-    """Make values monotone: halfway between the least rising function above and the greatest below."""
+    """Make values rise: halfway between the least rising function above and the greatest below."""
     upper = reduce(np.maximum.accumulate, axes, values)
     lower = np.flip(reduce(np.minimum.accumulate, axes, np.flip(values, axes)), axes)
     return np.asarray((upper + lower) / 2)
 
 
 def isotonic(values: Annotated[Floats, "... n"], weight: Annotated[Floats, "n"]) -> Floats:
-    """Run isotonic regression on many rows at once, as the greatest of the least means at a point."""
+    """Run isotonic regression on many rows, as the greatest of the least means at a point."""
     sums, mass = (np.insert(x, 0, 0, -1).cumsum(-1) for x in (weight * values, weight))
     found = np.full_like(values, -np.inf)
     for i in range(len(weight)):

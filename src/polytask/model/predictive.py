@@ -42,7 +42,7 @@ class Predictive:
         return Moments._make(self._by_target(part[None])[0] for part in moments)
 
     def _by_target(self, values: Annotated[Floats, "n outputs rows"]) -> Floats:
-        """Reshape values from the encoded rows to those of the table: (n, targets, outputs, rows)."""
+        """Reshape values from the encoded rows to the table's: (n, targets, outputs, rows)."""
         schema = self.query.model.schema
         if schema.is_stacked:
             return values.reshape(*values.shape[:2], len(schema.targets.columns), -1).swapaxes(1, 2)

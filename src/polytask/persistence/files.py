@@ -139,7 +139,7 @@ def not_a_model(path: FilePath) -> ModelFileError:
 
 
 def _read(path: Path) -> tuple[dict[str, Any], dict[str, dict[str, Any]]]:
-    """Read the header and the arrays from one open file, since a save may replace it at any moment."""
+    """Read the header and the arrays from one open file, as a save may replace it at any moment."""
     with path.open("rb") as file:
         size = int.from_bytes(file.read(8), "little")
         if not file.peek(1).startswith(b"{"):

@@ -52,7 +52,7 @@ FORMAT_VERSION = 4
 
 
 def builders(version: int, estimator: str) -> dict[str, Callable[..., Any]]:
-    """List, by tag, the functions that make today's records from an older file's fields and arrays."""
+    """List, by tag, the functions that make today's records from an older file's."""
     if "MultiTask" not in estimator or version == FORMAT_VERSION:
         return {}
     return version_2.BUILDERS if version < 3 else version_3.BUILDERS

@@ -73,7 +73,7 @@ def _typical_inputs(encoder: Encoder, count: int = 256) -> Annotated[Floats, "ro
 
 
 def unfaded(records: Floats, mass: Annotated[Floats, "tasks outputs"], blend: Blend) -> Floats:
-    """Rescale the sums of rows that counted for less than one, so that each task keeps its noise."""
+    """Rescale the sums of rows that counted for less than one, so that tasks keep their noise."""
     memory, prior_rows = blend.heads.unpack(records, blend.layout), blend.heads.noise_prior_rows
     for sums in memory.sums:
         heads = linear.condition(sums)

@@ -55,7 +55,7 @@ class HeldOut:
 
     @cached_property
     def of_new_groups(self) -> bool:
-        """Whether the tasks are in new groups, which share a head and so are the independent draws."""
+        """Whether the tasks are in new groups, which are then the independent draws."""
         trained = set(map(outermost, self.fitted.trained))
         is_new = self.scope == "new" and trained.isdisjoint(map(outermost, self.cells.ids))
         return self.fitted.schema.is_nested and is_new

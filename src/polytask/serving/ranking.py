@@ -78,7 +78,7 @@ def rank(
 
 
 def _present(fitted: Fitted, names: Sequence[str]) -> dict[str, Any]:
-    """Find the latest value that the model has seen in each of these columns that tells the time."""
+    """Find the latest value that the model has seen in each of the columns that tells the time."""
     schema, found = fitted.schema, dict[str, Any]()
     for column, top in zip(schema.encoder.columns, fitted.domain.limits[1], strict=True):
         if column.name in names and isinstance(column, DateColumn):
@@ -142,7 +142,7 @@ def _pairs(
 
 
 def _shortlist(fitted: Fitted, tasks: list[str], column: str, is_open: Any, count: int) -> Any:
-    """Shortlist each task's best ids by one matrix product, where the model reads no other column."""
+    """Shortlist each task's best ids by one matrix product, if the model reads nothing else."""
     crossing = next((each for each in fitted.crossings if each.name == column), None)
     if not crossing or count >= is_open.shape[1] or fitted.blend.layout.outputs > 1:
         return is_open

@@ -78,7 +78,7 @@ def rows_to_skip(
 
 
 def _refuse_untraced(fitted: Fitted, batch: Batch, is_skipped: Mask) -> None:
-    """Refuse a history that is longer than the model's, where earlier rows left no trace to match."""
+    """Refuse a history that is longer than the model's, where earlier rows left no trace."""
     entries = fitted.ledger.recall(batch.ids)
     is_longer = (batch.count() > entries.n_rows) & (batch.count(is_skipped) < entries.n_rows)
     if 2 * np.sum(is_longer & (entries.is_partial > 0)) > np.sum(entries.n_rows > 0):

@@ -186,7 +186,7 @@ def _with_pilot_inputs(schema: Schema, data: Labelled, sample: Encoded) -> tuple
 
 
 def _options(plain: Target, values: Floats, exposure: Floats) -> Iterator[Target]:
-    """Yield the target as it is, and every scale that its values allow and that would change much."""
+    """Yield the target as it is, and every scale that its values allow and that matters."""
     yield plain
     known = values[~np.isnan(values)]
     low, high = np.quantile(known, [0.02, 0.98])

@@ -55,7 +55,7 @@ class Clues:
         )
 
     def are_sorted_by(self, values: Floats) -> bool:
-        """Test whether a target never turns back along these numbers, in the table or in each task."""
+        """Test if a target never turns back along these numbers, in the table or in each task."""
         groupings = [0 * self.task]
         if len(values) >= 3 * (self.task.max() + 1):  # shorter tasks are in order by chance
             groupings.append(self.task)

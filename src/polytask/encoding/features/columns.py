@@ -75,7 +75,7 @@ class NumberColumn:
         return cls(name, scale, float(np.isnan(values).mean()), bool(is_logged))
 
     def as_dose(self, values: Floats, y: Floats) -> NumberColumn:
-        """Log-transform a column that spans orders of magnitude, if the target follows that better."""
+        """Log-transform a column that spans orders of magnitude, if that suits the target."""
         is_known = ~np.isnan(values + y)
         x, y = values[is_known], y[is_known]
         doses = np.unique(x[x > 0])

@@ -108,7 +108,7 @@ class IndependentHeads:
         return [[linear.condition(sums)] for sums in memory.sums]
 
     def priors(self, family: int, features: Array) -> list[Array]:
-        """List the features whose standard normal weights each level has, from the task outwards."""
+        """List the features whose standard normal weights each level has, innermost first."""
         return [features]
 
     def empty(self, layout: Layout) -> Floats:

@@ -54,7 +54,7 @@ def summarise(rows: Rows, scores: Scores, sites: Sites) -> Sums:
 
 
 def condition(sums: Sums) -> Posterior:
-    """Solve the heads' ridge regressions: the precision is I + ΦᵀΛΦ, and precision · mean = ΦᵀΛr."""
+    """Solve the heads' ridge regressions: precision = I + ΦᵀΛΦ, and precision · mean = ΦᵀΛr."""
     root = inverse_factor(sums[..., :-1, :-1]).mT
     return Posterior((root @ (root.mT @ sums[..., :-1, -1:]))[..., 0], root)
 

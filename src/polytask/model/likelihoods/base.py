@@ -54,7 +54,7 @@ class Likelihood(ABC):
         """Compute a positive loss for held-out rows, which decides stopping and stacking."""
 
     def noise_penalty(self, noise: Noise) -> Array:
-        """Give the negative log prior of the noise, where that could stand in for something else."""
+        """Give the negative log prior of the noise, where it could hide something else."""
         return 0 * noise
 
     def first_guess(self, rows: Rows) -> Annotated[Array, "outputs rows"]:
@@ -133,7 +133,7 @@ class Outcome(Likelihood):
 
     @abstractmethod
     def encode(self, values: Values, scale: Scale, exposure: Values) -> tuple[Floats, Floats]:
-        """Compute the rows' `y` and `offset`, with an axis for outputs first if there are several."""
+        """Give the rows' `y` and `offset`, with an axis for outputs first if there are several."""
 
     def decode(self, y: Floats, scale: Scale) -> Floats:
         return y

@@ -105,7 +105,7 @@ class Beta(ByDensity, Mixture):
         return np.maximum(square - mean**2, 1e-18)
 
     def _mixture(self, forecast: Forecast) -> tuple[Values, Values, Floats, Floats, Floats]:
-        """Give the chances of 0 and of 1, then the weights and shapes of some beta distributions."""
+        """Give the chances of 0 and of 1, then the weights and shapes of some betas."""
         coarse, fine = in_two(forecast.belief)
         scores, weights = at_nodes(coarse, MIXED_NODES)
         around = Belief(scores, fine[:, None])

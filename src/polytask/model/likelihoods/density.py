@@ -32,7 +32,7 @@ class ByDensity(Likelihood):
         return rows.weight * (self.log_density(rows, scores, noise) @ weights)
 
     def sites(self, rows: Rows, belief: Belief, noise: PerRow) -> Sites:
-        """Compute sites by Stein's lemma, under which derivatives are averages of the log density."""
+        """Give sites by Stein's lemma, under which derivatives are averages of the log density."""
         belief = Belief(belief.mean, belief.var.clip(_LEAST_VARIANCE, None))
         nodes, weights = hermite(NODES)
         density = self.log_density(rows, at_nodes(belief)[0], noise)

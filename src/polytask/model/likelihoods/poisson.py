@@ -128,6 +128,6 @@ class Poisson(Mixture):
         return np.floor(np.expm1(logs))
 
     def _dispersion(self, belief: Belief, noise: PerRow) -> PerRow:
-        """Find the α for which a count's variance is μ + α μ², the score's own variance included."""
+        """Find the α for which a count's variance is μ + α μ², the score's variance included."""
         growth = np.exp(belief.var.clip(None, _MAX_LOG_RATE))
         return ((1 + noise * self.has_noise) * growth - 1).clip(1e-7, None)

@@ -154,7 +154,7 @@ class Tweedie(ByDensity, Mixture):
         return within + expected_rate(forecast.belief) ** 2 * np.expm1(np.minimum(var, 40))
 
     def _mixture(self, forecast: Forecast) -> tuple[Values, Floats, Floats, Floats]:
-        """Give the chance of 0, then the weights, shapes and scales of gammas that match the rest."""
+        """Give the chance of 0, then the weights, shapes and scales of gammas for the rest."""
         coarse, fine = in_two(forecast.belief)
         scores, weights = at_nodes(coarse, MIXED_NODES)
         around, [power] = Belief(scores.clip(-100, 30), fine[:, None]), self.shape

@@ -51,7 +51,7 @@ class Embedding:
         precision: Annotated[Floats, "outputs rows"],
         intercept_var: Annotated[Floats, "outputs ids"],
     ) -> Embedding:
-        """Update the ids' features, by a ridge regression of their residuals on their tasks' heads."""
+        """Update the ids' features by a ridge regression of residuals on their tasks' heads."""
         old, width = self.recall(ids), self.width
         root = np.zeros((*old.var.shape, width + 1, width + 1))
         root[..., 1:, 1:] = (

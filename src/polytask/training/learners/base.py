@@ -61,7 +61,7 @@ class Job:
         return cls(rows, groups, likelihood, folds, folds.split(sample), rng, progress, workload)
 
     def side_by_side(self, *calls: Callable[[], T]) -> list[T]:
-        """Run the calls at once or, on several ranks, in turn, since ranks must talk in one order."""
+        """Run the calls at once or, on several ranks, in turn, as ranks must talk in one order."""
         return side_by_side(calls, at_once=self.workload.ranks.size == 1)
 
 

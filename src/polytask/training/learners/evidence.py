@@ -147,7 +147,7 @@ def evidence(rows: Rows, basis: Floats, features: Floats, sites: Sites) -> Evide
 
 
 def average_head(sums: Sums) -> Floats:
-    """Estimate the mean of a head that all tasks share, beneath their separate heads: (…, width)."""
+    """Find the mean of a head that all tasks share, beneath their separate heads: (…, width)."""
     each = condition(sums)
     information = (identity_like(each.root) - each.root @ each.root.mT).sum(-3)
     return np.linalg.solve(identity_like(information) + information, each.mean.sum(-2)[..., None])[

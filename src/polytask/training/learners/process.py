@@ -114,7 +114,7 @@ class Process:
         return Expansion(scale, landmarks, (mixing * self._gains())[None])
 
     def run(self, terms: Floats, points: Floats, correlation: Floats | None = None) -> Run:
-        """Evaluate what `expansion` would give, in the precision of `terms`, with its reverse pass."""
+        """Evaluate what `expansion` would give, in the precision of `terms`, and its gradient."""
         dtype, n_terms, gains = terms.dtype, terms.shape[1], self._gains().astype(terms.dtype)
         scaled = terms * self.term_scale().astype(dtype)
         linear = scaled if correlation is None else scaled @ correlation.astype(dtype)

@@ -29,7 +29,7 @@ _OPTIONS = np.array([*product(np.linspace(0, 1, 7), np.linspace(-0.15, 0.3, 4), 
 
 
 def with_members(fitted: Fitted, held: HeldOut, context: Context) -> tuple[Fitted, HeldOut]:
-    """Train each member that applies to these series, and backtest them all from rolling origins."""
+    """Train each member that applies to the series, and backtest them all from rolling origins."""
     schema, encoded, rng = fitted.schema, context.unshifted, context.job.rng
     rows, (target, *others) = encoded.rows, schema.targets.columns
     if not (schema.clock and fitted.terms_of(Dynamic) and are_series(schema, rows)):

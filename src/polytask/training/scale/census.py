@@ -141,7 +141,7 @@ def _is_gap(column: pl.Series) -> pl.Series:
 
 
 def _first_values(column: pl.Series) -> dict[int, int]:
-    """Find each value's first row, for up to one more value than there may be classes, and a gap."""
+    """Find each value's first row, for one more value than there may be classes, and a gap."""
     hashes = _hashes(column)
     rows = hashes.arg_unique().head(limits.CLASSES + 2)
     return dict(zip(hashes.gather(rows), rows, strict=True))

@@ -60,7 +60,7 @@ class CrossedEstimate(NamedTuple):
         return cls(tuple(columns), belief)
 
     def cleaned(self, blend: Blend, rows: Rows) -> Blend:
-        """Take the effects' posterior variance out of the blend's noise, since predictions add it."""
+        """Take the effects' posterior variance out of the blend's noise, as predictions add it."""
         of_part = rows.part[..., None] == np.arange(blend.likelihood.n_parts)
         counted = of_part * (rows.observed * blend.likelihood.continuous(rows))[..., None]
         var = (self.from_others.var[..., None] * counted).sum(1) / np.maximum(counted.sum(1), 1)
@@ -80,7 +80,7 @@ def with_crossed(fitted: Fitted, context: Context) -> Fitted:
 
 
 class _MixedModel:
-    """One output's mixed model: intercepts for tasks and ids, a ridge on some inputs, a constant."""
+    """One output's mixed model, with intercepts for tasks and ids and a ridge on some inputs."""
 
     def __init__(self, task: Any, blocks: list[Any], x: Floats, rng: np.random.Generator) -> None:
         self.designs = [task], [*blocks, x]

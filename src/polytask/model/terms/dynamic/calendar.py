@@ -192,7 +192,7 @@ class Calendar:
         return np.asarray(effect[row])
 
     def spread(self, time: Floats) -> Floats:
-        """Give the size of the noise and the shocks at these times, relative to their usual size."""
+        """Give the size of the noise and the shocks at the times, relative to their usual size."""
         for season in self.seasons:
             if season.spreads:
                 return np.array(season.spreads)[season.phase(time)]

@@ -147,7 +147,7 @@ class Level:
     def _each(
         self, ids: Sequence[str], track: Track
     ) -> Iterator[tuple[Index, Track, State, past.Knots, Floats, Mask]]:
-        """Yield chunks: positions, rows, states, knots, regimes' weights, and which rows are past."""
+        """Yield chunks: positions, rows, states, knots, weights, and which rows are past."""
         for series, rows, chunk in longest_first(track, self._chunk):
             state, knots = self.recall([ids[i] for i in series])
             weights = kalman.weights_of(self.regimes, state, self.trust)
@@ -206,7 +206,7 @@ class Level:
         *,
         noisy: bool,
     ) -> Annotated[Floats, "rows draws"]:
-        """Draw standard normals, correlated as the scores are under each series' likeliest regime."""
+        """Draw standard normals, tied as the scores are under each series' likeliest regime."""
         found = rng.standard_normal((len(track.y), n_draws))
         for rows, chunk, state, _, weights, is_past in self._each(ids, track):
             for series, at, later in longest_first(chunk.take(~is_past), len(weights)):

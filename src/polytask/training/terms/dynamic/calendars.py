@@ -156,7 +156,7 @@ def _seasons(span: float, *cycles: tuple[float, int, bool]) -> tuple[Season, ...
 
 
 def _echoing(time: Floats, series: Index, y: Floats) -> tuple[Season, ...]:
-    """Find a season by autocorrelation in sorted rows: the shortest period that is nearly the best."""
+    """Find a season by autocorrelation in sorted rows: the shortest of the strongest periods."""
     change = np.where((np.diff(time) == 1) & (np.diff(series) == 0), np.diff(y), 0)
     sizes = np.bincount(series[1:], change != 0) + 1e-300
     change -= (change != 0) * (np.bincount(series[1:], change) / sizes)[series[1:]]
@@ -174,7 +174,7 @@ def _echoing(time: Floats, series: Index, y: Floats) -> tuple[Season, ...]:
 
 
 def with_spreads(calendar: Calendar, track: Track) -> Calendar:
-    """Give each phase of a short first season its own spread, from the changes between its rounds."""
+    """Give each phase of a short first season its own spread, from how its rounds differ."""
     if (
         not calendar.seasons
         or (season := calendar.seasons[0]).period > 2 * season.harmonics + 1.001
@@ -227,7 +227,7 @@ def _public(
 
 
 def _whole(calendar: Calendar, days: Floats, left: Floats) -> Floats:
-    """Measure how far each day lies from an ordinary one, unless it stands out above its weekday."""
+    """Find how far each day lies from an ordinary one, unless it stands out above its weekday."""
     low = np.take(calendar.week, weekday(days))
     return np.asarray(left - low * (left < low / 2))
 

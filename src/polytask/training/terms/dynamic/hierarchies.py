@@ -15,7 +15,7 @@ from polytask.training.terms.dynamic.regimes import Start, learn_level
 
 
 def parent_depth(series: Series, depth: int) -> int | None:
-    """Find the nearest level around these series at which enough of them meet, and move together."""
+    """Find the nearest level around these series where enough of them meet, and move together."""
     for outer in reversed(range(depth)):
         _, cell = series.cells(outer)
         members = series.members(cell)
