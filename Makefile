@@ -4,8 +4,9 @@ BIN := $(VENV)/bin
 
 .PHONY: demo docs test test-install test-lowest test-processes lint
 
-demo: $(VENV)/.installed
-	$(BIN)/polytask demo
+# In a plain install of its own, which is far smaller than the one for development.
+demo: $(VENV)-demo/.installed
+	$(VENV)-demo/bin/polytask demo
 
 # glibc would hand each freed array back to the system, which costs a twentieth of the time.
 test: $(VENV)/.installed
@@ -22,7 +23,7 @@ test-install: $(VENV)/.installed
 # The tests again, with the oldest version of each dependency that pyproject.toml allows.
 test-lowest: $(VENV)/.installed
 	$(BIN)/uv venv --quiet --clear --seed --python $(BIN)/python $(VENV)-lowest
-	$(BIN)/python -c "import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['project']['dependencies'], sep='\n')" | sed 's/>=/==/' > $(VENV)-lowest/lowest.txt
+	$(BIN)/python -c "import tomllib; project = tomllib.load(open('pyproject.toml', 'rb'))['project']; print(*project['dependencies'], *project['optional-dependencies']['torch'], sep='\n')" | sed 's/>=/==/' > $(VENV)-lowest/lowest.txt
 	$(BIN)/uv pip install --quiet --compile-bytecode --python $(VENV)-lowest --constraint $(VENV)-lowest/lowest.txt --editable ".[dev]"
 	$(VENV)-lowest/bin/pytest -n auto --maxprocesses 4 --dist loadfile -q
 
@@ -39,4 +40,9 @@ lint: $(VENV)/.installed
 $(VENV)/.installed: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	touch $@
+
+$(VENV)-demo/.installed: pyproject.toml constraints.txt
+	$(PYTHON) -m venv $(VENV)-demo
+	$(VENV)-demo/bin/pip install --quiet --constraint constraints.txt --editable .
 	touch $@

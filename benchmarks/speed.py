@@ -1,6 +1,6 @@
 """Time, peak memory and held-out error, beside the peers. Run it on an idle machine.
 
-Usage: speed.py [sets] [shapes] [peers] [step] [linear] [adapt] [scale] [ranks]
+Usage: speed.py [sets] [shapes] [peers] [linear] [adapt] [scale] [ranks]
 Each fit runs alone in a fresh process. Its time leaves out imports, and its memory includes them.
 """
 
@@ -20,15 +20,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import polars as pl
-import torch
 
 from polytask import MultiTaskRegressor
-from polytask.encoding.roles import Roles
-from polytask.training import tuning
-from polytask.training.learners.base import Job
-from polytask.training.learners.trainable import TrainableNetwork
-from polytask.training.learners.trainer import Trainer
-from polytask.training.scale.workload import Workload
 from sets import SEEDS, SOURCES, Source, select, split
 from synthetic import curved_tasks
 
@@ -214,27 +207,6 @@ def linear() -> None:
     print(pd.DataFrame(seconds, ["polytask", "lmer, slopes", "lmer, intercepts"]).T.round(2))
 
 
-def step() -> None:
-    """A whole step, update included, against the trunk alone on the same batches."""
-    roles, rng = Roles("task", None, None, are_classes=False), np.random.default_rng(0)
-    schema, data = roles.read(curved_tasks(1000, 20), "y", None)
-    rows = roles.fit(schema, data).encode(data.table, data).rows
-    workload = Workload(len(rows), rows.n_tasks)
-    job = Job.of(rows, np.arange(10), schema.targets.likelihood, rng, print, workload)
-    trainer = Trainer(trunk := TrainableNetwork(job, tuning.WIDE), job)
-
-    def bare() -> None:
-        outputs = trunk.run(next(trainer._feed).prepared)
-        torch.autograd.grad(outputs, trunk.parameters(), torch.ones_like(outputs))
-
-    for dtype in dict.fromkeys([trainer._feed._in_hand[0].prepared.dtype, torch.float32]):
-        for batch in trainer._feed._in_hand:
-            batch.prepared = batch.prepared.to(dtype)
-        turns = [[timeit.timeit(f, number=20) for f in (trainer.step, bare)] for _ in range(15)]
-        whole, alone = 1000 / 20 * np.median(turns, axis=0)
-        print(f"{dtype}: a step {whole:.1f} ms, the trunk {alone:.1f} ms: {whole / alone:.2f}")
-
-
 def adapt() -> None:
     """The median of 1,000 times to adapt on 5 rows and predict 100."""
     support, query = curved_tasks(1, 5, first=10**6), curved_tasks(1, 100, first=10**6, seed=1)
@@ -271,9 +243,7 @@ if __name__ == "__main__":
         if int(os.environ.get("RANK", 0)) == 0:
             print(json.dumps(result))
     else:
-        parts = {
-            part.__name__: part for part in (sets, shapes, peers, step, linear, adapt, scale, ranks)
-        }
+        parts = {part.__name__: part for part in (sets, shapes, peers, linear, adapt, scale, ranks)}
         for name in sys.argv[1:] or parts:
             print(f"\n{name}", flush=True)
             parts[name]()

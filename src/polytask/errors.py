@@ -36,7 +36,8 @@ def needing_torch(what: str) -> Iterator[None]:
         if error.name != "torch":
             raise
         raise _NoTorchError(
-            f"{what} needs PyTorch, which is not installed. Run `pip install torch`."
+            f"{what} needs PyTorch, which is not installed. Run `pip install torch`, or install "
+            "polytask with its extra `torch`."
         ) from None
 
 

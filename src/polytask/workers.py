@@ -17,7 +17,7 @@ from typing import Any
 from joblib import Parallel, delayed
 
 _SECONDS_BETWEEN = 0.5
-_SLOW_IMPORTS = ("torch", "sklearn.preprocessing", "lightgbm", "polars")
+_SLOW_IMPORTS = ("sklearn.preprocessing", "lightgbm", "polars")
 
 
 def parallel(n_jobs: int | None, **options: Any) -> Parallel:

@@ -189,10 +189,10 @@ def test_a_command_escapes_what_its_output_cannot_encode(tmp_path):
     assert rb"gr\xf6\xdfe" in subprocess.check_output([sys.executable, *command.split()], **options)
 
 
-def test_a_fit_without_a_network_does_not_import_torch():
+def test_a_default_fit_does_not_import_torch():
     script = (
         "import sys, numpy, polytask; x = numpy.random.default_rng(0).random((40, 2));"
-        "polytask.MultiTaskRegressor(None, trunk='kernel').fit(x, x.sum(1));"
+        "polytask.MultiTaskRegressor(None).fit(x, x.sum(1));"
         "assert 'torch' not in sys.modules"
     )
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -1,4 +1,4 @@
-"""Run on a server without torch: every built-in model must load, answer, adapt and save."""
+"""Run in a plain install: every built-in model must be served, and a new one fitted and judged."""
 
 import contextlib
 import importlib.util
@@ -48,9 +48,25 @@ if __name__ == "__main__":
         if not path.name.startswith(WITH_TORCH):
             serve(path)
             print(f"served {path.parent.name}/{path.stem}", file=sys.stderr)
-    with pytest.raises(polytask.PolytaskError, match="pip install torch"):
-        polytask.MultiTaskRegressor("task").fit("held.csv", "y")
-    with pytest.raises(polytask.PolytaskError, match=r"JointNetwork.*pip install torch"):
-        polytask.load(HERE / "version_1/joint.safetensors")
-    status, said = command("fit held.csv --task task --target y -o copy")
-    assert (status, said.count("pip install torch")) == (2, 1)
+    table, held = (rows(prefix, 12)[["task", "x", "y"]] for prefix in ("t", "held"))
+    model = polytask.MultiTaskRegressor("task", trunk="neural", checkpoint="c", random_state=0)
+    model.fit(table, "y")
+    assert "polytask" in str(polytask.evaluate(polytask.MultiTaskRegressor("task"), table, "y"))
+    assert "error" in str(polytask.certify(model, held, "y"))
+    distance = polytask.CanonicalDistance(model)
+    assert distance.kneighbors(table, table, 2)[1].shape == (len(table), 2)
+    assert len(set(polytask.Quantizer(distance, 3).fit(table).predict(table))) == 3
+    for needs_torch in (
+        lambda: polytask.MultiTaskRegressor("task", device="cuda").fit(table, "y"),
+        lambda: polytask.MultiTaskRegressor("task", distributed=True).fit(table, "y"),
+        lambda: polytask.load(HERE / "version_1/joint.safetensors"),
+        lambda: polytask.JointNetwork,
+        lambda: polytask.FewShotClassifier,
+        lambda: polytask.network_bound,
+        lambda: distance.learn(table),
+    ):
+        with pytest.raises(polytask.PolytaskError, match="pip install torch"):
+            needs_torch()
+    for line in ("fewshot demo", "reproduce symmetric --quick --out found"):
+        status, said = command(line)
+        assert (status, said.count("pip install torch")) == (2, 1)

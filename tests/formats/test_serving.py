@@ -3,6 +3,7 @@ import re
 import shutil
 import subprocess
 import sys
+import venv
 from pathlib import Path
 
 import pytest
@@ -11,25 +12,34 @@ TESTS = Path(__file__).parents[1]
 ROOT = TESTS.parent
 
 
+def size_of(folder):
+    return sum(path.lstat().st_size for path in folder.rglob("*"))
+
+
 @pytest.mark.installs
-def test_the_guides_server_serves_every_built_in_model_without_torch(tmp_path):
-    guide = (ROOT / "docs/guide.md").read_text(encoding="utf-8")
-    [recipe] = re.findall(r"```sh\n(python -m venv server.*?)```", guide, re.DOTALL)
+def test_a_plain_install_is_small_and_does_all_that_needs_no_torch(tmp_path):
     shutil.copytree(ROOT / "src", tmp_path / "src")
     for name in ("pyproject.toml", "README.md", "LICENSE"):
         shutil.copy(ROOT / name, tmp_path)
     env = os.environ | {
-        "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        "PATH": f"{tmp_path / 'plain/bin'}{os.pathsep}{os.environ['PATH']}",
         "PIP_CONSTRAINT": str(ROOT / "constraints.txt"),
-        "PIP_COMPILE": "no",
         "PYTHONPATH": str(TESTS),
     }
-    script = f"{recipe}\nserver/bin/pip install pandas pytest\nserver/bin/python -m formats.serve"
-    done = subprocess.run(
-        ["sh", "-ec", script], cwd=tmp_path, env=env, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stderr
-    assert "served version_1/classes_auto_calibrated" in done.stderr
+
+    def run(script):
+        options = {"cwd": tmp_path, "env": env, "capture_output": True, "text": True}
+        done = subprocess.run(["sh", "-ec", script], **options)
+        assert done.returncode == 0, done.stderr
+        return done.stderr
+
+    venv.create(tmp_path / "plain", with_pip=True)
+    [commands, *_] = re.findall(r"```sh\n(.*?)```", (ROOT / "README.md").read_text("utf-8"), re.S)
+    run(commands)
+    assert (tmp_path / "predictions.csv").exists()
+    assert 300e6 < size_of(tmp_path / "plain") < 700e6
+    said = run("pip install pandas pytest\npython -m formats.serve")
+    assert "served version_1/classes_auto_calibrated" in said
 
 
 def test_the_predict_command_imports_neither_torch_nor_scikit_learn(tmp_path):

@@ -14,8 +14,8 @@ from polytask.model.heads import linear as heads
 from polytask.model.likelihoods import Gaussian
 from polytask.training.learners.evidence import evidence, learn_prior, standardising
 from polytask.training.learners.feed import evidence_gradient
-from polytask.training.scale.devices import to_numpy, to_torch
 from samples import core_rows
+from tensors import to_numpy, to_torch
 
 SIZES = [[6], [2, 1, 2, 2, 2], [4, 4, 4], [1, 2, 3, 90], [1] * 30 + [70]]
 
@@ -28,7 +28,7 @@ def case(sizes, outputs=2, n_inputs=25):
         torch.tensor(rng.normal(size=(outputs, n_inputs, width)), requires_grad=True)
         for width in (5, 3)
     )
-    rows, precision = to_torch((rows, rng.uniform(0.5, 4, (1, outputs, n))), "cpu")
+    rows, precision = to_torch((rows, rng.uniform(0.5, 4, (1, outputs, n))))
     return rows, basis, features, Sites(rows.y[None], precision)
 
 
@@ -45,7 +45,7 @@ def test_evidence_gradients_and_beliefs_match_the_dense_gaussian(sizes):
     dense = MultivariateNormal(torch.zeros_like(rows.y), covariance).log_prob(rows.y).sum()
     dense.backward()
 
-    found = to_torch(evidence(*to_numpy((rows, basis, features, sites))), "cpu")
+    found = to_torch(evidence(*to_numpy((rows, basis, features, sites))))
     assert_close(found.log_evidence + 0.5 * (sites.precision / math.tau).log().sum(), dense)
     assert_close(found.basis_gradient, basis.grad)
     assert_close(found.features_gradient, features.grad)

@@ -13,10 +13,8 @@ from polytask.model import arrays
 from polytask.model.likelihoods import OUTCOMES, LogNormal
 from polytask.persistence.estimator import fitted_of
 from polytask.training.learners import LEARNERS, TRUNKS
-from polytask.training.scale.devices import to_torch
 from samples import (
     FURTHER_KINDS,
-    base_model,
     curve_tasks,
     first_rows,
     grid,
@@ -96,13 +94,6 @@ def test_every_likelihood_takes_nested_and_crossed_ids(likelihood, trunk, run):
             own.score(query, "y") for own in (model, adapted, model.adapt("support.csv", "y"))
         ]
     assert scores[0] < scores[1] == pytest.approx(scores[2])
-
-
-def test_a_network_answers_on_numpy_as_it_does_in_torch():
-    [family] = fitted_of(base_model(drawn("gaussian", 6), trunk="neural")).blend.families
-    inputs = np.random.default_rng(0).normal(size=(20, len(family.trunk.gain)))
-    trunk, tensor = to_torch((family.trunk, inputs), "cpu")
-    assert_allclose(family.trunk(inputs), trunk(tensor), atol=1e-9)
 
 
 @pytest.mark.parametrize("count", [1, 15, 40])

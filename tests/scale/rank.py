@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
 
 from polytask import MultiTaskRegressor, PolytaskError
 from polytask.tables import streams
@@ -21,7 +20,9 @@ gradients, backward = [], Trainer.backward
 
 
 def recording(trainer):
-    gradients.append(torch.cat([part.flatten() for part in backward(trainer)]))
+    found = backward(trainer)
+    gradients.append(np.concatenate(found, axis=None))
+    return found
 
 
 def fit(rows, **options):

@@ -9,8 +9,8 @@ from polytask import MultiTaskClassifier, MultiTaskRegressor, PolytaskError, Pol
 from polytask.tables import streams
 from polytask.tables.reading import read_table
 from polytask.training import tuning
+from polytask.training.learners.adam import AdamW
 from polytask.training.learners.feed import Feed
-from polytask.training.learners.optimisers import AdamW
 from polytask.training.scale import checkpoints
 from samples import curve_tasks, first_rows, rmse, yes_no_tasks
 
@@ -158,7 +158,7 @@ def test_the_kind_of_target_and_excels_numbers_are_settled_by_the_whole_file(run
 
 def test_the_learning_rate_cools(monkeypatch):
     rates, step = [], AdamW.step
-    monkeypatch.setattr(AdamW, "step", lambda self: (rates.append(self.rate), step(self)))
+    monkeypatch.setattr(AdamW, "step", lambda self, by: (rates.append(self.rate), step(self, by)))
     monkeypatch.setattr(tuning, "STEADY_STEPS", 5)
     MultiTaskRegressor("task", trunk="neural", random_state=0).fit(curve_tasks(20, 10), "y")
     shares = np.array(rates[::2]) / tuning.LEARNING_RATE  # the others are the noise's

@@ -39,11 +39,11 @@ def reproduce(
     if not jobs or seed < 0:
         raise PolytaskError("--jobs cannot be 0, and --seed cannot be negative.")
     make_folder(out)
-    from polytask.experiments import lab, retinas
+    from polytask.experiments import lab
 
     bench = lab.Lab(out, quick, seed, jobs, data)
-    if name in retinas.SETTINGS:
-        claims = retinas.run(bench, name)
+    if name in ("translation", "symmetric"):
+        claims = import_module("polytask.experiments.retinas").run(bench, name)
     else:
         claims = import_module(f"polytask.experiments.{name}").run(bench)
     bench.finish(name, claims)

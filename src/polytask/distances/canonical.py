@@ -4,11 +4,9 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from typing import Any, Literal, Self
 
 import numpy as np
-import torch
 from scipy.spatial.distance import cdist
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.metrics.pairwise import euclidean_distances
@@ -16,12 +14,11 @@ from sklearn.metrics.pairwise import euclidean_distances
 from polytask import checks
 from polytask.arguments import RandomState, generator
 from polytask.distances import coordinates as maps
-from polytask.errors import PolytaskError
-from polytask.fewshot.features import TableFeatures
-from polytask.fewshot.training import embed, match_distances
+from polytask.errors import PolytaskError, needing_torch
+from polytask.estimators.base import MultiTaskModel
 from polytask.model.arrays import Floats, Index
-from polytask.tables.frames import as_table, row_chunks
-from polytask.training.scale.devices import cpu_by_default, private_torch_state
+from polytask.persistence.estimator import HasFitted
+from polytask.tables.frames import row_chunks
 
 Discrepancy = Literal["squared", "absolute", "zero_one"]
 
@@ -69,7 +66,10 @@ class CanonicalDistance(TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def _build(self) -> Self:
         checks.one_of("heads", self.heads, ("prior", "fitted"))
         checks.one_of("discrepancy", self.discrepancy, _METRICS)
-        self._map = maps.of_model(self.model, self.heads, self.discrepancy, self.centred)
+        of_model = maps.of_model
+        if isinstance(self.model, HasFitted) and not isinstance(self.model, MultiTaskModel):
+            from polytask.distances.networks import of_network as of_model
+        self._map = of_model(self.model, self.heads, self.discrepancy, self.centred)
         return self
 
     @classmethod
@@ -96,24 +96,24 @@ class CanonicalDistance(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """Example 6.2: thresholded linear heads disagree with probability angle / π."""
         return cls(maps.Directions())
 
-    @cpu_by_default()
     def learn(self, X: Any, *, width: int = 32, random_state: RandomState = 0) -> Self:
         """A distance for any input, from a network trained to match this one on X (5.4, 6.1)."""
-        points, rng = self.transform(X), generator(random_state)
-        features, squared = TableFeatures.fit(as_table(X)), self._is_squared
-        sample = points[rng.permutation(len(points))[:500]]
-        unit = float(self._between(sample, sample).mean()) or 1.0
+        with needing_torch("Learning a distance"):
+            from polytask.distances.networks import learn
 
-        def target(rows: Index) -> torch.Tensor:
-            return torch.from_numpy(self._between(points[rows], points[rows]) / unit).float()
-
-        with private_torch_state(torch.device("cpu"), rng):
-            width = checks.count("width", width)
-            network = match_distances(features(X), target, width, rng, squared=squared)
-        gain = (unit / width) ** (0.5 if squared else 1)
-        own: Discrepancy = "squared" if squared else "absolute"
-        learnt = maps.Learnt(features, partial(embed, network, on_sphere=False), gain, own)
-        return type(self)(learnt, discrepancy=own)
+        points, rng, width = (
+            self.transform(X),
+            generator(random_state),
+            checks.count("width", width),
+        )
+        learnt = learn(
+            X,
+            lambda at: self._between(points[at], points[at]),
+            width,
+            rng,
+            squared=self._is_squared,
+        )
+        return type(self)(learnt, discrepancy="squared" if self._is_squared else "absolute")
 
     @property
     def metric(self) -> str:
@@ -124,7 +124,6 @@ class CanonicalDistance(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """There is nothing to fit; pipelines call this."""
         return self
 
-    @cpu_by_default()
     def transform(self, X: Any) -> Floats:
         """Coordinates for each row, from which its distances follow."""
         return self._map(X)
@@ -139,11 +138,8 @@ class CanonicalDistance(TransformerMixin, BaseEstimator):  # type: ignore[misc]
         """For each row of A, the distances to its nearest rows of B, and their positions."""
         candidates, count = self.transform(B), checks.count("n_neighbors", n_neighbors)
         checks.at_most("n_neighbors", count, len(candidates))
-        found = [
-            torch.from_numpy(chunk).topk(count, largest=False)
-            for chunk in self._chunks(A, candidates)
-        ]
-        distances, positions = (torch.cat(part).numpy() for part in zip(*found, strict=True))
+        found = [_nearest(chunk, count) for chunk in self._chunks(A, candidates)]
+        distances, positions = map(np.concatenate, zip(*found, strict=True))
         return distances, positions
 
     def __call__(self, a: Any, b: Any) -> float:
@@ -178,3 +174,10 @@ class CanonicalDistance(TransformerMixin, BaseEstimator):  # type: ignore[misc]
                 points, min(-(-len(points) * len(candidates) // _CHUNK_PAIRS), len(points))
             ):
                 yield self._between(part, candidates)
+
+
+def _nearest(distances: Floats, count: int) -> tuple[Floats, Index]:
+    """Give each row's least distances in rising order, and their columns."""
+    some = np.argpartition(distances, count - 1)[:, :count]
+    columns = np.take_along_axis(some, np.take_along_axis(distances, some, 1).argsort(), 1)
+    return np.take_along_axis(distances, columns, 1), columns

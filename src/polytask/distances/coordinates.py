@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -10,22 +9,17 @@ from typing import Annotated, Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
-from torch import Tensor
 
 from polytask import checks
 from polytask.errors import PolytaskError
-from polytask.estimators.base import MultiTaskModel
-from polytask.fewshot.classifier import FewShotClassifier
 from polytask.fewshot.features import TableFeatures
-from polytask.joint.fitted import JointFit
-from polytask.joint.network import JointNetwork
 from polytask.model.arrays import Floats
 from polytask.model.fitted import Fitted
-from polytask.persistence.estimator import fitted_of
+from polytask.persistence.estimator import HasFitted, fitted_of
 from polytask.serving.answers import head_means, project, represent_with_ids
 from polytask.tables.frames import as_table
 
-_MAX_HEADS = 2000  # where every head is a coordinate
+MAX_HEADS = 2000  # where every head is a coordinate
 
 
 class Coordinates(ABC):
@@ -109,18 +103,7 @@ class Lookup(Coordinates):
 
 
 def _keys(features: TableFeatures, X: Any) -> list[bytes]:
-    return [row.tobytes() for row in features(X, "the distance").numpy() + 0.0]
-
-
-@dataclass(frozen=True)
-class Learnt(Coordinates):
-    features: TableFeatures
-    network: Callable[[Tensor], Tensor]
-    gain: float
-    discrepancy: str
-
-    def __call__(self, X: Any) -> Floats:
-        return self.gain * self.network(self.features(X, "the distance")).numpy()
+    return [row.tobytes() for row in features.inputs(X, "the distance") + 0.0]
 
 
 @dataclass(frozen=True)
@@ -154,9 +137,9 @@ def _fitted_heads(fitted: Fitted, discrepancy: str, centred: bool) -> _FittedHea
         raise PolytaskError('The model has no fitted heads. Use heads="prior".')
     if fitted.blend.id_width:
         raise PolytaskError('The distance between ids with learnt features needs heads="prior".')
-    _check_zero_one(discrepancy, all(t.classes for t in fitted.schema.targets.columns), centred)
+    check_zero_one(discrepancy, all(t.classes for t in fitted.schema.targets.columns), centred)
     if discrepancy != "squared":
-        ids = ids[:: -(-len(ids) // _MAX_HEADS)]
+        ids = ids[:: -(-len(ids) // MAX_HEADS)]
     heads = head_means(fitted, ids)
     heads = heads - heads.mean(-1, keepdims=True) if centred else heads
     if discrepancy == "squared":  # only their second moments matter
@@ -165,23 +148,7 @@ def _fitted_heads(fitted: Fitted, discrepancy: str, centred: bool) -> _FittedHea
     return _FittedHeads(fitted, heads, discrepancy, gain)
 
 
-@dataclass(frozen=True, eq=False)
-class _JointHeads(Coordinates):
-    fitted: JointFit
-    discrepancy: str
-    centred: bool
-
-    def __post_init__(self) -> None:
-        _check_zero_one(self.discrepancy, self.fitted.is_binary, self.centred)
-
-    def __call__(self, X: Any) -> Floats:
-        fitted = self.fitted.thinned(_MAX_HEADS)
-        outputs = fitted.every_output(fitted.represent(self.fitted.read(X, features_only=True)))
-        outputs = outputs.round() if self.discrepancy == "zero_one" else outputs
-        return of_outputs(outputs - self.centred * outputs.mean(1, keepdims=True), self.discrepancy)
-
-
-def _check_zero_one(discrepancy: str, of_classes: bool, centred: bool) -> None:
+def check_zero_one(discrepancy: str, of_classes: bool, centred: bool) -> None:
     if discrepancy == "zero_one" and (centred or not of_classes):
         raise PolytaskError("The zero_one discrepancy needs a model of classes, and no centring.")
 
@@ -189,18 +156,12 @@ def _check_zero_one(discrepancy: str, of_classes: bool, centred: bool) -> None:
 def of_model(model: Any, heads: str, discrepancy: str, centred: bool) -> Callable[[Any], Floats]:
     if isinstance(model, Coordinates):
         return model.measuring(discrepancy)
-    if not isinstance(model, MultiTaskModel | FewShotClassifier | JointNetwork):
+    if not isinstance(model, HasFitted):
         raise PolytaskError(
             f"CanonicalDistance takes a fitted polytask model, not a {type(model).__name__}. For "
             "sampled tasks, use CanonicalDistance.from_outputs or .from_functions."
         )
     check_is_fitted(model)
-    if isinstance(model, FewShotClassifier):
-        if heads != "prior" or discrepancy != "squared" or centred:
-            raise PolytaskError("A FewShotClassifier's distance takes no options.")
-        return copy.copy(model).transform  # which a later refit of the original leaves alone
-    if isinstance(model, JointNetwork):
-        return _JointHeads(fitted_of(model), discrepancy, centred)
     if heads == "fitted":
         return _fitted_heads(fitted_of(model), discrepancy, centred)
     if discrepancy != "squared":

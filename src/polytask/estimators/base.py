@@ -50,7 +50,7 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
         column(s) in `X`; rows where it is empty are left out. With `every`, None counts the rows.
         `sample_weight` may name a column too, which `adapt` then reads by itself.
         """
-        with needing_torch("Fitting"):
+        with needing_torch("A fit on another device, or under torchrun,"):
             from polytask.training.reading import fit
 
             self._fitted = fit(X, y, sample_weight, options_of(self))

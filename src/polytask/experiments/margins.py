@@ -14,7 +14,7 @@ from polytask import bounds
 from polytask.experiments.lab import Claim, Lab, Row, grid
 from polytask.model.arrays import Floats
 from polytask.report.sweeps import curves
-from polytask.training.learners.optimisers import AdamW, warm_then_cool
+from polytask.training.learners.adam import AutogradAdamW, warm_then_cool
 
 _NORM, _HALF_PLANES, _HIDDEN = 1.0, 12, 4
 _LAYERS = [bounds.Layer(_NORM, activation="tanh")] * 2
@@ -43,12 +43,12 @@ def _score(weights: list[Tensor], x: Tensor, sharpness: float = math.inf) -> Ten
 def _train(x: Tensor, y: Tensor, rng: np.random.Generator) -> list[Tensor]:
     shapes = [(2, _HALF_PLANES), (_HALF_PLANES,), (_HALF_PLANES, _HIDDEN), (_HIDDEN, 1)]
     weights = [torch.from_numpy(rng.normal(size=shape)).float() for shape in shapes]
-    optimiser = AdamW(weights, 0.1, 0.0)
+    optimiser = AutogradAdamW(weights, 0.1, 0.0)
     for step in range(_STEPS):
         rows, done = rng.integers(len(x), size=512), step / _STEPS
         softplus(4 - 12 * y[rows] * _score(weights, x[rows], 2 * 30**done)).mean().backward()
         optimiser.rate = 0.1 * warm_then_cool(done)
-        optimiser.step()
+        optimiser.descend()
     return [weight.detach() for weight in weights]
 
 

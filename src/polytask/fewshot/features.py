@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Collection
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
-from torch import Tensor
 
 from polytask.encoding.features.clues import Clues
 from polytask.encoding.features.encoder import Encoder
@@ -17,6 +15,9 @@ from polytask.errors import PolytaskError
 from polytask.model.arrays import Index
 from polytask.tables.frames import as_table
 from polytask.tables.table import Habits, Table
+
+if TYPE_CHECKING:
+    from torch import Tensor
 
 _MAX_CHANNELS = 4
 
@@ -52,6 +53,9 @@ class TableFeatures:
         return [column.name for column in self.encoder.columns]
 
     def __call__(self, data: Any, owner: str = "the model") -> Tensor:
+        return _tensor(self.inputs(data, owner))
+
+    def inputs(self, data: Any, owner: str) -> NDArray[np.float32]:
         if are_images(data):
             raise PolytaskError(f"X holds images, but {owner} was fitted on a table.")
         table = as_table(data, wanted=self.needed).with_habits(self.habits)
@@ -62,7 +66,7 @@ class TableFeatures:
                     f"{len(self.names)} features as input."
                 )
             table = replace(table, names=self.names, named=True)
-        return torch.from_numpy(self.encoder.encode(table).inputs).float()
+        return self.encoder.encode(table).inputs.astype(np.float32)
 
 
 @dataclass(frozen=True)
@@ -91,7 +95,13 @@ class ImageFeatures:
                 "The pixels' range is far from that at fit, as if 0–1 and 0–255 were mixed up. "
                 "Scale them as the fit's images were."
             )
-        return torch.from_numpy((images - self.centre) / self.spread)
+        return _tensor((images - self.centre) / self.spread)
+
+
+def _tensor(values: NDArray[np.float32]) -> Tensor:
+    import torch  # distances between sampled tasks read tables without it
+
+    return torch.from_numpy(values)
 
 
 def _channels_first(data: Any) -> NDArray[np.float32]:

@@ -15,8 +15,7 @@ from torch.nn.functional import normalize
 from polytask.fewshot import augment, metric
 from polytask.fewshot.embedders import Embedder, ImageEmbedder, TableEmbedder
 from polytask.model.arrays import Index
-from polytask.training.learners.optimisers import AdamW, warm_then_cool
-from polytask.training.scale.devices import has_native_bfloat16
+from polytask.training.learners.adam import AutogradAdamW, warm_then_cool
 
 BATCH_ROWS = 256
 _RATE, _DECAY = 0.004, 0.05
@@ -82,9 +81,9 @@ class MetricTrainer:
         start = recipe.temperature or (0.2 if recipe.loss == "softmax" else 1.0)
         self._log_temperature = torch.tensor(math.log(start), device=device)
         weights = [weight for weight in network.parameters() if weight.requires_grad]
-        self._optimisers = [AdamW(weights, _RATE, _DECAY)] if weights else []
+        self._optimisers = [AutogradAdamW(weights, _RATE, _DECAY)] if weights else []
         if recipe.temperature is None:
-            self._optimisers.append(AdamW([self._log_temperature], _RATE, 0.0))
+            self._optimisers.append(AutogradAdamW([self._log_temperature], _RATE, 0.0))
 
     def train(
         self, batches: Iterator[ClassBatch], steps: int, n_classes: int, on_step: Callable[[], None]
@@ -101,7 +100,7 @@ class MetricTrainer:
                 value.backward()
             for optimiser in self._optimisers:
                 optimiser.rate = _RATE * warm_then_cool(step / steps)
-                optimiser.step()
+                optimiser.descend()
             on_step()
 
 
@@ -123,12 +122,17 @@ def match_distances(
     Its distances are squared Euclidean or, to match a metric, sums of absolute differences.
     """
     network = TableEmbedder(inputs.shape[1], width)
-    optimiser = AdamW(list(network.parameters()), _RATE, _DECAY)
+    optimiser = AutogradAdamW(list(network.parameters()), _RATE, _DECAY)
     for step in range(_DISTANCE_STEPS):
         rows = rng.choice(len(inputs), min(len(inputs), BATCH_ROWS // 2), replace=False)
         points = run(network, inputs[rows])
         distance = metric.squared_distances(points) if squared else torch.cdist(points, points, p=1)
         (metric.mismatch(distance / width, target(rows)) / len(rows) ** 2).backward()
         optimiser.rate = _RATE * warm_then_cool(step / _DISTANCE_STEPS)
-        optimiser.step()
+        optimiser.descend()
     return network
+
+
+def has_native_bfloat16(device: torch.device) -> bool:
+    """Test for built-in bfloat16, which is then several times faster than float32."""
+    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))

@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from polytask.joint.conjugate import conjugate_gradients
-from polytask.training.learners.optimisers import AdamW
+from polytask.training.learners.adam import AutogradAdamW
 
 METHODS = ("redraw", "thesis")
 
@@ -84,12 +84,12 @@ def by_redrawing(problems: Redrawable, budget: Budget) -> Solution:
 
 def _adam(problems: Redrawable, weights: Tensor) -> Tensor:
     """Go on while some restart gains quickly, and then cool down."""
-    optimiser = AdamW([weights], _RATE, 0.0)
+    optimiser = AutogradAdamW([weights], _RATE, 0.0)
 
     def stretch(rates: Iterable[float]) -> Tensor:
         for optimiser.rate in rates:
             (loss := problems.loss(weights)).sum().backward()
-            optimiser.step()
+            optimiser.descend()
         return loss.detach()
 
     lowest = stretch(np.linspace(0.1 * _RATE, _RATE, _STRETCH))

@@ -34,6 +34,7 @@ from polytask.training.learners.kernel import (
 from polytask.training.monotone import monotone_of
 from polytask.training.options import Options
 from polytask.training.pilot import after_pilot
+from polytask.training.scale.checkpoints import CheckpointFile
 from polytask.training.scale.ranks import Ranks
 from polytask.training.scale.shards import Shards
 from polytask.training.scale.threads import one_thread_each
@@ -99,8 +100,6 @@ def _workload(
             workload = replace(workload, n_rows=len(in_hand.rows), shards=())
     if options.checkpoint is None:
         return workload
-    from polytask.training.scale.checkpoints import CheckpointFile
-
     return replace(workload, checkpoint=CheckpointFile(options, in_hand.rows, workload))
 
 

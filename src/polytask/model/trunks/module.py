@@ -5,7 +5,6 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Annotated
 
-from polytask.model import arrays
 from polytask.model.beliefs import TrunkOutputs
 from polytask.model.trunks.base import Inputs
 from polytask.model.trunks.neural import Layer, by_output
@@ -26,14 +25,12 @@ class ModuleTrunk:
     def width(self) -> int:
         return self.readout.bias.shape[1] // self.outputs - 1
 
-    def read_out(self, hidden: Annotated[arrays.Array, "members inputs hidden"]) -> TrunkOutputs:
-        return by_output(self.readout(hidden.mT), self.outputs)
-
     def __call__(self, inputs: Inputs) -> TrunkOutputs:
         import torch
 
         with torch.no_grad():
-            return self.read_out(run_copies(self.copies.eval(), torch.from_numpy(inputs)).numpy())
+            hidden = run_copies(self.copies.eval(), torch.from_numpy(inputs)).numpy()
+        return by_output(self.readout(hidden.mT), self.outputs)
 
 
 def run_copies(copies: nn.ModuleList, x: Tensor) -> Annotated[Tensor, "members inputs hidden"]:

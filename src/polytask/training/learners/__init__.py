@@ -5,9 +5,10 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING
 
-from polytask.training.learners.auto import learn_all, learn_network
+from polytask.training.learners.auto import learn_all
 from polytask.training.learners.base import Learner
 from polytask.training.learners.kernel import learn_alone, learn_kernel, learn_lines
+from polytask.training.learners.neural import learn_network
 from polytask.training.learners.trees import learn_trees
 
 if TYPE_CHECKING:

@@ -3,23 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from polytask.training.learners import kernel
 from polytask.training.learners.base import Candidate, Job
+from polytask.training.learners.neural import learn_network
 from polytask.training.learners.trees import add_trees
-
-if TYPE_CHECKING:
-    from torch import nn
-
-
-def learn_network(job: Job, module: nn.Module | None = None) -> list[Candidate]:
-    """Importing torch takes longer than a small fit, so only this learner does it."""
-    from polytask.training.learners import neural
-
-    return [neural.learn(job, module)]
 
 
 def learn_all(job: Job) -> list[Candidate]:

@@ -6,18 +6,15 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
-import torch
-from torch import Tensor
 
-from polytask.model.arrays import Array
-from polytask.model.beliefs import Belief, Scores, Sites, TrunkOutputs
+from polytask.model.arrays import Array, Floats
+from polytask.model.beliefs import Belief, Noise, Scores, Sites, TrunkOutputs
 from polytask.model.heads import linear as heads
 from polytask.model.likelihoods.base import Likelihood
 from polytask.model.rows import Rows
 from polytask.training import tuning
 from polytask.training.learners.base import Job, noise_gradient, positive_noise
 from polytask.training.learners.folds import Folds
-from polytask.training.scale.devices import to_torch
 
 _FIRST_SWEEPS = 3
 
@@ -47,17 +44,15 @@ class Minibatch:
     """The belief and its sites are carried from visit to visit, so one sweep a step is enough."""
 
     rows: Rows
-    prepared: Tensor
+    prepared: Array
     share: Array
     belief: Belief
     sites: Sites | None = None
 
-    def gradients(self, outputs: Tensor, likelihood: Likelihood, log_noise: Tensor) -> list[Tensor]:
-        """Compute the log evidence's gradients in the trunk's outputs and in the log of the noise.
-
-        The heads are solved on NumPy wherever the trunk trains, as that is many small calls.
-        """
-        at, logs = outputs.numpy(force=True), log_noise.numpy(force=True)
+    def gradients(
+        self, outputs: TrunkOutputs, likelihood: Likelihood, logs: Noise
+    ) -> tuple[TrunkOutputs, Noise]:
+        """Compute the log evidence's gradients in the trunk's outputs and in the log noise."""
         noise = positive_noise(logs)
 
         def sites() -> Sites:
@@ -70,21 +65,16 @@ class Minibatch:
 
         for _ in range(1 if likelihood.exact or self.sites else _FIRST_SWEEPS):
             earlier = self.sites or sites()
-            gradient = evidence_gradient(self.rows, at, earlier, renew)
-        by_noise = noise_gradient(self.rows, likelihood, self.belief, logs, self.share)
-        return [torch.as_tensor(g, device=outputs.device) for g in (gradient, by_noise)]
+            gradient = evidence_gradient(self.rows, outputs, earlier, renew)
+        return gradient, noise_gradient(self.rows, likelihood, self.belief, logs, self.share)
 
 
 class Feed:
     """The order depends only on a seed and on `state`, so that a fit can resume."""
 
-    def __init__(self, job: Job, prepare: Callable[[Tensor], Tensor]) -> None:
+    def __init__(self, job: Job, prepare: Callable[[Floats], Array]) -> None:
         rows, workload, folds, rng = job.rows, job.workload, job.folds, job.rng
-        self._likelihood, self._prepare, self._device = (
-            job.likelihood,
-            prepare,
-            torch.device(job.device),
-        )
+        self._likelihood, self._prepare = job.likelihood, prepare
         self._shards, self._seed = workload.shards, int(rng.integers(2**62))
         self._folds, self._task_folds = folds, folds.of_tasks(rows)
         if workload.is_own is not None:
@@ -100,21 +90,19 @@ class Feed:
         self._position += 1
         return self._queue[self._position - 1]
 
-    def state(self) -> dict[str, Tensor]:
-        state = {"place": torch.tensor([self._turn, self._position])}
+    def state(self) -> dict[str, Array]:
+        state = {"place": np.array([self._turn, self._position])}
         for i, batch in enumerate(self._in_hand):
             if batch.sites:
-                state[f"batch {i}"] = torch.stack(
-                    torch.broadcast_tensors(*map(torch.as_tensor, (*batch.belief, *batch.sites)))
-                )
+                state[f"batch {i}"] = np.stack(np.broadcast_arrays(*batch.belief, *batch.sites))
         return state
 
-    def restore(self, state: dict[str, Tensor]) -> None:
+    def restore(self, state: dict[str, Array]) -> None:
         self._turn, self._position = state["place"].tolist()
         self._queue = self._open()
         for i, batch in enumerate(self._in_hand):
             if (carried := state.get(f"batch {i}")) is not None:
-                mean, var, target, precision = carried.numpy()
+                mean, var, target, precision = carried
                 batch.belief, batch.sites = Belief(mean, var), Sites(target, precision)
 
     def _open(self) -> list[Minibatch]:
@@ -128,7 +116,7 @@ class Feed:
         return [
             Minibatch(
                 part,
-                self._prepare(to_torch(part.inputs, self._device)),
+                self._prepare(part.inputs),
                 folds.training(part),
                 heads.first_belief(part, self._likelihood),
             )

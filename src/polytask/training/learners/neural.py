@@ -1,59 +1,50 @@
-"""Learners of the built-in neural trunk, and of a user's own module."""
+"""The learner of the built-in neural trunk, and of a user's own module."""
 
 from __future__ import annotations
 
-from contextlib import nullcontext
-from dataclasses import replace
+from contextlib import AbstractContextManager, nullcontext
 from functools import partial
+from typing import TYPE_CHECKING
 
-import numpy as np
-from torch import nn
-
-from polytask.model.arrays import Floats
 from polytask.model.beliefs import Noise, PerRow, Scores, TrunkOutputs
 from polytask.model.blend import Family
 from polytask.model.heads import linear as heads
 from polytask.training import tuning
 from polytask.training.learners.base import Candidate, Job, Recorded
 from polytask.training.learners.evidence import standardising
-from polytask.training.learners.trainable import Trainable, TrainableModule, TrainableNetwork, remix
+from polytask.training.learners.network import Change, Network, Trainable
 from polytask.training.learners.trainer import Trainer
-from polytask.training.scale.devices import (
-    one_torch_thread,
-    own_device,
-    private_torch_state,
-    to_numpy,
-)
+
+if TYPE_CHECKING:
+    from torch import nn
 
 
-def learn(job: Job, module: nn.Module | None) -> Candidate:
-    ranks = job.workload.ranks
-    device = own_device(job.device, distributed=ranks.size > 1)
-    job = replace(job, device=str(device))
-    with (
-        private_torch_state(device, np.random.default_rng(job.seed)),
-        one_torch_thread() if job.workload.n_rows < tuning.LARGE_ROWS else nullcontext(),
-    ):
-        hidden = tuning.WIDE if len(job.rows) >= tuning.LARGE_ROWS else tuning.NARROW
-        network: Trainable = (
-            TrainableNetwork(job, hidden) if module is None else TrainableModule(job, module)
-        )
+def learn_network(job: Job, module: nn.Module | None = None) -> list[Candidate]:
+    """Train a copy for each fold. The final trunk is their average, so nothing is refitted."""
+    with _started(job, module) as network:
         trainer = Trainer(network, job)
         score = trainer.train(job.split, partial(job.progress, "Training the neural trunk"))
         outputs, noise = trainer.on_validation()
 
     def finish() -> Family:
-        remix(network, _standardising_map(job, outputs, noise, share=1.0))
-        return Family(to_numpy(network.trunk), noise)
+        return Family(network.trunk(_standardising_map(job, outputs, noise, share=1.0)), noise)
 
     judged = outputs @ _standardising_map(job, outputs, noise, job.folds.training(job.split.rows))
     freedom = tuning.STOPPING_FREEDOM / len(job.rows)
-    return Candidate(Family(Recorded(judged), noise), finish, score, freedom)
+    return [Candidate(Family(Recorded(judged), noise), finish, score, freedom)]
+
+
+def _started(job: Job, module: nn.Module | None) -> AbstractContextManager[Trainable]:
+    if module is None and job.device == "cpu":
+        return nullcontext(Network(job))
+    from polytask.training.learners.torch_trunks import in_torch  # PyTorch is an extra
+
+    return in_torch(job, module)
 
 
 def _standardising_map(
     job: Job, outputs: TrunkOutputs, noise: Noise, share: PerRow | float
-) -> Floats:
+) -> Change:
     """Find the linear map of the outputs that gives the heads zero mean and unit covariance.
 
     Predictions hardly depend on it, so descent stops long before it has found it. Distances and

@@ -8,62 +8,52 @@ from contextlib import contextmanager
 from typing import Annotated
 
 import numpy as np
-import torch
-from torch import Tensor
 
+from polytask.model.arrays import Array
 from polytask.model.beliefs import Noise, TrunkOutputs
 from polytask.training import tuning
+from polytask.training.learners.adam import AdamW
 from polytask.training.learners.base import Job, positive_noise
 from polytask.training.learners.feed import Feed
 from polytask.training.learners.folds import Judge, ValidationSet
-from polytask.training.learners.optimisers import AdamW
-from polytask.training.learners.trainable import Trainable
-from polytask.training.scale.devices import random_states, restore_random_states, to_numpy, to_torch
-
-_RATES = (tuning.LEARNING_RATE, tuning.NOISE_RATE)
+from polytask.training.learners.network import Trainable
 
 
 class Trainer:
     """Trains all members at once, each on its own fold."""
 
     def __init__(self, trunk: Trainable, job: Job) -> None:
-        rows, likelihood, folds, workload = job.rows, job.likelihood, job.folds, job.workload
+        rows, likelihood, workload = job.rows, job.likelihood, job.workload
         self._trunk, self._likelihood, self._ranks = trunk, likelihood, workload.ranks
-        self._checkpoint, self._n_batches = (
-            workload.checkpoint,
-            -(-workload.n_rows // tuning.BATCH_ROWS),
-        )
-        self._log_noise = to_torch(
-            np.full((folds.count, len(rows.y), likelihood.n_parts), -1.5), job.device
-        )
-        self._prior, self._n_rows = to_torch(_prior_precision(job), job.device), workload.n_rows
-        self._feed = Feed(job, trunk.prepare)
-        self._validation_inputs = trunk.prepare(to_torch(job.split.rows.inputs, job.device))
-        self._live = [*trunk.state(), self._log_noise]
+        self._checkpoint, self._n_rows = workload.checkpoint, workload.n_rows
+        self._log_noise = np.full((job.folds.count, len(rows.y), likelihood.n_parts), -1.5)
+        self._prior, self._feed = _prior_precision(job), Feed(job, trunk.prepare)
+        self._validation_inputs = trunk.prepare(job.split.rows.inputs)
+
+        self._live = [*trunk.weights, *trunk.statistics, self._log_noise]
         self._ranks.average(self._live)
-        self._average, self._kept = ([v.detach().clone() for v in self._live] for _ in range(2))
+        self._average, self._kept = ([1 * value for value in self._live] for _ in range(2))
         self._steps, self._best_step, self._best = 0, 0, np.inf
         self._optimisers = (
-            AdamW(trunk.parameters(), tuning.LEARNING_RATE, tuning.WEIGHT_DECAY),
+            AdamW(trunk.weights, tuning.LEARNING_RATE, tuning.WEIGHT_DECAY),
             AdamW([self._log_noise], tuning.NOISE_RATE, 0.0),
         )
 
-    @torch.no_grad()
     def on_validation(self) -> tuple[TrunkOutputs, Noise]:
-        """The outputs at the validation set's inputs, and the noise, on NumPy."""
-        outputs = self._trunk.run(self._validation_inputs)
-        return to_numpy(outputs), positive_noise(to_numpy(self._log_noise))
+        """Give the outputs at the validation set's inputs, and the noise."""
+        return self._trunk.run(self._validation_inputs)[0], positive_noise(self._log_noise)
 
     def train(self, split: ValidationSet, on_step: Callable[[float], None]) -> float:
         """Leave the trunk with the averaged weights that did best; give their held-out loss.
 
         A network often starts far behind the kernel and gains late, so only its own loss stops it.
         """
-        most = 800 + min(200 * (self._n_batches - 1), 5000 + 3 * self._n_batches)
-        interval = max(10, min(3 * self._n_batches, 50), 3 * len(split.rows) // tuning.BATCH_ROWS)
+        n_batches = -(-self._n_rows // tuning.BATCH_ROWS)
+        most = 800 + min(200 * (n_batches - 1), 5000 + 3 * n_batches)
+        interval = max(10, min(3 * n_batches, 50), 3 * len(split.rows) // tuning.BATCH_ROWS)
         judge = Judge(split, self._likelihood)
         self._resume()
-        patience = max(tuning.PATIENCE, 2 * interval, min(6 * self._n_batches, 600))
+        patience = max(tuning.PATIENCE, 2 * interval, min(6 * n_batches, 600))
         while self._steps < min(most, self._best_step + max(patience, self._best_step // 4)):
             for _ in range(interval):
                 self.step()
@@ -80,63 +70,59 @@ class Trainer:
             on_step(self._steps / most)
         self._save()
         _copy(self._live, self._kept)
-        for weight in self._trunk.parameters():
-            weight.requires_grad_(False).grad = None
         return float(self._best)
 
-    def backward(self) -> list[Tensor]:
-        """Give every weight all ranks' gradient on the next batch, and return those gradients."""
-        batch, likelihood = next(self._feed), self._likelihood
-        rows, outputs = batch.rows, self._trunk.run(batch.prepared, training=True)
-        gradient, by_noise = batch.gradients(outputs, likelihood, self._log_noise)
+    def backward(self) -> list[Array]:
+        """Give all ranks' gradients of the loss on the next batch. The noise's comes last."""
+        batch = next(self._feed)
+        rows, (outputs, pull_back) = batch.rows, self._trunk.run(batch.prepared, training=True)
+        gradient, by_noise = batch.gradients(outputs, self._likelihood, self._log_noise)
         if self._prior.any():  # the prior counts once, whatever the number of rows
-            gradient -= (
-                self._prior * outputs.detach() * (len(rows) / self._n_rows / len(rows.inputs))
-            )
-        outputs.backward(gradient.mul_(-1 / len(rows)))
-        self._log_noise.grad = by_noise / -len(rows)
-        gradients = [value.grad for value in self._live if value.grad is not None]
+            gradient -= self._prior * outputs * (len(rows) / self._n_rows / len(rows.inputs))
+        gradients = [*pull_back(gradient / -len(rows)), by_noise / -len(rows)]
         self._ranks.average(gradients)
         return gradients
 
     def step(self) -> None:
-        self.backward()
+        *gradients, by_noise = self.backward()
         # In a long run at the full rate, the held-out loss jitters, and a lucky dip ends training.
         cooling = math.sqrt(tuning.STEADY_STEPS / max(self._steps, tuning.STEADY_STEPS))
-        for optimiser, rate in zip(self._optimisers, _RATES, strict=True):
-            optimiser.rate = cooling * rate
-            optimiser.step()
+        of_weights, of_noise = self._optimisers
+        of_weights.rate, of_noise.rate = cooling * tuning.LEARNING_RATE, cooling * tuning.NOISE_RATE
+        of_weights.step(gradients)
+        of_noise.step([by_noise])
         self._steps += 1
-        with torch.no_grad():
-            for average, value in zip(self._average, self._live, strict=True):
-                average.lerp_(value, max(1 / tuning.AVERAGED_STEPS, 4 / (self._steps + 3)))
+        for average, value in zip(self._average, self._live, strict=True):
+            average += max(1 / tuning.AVERAGED_STEPS, 4 / (self._steps + 3)) * (value - average)
 
     @property
-    def _tensors(self) -> list[Tensor]:
-        moments = (part for optimiser in self._optimisers for part in optimiser.state())
+    def _arrays(self) -> list[Array]:
+        moments = (part for each in self._optimisers for part in (*each.means, *each.squares))
         return [*self._live, *self._average, *self._kept, *moments]
 
     def _save(self) -> None:
         if self._checkpoint is not None:
-            state = {str(i): tensor for i, tensor in enumerate(self._tensors)} | self._feed.state()
-            progress = torch.tensor([self._steps, self._best_step, self._best], dtype=torch.float64)
-            self._checkpoint.save(
-                state | random_states(self._log_noise.device) | {"progress": progress}
-            )
+            state = {str(i): array for i, array in enumerate(self._arrays)} | self._feed.state()
+            state["progress"] = np.array([self._steps, self._best_step, self._best])
+            self._checkpoint.save(state | self._trunk.random_state())
 
     def _resume(self) -> None:
-        """Ranks that were killed between their saves begin again, which gives the same result."""
+        """Go on from a checkpoint. Ranks that were killed between their saves begin again."""
         state = self._checkpoint and self._checkpoint.load()
         steps, best_step, best = state["progress"].tolist() if state else (0, 0, np.inf)
         if len(set(self._ranks.gather(steps))) == 1 and state:
             self._steps, self._best_step, self._best = int(steps), int(best_step), best
-            _copy(self._tensors, [state[str(i)] for i in range(len(self._tensors))])
+            for i, array in enumerate(self._arrays):
+                is_tensor = not isinstance(array, np.ndarray)
+                array[...] = array.new_tensor(state[str(i)]) if is_tensor else state[str(i)]
+            for optimiser in self._optimisers:
+                optimiser.count = self._steps
             self._feed.restore(state)
-            restore_random_states(self._log_noise.device, state)
+            self._trunk.restore(state)
 
     @contextmanager
     def _averaged(self) -> Iterator[None]:
-        live = [value.detach().clone() for value in self._live]
+        live = [1 * value for value in self._live]
         _copy(self._live, self._average)
         yield
         _copy(self._live, live)
@@ -153,7 +139,6 @@ def _prior_precision(job: Job) -> Annotated[np.ndarray, "outputs 1 1"]:
     return np.asarray(precision, np.float32)[:, None, None]
 
 
-@torch.no_grad()
-def _copy(targets: list[Tensor], values: list[Tensor]) -> None:
+def _copy(targets: list[Array], values: list[Array]) -> None:
     for target, value in zip(targets, values, strict=True):
-        target.copy_(value)
+        target[...] = value

@@ -9,15 +9,14 @@ from dataclasses import fields, replace
 from importlib.metadata import version
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import safetensors
-import safetensors.torch
-import torch
-from torch import Tensor, nn
+import safetensors.numpy
 
 from polytask.errors import PolytaskError
+from polytask.model.arrays import Array, is_module
 from polytask.model.rows import Rows
 from polytask.tables.writing import write_whole
 from polytask.training.scale.workload import Workload
@@ -35,45 +34,56 @@ class CheckpointFile:
         ranks, trunk, path = workload.ranks, options.trunk, os.fspath(options.checkpoint or "")
         options = replace(options, verbose=False, checkpoint=None)
         self._path = Path(f"{path}.rank{ranks.rank}" if ranks.size > 1 else path).expanduser()
-        weights = trunk.state_dict().values() if isinstance(trunk, nn.Module) else ()
+        weights = _weights_of(trunk) if is_module(trunk) else []
         shards = chain([rows], (load()[0] for load in workload.shards))
         columns = (getattr(shard, field.name) for shard in shards for field in fields(shard))
         fingerprint = zlib.crc32(repr((version("polytask"), options, ranks)).encode())
-        for part in chain(
-            (w.cpu().double() for w in weights if not nn.parameter.is_lazy(w)), columns
-        ):
+        for part in chain(weights, columns):
             fingerprint = zlib.crc32(np.asarray(part).tobytes(), fingerprint)
-        self._fingerprint, self._last = torch.tensor(fingerprint), time.monotonic()
+        self._fingerprint, self._last = np.array(fingerprint), time.monotonic()
         self._state = self._read()
         if self._state is None:  # so that a bad path fails now, and not in the midst of the work
             self.save({})
 
-    def load(self) -> dict[str, Tensor] | None:
+    def load(self) -> dict[str, Array] | None:
         return self._state or None
 
     def is_due(self) -> bool:
         return time.monotonic() - self._last >= SECONDS_BETWEEN
 
-    def save(self, state: dict[str, Tensor]) -> None:
-        tensors = {name: value.detach().cpu().contiguous().clone() for name, value in state.items()}
-        write_whole(self._path, safetensors.torch.save(tensors | {"fit": self._fingerprint}))
+    def save(self, state: dict[str, Array]) -> None:
+        arrays = {name: np.array(_on_host(value), order="C") for name, value in state.items()}
+        write_whole(self._path, safetensors.numpy.save(arrays | {"fit": self._fingerprint}))
         self._last = time.monotonic()
 
     def remove(self) -> None:
         self._path.unlink(missing_ok=True)
 
-    def _read(self) -> dict[str, Tensor] | None:
+    def _read(self) -> dict[str, Array] | None:
         if not self._path.exists():
             return None
         try:
-            state = safetensors.torch.load(self._path.read_bytes())
+            state = safetensors.numpy.load(self._path.read_bytes())
         except (OSError, safetensors.SafetensorError):
             state = {}
         if list(state) == ["fit"]:  # it holds no progress to lose
             return None
-        if not torch.equal(state.pop("fit", -1 - self._fingerprint), self._fingerprint):
+        if not np.array_equal(state.pop("fit", -1 - self._fingerprint), self._fingerprint):
             raise PolytaskError(
                 f"{self._path} is not a checkpoint of this fit, with these rows and options. "
                 "Delete it, or name another file."
             )
         return state
+
+
+def _on_host(value: Array) -> Array:
+    """Turn a tensor into an array. NumPy has no bfloat16, and float64 holds it exactly."""
+    if isinstance(value, np.ndarray):
+        return value
+    return (value.double() if value.is_floating_point() else value).numpy(force=True)
+
+
+def _weights_of(module: Any) -> list[Array]:
+    from torch.nn.parameter import is_lazy
+
+    return [_on_host(weight) for weight in module.state_dict().values() if not is_lazy(weight)]

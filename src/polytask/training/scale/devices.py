@@ -1,20 +1,15 @@
-"""To torch and its devices for training, and back to NumPy for serving."""
+"""PyTorch's devices, and its global state."""
 
 from __future__ import annotations
 
-import dataclasses
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
-from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
-from torch import nn
 
 from polytask.errors import PolytaskError
-
-T = TypeVar("T")
 
 
 def check_device(name: str | torch.device) -> torch.device:
@@ -75,39 +70,3 @@ def restore_random_states(device: torch.device, states: dict[str, torch.Tensor])
     torch.set_rng_state(states["rng"])
     if device.type == "cuda":
         torch.cuda.set_rng_state(states["device rng"], device)
-
-
-def has_native_bfloat16(device: torch.device) -> bool:
-    """Test for built-in bfloat16, which is then several times faster than float32."""
-    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
-
-
-def to_torch(record: Any, device: str | torch.device) -> Any:
-    """A copy of nested records and tuples, with a tensor for each array."""
-
-    def move(leaf: Any) -> Any:
-        is_array = isinstance(leaf, np.ndarray)
-        return torch.from_numpy(np.ascontiguousarray(leaf)).to(device) if is_array else leaf
-
-    return _mapped(move, record)
-
-
-def to_numpy(record: T) -> T:
-    """The other way. A module goes to the CPU."""
-
-    def move(leaf: Any) -> Any:
-        if isinstance(leaf, torch.Tensor):
-            return np.array(leaf.numpy(force=True), order="C")
-        return leaf.cpu().eval() if isinstance(leaf, nn.Module) else leaf
-
-    return cast(T, _mapped(move, record))
-
-
-def _mapped(move: Callable[[Any], Any], node: Any) -> Any:
-    if dataclasses.is_dataclass(node) and not isinstance(node, type):
-        names = (field.name for field in dataclasses.fields(node))
-        return type(node)(**{name: _mapped(move, getattr(node, name)) for name in names})
-    if isinstance(node, tuple):
-        items = (_mapped(move, item) for item in node)
-        return type(node)(*items) if hasattr(node, "_fields") else tuple(items)
-    return move(node)

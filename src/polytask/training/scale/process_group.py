@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
+import numpy as np
 import torch
-from torch import Tensor
 from torch import distributed as dist
 
 from polytask.errors import PolytaskError
@@ -64,11 +64,14 @@ def gather(value: Any, size: int) -> list[Any]:
     return values
 
 
-@torch.no_grad()
-def add_up(tensors: Sequence[Tensor], share: float) -> None:
-    flat = torch.cat([tensor.flatten() for tensor in tensors]).mul_(share)
-    by_nccl = flat.is_cuda and "nccl" in dist.get_backend()
-    with _talking():
-        dist.all_reduce(flat, group=None if by_nccl else _cpu_group(dist.group.WORLD))
-    for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
-        tensor.copy_(part.view_as(tensor))
+def add_up(arrays: Sequence[Any], share: float) -> None:
+    """Replace arrays or tensors by the ranks' weighted sums, in one message for each device."""
+    every = [torch.from_numpy(each) if isinstance(each, np.ndarray) else each for each in arrays]
+    for device in dict.fromkeys(tensor.device for tensor in every):
+        tensors = [tensor for tensor in every if tensor.device == device]
+        flat = torch.cat([tensor.flatten() for tensor in tensors]).mul_(share)
+        by_nccl = flat.is_cuda and "nccl" in dist.get_backend()
+        with _talking():
+            dist.all_reduce(flat, group=None if by_nccl else _cpu_group(dist.group.WORLD))
+        for tensor, part in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
+            tensor.copy_(part.view_as(tensor))

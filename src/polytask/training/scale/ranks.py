@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, TypeVar
+from typing import TypeVar
 
-if TYPE_CHECKING:
-    from torch import Tensor
+from polytask.model.arrays import Array
 
 T = TypeVar("T")
 
@@ -38,9 +37,9 @@ class Ranks:
         """Give every rank the value of rank 0. Machines round differently, so one must decide."""
         return self.gather(value if self.rank == 0 else None)[0]  # type: ignore[return-value]
 
-    def average(self, tensors: Sequence[Tensor]) -> None:
-        """In place and in one message, with each rank counting by its share."""
+    def average(self, arrays: Sequence[Array]) -> None:
+        """Average arrays or tensors over the ranks, in place, with each counting by its share."""
         if self.size > 1:
             from polytask.training.scale.process_group import add_up
 
-            add_up(tensors, self.share)
+            add_up(arrays, self.share)

@@ -4,25 +4,22 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from polytask.model.arrays import Index
+from polytask.model.arrays import Array, Index
 from polytask.model.rows import Rows
 from polytask.training.scale.ranks import Ranks
 
-if TYPE_CHECKING:
-    from torch import Tensor
-
 
 class Checkpoint(Protocol):
-    def load(self) -> dict[str, Tensor] | None: ...
+    def load(self) -> dict[str, Array] | None: ...
 
     def is_due(self) -> bool: ...
 
-    def save(self, state: dict[str, Tensor]) -> None: ...
+    def save(self, state: dict[str, Array]) -> None: ...
 
     def remove(self) -> None: ...
 
