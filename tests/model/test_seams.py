@@ -96,7 +96,7 @@ def test_every_likelihood_takes_nested_and_crossed_ids(likelihood, trunk, run):
     assert scores[0] < scores[1] == pytest.approx(scores[2])
 
 
-@pytest.mark.parametrize("count", [1, 15, 40])
+@pytest.mark.parametrize("count", [1, 15, 70])
 @pytest.mark.parametrize("side", [1, 7, 24, 25, 64])
 def test_every_way_to_invert_a_factor_agrees_with_lapack(side, count):
     roots = np.random.default_rng(side).normal(size=(count, side, side))

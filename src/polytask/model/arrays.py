@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 import sys
+from collections.abc import Callable
 from typing import Annotated, Any, TypeAlias
 
 import numpy as np
@@ -18,7 +19,7 @@ Floats: TypeAlias = NDArray[np.float64]
 Mask: TypeAlias = NDArray[np.bool_]
 
 _REDUCED_AT_ONCE = 30_000  # entries, above which a sparse product adds them up faster
-_SMALL_SIDE, _DIRECT_SIDE, _MANY_MATRICES = 16, 24, 24  # where the ways to invert break even
+_SMALL_SIDE, _MANY_MATRICES = 16, 60  # where the ways to invert break even
 
 
 def is_module(value: object) -> bool:
@@ -40,12 +41,19 @@ def sum_runs(x: Array, run: Array, count: int, axis: int) -> Array:
 
 def sum_by(x: Annotated[Array, "... rows i"], group: Array, count: int) -> Array:
     """Add up the rows of each group."""
+    return adder(group, count, x.shape[:-2], x.dtype)(x)
+
+
+def adder(
+    group: Array, count: int, leading: tuple[int, ...], dtype: Any
+) -> Callable[[Array], Array]:
+    """Build `sum_by` once, for arrays of one shape and type. That is half of its cost."""
     from scipy import sparse  # slow to import, and small jobs do without
 
-    places = (count * np.arange(math.prod(x.shape[:-2]))[:, None] + group).ravel()
-    ones = np.ones(len(places), x.dtype), places, np.arange(len(places) + 1)
-    adding = sparse.csc_array(ones, shape=(len(places) // len(group) * count, len(places)))
-    return (adding @ x.reshape(len(places), -1)).reshape(*x.shape[:-2], count, -1)
+    places = (count * np.arange(math.prod(leading))[:, None] + group).ravel()
+    ones = np.ones(len(places), dtype), places, np.arange(len(places) + 1)
+    adding = sparse.csc_array(ones, shape=(math.prod(leading) * count, len(places)))
+    return lambda x: (adding @ x.reshape(len(places), -1)).reshape(*leading, count, -1)
 
 
 def squared_norm(x: Array) -> Array:
@@ -62,7 +70,15 @@ def inverse_cholesky(matrices: Annotated[Array, "... i i"]) -> Annotated[Array, 
     side = matrices.shape[-1]
     if 0 < side <= _SMALL_SIDE and matrices.size >= _MANY_MATRICES * side**2:
         return _inverse_cholesky_of_many(matrices)
-    return _invert_lower(np.linalg.cholesky(matrices))
+    factors = np.linalg.cholesky(matrices)
+    if factors.size < _SMALL_SIDE**3:
+        return np.asarray(np.linalg.inv(factors.mT).mT)  # upper triangles need no pivoting
+    from scipy.linalg import get_lapack_funcs  # slow to import, and single rows do without
+
+    invert, flat = get_lapack_funcs("trtri", [factors]), factors.reshape(-1, side, side)
+    for factor in flat:  # at these sizes a call costs less than its work
+        invert(factor.T, overwrite_c=True)
+    return flat.reshape(matrices.shape)
 
 
 def _inverse_cholesky_of_many(matrices: Floats) -> Floats:
@@ -80,24 +96,6 @@ def _inverse_cholesky_of_many(matrices: Floats) -> Floats:
         row -= np.einsum("kn,kjn->jn", both[:i, i], both[:i, band])
         row /= np.sqrt(row[0])
     return np.ascontiguousarray(both[:, side:].transpose(2, 0, 1)).reshape(matrices.shape)
-
-
-def _invert_lower(factor: Floats) -> Floats:
-    """Invert triangular matrices by halves, and then row by row. NumPy has no triangular solver."""
-    side, inverse = factor.shape[-1], np.zeros_like(factor)
-    if side > _DIRECT_SIDE:
-        top, rest = slice(side // 2), slice(side // 2, side)
-        inverse[..., top, top] = first = _invert_lower(factor[..., top, top])
-        inverse[..., rest, rest] = second = _invert_lower(factor[..., rest, rest])
-        inverse[..., rest, top] = -second @ factor[..., rest, top] @ first
-        return inverse
-    if factor.size < _MANY_MATRICES * side**2 // 2:
-        return np.asarray(np.linalg.inv(factor.mT).mT)  # upper triangles need no pivoting
-    diagonal(inverse)[:] = reciprocal = 1 / diagonal(factor)
-    factor = factor * -reciprocal[..., None]
-    for i in range(1, side):
-        np.matmul(factor[..., i : i + 1, :i], inverse[..., :i, :i], inverse[..., i : i + 1, :i])
-    return inverse
 
 
 def sigmoid(x: Array) -> Array:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,7 +55,7 @@ class Blocks:
             source = np.zeros(len(self.task) * self._length, dtype=np.intp)
             source[slot] = np.arange(len(task))
             self._slot, input = slot, input[source]
-        self.input = input
+        self.input, self._adders = input, dict[Any, Any]()
 
     def pad(
         self, values: Annotated[Array, "... rows"], fill: float = 0.0
@@ -90,7 +90,9 @@ class Blocks:
     ) -> Annotated[Array, "... inputs i"]:
         """Add up the rows that share an input. It is the transpose of `from_inputs`."""
         flat = values.reshape(*values.shape[:-3], len(self.input), -1)
-        return arrays.sum_by(flat, self.input, n_inputs)
+        if (key := (n_inputs, flat.shape[:-2], flat.dtype)) not in self._adders:
+            self._adders[key] = arrays.adder(self.input, *key)
+        return self._adders[key](flat)
 
     def per_task(
         self, matrices: Annotated[Array, "... blocks i j"]

@@ -15,6 +15,7 @@ from polytask.model.likelihoods.base import Likelihood
 from polytask.training import tuning
 from polytask.training.holdout import FEW_ROWS, NO_ROWS, HeldOut, by_folds, row_losses
 from polytask.training.learners.base import Candidate, Job, Learner
+from polytask.training.learners.folds import weight_of_new
 from polytask.training.learners.levels import with_levels
 from polytask.training.stacking import simplex, stack, tallied
 
@@ -72,6 +73,8 @@ def _weights(held: HeldOut, likelihood: Likelihood, optimism: Floats) -> Floats:
     penalty = options @ optimism + pull * ((options - 1 / len(optimism)) ** 2).sum(1)
     if likelihood.loss_is_in_nats:  # a penalty is a deviance, which is twice the loss in nats
         penalty /= max(2 * losses.mean() * likelihood.n_outputs / rows.observed.sum(0).mean(), 1)
-    weights = stack(options, tallied(losses, held.case - FEW_ROWS, held.unit()), penalty)
+    tallies = tallied(losses, 1 * (held.case == FEW_ROWS), held.unit())
+    importance = np.array([1, weight_of_new(held.source.n_tasks)])[: tallies.shape[1]]
+    weights = stack(options, tallies, penalty, importance)
     weights *= weights >= tuning.LEAST_WEIGHT
     return np.asarray(weights / weights.sum())

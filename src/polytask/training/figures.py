@@ -30,7 +30,7 @@ def with_figures(fitted: Fitted, held: HeldOut, encoded: Encoded) -> Fitted:
     if targets.statuses or is_mixed or not is_scored.any():
         return fitted
     is_near = held.ahead <= max(tuning.SCORED_STEPS, held.ahead[is_scored].min())
-    held = held.take(is_scored & is_near).sample(tuning.PILOT_ROWS)
+    held = held.take(is_scored & is_near).sample(tuning.SCORED_ROWS)
     if targets.are_classes or not isinstance(targets.outcomes[0], Quantity):
         return replace(fitted, figures=_of_classes(fitted, held))
     return replace(fitted, figures=_of_numbers(fitted, held, schema.dates_of(encoded)[held.row]))

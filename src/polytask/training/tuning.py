@@ -10,7 +10,7 @@ VALIDATION_ROWS, VALIDATION_TASKS = 16_000, 600  # A larger validation set would
 
 # Blending. Gains are in the log of the held-out loss.
 MANY_OUTPUTS = 12  # Above this, the parts that are fitted output by output are left out.
-SHARE_STEPS = 6  # Weights are tried in sixths, and averaging over resamples fills in between.
+SHARE_STEPS = 4  # Weights are tried in quarters, and averaging over resamples fills in between.
 LEAST_WEIGHT = 0.08  # A member with less is not worth its time.
 EVEN_PULL = 0.005  # This penalty keeps weights near equal when held-out rows say little.
 SCALE_FREEDOM = 0.3  # A kernel scale has a prior, so it counts as part of a parameter.
@@ -19,7 +19,7 @@ SMALL_ROWS = 2000  # Up to this size, curves and slopes may be noise, so mixed m
 LUCK = 4.0  # A needless family gains about this, divided by the rows, by chance.
 
 # Pilot fits
-PILOT_ROWS, PILOT_TASKS = 2000, 250  # This sample is enough to choose a scale.
+PILOT_ROWS, PILOT_TASKS = 1500, 250  # This sample is enough to choose a scale.
 SCALE_GAIN = 0.01  # A target is modelled as it is, unless another scale gains this much.
 PILOT_COLUMNS = 40  # Pilot fits stay quick by limiting their columns to this.
 
@@ -66,7 +66,7 @@ LAG_TREES = {
 
 # Members
 SCORED_STEPS = 12  # The summary scores as many steps ahead as `future` gives by default.
-SCORED_ROWS = 3600  # A backtest that only gives the summary's figures needs no more.
+SCORED_ROWS = 3000  # The summary's figures need no more.
 MEMBER_ORIGINS, STACKED_ROWS = 2, 8000  # So many of the last origins and forecasts weigh members.
 # Backtests are noisy, so a member's weight is drawn towards its prior, and its stretch towards 1.
 MEMBER_PULLS, LAG_WEIGHT = (0.2, 0.3, 0.6), 0.4
@@ -86,7 +86,7 @@ ROUNDS = ((12, 32, 16), (12, 48, 32), (8, 192, 72))
 LAST_ROUND_ENTRIES, MAX_LAST_STEPS = 240_000, 20  # The first caps steps x rows x columns.
 LINEAR_ROUNDS = ((80, 0, 0),)  # Steps are cheap without landmarks, so they can converge.
 KERNEL_TOLERANCE, LINEAR_TOLERANCE = 5e-4, 0.03  # The first is in nats a row, the second in nats.
-PILOT_ROUNDS, RIVAL_LINEAR_ROUNDS = ((12, 32, 12),), ((25, 0, 0),)
+PILOT_ROUNDS, RIVAL_LINEAR_ROUNDS = ((12, 32, 12),), ((14, 0, 0),)
 SITE_SWEEPS, WARM_SITE_SWEEPS = 7, 2  # Sites are updated this often before the mean is solved.
 SETTLED_SITES = 0.03  # They stop sooner once scores move this little.
 MAX_WIDTH = 64  # A head's record grows with the square of the number of features.
@@ -97,14 +97,17 @@ FREE_PRIOR_SHARES = (0.0, 0.5, 1.0)  # These weights are tried for the heads' fr
 PRIOR_ENTRIES = 1_000_000  # That covariance is learnt from at most this many sums.
 
 # The neural trunk
-NARROW, WIDE, LARGE_ROWS = 48, 96, 20_000  # Only large tables gain from more hidden units.
+LARGE_ROWS = 20_000  # From this size, an operation gains from several threads.
+NARROW, WIDE, ROWS_PER_WEIGHT = 24, 96, 2.5  # Between these, a hidden layer grows with the rows.
 NEURAL_WIDTH = 8  # A few rows cannot pin down a wider head.
 BATCH_ROWS = 2048  # Smaller batches would spend their time on call overhead.
-LEARNING_RATE, WEIGHT_DECAY = 0.007, 0.01  # Weight averaging allows a high rate.
+HEAD_ROWS = 64  # So many of a task's rows in a batch are enough to solve its head.
+LEARNING_RATE, WEIGHT_DECAY = 0.015, 0.01  # The rate is for the narrowest layers.
 NOISE_RATE = 0.05  # The noise is one number, and starts far from its optimum.
 AVERAGED_STEPS = 20  # Averaging replaces a schedule, which would need to know the last step.
 STEADY_STEPS = 300  # After this many steps, the learning rates fall.
 STOPPING_GAIN, PATIENCE = 1e-3, 20  # Training stops after so many steps without this gain.
+POLISH = 0.5  # At most this share of the steps is then taken on all rows.
 DESCENT_TASKS = 3.0  # The heads' covariance from descent counts as this many tasks.
 FEW_EVENTS = 30  # With fewer events, some folds hold out none and early stopping is unreliable.
 

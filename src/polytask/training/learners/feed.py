@@ -90,6 +90,12 @@ class Feed:
         self._position += 1
         return self._queue[self._position - 1]
 
+    def release(self) -> None:
+        """Stop holding rows out."""
+        self._task_folds[:] = -1
+        for batch in (*self._in_hand, *self._queue):
+            batch.share, batch.sites = 1.0, None
+
     def state(self) -> dict[str, Array]:
         state = {"place": np.array([self._turn, self._position])}
         for i, batch in enumerate(self._in_hand):
@@ -120,5 +126,19 @@ class Feed:
                 folds.training(part),
                 heads.first_belief(part, self._likelihood),
             )
-            for part in rows.batches(rng, tuning.BATCH_ROWS)
+            for part in _batches(rows, rng)
         ]
+
+
+def _batches(rows: Rows, rng: np.random.Generator) -> list[Rows]:
+    """Cut the rows into batches of whole tasks or, if tasks are large, of whole inputs.
+
+    A batch of one large task would pull the trunk towards that task alone. With a share of every
+    task, its gradient is steady, and tasks that share their inputs share the trunk's work too.
+    """
+    count = -(-len(rows) // tuning.BATCH_ROWS)
+    if count == 1 or np.quantile(rows.sizes[rows.task], 0.1) < count * tuning.HEAD_ROWS:
+        return rows.batches(rng, tuning.BATCH_ROWS)
+    is_varied = len(rows.inputs) >= count * tuning.HEAD_ROWS
+    batch = rng.permutation(len(rows))[rows.input if is_varied else slice(None)] % count
+    return [rows.take(batch == each) for each in np.unique(batch)]

@@ -21,6 +21,11 @@ from polytask.training import tuning
 FoldMask = Annotated[Floats, "folds 1 rows"]  # of ones and zeros
 
 
+def weight_of_new(n_tasks: int) -> float:
+    """Weigh the loss on new tasks against that on known ones. On few tasks it is mostly noise."""
+    return n_tasks**2 / (n_tasks**2 + tuning.JUDGED_TASKS**2)
+
+
 @dataclass(frozen=True)
 class ValidationSet:
     """The rows on which choices are judged, and each row's role in each fold."""
@@ -32,17 +37,19 @@ class ValidationSet:
     unseen: FoldMask  # all rows of held-out tasks
 
     @cached_property
-    def _shares(self) -> list[Floats]:
+    def _cases(self) -> list[tuple[Floats, float]]:
+        """For known and for new tasks: each cell's share of the loss, and the case's weight."""
+        weights = 1.0, weight_of_new(self.rows.n_tasks)
         masks = (mask * self.rows.observed for mask in (self.known, self.new))
-        return [mask / mask.sum() for mask in masks if mask.any()]
+        return [(m / m.sum(), weight) for m, weight in zip(masks, weights, strict=True) if m.any()]
 
     def score(self, losses: Floats) -> float:
-        """Average the log losses of known and new tasks, so that neither outweighs the other.
+        """Average the log losses of known and new tasks, so that units do not matter.
 
         Held-out rows alone would let a trunk memorise tasks by their constant columns.
         """
-        means = [float((losses * shares).sum()) for shares in self._shares]
-        return float(np.mean(np.log(np.add(means, 1e-12)))) if means else 0.0
+        logs = [math.log(np.sum(losses * shares) + 1e-12) for shares, _ in self._cases]
+        return float(np.average(logs, weights=[w for _, w in self._cases])) if logs else 0.0
 
 
 class Judge:

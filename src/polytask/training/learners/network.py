@@ -53,7 +53,7 @@ class Network(Trainable):
 
     def __init__(self, job: Job) -> None:
         x, members = job.split.rows.inputs[job.split.rows.input], job.folds.count
-        hidden = tuning.WIDE if len(job.rows) >= tuning.LARGE_ROWS else tuning.NARROW
+        hidden = hidden_units(job.rows.y.size)
         self._ramps, self._gain, self._outputs = fit_ramps(x), np.ones(x.shape[1]), len(job.rows.y)
         encoded = encode(x, self._ramps, self._gain)
         length, fan_in = max(math.sqrt((encoded**2).sum(1).mean()), 1e-3), encoded.shape[1]
@@ -117,6 +117,11 @@ class Network(Trainable):
             Layer(readout, skip[..., -1:]),
         )
         return NeuralTrunk(self._ramps, self._gain, *layers, skip[..., :-1], self._outputs)
+
+
+def hidden_units(n_cells: int) -> int:
+    """Choose the layers' width. Only large tables gain from wide ones."""
+    return int(np.clip(math.sqrt(n_cells / tuning.ROWS_PER_WEIGHT), tuning.NARROW, tuning.WIDE))
 
 
 def _through_silu(gradient: Array, value: Array, gate: Array) -> Array:

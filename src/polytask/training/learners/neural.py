@@ -12,6 +12,7 @@ from polytask.model.heads import linear as heads
 from polytask.training import tuning
 from polytask.training.learners.base import Candidate, Job, Recorded
 from polytask.training.learners.evidence import standardising
+from polytask.training.learners.folds import weight_of_new
 from polytask.training.learners.network import Change, Network, Trainable
 from polytask.training.learners.trainer import Trainer
 
@@ -20,18 +21,23 @@ if TYPE_CHECKING:
 
 
 def learn_network(job: Job, module: nn.Module | None = None) -> list[Candidate]:
-    """Train a copy for each fold. The final trunk is their average, so nothing is refitted."""
+    """Train a copy for each fold. The final trunk is their average."""
     with _started(job, module) as network:
         trainer = Trainer(network, job)
         score = trainer.train(job.split, partial(job.progress, "Training the neural trunk"))
+        judged, judged_noise = trainer.on_validation()
+        # Of few tasks, each is too large a part to be left unknown to the copy that held it out.
+        trainer.polish(tuning.POLISH * (1 - weight_of_new(job.rows.n_tasks)))
         outputs, noise = trainer.on_validation()
 
     def finish() -> Family:
         return Family(network.trunk(_standardising_map(job, outputs, noise, share=1.0)), noise)
 
-    judged = outputs @ _standardising_map(job, outputs, noise, job.folds.training(job.split.rows))
+    judged = judged @ _standardising_map(
+        job, judged, judged_noise, job.folds.training(job.split.rows)
+    )
     freedom = tuning.STOPPING_FREEDOM / len(job.rows)
-    return [Candidate(Family(Recorded(judged), noise), finish, score, freedom)]
+    return [Candidate(Family(Recorded(judged), judged_noise), finish, score, freedom)]
 
 
 def _started(job: Job, module: nn.Module | None) -> AbstractContextManager[Trainable]:

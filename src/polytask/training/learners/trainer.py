@@ -16,7 +16,7 @@ from polytask.training.learners.adam import AdamW
 from polytask.training.learners.base import Job, positive_noise
 from polytask.training.learners.feed import Feed
 from polytask.training.learners.folds import Judge, ValidationSet
-from polytask.training.learners.network import Trainable
+from polytask.training.learners.network import Trainable, hidden_units
 
 
 class Trainer:
@@ -34,8 +34,12 @@ class Trainer:
         self._ranks.average(self._live)
         self._average, self._kept = ([1 * value for value in self._live] for _ in range(2))
         self._steps, self._best_step, self._best = 0, 0, np.inf
+        # Wider layers need shorter steps, and more rows can show smaller gains.
+        width = hidden_units(rows.y.size) / tuning.NARROW
+        self._rate = tuning.LEARNING_RATE / math.sqrt(width)
+        self._least_gain = tuning.STOPPING_GAIN * max(3 / width, 1)
         self._optimisers = (
-            AdamW(trunk.weights, tuning.LEARNING_RATE, tuning.WEIGHT_DECAY),
+            AdamW(trunk.weights, self._rate, tuning.WEIGHT_DECAY),
             AdamW([self._log_noise], tuning.NOISE_RATE, 0.0),
         )
 
@@ -62,7 +66,7 @@ class Trainer:
             score = judge(outputs, noise)
             is_due = self._checkpoint is not None and self._checkpoint.is_due()
             score, is_due = self._ranks.first((score, is_due))
-            if score < self._best - tuning.STOPPING_GAIN:
+            if score < self._best - self._least_gain:
                 self._best, self._best_step = score, self._steps
                 _copy(self._kept, self._average)
             if is_due:
@@ -71,6 +75,14 @@ class Trainer:
         self._save()
         _copy(self._live, self._kept)
         return float(self._best)
+
+    def polish(self, share: float) -> None:
+        """Train on the held-out rows too, for a share of the steps that did best."""
+        self._feed.release()
+        _copy(self._average, self._live)
+        for _ in range(round(share * self._best_step)):
+            self.step()
+        _copy(self._live, self._average)
 
     def backward(self) -> list[Array]:
         """Give all ranks' gradients of the loss on the next batch. The noise's comes last."""
@@ -88,7 +100,7 @@ class Trainer:
         # In a long run at the full rate, the held-out loss jitters, and a lucky dip ends training.
         cooling = math.sqrt(tuning.STEADY_STEPS / max(self._steps, tuning.STEADY_STEPS))
         of_weights, of_noise = self._optimisers
-        of_weights.rate, of_noise.rate = cooling * tuning.LEARNING_RATE, cooling * tuning.NOISE_RATE
+        of_weights.rate, of_noise.rate = cooling * self._rate, cooling * tuning.NOISE_RATE
         of_weights.step(gradients)
         of_noise.step([by_noise])
         self._steps += 1
