@@ -117,6 +117,7 @@ def test_a_held_out_task_is_held_out_in_every_shard(monkeypatch):
 
     monkeypatch.setattr(streams, "_PIECE_ROWS", 20)
     monkeypatch.setattr(Feed, "_cut", recording)
+    monkeypatch.setattr("polytask.training.tuning.POLISH", 0)  # which follows the judging
     table = curve_tasks(10, 90).assign(mark=np.arange(900) // 90)
     MultiTaskRegressor("task", trunk="neural", random_state=0).fit(table, "y")
     assert (len(judged), len(trained)) == (2, 8)

@@ -8,7 +8,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
-from importlib.metadata import version
+from importlib import import_module
 
 from cyclopts import App, CycloptsError, Parameter
 
@@ -53,7 +53,7 @@ def _app() -> App:
         name="polytask",
         help="Learn from many small, related prediction problems in one table.",
         help_format="plaintext",
-        version=lambda: version("polytask"),
+        version=lambda: import_module("importlib.metadata").version("polytask"),
         default_parameter=Parameter(negative=()),
         result_action="return_value",
     )

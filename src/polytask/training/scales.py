@@ -9,7 +9,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -30,7 +29,6 @@ from polytask.training.bounds import MANY, find_bounds
 from polytask.training.holdout import FEW_ROWS, MANY_ROWS, HeldOut
 from polytask.training.learners.base import Learner
 from polytask.training.pilot import pilot_job, telling_inputs
-from polytask.training.scale.threads import side_by_side
 from polytask.training.series import are_series
 from polytask.training.stacking import UNITS, stack, tallied
 
@@ -161,10 +159,8 @@ def _pilots(
         return bool(stack(np.arange(2.0), both, 0, _importance(both)) > tuning.LEAST_WEIGHT * 4)
 
     kinds = dict.fromkeys(c.kind for c in candidates if c.kind not in (mild, strong, log))
-    for found in side_by_side(
-        [partial(tried, [c for c in candidates if c.kind == k]) for k in kinds]
-    ):
-        losses |= found
+    for kind in kinds:
+        losses |= tried([c for c in candidates if c.kind == kind])
     if promising := [c for c in candidates if c.kind == log and may_gain(c.group)]:
         losses |= tried(promising)
     for group in [group for group, kind in losses if kind == log]:

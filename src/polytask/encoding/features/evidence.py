@@ -10,9 +10,10 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 import polars as pl
-from scipy import sparse, special
+from scipy import special
 
 from polytask.model.arrays import Floats, Index
+from polytask.model.solver import indicators
 
 _SWEEPS = 4  # of centring by task and by family, in turn
 _F_TO_ENTER, _MOST_ENTERED = 8.0, 20
@@ -71,8 +72,7 @@ def _standard(values: Floats) -> Floats:
 
 
 def _means(values: Floats, group: Index) -> Floats:
-    shares = 1 / np.bincount(group)[group]
-    return np.asarray(sparse.csr_array((shares, (group, np.arange(len(group))))) @ values)
+    return np.asarray((indicators(group) / np.bincount(group)).T @ values)
 
 
 def _centred(values: Floats, group: Index) -> Floats:

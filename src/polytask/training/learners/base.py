@@ -61,8 +61,12 @@ class Job:
         return cls(rows, groups, likelihood, folds, folds.split(sample), rng, progress, workload)
 
     def side_by_side(self, *calls: Callable[[], T]) -> list[T]:
-        """Run the calls at once or, on several ranks, in turn, as ranks must talk in one order."""
-        return side_by_side(calls, at_once=self.workload.ranks.size == 1)
+        """Run the calls at once, where that gains.
+
+        On a small table, threads would only queue for the interpreter. Ranks must talk in order.
+        """
+        is_large = self.rows.y.size > tuning.SMALL_ROWS
+        return side_by_side(calls, at_once=is_large and self.workload.ranks.size == 1)
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from scipy import special
 from polytask.model.arrays import Floats, Index
 from polytask.model.beliefs import Belief, Forecast
 from polytask.model.ragged import rank_within
+from polytask.model.store import in_chunks
 from polytask.model.terms.dynamic.motion import (
     LEVEL,
     SHOCK,
@@ -32,6 +33,7 @@ from polytask.model.terms.dynamic.motion import (
 Values: TypeAlias = Annotated[Floats, "rows"]
 
 _PRIOR_ROWS = 3.0  # for which the first guess at a series' scale counts
+_CACHED_ENTRIES = 30_000  # A product of this size stays in the processor's cache.
 
 
 class Track(NamedTuple):
@@ -45,7 +47,7 @@ class Track(NamedTuple):
     known: Values
 
     def take(self, rows: Any) -> Track:
-        return Track._make(part[..., rows] for part in self)
+        return Track._make([part[..., rows] for part in self])
 
     def by_rank(self) -> list[Index]:
         rank = rank_within(self.series, self.time)
@@ -87,7 +89,7 @@ class State(NamedTuple):
 
     def head(self, count: int) -> State:
         """Give a view of the first series."""
-        return State(*(part[..., :count, :] for part in self))
+        return self if count == len(self.mass) else State(*(part[..., :count, :] for part in self))
 
     def take(self, series: Index) -> State:
         return State(*(part.take(series, -2) for part in self))
@@ -132,14 +134,21 @@ def filtered(
     regimes: Regimes, state: State, track: Track, robustness: Robustness
 ) -> Iterator[Update]:
     """Move `state` through the rows, in place."""
+    last_gap = None
     for rows in track.by_rank():
         (_, time, loading, y, weight, known), now = track.take(rows), state.head(len(rows))
-        gap, scale = now.gap(time), now.scale
-        step, known = Step(regimes, np.maximum(gap, 0)), known[:, None] / scale
+        has_past, scale = np.isfinite(now.latest), now.scale
+        gap, known = now.gap(time), known[:, None] / scale
+        if gap.tobytes() != last_gap:  # on a regular grid, one step serves all ranks
+            step, last_gap, is_late = (
+                Step(regimes, np.maximum(gap, 0)),
+                gap.tobytes(),
+                gap.min() < 0,
+            )
         step.forward(now.mean)
         step.widen(now.covariance)
         noise = regimes.noise[: len(rows)] * (loading[SHOCK] ** 2 / weight)[:, None] + known
-        if gap.min() < 0:
+        if is_late:
             loading, moved = _late(regimes, loading, np.maximum(-gap, 0))
             noise = noise + moved
         shared = np.einsum("ijsk,js->isk", now.covariance, loading)
@@ -147,9 +156,9 @@ def filtered(
         error = y[:, None] - np.einsum("isk,is->sk", now.mean, loading)
 
         # A first row says nothing of the scale, nor does one whose error is mostly `known`.
-        telling = (1 - known / variance) ** 2 * np.isfinite(now.latest)
+        telling = (1 - known / variance) ** 2 * has_past
         # A regime that expects steps must not be ruled out by the first of them.
-        doubt = np.maximum(telling, regimes.jumps[: len(rows)] * np.isfinite(now.latest))
+        doubt = np.maximum(telling, regimes.jumps[: len(rows)] * has_past)
         squared, freedom = error**2 / (variance * scale), robustness.freedom / (doubt + 1e-3)
         surprise = np.log(variance * scale) + (freedom + 1) * np.log1p(squared / freedom)
         excess = np.maximum(squared / robustness.outlier**2, 1) ** doubt
@@ -161,10 +170,8 @@ def filtered(
         noise, variance = noise + variance * (excess - 1), variance * excess
         gain = shared / variance
         now.mean[:] += gain * error
-        for row, row_gain in zip(
-            now.covariance, gain, strict=True
-        ):  # row by row stays in the cache
-            row -= row_gain * shared
+        for start in range(0, len(gain), height := 1 + _CACHED_ENTRIES // gain.size):
+            now.covariance[start : start + height] -= gain[start : start + height, None] * shared
         # The next row then tells a step from an outlier, and the regimes' evidence follows.
         now.covariance[LEVEL, LEVEL] += (
             regimes.jumps[: len(rows)] * error**2 / scale * (1 - 1 / excess) ** 2
@@ -212,16 +219,17 @@ def weights_of(regimes: Regimes, state: State, trust: float) -> PerRegime:
 def forecast(regimes: Regimes, state: State, track: Track) -> Annotated[Forecast, "rows regimes"]:
     """Forecast rows that are no earlier than their series' last, under every regime."""
     found = np.empty((3, len(track.y), len(regimes)))
-    for rows in track.by_rank():
-        now, loading = state.head(len(rows)), track.loading[:, rows]
-        step, carried = Step(regimes, now.gap(track.time[rows])), loading[..., None] + 0 * now.mass
+    size = 1 + 4 * _CACHED_ENTRIES // state.covariance[:, :, 0].size
+    for rows in in_chunks(np.arange(len(track.y)), size):
+        series, time, loading, *_ = track.take(rows)
+        now = state.take(series)
+        own = regimes[series, :] if len(regimes.noise) > 1 else regimes
+        step, carried = Step(own, now.gap(time)), loading[..., None] + 0 * now.mass
         step.backward(carried)
-        var = np.einsum("ijsk,jsk->isk", now.covariance, carried)
+        var = (np.einsum("ijsk,jsk->isk", now.covariance, carried) * carried).sum(0)
         found[0, rows] = (now.mean * carried).sum(0)
-        found[1, rows] = now.scale * (
-            np.maximum((var * carried).sum(0), 0) + step.variance(loading)
-        )
-        found[2, rows] = now.scale * regimes.noise[: len(rows)] * loading[SHOCK, :, None] ** 2
+        found[1, rows] = now.scale * (np.maximum(var, 0) + step.variance(loading))
+        found[2, rows] = now.scale * own.noise * loading[SHOCK, :, None] ** 2
     return Forecast(*found)
 
 

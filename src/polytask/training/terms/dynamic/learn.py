@@ -100,9 +100,13 @@ def _beside_static_heads(
     )
     best = int(np.argmin((np.log(np.sum(losses, -1) + 1e-300) + pull).min(1)))
     share = round(float(stack(shares, tallies[best], pull)), 2)
-    # All tasks lived through one period, which may have been a quiet one.
-    held = mixed(moving[best], share)._replace(optimism=tuning.ONE_ORIGIN, is_partial=True)
-    return bool(best), share, held
+    # All tasks lived through the same few steps, which may have been quiet ones.
+    optimism = tuning.ONE_ORIGIN * min(3 / len(np.unique(time[is_late].round())), 1)
+    return (
+        bool(best),
+        share,
+        mixed(moving[best], share)._replace(optimism=optimism, is_partial=True),
+    )
 
 
 def _static(model: Fitted, encoded: Encoded) -> Belief:
