@@ -55,8 +55,8 @@ TASK_KNOTS, GROUP_KNOTS = 128, 4096
 
 # Trees on lags
 LAG_CASES, LAGGED_INPUTS, LONGEST_LAG = 20_000, 4, 400
+LAG_ROUNDS = 70
 LAG_TREES = {
-    "num_iterations": 70,
     "learning_rate": 0.12,
     "num_leaves": 24,
     "max_depth": 9,
@@ -107,6 +107,7 @@ NOISE_RATE = 0.05  # The noise is one number, and starts far from its optimum.
 AVERAGED_STEPS = 20  # Averaging replaces a schedule, which would need to know the last step.
 STEADY_STEPS = 300  # After this many steps, the learning rates fall.
 STOPPING_GAIN, PATIENCE = 1e-3, 20  # Training stops after so many steps without this gain.
+NETWORK_HANDICAP = 1.0  # A network that trails a mixed model by less may yet gain, or help a blend.
 POLISH = 0.5  # At most this share of the steps is then taken on all rows.
 DESCENT_TASKS = 3.0  # The heads' covariance from descent counts as this many tasks.
 FEW_EVENTS = 30  # With fewer events, some folds hold out none and early stopping is unreliable.

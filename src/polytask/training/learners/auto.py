@@ -1,4 +1,4 @@
-"""The default: every trunk that suits the table, on two cores."""
+"""The default: every trunk that suits the table."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from polytask.training import tuning
 from polytask.training.learners import kernel
 from polytask.training.learners.base import Candidate, Job
 from polytask.training.learners.neural import learn_network
@@ -13,14 +14,16 @@ from polytask.training.learners.trees import add_trees
 
 
 def learn_all(job: Job) -> list[Candidate]:
-    """Fit the network on one core, and the kernel and then the trees on a second."""
+    """Fit the mixed models and then the network, beside the kernel and then the trees."""
     # The second thread shows no progress, and draws numbers of its own.
     beside = replace(
         job, rng=np.random.default_rng(job.rng.integers(2**62)), progress=lambda *_: None
     )
 
     def plain_and_network() -> list[Candidate]:
-        return [*kernel.add_mixed_models(job), *learn_network(job)]
+        plain = kernel.add_mixed_models(job)
+        to_beat = min((each.score for each in plain), default=np.inf) + tuning.NETWORK_HANDICAP
+        return [*plain, *learn_network(job, to_beat=to_beat)]
 
     def kernel_and_trees() -> list[Candidate]:
         [smooth] = kernel.learn_kernel(beside)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 import threading
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from polytask.model.arrays import Floats
 from polytask.model.trunks.trees import Forest
 from polytask.training import tuning
+from polytask.training.scale.threads import side_by_side
 
 # One thread and a fixed layout, so that the trees depend on the seed alone.
 _FIXED = {"objective": "none", "num_threads": 1, "force_col_wise": True, "verbosity": -1}
@@ -58,12 +59,17 @@ class Plot:
         """Grow a forest with an output for each quantile."""
         import lightgbm
 
-        _silence_logs(threading.current_thread())
         options = _FIXED | tuning.LAG_TREES | {"objective": "quantile", "seed": seed}
-        data = self.data.set_label(y)
-        return self._flattened(
-            [_trees(lightgbm.train(options | {"alpha": a}, data)) for a in levels]
-        )
+        data, rounds = self.data.set_label(y), range(tuning.LAG_ROUNDS)
+
+        def grown(booster: lightgbm.Booster) -> list[_Tree]:
+            _silence_logs(threading.current_thread())
+            for _ in rounds:
+                booster.update()
+            return _trees(booster)
+
+        boosters = [lightgbm.Booster(options | {"alpha": level}, data) for level in levels]
+        return self._flattened(side_by_side([partial(grown, each) for each in boosters]))
 
     def _flattened(self, trees: list[list[_Tree]]) -> Forest:
         """Flatten trees into arrays: the roots, and then each split's two children side by side."""

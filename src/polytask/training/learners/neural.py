@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import AbstractContextManager, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
@@ -20,11 +21,14 @@ if TYPE_CHECKING:
     from torch import nn
 
 
-def learn_network(job: Job, module: nn.Module | None = None) -> list[Candidate]:
+def learn_network(
+    job: Job, module: nn.Module | None = None, to_beat: float = math.inf
+) -> list[Candidate]:
     """Train a copy for each fold. The final trunk is their average."""
     with _started(job, module) as network:
         trainer = Trainer(network, job)
-        score = trainer.train(job.split, partial(job.progress, "Training the neural trunk"))
+        on_step = partial(job.progress, "Training the neural trunk")
+        score = trainer.train(job.split, on_step, to_beat)
         judged, judged_noise = trainer.on_validation()
         # Of few tasks, each is too large a part to be left unknown to the copy that held it out.
         trainer.polish(tuning.POLISH * (1 - weight_of_new(job.rows.n_tasks)))

@@ -47,10 +47,12 @@ class Trainer:
         """Give the outputs at the validation set's inputs, and the noise."""
         return self._trunk.run(self._validation_inputs)[0], positive_noise(self._log_noise)
 
-    def train(self, split: ValidationSet, on_step: Callable[[float], None]) -> float:
+    def train(
+        self, split: ValidationSet, on_step: Callable[[float], None], to_beat: float = np.inf
+    ) -> float:
         """Leave the trunk with the averaged weights that did best; give their held-out loss.
 
-        A network often starts far behind the kernel and gains late, so only its own loss stops it.
+        It stops when that loss no longer falls, or is still above `to_beat` after a fair start.
         """
         n_batches = -(-self._n_rows // tuning.BATCH_ROWS)
         most = 800 + min(200 * (n_batches - 1), 5000 + 3 * n_batches)
@@ -65,13 +67,15 @@ class Trainer:
                 outputs, noise = self.on_validation()
             score = judge(outputs, noise)
             is_due = self._checkpoint is not None and self._checkpoint.is_due()
-            score, is_due = self._ranks.first((score, is_due))
+            score, is_due, to_beat = self._ranks.first((score, is_due, to_beat))
             if score < self._best - self._least_gain:
                 self._best, self._best_step = score, self._steps
                 _copy(self._kept, self._average)
             if is_due:
                 self._save()
             on_step(self._steps / most)
+            if self._steps >= 2 * patience and self._best > to_beat:
+                break
         self._save()
         _copy(self._live, self._kept)
         return float(self._best)

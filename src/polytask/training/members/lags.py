@@ -22,6 +22,7 @@ from polytask.training.learners.forest import Plot
 from polytask.training.terms.base import Context
 
 _FILLED = 0.2  # of the steps in a series' span must have a row, for lags to mean much
+_CASES_OF_A_ROW = 6  # Further origins for the same target would say little that is new.
 _CELLS = 4_000_000  # series times steps, that trees learn from
 
 
@@ -91,7 +92,7 @@ def _grown(term: Lags, query: Query, rng: np.random.Generator) -> Lags:
     rows, place = np.flatnonzero(place > -length), place + length - 1
     windows = np.full((len(values), query.rows.n_tasks, length), np.nan)
     windows[:, task[rows], place[rows]] = values[:, rows]
-    chance, count = 0.3 + place[rows] / length, min(tuning.LAG_CASES, term.horizon * len(rows))
+    chance, count = 0.3 + place[rows] / length, min(tuning.LAG_CASES, _CASES_OF_A_ROW * len(rows))
     rows = rng.choice(rows, count, p=chance / chance.sum())
     origin = place[rows] - rng.integers(1, term.horizon + 1, len(rows))
     is_usable = (origin >= 0) & ~np.isnan(windows[0, task[rows], origin.clip(0)])

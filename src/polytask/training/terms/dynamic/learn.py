@@ -222,9 +222,11 @@ def _settled(term: Dynamic, timed: Timed, belief: Belief) -> tuple[Dynamic, Beli
     """Bring the sites, and the likelihood's noise, into agreement with scores that move."""
     term = term.blank()
     for _ in range(tuning.SITE_SWEEPS):
-        belief = linear.move_towards(belief, term.sweep(timed, belief)[1])
+        before, belief = belief, linear.move_towards(belief, term.sweep(timed, belief)[1])
         if timed.likelihood.has_noise:
             term = replace(
                 term, noise=likeliest_noise(timed.rows, timed.likelihood, belief, term.noise)
             )
+        if np.sqrt(np.mean((belief.mean - before.mean) ** 2)) < tuning.SETTLED_SITES:
+            break
     return term, belief
