@@ -188,10 +188,13 @@ class Dynamic(Term):
 
         With `moves_paths`, the groups learn from them too.
         """
-        belief = linear.first_belief(timed.rows, timed.likelihood)
+        belief, largest = linear.first_belief(timed.rows, timed.likelihood), np.inf
         for _ in range(1 if timed.likelihood.exact else _SWEEPS):
             term, now = self.sweep(timed, belief, moves_paths=moves_paths, discard=discard)
-            if np.abs(now.mean - belief.mean).max() < _SETTLED:
+            moves = np.abs(now.mean - belief.mean)
+            # A row on the edge of being an outlier can swing for ever, after the rest has settled.
+            is_stuck = moves.max() >= largest and moves.mean() < _SETTLED
+            if is_stuck or (largest := moves.max()) < _SETTLED:
                 break
             belief = linear.move_towards(belief, now)
         return term
