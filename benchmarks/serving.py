@@ -32,8 +32,8 @@ STARTS = {
     "polytask.load": "import polytask; polytask.load('ours').predict('rows.csv')",
     "polytask.load, with pandas": "import polytask, pandas;"
     "polytask.load('ours').predict(pandas.read_csv('rows.csv'))",
-    "polytask predict": "from polytask.cli import main;"
-    "assert not main(['predict', 'ours', 'rows.csv', '-o', 'out.csv'])",
+    "polytask predict": "import sys; from polytask.__main__ import run;"
+    "sys.argv[1:] = 'predict', 'ours', 'rows.csv', '-o', 'out.csv'; assert not run()",
     "importing scikit-learn": "import sklearn.base",
 }
 

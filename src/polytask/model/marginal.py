@@ -177,10 +177,10 @@ class Marginal:
 
     def mean(self) -> Values:
         """Give the expected target."""
-        plain = self._quantity.expect(_first(self.expected), self.scale).clip(*self.bounds)
         is_balanced = self.balance and self.outcome.is_continuous
         if isinstance(self.scale, Warp) or (is_balanced and self._log_unit):
             return self.average()
+        plain = self._quantity.expect(_first(self.expected), self.scale).clip(*self.bounds)
         # On a straight scale the score is the mean, but a rating piles up on both of its ends.
         # A floor alone must not count: it would turn a wide interval into a high mean.
         is_rating = np.isfinite(self.bounds).all(0) & bool(is_balanced)
