@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
@@ -63,11 +63,8 @@ def prepared(
     schema: Schema, given: Labelled, options: Options, shards: Shards | None
 ) -> Iterator[Prepared]:
     """Prepare a fit, and hold its threads, progress bar and checkpoint until it is done."""
-    ranks, is_large = shards.ranks if shards else Ranks(), given.table.n_rows >= tuning.LARGE_ROWS
-    with (
-        nullcontext() if shards or is_large else one_thread_each(),
-        progress_bar(options.verbose and not ranks.rank) as progress,
-    ):
+    ranks = shards.ranks if shards else Ranks()
+    with one_thread_each(), progress_bar(options.verbose and not ranks.rank) as progress:
         rng = ranks.first(generator(options.random_state))
         schema, data, whole = _encoding(schema, screened(schema, given), options, ranks, rng)
         encoded = merged_copies(schema, data, whole)

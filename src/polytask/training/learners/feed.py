@@ -116,7 +116,8 @@ class Feed:
         if shard := self._turn % (1 + len(self._shards)):
             rows, place = self._shards[shard - 1]()
             batches = self._cut(rows, self._folds.extended(rows, self._task_folds[place]), rng)
-        return [batches[i] for i in rng.permutation(len(batches))]
+        visits = 2 if self._shards else 1  # Opening a shard costs half as much as training on it.
+        return [batches[i] for _ in range(visits) for i in rng.permutation(len(batches))]
 
     def _cut(self, rows: Rows, folds: Folds, rng: np.random.Generator) -> list[Minibatch]:
         return [

@@ -59,7 +59,7 @@ class Trainer:
         interval = max(10, min(3 * n_batches, 50), 3 * len(split.rows) // tuning.BATCH_ROWS)
         judge = Judge(split, self._likelihood)
         self._resume()
-        patience = max(tuning.PATIENCE, 2 * interval, min(6 * n_batches, 600))
+        patience = max(tuning.PATIENCE, 2 * interval, min(6 * n_batches, 400))
         while self._steps < min(most, self._best_step + max(patience, self._best_step // 4)):
             for _ in range(interval):
                 self.step()

@@ -1,8 +1,8 @@
 """How a fit uses the cores.
 
-A small fit is thousands of short operations. Threads within each would gain little, and would spin
-while they wait, which is ruinous when cores are shared. So each operation gets one thread, and the
-trunks are fitted side by side.
+A fit is thousands of short operations. Threads within each would gain little, and would spin
+while they wait, which is ruinous when cores are shared. So each operation gets one thread, and a
+large table's trunks are fitted side by side.
 """
 
 from __future__ import annotations

@@ -66,11 +66,6 @@ class Timed(NamedTuple):
     mean: PerCell
     regressors: Annotated[Floats, "outputs k rows"]
 
-    def take(self, which: np.ndarray) -> Timed:
-        ids = [self.ids[i] for i in np.unique(self.rows.task[which])]
-        parts = (part[..., which] for part in (self.time, self.mean, self.regressors))
-        return Timed(self.rows.take(which), ids, self.likelihood, *parts)
-
     def series(self, output: int, calendar: Calendar) -> Series:
         """Lay out one output's rows as series, with no values yet."""
         regressors = np.vstack([calendar.regressors(self.time), self.regressors[output]])
