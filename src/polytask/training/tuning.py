@@ -11,7 +11,7 @@ VALIDATION_ROWS, VALIDATION_TASKS = 16_000, 600  # A larger validation set would
 # Blending. Gains are in the log of the held-out loss.
 MANY_OUTPUTS = 12  # Above this, the parts that are fitted output by output are left out.
 SHARE_STEPS = 4  # Weights are tried in quarters, and averaging over resamples fills in between.
-LEAST_WEIGHT = 0.08  # A member with less is not worth its time.
+LEAST_WEIGHT = 0.15  # A member with less is not worth its time.
 EVEN_PULL = 0.005  # This penalty keeps weights near equal when held-out rows say little.
 SCALE_FREEDOM = 0.3  # A kernel scale has a prior, so it counts as part of a parameter.
 STOPPING_FREEDOM = 6.0  # Stopping on held-out rows counts as this many parameters.
