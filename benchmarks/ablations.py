@@ -31,6 +31,7 @@ SWITCHES = {
     "scale": ("preparing.with_scales", first),
     "ranks": ("tuning.SKEWED", -1.0),
     "network": ("learners.auto.learn_network", none),
+    "race": ("tuning.NETWORK_HANDICAP", float("inf")),
     "trees": ("learners.auto.add_trees", none),
     "mixed-models": ("learners.kernel.add_mixed_models", none),
     "noise-prior": ("tuning.NOISE_ROWS", 0.0),

@@ -1,6 +1,6 @@
 """Time, peak memory and held-out error, beside the peers. Run it on an idle machine.
 
-Usage: speed.py [sets] [shapes] [peers] [linear] [adapt] [scale] [ranks]
+Usage: speed.py [sets] [shapes] [counts] [peers] [linear] [adapt] [scale] [ranks]
 Each fit runs alone in a fresh process. Its time leaves out imports, and its memory includes them.
 """
 
@@ -151,8 +151,12 @@ def fit_shape(kind: str, method: str) -> dict:
     x, y = {
         "number": (wide, wide[:, :3].sum(1) + rng.normal(0, 0.3, 100)),
         "classes": (near + rng.normal(0, 0.5, near.shape), label),
+        "14 classes": (near[label % 14] + rng.normal(0, 1.5, near.shape), label % 14),
     }[kind]
-    task, source = [f"t{i}" for i in rng.integers(10, size=len(y))], Source("", kind=kind)
+    task, source = (
+        [f"t{i}" for i in rng.integers(10, size=len(y))],
+        Source("", kind=kind.split()[-1]),
+    )
     table = pd.concat(
         [pd.DataFrame(x).add_prefix("x"), pd.DataFrame({"task": task, "y": y})], axis=1
     )
@@ -164,9 +168,19 @@ def fit_shape(kind: str, method: str) -> dict:
 
 
 def shapes() -> None:
-    """100 rows of 5,000 columns, and 2,000 rows of 200 classes."""
-    for kind in ("number", "classes"):
+    """100 rows of 5,000 columns, and 2,000 rows of 200 classes or of 14."""
+    for kind in ("number", "classes", "14 classes"):
         report({f"{kind}, {m}": apart(fit_shape, kind, m) for m in ("polytask", "CatBoost")})
+
+
+def counts() -> None:
+    """Six daily series of small counts, over 200 days."""
+    rng, (task, day) = np.random.default_rng(0), np.indices((6, 200)).reshape(2, -1)
+    rate = rng.uniform(0.5, 4, 6)[task] * (1 + 0.3 * np.sin(2 * np.pi * day / 7))
+    dates = pd.date_range("2024-01-01", periods=200)
+    table = pd.DataFrame({"task": task, "date": dates[day], "y": rng.poisson(rate)})
+    fit = partial(MultiTaskRegressor("task", order_by="date", random_state=0).fit, table, "y")
+    print(f"{min(timeit.repeat(fit, number=1, repeat=3)):.1f} s")
 
 
 def peers() -> None:
@@ -243,7 +257,10 @@ if __name__ == "__main__":
         if int(os.environ.get("RANK", 0)) == 0:
             print(json.dumps(result))
     else:
-        parts = {part.__name__: part for part in (sets, shapes, peers, linear, adapt, scale, ranks)}
+        parts = {
+            part.__name__: part
+            for part in (sets, shapes, counts, peers, linear, adapt, scale, ranks)
+        }
         for name in sys.argv[1:] or parts:
             print(f"\n{name}", flush=True)
             parts[name]()

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from torch import nn
 
 from polytask import MultiTaskClassifier, MultiTaskRegressor
 from samples import first_rows, grid, yes_no_tasks
@@ -45,7 +46,7 @@ def assert_alike(models, rows):
     [
         (TUNING + "SMALL_ROWS", (319, 320), "auto"),
         (TUNING + "FEW_TREE_ROWS", (320, 321), "auto"),
-        (TUNING + "LARGE_ROWS", (320, 321), "neural"),
+        (TUNING + "LARGE_ROWS", (320, 321), nn.Sequential(nn.LazyLinear(8), nn.Tanh())),
         ("polytask.tables.streams.SHARD_ROWS", (319, 320), "auto"),
     ],
 )

@@ -64,6 +64,8 @@ def prepared(
 ) -> Iterator[Prepared]:
     """Prepare a fit, and hold its threads, progress bar and checkpoint until it is done."""
     ranks = shards.ranks if shards else Ranks()
+    # Once glibc has freed a large block, it reuses smaller ones and does not fetch each afresh.
+    np.empty(30_000_000, np.uint8)
     with one_thread_each(), progress_bar(options.verbose and not ranks.rank) as progress:
         rng = ranks.first(generator(options.random_state))
         schema, data, whole = _encoding(schema, screened(schema, given), options, ranks, rng)

@@ -156,7 +156,7 @@ def _pilots(
 
     def may_gain(group: int) -> bool:
         both = np.array([losses[group, "gaussian"], losses[group, root]])
-        return bool(stack(np.arange(2.0), both, 0, _importance(both)) > 2 * tuning.LEAST_WEIGHT)
+        return bool(stack(np.arange(2.0), both, 0, _importance(both)) > 4 * tuning.LEAST_WEIGHT)
 
     kinds = dict.fromkeys(c.kind for c in candidates if c.kind not in (mild, strong, log))
     for kind in kinds:

@@ -11,7 +11,7 @@ VALIDATION_ROWS, VALIDATION_TASKS = 16_000, 600  # A larger validation set would
 # Blending. Gains are in the log of the held-out loss.
 MANY_OUTPUTS = 12  # Above this, the parts that are fitted output by output are left out.
 SHARE_STEPS = 4  # Weights are tried in quarters, and averaging over resamples fills in between.
-LEAST_WEIGHT = 0.15  # A member with less is not worth its time.
+LEAST_WEIGHT = 0.08  # A member with less is not worth its time.
 EVEN_PULL = 0.005  # This penalty keeps weights near equal when held-out rows say little.
 SCALE_FREEDOM = 0.3  # A kernel scale has a prior, so it counts as part of a parameter.
 STOPPING_FREEDOM = 6.0  # Stopping on held-out rows counts as this many parameters.
@@ -97,7 +97,7 @@ FREE_PRIOR_SHARES = (0.0, 0.5, 1.0)  # These weights are tried for the heads' fr
 PRIOR_ENTRIES = 1_000_000  # That covariance is learnt from at most this many sums.
 
 # The neural trunk
-LARGE_ROWS = 20_000  # From this size, an operation gains from several threads.
+LARGE_ROWS = 20_000  # From this size, a user's module gains from PyTorch's threads.
 NARROW, WIDE, ROWS_PER_WEIGHT = 24, 96, 2.5  # Between these, a hidden layer grows with the rows.
 NEURAL_WIDTH = 8  # A few rows cannot pin down a wider head.
 BATCH_ROWS = 2048  # Smaller batches would spend their time on call overhead.
