@@ -21,7 +21,7 @@ from polytask.fewshot import training as metric_training
 from polytask.fewshot.embedders import ImageEmbedder
 from polytask.fewshot.episodes import score_episodes
 from polytask.fewshot.features import ImageFeatures
-from polytask.training.learners.optimisers import warm_then_cool
+from polytask.training.learners.adam import warm_then_cool
 from sets import DATA
 
 STEPS = 5000

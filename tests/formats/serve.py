@@ -55,7 +55,7 @@ if __name__ == "__main__":
     assert "error" in str(polytask.certify(model, held, "y"))
     distance = polytask.CanonicalDistance(model)
     assert distance.kneighbors(table, table, 2)[1].shape == (len(table), 2)
-    assert len(set(polytask.Quantizer(distance, 3).fit(table).predict(table))) == 3
+    assert len(set(polytask.Quantizer(3, distance).fit(table).predict(table))) == 3
     for needs_torch in (
         lambda: polytask.MultiTaskRegressor("task", device="cuda").fit(table, "y"),
         lambda: polytask.MultiTaskRegressor("task", distributed=True).fit(table, "y"),
