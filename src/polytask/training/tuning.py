@@ -20,7 +20,7 @@ LUCK = 4.0  # A needless family gains about this, divided by the rows, by chance
 
 # Pilot fits
 PILOT_ROWS, PILOT_TASKS = 1500, 250  # This sample is enough to choose a scale.
-SCALE_GAIN = 0.01  # A target is modelled as it is, unless another scale gains this much.
+SCALE_GAIN = 0.02  # A target is modelled as it is, unless another scale gains this much.
 PILOT_COLUMNS = 40  # Pilot fits stay quick by limiting their columns to this.
 
 # Features of ids
