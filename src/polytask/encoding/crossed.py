@@ -12,6 +12,7 @@ import polars as pl
 from polytask.encoding.features.clues import Clues
 from polytask.encoding.features.spellings import Spellings, key_of_level, spelt
 from polytask.encoding.features.useless import why_useless
+from polytask.model import hashes
 from polytask.model.arrays import Floats, Index
 from polytask.tables.contents import contents_of
 from polytask.tables.ids import read_crossed, read_ids, renumbered
@@ -29,9 +30,10 @@ class CrossedColumn:
     is_category: bool = False  # whether it came as a feature, and so is matched as levels are
     cased: tuple[str, ...] = ()  # a category's keys of which each spelling is a level
     of_targets: bool = False  # whether its ids are the names of a wide table's columns
+    is_hashed: bool = False  # whether they are sentences, which a model must not hold
 
     def fit(self, table: Table, clues: Clues) -> CrossedColumn:
-        if not self.is_category or self.of_targets:
+        if not self.is_category or self.of_targets or self.is_hashed:
             return self
         cased = clues.cased(Spellings.of(table[self.name]), self.name)
         return replace(self, cased=tuple(sorted(cased)))
@@ -41,7 +43,9 @@ class CrossedColumn:
         return frozenset(self.cased)
 
     def _level(self, cell: str) -> str:
-        return spelt(cell) if (key := key_of_level(cell)) in self._cased else key
+        if (key := key_of_level(cell)) and self.is_hashed:
+            return f"{hashes.of_ids([key])[0]:016x}"
+        return spelt(cell) if key in self._cased else key
 
     def read(self, table: Table) -> tuple[list[str], Index]:
         """Read the sorted ids, with "" for a gap, and each row's position among them."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -17,7 +18,8 @@ from polytask.encoding.labelled import Labelled
 from polytask.encoding.periods import Timetable
 from polytask.encoding.schema import Schema
 from polytask.encoding.targets import Target, Targets
-from polytask.errors import PolytaskError
+from polytask.encoding.texts import find_texts, with_levels, with_texts
+from polytask.errors import PolytaskError, warn
 from polytask.tables import limits
 from polytask.tables.ids import read_ids, type_of_ids
 from polytask.tables.table import Table, listing
@@ -40,6 +42,8 @@ class Roles:
     every: str | None = None
     holidays: str | None = None
     key: ColumnRefs = None
+    text: ColumnRefs = None
+    text_model: str | os.PathLike[str] | None = None
 
     @property
     def named(self) -> list[str]:
@@ -122,6 +126,11 @@ class Roles:
                 *schema.unread,
             ]
         )
+        insisted = [table.resolve(column) for column in listed(self.text)]
+        free = [name for name in features.names if name not in categorical]
+        texts = find_texts(schema, table, free, insisted)
+        features = features.without(texts.keys() & features.names)
+        schema = with_levels(schema, table, texts, insisted)
         # A period without rows has no crossed id, so summed rows keep their categories as such.
         found = (
             []
@@ -140,10 +149,14 @@ class Roles:
             c.name
             for c in schema.crossed
             if not c.of_targets
-            and c.name not in schema.task
+            and c.name not in (*schema.task, *texts)
             and len(c.read(table)[0]) <= FEW_LEVELS
         ]
-        return schema.fit(data, order_by, categorical, few if self.trunk != "linear" else ())
+        schema = schema.fit(data, order_by, categorical, few * (self.trunk != "linear"), texts)
+        text_model = self.text_model and os.fspath(self.text_model)
+        if text_model and not any(cells.are_texts for cells in texts.values()):
+            warn("No column holds free text, so text_model is not used. Name one with text=.")
+        return with_texts(schema, data, texts, insisted, text_model) if texts else schema
 
     def _targets(self, table: Table, wide: bool, y: Any, features: Table) -> Targets:
         if self.are_classes:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated, Any
@@ -103,10 +103,11 @@ class Schema:
         order_by: str | None,
         categorical: Sequence[str],
         read_too: Sequence[str] = (),
+        texts: Collection[str] = (),
     ) -> Schema:
         """Learn the encoding from rows that have passed `usable`.
 
-        `read_too` names ids that are features as well as having heads.
+        `read_too` names ids that are features as well as having heads. `texts` are added later.
         """
         table, observed = data.table, ~np.isnan(data.values)
         stacked = self.is_stacked
@@ -128,6 +129,7 @@ class Schema:
                 *self.timetable.columns[1:],
                 *self.timetable.unread,
                 *self.unread,
+                *texts,
             }.intersection(table.names).difference(outer)
         )
         task = read_ids(table, self.task)[1]

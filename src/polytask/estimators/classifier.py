@@ -40,6 +40,8 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskModel):  # type: ignore[misc
         order_by: ColumnRefs = None,
         holidays: str | None = None,
         categorical: ColumnRefs = None,
+        text: ColumnRefs = None,
+        text_model: str | os.PathLike[str] | None = None,
         monotonic_cst: Mapping[Any, int] | Sequence[int] | None = None,
         trunk: str | nn.Module = "auto",
         device: str | torch.device = "cpu",
@@ -56,6 +58,8 @@ class MultiTaskClassifier(ClassifierMixin, MultiTaskModel):  # type: ignore[misc
         self.order_by = order_by
         self.holidays = holidays
         self.categorical = categorical
+        self.text = text
+        self.text_model = text_model
         self.monotonic_cst = monotonic_cst
         self.trunk = trunk
         self.device = device

@@ -65,6 +65,12 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
         A country whose public holidays move the series, such as "US" or "DE-BY".
     categorical
         Columns of X whose numbers are codes for categories.
+    text
+        Columns of X that hold free text. Those are found without it, and are kept if their words
+        help on held-out rows; this insists. An id may be one too, such as a product's name.
+    text_model
+        A pretrained sentence encoder that reads the text too: a folder, or a name on the Hugging
+        Face hub such as "sentence-transformers/all-MiniLM-L6-v2". It needs the extra `text`.
     monotonic_cst
         Columns of numbers with which every task's answers only rise (1) or only fall (-1), such
         as {"price": -1}.
@@ -98,6 +104,8 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
         every: str | None = None,
         holidays: str | None = None,
         categorical: ColumnRefs = None,
+        text: ColumnRefs = None,
+        text_model: str | os.PathLike[str] | None = None,
         monotonic_cst: Mapping[Any, int] | Sequence[int] | None = None,
         trunk: str | nn.Module = "auto",
         device: str | torch.device = "cpu",
@@ -118,6 +126,8 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
         self.every = every
         self.holidays = holidays
         self.categorical = categorical
+        self.text = text
+        self.text_model = text_model
         self.monotonic_cst = monotonic_cst
         self.trunk = trunk
         self.device = device

@@ -12,6 +12,13 @@ from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.rows import Rows
 
 
+class Coded(NamedTuple):
+    """One column's inputs."""
+
+    blocks: list[Annotated[Floats, "rows width"]]  # the first holds the value
+    unknown: Annotated[Mask, "rows"]  # a gap, or a level that has no indicator
+
+
 class Features(NamedTuple):
     inputs: Annotated[Floats, "rows inputs"]
     unknown: Annotated[Mask, "rows columns"]  # gaps, and levels with no indicator

@@ -70,7 +70,7 @@ class MixedEquations:
         (top, bottom), across, back = np.split(right, [self._split]), self._across, self._across.T
         crossed = np.zeros_like(bottom) if start is None else start[self._split :].copy()
         if len(crossed):
-            _conjugate_gradients(
+            conjugate_gradients(
                 lambda x: self._crossed @ x - back @ self._eliminate(across @ x),
                 self._crossed.diagonal()[:, None],
                 bottom - back @ self._eliminate(top),
@@ -80,7 +80,7 @@ class MixedEquations:
         return np.vstack([self._eliminate(top - across @ crossed), crossed])
 
 
-def _conjugate_gradients(
+def conjugate_gradients(
     times: Callable[[Columns], Columns],
     diagonal: Floats,
     right: Columns,
@@ -89,14 +89,15 @@ def _conjugate_gradients(
 ) -> None:
     """Move `x` to the solution, for all right-hand sides at once, which SciPy's cannot."""
     residual, enough = right - times(x), tolerance**2 * (right**2 / diagonal).sum(0)
-    direction, earlier = np.zeros_like(x), np.ones(x.shape[1])
+    direction, earlier = np.zeros_like(x), np.ones(x.shape[1], x.dtype)
+    tiny = np.finfo(x.dtype).tiny
     for _ in range(_MAX_STEPS):
         scaled = residual / diagonal
         if ((size := np.einsum("ik,ik->k", scaled, residual)) <= enough).all():
             break
-        direction, earlier = scaled + size / earlier * direction, size + 1e-300
+        direction, earlier = scaled + size / earlier * direction, size + tiny
         moved = times(direction)
-        step = size / (np.einsum("ik,ik->k", direction, moved) + 1e-300)
+        step = size / (np.einsum("ik,ik->k", direction, moved) + tiny)
         x += step * direction
         residual -= step * moved
 

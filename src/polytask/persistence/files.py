@@ -70,7 +70,7 @@ def _plain(name: str, value: Any) -> Any:
         return None
     if isinstance(value, np.ndarray) or (name == "ordinal" and value is not None):
         return [item.item() if isinstance(item, np.generic) else item for item in value]
-    return str(value) if name == "device" else value
+    return str(value) if name == "device" or isinstance(value, os.PathLike) else value
 
 
 @dataclass(frozen=True)

@@ -29,6 +29,7 @@ from polytask.model.terms.dynamic import calendar, kalman, level, motion, term
 from polytask.model.trunks import basis, kernel, module, neural, trees
 from polytask.persistence import grid
 from polytask.tables import table
+from polytask.text import column, projection, sentences, vectors, words
 
 ENCODING: dict[str, type] = {
     "AmountScale": tweedie.AmountScale,
@@ -80,6 +81,11 @@ _MODEL: dict[str, type] = {
     "NeuralTrunk": neural.NeuralTrunk,
     "Profile": profile.Profile,
     "Ramps": basis.Ramps,
+    "Projection": projection.Projection,
+    "Sentences": sentences.Sentences,
+    "TextColumn": column.TextColumn,
+    "Vectors": vectors.Vectors,
+    "Words": words.Words,
     "Regimes": motion.Regimes,
     "Regressors": term.Regressors,
     "Robustness": kalman.Robustness,

@@ -7,7 +7,6 @@ import math
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Annotated, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,11 +14,13 @@ from numpy.typing import NDArray
 from polytask.encoding.features.spellings import Spellings, key_of_level, loose_key, repeated, spelt
 from polytask.errors import warn
 from polytask.model.arrays import Floats
+from polytask.model.encoded import Coded
 from polytask.model.scale import Scale
 from polytask.tables.dates import Moments, in_zone, read_moments
 from polytask.tables.hours import read_hours
 from polytask.tables.numbers import read_numbers, tidy
 from polytask.tables.table import Table, distinct_text, listing
+from polytask.text.column import TextColumn
 
 _REACH = 100.0  # standard deviations: a wild value must not wreck a task's sums
 _MAX_LEVELS = 256
@@ -31,11 +32,6 @@ _YEAR = 365.2425
 
 def skew(values: Floats) -> float:
     return float(np.mean(Scale.fit(values)(np.sort(values)) ** 3))
-
-
-class Coded(NamedTuple):
-    blocks: list[Annotated[Floats, "rows width"]]  # the first holds the value
-    unknown: Annotated[NDArray[np.bool_], "rows"]  # a gap, or a level that has no indicator
 
 
 def _standard(values: Floats, scale: Scale, gap_share: float) -> Coded:
@@ -259,4 +255,4 @@ class CategoryColumn:
         return f"category: {listing([level or '(empty)' for level in self.levels], most=4)}{rare}"
 
 
-Column = NumberColumn | DateColumn | CategoryColumn
+Column = NumberColumn | DateColumn | CategoryColumn | TextColumn

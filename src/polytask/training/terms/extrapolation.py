@@ -16,6 +16,7 @@ from polytask.model.fitted import Fitted
 from polytask.model.profile import Profile, profile_of
 from polytask.model.rows import Rows
 from polytask.model.terms.extrapolation import Extrapolation, Sides, measure_effects
+from polytask.text.column import TextColumn
 from polytask.training import tuning
 from polytask.training.holdout import by_origin
 from polytask.training.terms.base import Context
@@ -30,8 +31,8 @@ _SAMPLE_ROWS, _PROBES = 20_000, 3000  # the second counts rows times columns
 def limits_of(schema: Schema, features: Features) -> Sides:
     x, known = features.inputs[:, features.starts], ~features.unknown
     limits = np.stack([x.min(0, where=known, initial=0), x.max(0, where=known, initial=0)])
-    is_category = [isinstance(column, CategoryColumn) for column in schema.encoder.columns]
-    return np.where(is_category, [[-np.inf], [np.inf]], limits)
+    has_no_range = [isinstance(c, CategoryColumn | TextColumn) for c in schema.encoder.columns]
+    return np.where(has_no_range, [[-np.inf], [np.inf]], limits)
 
 
 def survey(
