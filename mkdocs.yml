@@ -30,12 +30,14 @@ nav:
       - examples/schools.md
       - examples/forecast.md
       - examples/pairs.md
+      - examples/text.md
       - examples/next-experiment.md
       - examples/serving.md
   - Using it:
       - coming-from.md
       - guide.md
       - forecasting.md
+      - text.md
       - explaining.md
       - assessment.md
       - files.md

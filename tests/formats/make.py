@@ -176,6 +176,10 @@ def models_with_options():
     yield "grid", polytask.load(Path(__file__).parent / "version_3/constrained.safetensors")
     keyed = MultiTaskRegressor("task", key="receipt", **options)
     yield "keyed", keyed.fit(table[[*plain, "receipt"]], table["y"])
+    worded = MultiTaskRegressor("task", text="note", **options)
+    yield "text", fit("", worded, "task", "note", "vector", n_tasks=12)
+    encoded = worded.set_params(text_model="sentence-transformers/all-MiniLM-L6-v2")
+    yield "pretrained", fit("", encoded, "task", "note", n_tasks=12)
     dated = {"order_by": "day", **options}
     sizes = _series(40, 7).assign(size=lambda t: np.exp(t.pop("y")))
     yield "rooted", MultiTaskRegressor("task", **dated).fit(sizes, "size")

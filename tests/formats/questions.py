@@ -23,6 +23,7 @@ KINDS = {
     "y": "gaussian",
     "size": "lognormal",
 }
+_WORDS = ["red", "dry", "sweet", "smoky", "flat", "rich", "thin", "sour", "oaky", "crisp", "soft"]
 CORRECTIONS = Path(__file__).parent / "corrections"
 _TARGETS = {
     "mixed": list(LIKELIHOODS),
@@ -76,6 +77,11 @@ def rows(prefix, count):
         status=np.array(["right", "left", *["none"] * 11])[i % 13],
         rater=[f"r{own}" for own in 7 * i % 23],
         receipt=[f"{prefix}-{count}-{own}" for own in i],
+        note=[
+            " ".join(_WORDS[(own * k + k * k) % 11] for k in (1, 3, 4)) + " 很好" * int(up)
+            for own, up in zip(i, y > 0, strict=True)
+        ],
+        vector=np.column_stack([x, np.cos(i), np.cos(task)]).round(4).tolist(),
         product=[f"p{own}" for own in 11 * i % 71],
     )
 
@@ -138,6 +144,7 @@ def expected(path, n_corrections=None):
 def differences(found, wanted, path):
     """The questions whose answers differ. The tolerance is under 1e-4 of any target's deviation."""
     tolerance = 0.05 if "bfloat16" in path.stem else 1e-5  # processors round it differently
+    tolerance = 2e-4 if path.stem in ("text", "pretrained") else tolerance  # these use float32
 
     def agree(ours, theirs):
         if np.asarray(theirs).dtype.kind != "f":

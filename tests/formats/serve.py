@@ -45,7 +45,7 @@ if __name__ == "__main__":
     warnings.simplefilter("ignore", polytask.PolytaskWarning)
     rows("held", 12).to_csv("held.csv", index=False)
     for path in sorted(HERE.glob("version_*/*.safetensors")):
-        if not path.name.startswith(WITH_TORCH):
+        if not path.name.startswith((*WITH_TORCH, "pretrained")):
             serve(path)
             print(f"served {path.parent.name}/{path.stem}", file=sys.stderr)
     table, held = (rows(prefix, 12)[["task", "x", "y"]] for prefix in ("t", "held"))
@@ -67,6 +67,8 @@ if __name__ == "__main__":
     ):
         with pytest.raises(polytask.PolytaskError, match="pip install torch"):
             needs_torch()
+    with pytest.raises(polytask.PolytaskError, match="extra `text`"):
+        polytask.load(HERE / "version_4/pretrained.safetensors").predict("held.csv")
     for line in ("fewshot demo", "reproduce symmetric --quick --out found"):
         status, said = command(line)
         assert (status, said.count("pip install torch")) == (2, 1)

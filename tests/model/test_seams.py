@@ -22,6 +22,7 @@ from samples import (
     rmse,
     schools,
 )
+from texts import sentences
 
 DRAW = {
     "gaussian": lambda score, rng: score + 0.3 * rng.normal(size=len(score)),
@@ -94,6 +95,29 @@ def test_every_likelihood_takes_nested_and_crossed_ids(likelihood, trunk, run):
             own.score(query, "y") for own in (model, adapted, model.adapt("support.csv", "y"))
         ]
     assert scores[0] < scores[1] == pytest.approx(scores[2])
+
+
+@pytest.mark.parametrize(("likelihood", "trunk"), list(zip(OUTCOMES, cycle(TRUNKS), strict=False)))
+@pytest.mark.usefixtures("short_searches")
+def test_every_likelihood_reads_text_and_vectors_beside_nested_and_crossed_ids(
+    likelihood, trunk, run
+):
+    rng, table = np.random.default_rng(0), schools(regions=12).drop(columns="x")
+    chosen, vectors = rng.integers(12, size=(len(table), 4)), rng.normal(size=(len(table), 3))
+    score = (chosen < 3).sum(1) - 1 + vectors[:, 0] / 2
+    table = table.assign(
+        note=sentences(chosen, 12), v=vectors.tolist(), **targets(likelihood, score, rng)
+    )
+    table[::2].to_parquet("t.parquet")
+    table[1::4].to_csv("support.csv", index=False)
+    command = f"fit t.parquet --task region,school,task --crossed rater --target y --trunk {trunk}"
+    run(f"{command} {flags(likelihood)} -o m")
+    run("adapt m support.csv -o adapted")
+    model, query = polytask.load("adapted"), table[3::4]
+    query = query.query("status == 'none'") if "status" in query else query
+    for column in ("note", "v"):
+        shuffled = query.assign(**{column: np.roll(query[column], 1)})
+        assert model.score(shuffled, "y") + 0.03 < model.score(query, "y") < 0.99
 
 
 @pytest.mark.parametrize("count", [1, 15, 70])

@@ -13,6 +13,7 @@ from polytask.serving.answers import head_means, project, represent
 from polytask.tables.dates import read_days
 from polytask.tables.ids import key_of
 from polytask.tables.table import Table
+from polytask.text.column import TextColumn
 
 _POINTS, _LEVELS, _BACKGROUND = 25, 8, 12
 _TRIED_COLUMNS, _SHOWN_COLUMNS, _SHOWN_FEATURES = 40, 2, 3
@@ -53,6 +54,8 @@ def _curve(fitted: Fitted, table: Table, column: Column) -> dict[str, Any] | Non
 
 def _sweep(table: Table, column: Column) -> tuple[Index, list[Any]]:
     """Rows whose cells span the column, and those cells' values."""
+    if isinstance(column, TextColumn):
+        return np.zeros(0, np.intp), []
     if isinstance(column, CategoryColumn):
         names = [*(level or "(empty)" for level in column.levels), "(other)"]
         text = np.array(names, dtype=object)[column.read(table)]

@@ -30,6 +30,7 @@ def explain(
     by: str | None = None,
     effects: str | None = None,
     curve: str | None = None,
+    words: str | None = None,
     target: str | None = None,
     level: float = 0.9,
     report: Path | None = None,
@@ -50,16 +51,18 @@ def explain(
         output: A file for the table. Of a contrast, a slope or --solve, that is each task's own.
         effects: Write the league table of this column of ids.
         curve: Write the average at each value of this column.
+        words: Write the words of this text column that raise and lower the answer most.
         target: One of several targets, or the class whose probability to explain.
         level: Of the intervals.
         report: Where to write the result as one HTML page.
     """
     for path in (report, output):
         check_destination(path, model, file)
-    asked = [each for each in (slope, elasticity, solve, survival, effects, curve) if each]
+    asked = [each for each in (slope, elasticity, solve, survival, effects, curve, words) if each]
     if len(asked) > 1:
         raise PolytaskError(
-            "Give one of --slope, --elasticity, --solve, --survival, --effects and --curve."
+            "Give one of --slope, --elasticity, --solve, --survival, --effects, --curve and "
+            "--words."
         )
     if output and not (asked or contrast):
         raise PolytaskError(
@@ -75,24 +78,26 @@ def explain(
         record = found.slope(column, bool(elasticity), by)
     elif solve:
         record = found.solve(solve, value, share)
-    if effects or curve or survival:
-        emit(
-            [
-                found.effects(effects)
-                if effects
-                else found.curve(curve, by=by)
-                if curve
-                else found.survival(by=by)
-            ],
-            output,
-        )
+    tables = (
+        [found.effects(effects)]
+        if effects
+        else [found.curve(curve, by=by)]
+        if curve
+        else [found.words(words)]
+        if words
+        else [found.survival(by=by)]
+        if survival
+        else []
+    )
+    if tables:
+        emit(tables, output)
     elif as_json and not asked:
         print(
             json.dumps(found.to_dict() | {"contrasts": [c.to_dict() for c in contrasts]}, indent=2)
         )
     else:
         show(record, as_json=as_json)
-    if output and hasattr(record, "by_task") and not (effects or curve or survival):
+    if output and hasattr(record, "by_task") and not tables:
         emit([record.by_task], output)
     if report:
         found.to_html(report, contrasts)

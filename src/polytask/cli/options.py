@@ -106,6 +106,10 @@ With --every and no target, rows are counted."""
     """A country whose public holidays move the series, such as US or DE-BY."""
     categorical: Words = ()
     """Columns whose numbers are codes for categories."""
+    text: Words = ()
+    """Columns that hold free text. They are found without this, which insists."""
+    text_model: str | None = None
+    """A pretrained sentence encoder: a folder, or a name on the Hugging Face hub."""
     monotonic: Annotated[Words, Parameter(name=["--monotonic-cst", "--monotonic"])] = ()
     """Columns with which answers only rise or only fall, such as dose=1,price=-1."""
     likelihood: Words = ()

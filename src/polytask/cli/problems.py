@@ -70,6 +70,8 @@ def set_up(file: Path | Table, problem: Problem, reading: Reading) -> Setup:
         "order_by": times[0] if len(times) == 1 else times or None,
         "holidays": problem.holidays,
         "categorical": [name for name in categorical if name in kept] or None,
+        "text": [name for name in columns(table, problem.text) if name in kept] or None,
+        "text_model": problem.text_model,
         "monotonic_cst": _signs(table, problem.monotonic) or None,
         "weighting": problem.weighting,
         "trunk": problem.trunk,

@@ -47,7 +47,8 @@ Number = Annotated[float, Field(allow_inf_nan=False)]
 Share = Annotated[float, Field(gt=0, lt=1)]
 Cell = Text | int | Number | bool
 Tasks = Annotated[list[Cell | list[Cell]], Field(min_length=1, max_length=10_000)]
-Rows = Annotated[list[dict[Text, Cell | None]], Field(min_length=1)]
+RowCell = str | int | Number | bool | list[Number] | list[str] | None  # free text may be long
+Rows = Annotated[list[dict[Text, RowCell]], Field(min_length=1)]
 
 
 class ModelFile:
@@ -141,10 +142,13 @@ def _rows_of(fitted: Fitted, *, with_targets: bool) -> Any:
     labels = [] if schema.timetable.counts_rows else schema.targets.names
     labels += [*schema.targets.statuses, *sorted(schema.unread)]
     names, numbers = [*schema.needed, *labels * with_targets], numbers | {schema.weight or ""}
-    kinds = {name: {"type": ["number" if name in numbers else "string", "null"]} for name in names}
+    types = dict.fromkeys(numbers, "number") | {
+        c.name: "array" for c in schema.texts if not c.length
+    }
+    kinds = {name: {"type": [types.get(name, "string"), "null"]} for name in names}
     required = [name for name in schema.needed if name not in fitted.carried]
     row = Annotated[
-        dict[Text, Cell | None],
+        dict[Text, RowCell],
         Field(json_schema_extra={"properties": kinds, "required": required}),
     ]
     return Annotated[list[row], Field(min_length=1)]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from dataclasses import replace
 
 import numpy as np
 
@@ -18,6 +19,7 @@ from polytask.model.ledger import Batch, Ledger, digests, tie_chance
 from polytask.model.ragged import distinct_rank_within
 from polytask.tables.keys import hash_cells, read_keys
 from polytask.tables.table import Table, fold_name
+from polytask.text.column import TextColumn
 
 # Each export numbers its rows afresh, so such a column tells nothing.
 _ROW_NUMBER = re.compile(r"|index|row ?(names|index|number|no|nr)?|(unnamed:|index level) \d+")
@@ -26,6 +28,7 @@ _SHARED_TIMES = 0.01  # of a series' rows may share a time, as when the clocks g
 
 def new_ledger(schema: Schema, data: Labelled, encoded: Encoded) -> Ledger:
     """Make an empty ledger, with the identity that tells the fit's rows apart."""
+    encoded = _with_exact_texts(schema, data.table, encoded)
     rows, identity = encoded.rows, "totals" if schema.timetable.every else ""
     inputs = _of_inputs(schema, data.table, encoded)
     # Tasks that share a grid of inputs may measure it again, but a date does not come round.
@@ -50,6 +53,7 @@ def new_ledger(schema: Schema, data: Labelled, encoded: Encoded) -> Ledger:
 
 def batch_of(schema: Schema, identity: str, data: Labelled, encoded: Encoded) -> Batch:
     """Hash a batch's rows for the ledger, by the ledger's kind of `identity`."""
+    encoded = _with_exact_texts(schema, data.table, encoded)
     rows, found = encoded.rows, None
     task, whole = hashes.of_ids(encoded.ids)[rows.task], hashes.of_rows(encoded)
     if identity == "key":
@@ -75,6 +79,22 @@ def repeated_rows(data: Labelled, encoded: Encoded, batch: Batch) -> Mask:
     # The copies that a frequency weight stands for have one number.
     numbers = data.table.numbers[encoded.row]
     return distinct_rank_within(np.unique(same, return_inverse=True)[1], numbers) > 0
+
+
+def _with_exact_texts(schema: Schema, table: Table, encoded: Encoded) -> Encoded:
+    """Put each text's hash in the place of its inputs, whose last bits differ between machines."""
+    if not schema.texts:
+        return encoded
+    encoder, inputs = schema.encoder, encoded.features.inputs.copy()
+    for i, column in enumerate(encoder.columns):
+        if isinstance(column, TextColumn):
+            cells, start = column.read(table), encoder.starts[i]
+            inputs[:, start : start + sum(column.widths)] = 0
+            # Float32 holds two parts of 24 bits exactly.
+            keys = np.append(cells.keys >> np.uint64(16), np.uint64(0))[cells.of_row]
+            inputs[:, start], inputs[:, start + 1] = np.divmod(keys, 2**24)
+    rows = replace(encoded.rows, inputs=inputs, input=encoded.row)
+    return encoded._replace(rows=rows, features=encoded.features._replace(inputs=inputs))
 
 
 def _of_targets(encoded: Encoded) -> Hashes:

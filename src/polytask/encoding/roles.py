@@ -59,8 +59,12 @@ class Roles:
 
     def split(self, X: Any, y: Any, sample_weight: Any) -> tuple[Table, Table, bool, Any]:
         """Split X and y into inputs and targets, as `split_target` does."""
-        times = listed(self.order_by)
-        return split_target(X, y, self.named, sample_weight, times, counts_rows=bool(self.every))
+        times, wanted = listed(self.order_by), self.named
+        if hasattr(X, "tocsr"):  # its other columns are one vector
+            measures: Any = [self.exposure, self.censored, self.event]
+            roles = (self.task, self.crossed, self.order_by, self.key, self.categorical, measures)
+            wanted = [str(role) for each in roles for role in listed(each)]
+        return split_target(X, y, wanted, sample_weight, times, counts_rows=bool(self.every))
 
     def read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Schema, Labelled]:
         """Read the usable rows, and a schema that has yet to be fitted to them."""
@@ -153,7 +157,7 @@ class Roles:
             and len(c.read(table)[0]) <= FEW_LEVELS
         ]
         schema = schema.fit(data, order_by, categorical, few * (self.trunk != "linear"), texts)
-        text_model = self.text_model and os.fspath(self.text_model)
+        text_model = os.fspath(self.text_model) if self.text_model else None
         if text_model and not any(cells.are_texts for cells in texts.values()):
             warn("No column holds free text, so text_model is not used. Name one with text=.")
         return with_texts(schema, data, texts, insisted, text_model) if texts else schema

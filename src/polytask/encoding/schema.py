@@ -30,6 +30,7 @@ from polytask.tables.keys import distinct_rows
 from polytask.tables.numbers import read_numbers
 from polytask.tables.reading import matching
 from polytask.tables.table import Habits, Table, listing
+from polytask.text.column import TextColumn
 
 _MAX_OUTPUTS = limits.CLASSES
 
@@ -73,6 +74,17 @@ class Schema:
     def ids(self) -> list[str]:
         """The columns that have heads."""
         return [*(self.task if self.is_nested else self.task[-1:]), *(c.name for c in self.crossed)]
+
+    @property
+    def named_ids(self) -> list[str]:
+        """Those columns, less any whose ids are hashes of sentences."""
+        hashed = {column.name for column in self.crossed if column.is_hashed}
+        return [name for name in self.ids if name not in hashed]
+
+    @property
+    def texts(self) -> list[TextColumn]:
+        """The columns of free text and of vectors."""
+        return [column for column in self.encoder.columns if isinstance(column, TextColumn)]
 
     @property
     def measures(self) -> list[str]:
@@ -168,9 +180,8 @@ class Schema:
         return {column.name for column in self.crossed if column.is_category}
 
     def read(self, X: Any, *, features_only: bool = False) -> Table:
-        table = self.conform(
-            as_table(X, wanted=self.needed), self.estimator, features_only=features_only
-        )
+        table = as_table(X, wanted=self.needed if self.named else self.names)
+        table = self.conform(table, self.estimator, features_only=features_only)
         return self.timetable.dated(table)
 
     def read_labelled(
@@ -182,7 +193,12 @@ class Schema:
         """
         times, schema = self.timetable, self
         table, targets, *_ = split_target(
-            X, y, self.needed, sample_weight, times.columns, counts_rows=times.counts_rows
+            X,
+            y,
+            self.needed if self.named else self.names,
+            sample_weight,
+            times.columns,
+            counts_rows=times.counts_rows,
         )
         table, raw, targets = read(table), table, targets.with_habits(self.habits)
         if times.every:  # rows are told apart by where in their periods they lie

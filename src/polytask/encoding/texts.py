@@ -16,7 +16,6 @@ from polytask.encoding.schema import Schema
 from polytask.encoding.targets import CATEGORICAL
 from polytask.errors import PolytaskError, warn
 from polytask.model.ragged import is_constant
-from polytask.tables.contents import contents_of
 from polytask.tables.ids import read_ids
 from polytask.tables.table import Table, listing
 from polytask.tables.vectors import holds_vectors
@@ -40,14 +39,12 @@ def find_texts(
         if name in features and name not in insisted and holds_vectors(table[name]):
             found[name] = Cells.of_vectors(table, name)
         elif name in insisted or _may_be_text(table, name):
-            cells = Cells.of_texts(table, name)
+            cells = table.once(Cells.of_texts, name)
             is_id = name in ids or is_constant(cells.of_row, task)
             is_many = len(cells.keys) > (FEW_LEVELS if is_id else MANY_LEVELS) or _are_distinct(
                 cells
             )
-            if name in insisted or (
-                is_many and cells.are_free_text and contents_of(table[name]) == "text"
-            ):
+            if name in insisted or (is_many and cells.are_free_text):
                 found[name] = cells
     return found
 
@@ -105,7 +102,7 @@ def with_texts(
     for name, cells in texts.items():
         reason = "it is empty" if not len(cells.keys) else "it is the same in every row"
         if len(cells.keys) > 1:
-            # Tasks cannot differ in their taste for what describes themselves, but their raters can.
+            # A task has no taste for its own description, but those who rate it have.
             judge = raters[0] if raters and is_constant(cells.of_row, task) else task
             column, is_telling = TextColumn.fit(
                 name, cells, evidence._replace(judge=judge), text_model

@@ -27,6 +27,7 @@ from polytask.serving.ranking import rank
 from polytask.serving.repeats import Repeats
 from polytask.serving.suggesting import suggest
 from polytask.serving.summary import Summary, summary
+from polytask.tables.frames import count_rows
 from polytask.tables.ids import key_of
 from polytask.tables.table import listing
 
@@ -74,7 +75,7 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
         the same inputs as earlier ones, and `force=True` insists on rows that look like mistakes.
         """
         fitted = fitted_of(self)
-        if not isinstance(X, Sized) or isinstance(X, str) or len(X):
+        if not isinstance(X, Sized) or isinstance(X, str) or count_rows(X):
             fitted = adapt(
                 fitted, X, y, sample_weight, discard=replace, repeats=repeats, force=force
             ).fitted
@@ -254,6 +255,6 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
-        tags.input_tags.allow_nan = tags.input_tags.string = True
+        tags.input_tags.allow_nan = tags.input_tags.string = tags.input_tags.sparse = True
         tags.target_tags.required = tags.target_tags.multi_output = True
         return tags

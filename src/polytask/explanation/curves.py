@@ -29,6 +29,7 @@ from polytask.report.text import task_name
 from polytask.tables.dates import read_days
 from polytask.tables.ids import id_of, key_of
 from polytask.tables.table import Table, listing
+from polytask.text.column import TextColumn
 
 _CURVE_ROWS, _POINTS, _SOLVED_TASKS = 200, 25, 100
 _WIDENING = 4.0
@@ -38,6 +39,11 @@ _BAND = ("mean", "lower", "upper")
 def _grid(subject: Subject, column: int) -> pl.Series:
     """Cells of the table's own column: its commonest levels, or values spread over its range."""
     feature, features = subject.fitted.schema.encoder.columns[column], subject.encoded.features
+    if isinstance(feature, TextColumn):
+        raise PolytaskError(
+            f"Column {feature.name!r} holds text or vectors, which have no curve. Ask for its "
+            "words, or for a contrast between two texts."
+        )
     cells, known = subject.table[feature.name], np.flatnonzero(~features.unknown[:, column])
     if not len(known):
         raise PolytaskError(f"Column {feature.name!r} has no value that the model knows.")

@@ -14,7 +14,7 @@ from polytask import checks
 from polytask.arguments import check_level
 from polytask.encoding.features.columns import NumberColumn
 from polytask.errors import PolytaskError, warn
-from polytask.explanation import contrasts, curves, league, shares, trials
+from polytask.explanation import contrasts, curves, league, shares, trials, words
 from polytask.explanation.adapted import up_to_date
 from polytask.explanation.contrasts import Contrast, Slope
 from polytask.explanation.curves import Solution
@@ -55,6 +55,13 @@ class Explanation(Record):
     def effects(self, column: str) -> pl.DataFrame:
         """A league table of a column of ids. Rank 1 is the highest effect."""
         return league.effects(self._subject, column, self.level)
+
+    def words(self, column: str, n: int = 10) -> pl.DataFrame:
+        """The `n` words of a text column that raise the score most, and the `n` that lower it most.
+
+        Each comes with its `effect`, and with how many `rows` have it, out of at most 5,000.
+        """
+        return words.telling_words(self._subject, column, checks.count("n", n))
 
     def curve(
         self, column: str, tasks: Sequence[Any] | None = None, by: str | None = None
@@ -98,7 +105,7 @@ class Explanation(Record):
     def plot(
         self, column: str | None = None, tasks: Sequence[Any] | None = None, by: str | None = None
     ) -> Figure:
-        """The shares of variance; or, of a column, the effects of its ids or its curve.
+        """The shares of variance; or, of a column, the effects of its ids or words, or its curve.
 
         The name of a target of times gives its survival curves.
         """
@@ -108,8 +115,10 @@ class Explanation(Record):
         subject, schema = self._subject, self._subject.fitted.schema
         if column is None:
             return literal(figures.shares(self.variance, self.importance, subject.score_name))
-        if fold_name(str(column)) in map(fold_name, schema.ids):
+        if fold_name(str(column)) in map(fold_name, schema.named_ids):
             return literal(figures.caterpillar(self.effects(column), column, subject.score_name))
+        if fold_name(str(column)) in map(fold_name, subject.worded):
+            return self._plot_words(column)
         if subject.is_of_times and fold_name(str(column)) in map(fold_name, schema.targets.names):
             found = self.survival(None, by)
             found = found.select(
@@ -121,6 +130,12 @@ class Explanation(Record):
         return literal(
             figures.curves(self.curve(column, tasks, by), column, subject.answer_name, floor)
         )
+
+    def _plot_words(self, column: str) -> Figure:
+        from polytask.report.explanation_figures import words
+        from polytask.report.style import literal
+
+        return literal(words(self.words(column), column, self._subject.score_name))
 
     def plot_map(self, column: str) -> Figure:
         """A column's ids at their first two coordinates, as `model.embedding` gives them."""
@@ -143,7 +158,7 @@ class Explanation(Record):
         return self._subject
 
     def to_dict(self) -> dict[str, Any]:
-        subject = self._subject
+        subject, schema = self._subject, self._subject.fitted.schema
         return plain(
             {
                 "answer": subject.answer_name,
@@ -152,9 +167,8 @@ class Explanation(Record):
                 "n_rows": subject.table.n_rows,
                 "variance": self.variance.to_dicts(),
                 "importance": self.importance.to_dicts(),
-                "effects": {
-                    name: self.effects(name).to_dicts() for name in subject.fitted.schema.ids
-                },
+                "effects": {name: self.effects(name).to_dicts() for name in schema.named_ids},
+                "words": {name: self.words(name).to_dicts() for name in subject.worded},
             }
         )
 
@@ -169,12 +183,13 @@ class Explanation(Record):
 
         subject = self._subject
         columns = zip(subject.fitted.schema.encoder.columns, subject.shared.n_units, strict=True)
-        known = {each.name for each, units in columns if units} - {*subject.fitted.schema.ids}
+        known = {each.name for each, units in columns if units}
+        known -= {*subject.fitted.schema.ids, *(c.name for c in subject.fitted.schema.texts)}
         curved = [name for name in self.importance["column"] if name in known][:_CURVES]
         maps = {
             c.name: self.plot_map(c.name)
             for c in subject.fitted.crossings
-            if c.embedding and len(c.ids) > 2
+            if c.embedding and len(c.ids) > 2 and c.name in subject.fitted.schema.named_ids
         }
         page = render_explanation(
             self.to_dict(),
@@ -182,6 +197,7 @@ class Explanation(Record):
             curved,
             self.plot,
             maps,
+            {name: self._plot_words(name) for name in subject.worded},
         )
         if path is not None:
             write_whole(path, page.encode())

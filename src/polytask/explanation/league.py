@@ -116,9 +116,9 @@ def _from_the_curve(subject: Subject, group: Index) -> Floats:
 def effects(subject: Subject, column: str, level: float) -> pl.DataFrame:
     fitted, schema = subject.fitted, subject.fitted.schema
     names = [fold_name(name) for name in schema.ids]
-    if fold_name(str(column)) not in names:
+    if fold_name(str(column)) not in map(fold_name, schema.named_ids):
         raise PolytaskError(
-            f"{column!r} is none of the model's columns of ids, {listing(schema.ids)}."
+            f"{column!r} is none of the model's columns of ids, {listing(schema.named_ids)}."
         )
     if (at := names.index(fold_name(str(column)))) < len(schema.task):
         groups = _of_level(subject, depth := len(schema.task) - 1 - at)
@@ -129,6 +129,7 @@ def effects(subject: Subject, column: str, level: float) -> pl.DataFrame:
     else:
         groups = _of_crossed(subject, at - len(schema.task))
         count = len(fitted.crossings[at - len(schema.task)].store.ids)
+    groups = groups._replace(mean=subject.sign * groups.mean)
     # An effect is measured from the average group, which so many groups show only roughly.
     learnt = (1 - groups.var / (groups.prior + 1e-300)).clip(0, 1)
     common = learnt**2 * groups.prior / max(count, 1)

@@ -78,6 +78,11 @@ class Subject:
         return self.fitted.encode(self.table)
 
     @property
+    def worded(self) -> list[str]:
+        """The columns that are read as free text."""
+        return [column.name for column in self.fitted.schema.texts if column.length]
+
+    @property
     def _column(self) -> Target:
         return self.fitted.schema.targets.columns[self.target]
 
@@ -94,6 +99,14 @@ class Subject:
     @property
     def unit(self) -> float:
         return self._column.scale.spread
+
+    @property
+    def sign(self) -> int:
+        """-1 for the first of two classes, since their one score is the log odds of the second."""
+        is_binary = (
+            self.fitted.schema.targets.are_classes and self._column.likelihood == "bernoulli"
+        )
+        return -1 if is_binary and self.label == 0 else 1
 
     @property
     def answer_name(self) -> str:
@@ -113,11 +126,11 @@ class Subject:
             return f"the normal score of {name}"
         if outcome.is_continuous:
             return name
-        return (
-            f"the latent score of {name}"
-            if outcome.name == "ordinal"
-            else f"the log odds of {name}"
-        )
+        if outcome.name == "ordinal":
+            return f"the latent score of {name}"
+        if self.fitted.schema.targets.are_classes:
+            return f"the log odds that {name} is {self._column.classes[self.label]}"
+        return f"the log odds of {name}"
 
     def of_chances(self, chances: Annotated[Floats, "... classes"]) -> Floats:
         is_ordered = self._column.likelihood == "ordinal"

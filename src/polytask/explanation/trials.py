@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from polytask.encoding.features.columns import CategoryColumn
+from polytask.encoding.features.columns import DateColumn, NumberColumn
 from polytask.errors import PolytaskError
 from polytask.explanation.contrasts import Contrast, contrast
 from polytask.explanation.subject import Subject
@@ -64,7 +64,7 @@ def _visit_column(subject: Subject, besides: str) -> str | None:
         is_clock = schema.clock and column.name == schema.clock.name
         if (
             column.name != besides
-            and not isinstance(column, CategoryColumn)
+            and isinstance(column, NumberColumn | DateColumn)
             and (is_visit or is_clock)
         ):
             return column.name

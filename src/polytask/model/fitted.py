@@ -135,13 +135,15 @@ class Fitted:
     def read(self, X: Any, *, features_only: bool = False) -> Table:
         """Read a table, and spell its ids as the model does. A gap in a column turns 3 into 3.0."""
         table = self.schema.read(X, features_only=features_only)
-        if features_only:
-            return table
-        for name in self.carried:
+        # A task's name may be read as text, but the representation asks for no task.
+        texts = [c.name for c in self.schema.texts if c.name in self.schema.ids]
+        for name in texts if features_only else self.carried:
             if not matching(name, table.names):
                 table = table.adding(
                     name, pl.repeat(None, table.n_rows, dtype=pl.String, eager=True)
                 )
+        if features_only:
+            return table
         table = with_known_ids(table, self.schema.task, self.has_task_or_group)
         for name, store in (item for term in self.terms for item in term.ids.items()):
             if name not in self.schema.categories:

@@ -56,10 +56,24 @@ def effects_table(rows: Sequence[Summary], each_end: int = 3) -> list[list[str]]
     return [["highest and lowest", "rows", "effect", "interval", "rank"], *body]
 
 
+def words_sentence(column: str, rows: Sequence[Summary], scale: str) -> str:
+    ways = {
+        "raise": [row["word"] for row in rows if row["effect"] > 0],
+        "lower": [row["word"] for row in reversed(rows) if row["effect"] < 0],
+    }
+    parts = (
+        f"The words of {column!r} that {way} {scale} most are {shown}."
+        for way, found in ways.items()
+        if (shown := ", ".join(map(repr, found[:_SHOWN])))
+    )
+    return " ".join(parts)
+
+
 def describe_explanation(summary: Summary) -> str:
     parts = [shares_sentence(summary)]
     if summary["importance"]:
         parts.append(aligned(importance_table(summary)))
+    parts += [words_sentence(c, rows, summary["scale"]) for c, rows in summary["words"].items()]
     for column, rows in summary["effects"].items():
         parts += [
             effects_sentence(column, rows, summary["level"]),

@@ -124,3 +124,14 @@ def forest(
     panel.set_yticks(range(len(rows)), [shown(name, 30) for name in names])
     panel.set(xlabel=f"Difference in {answer[:50]}", ylim=(len(rows) - 0.5, -0.5))
     return figure
+
+
+def words(found: pl.DataFrame, column: str, scale: str) -> Figure:
+    figure, [panel] = panels(size=(7.6, 1.2 + 0.2 * len(found)))
+    panel.barh(range(len(found)), found["effect"], color=np.where(found["effect"] > 0, BLUE, RED))
+    names = [f"{shown(word, 24)} ({rows:,})" for word, _, rows in found.rows()]
+    panel.set_yticks(range(len(found)), names, fontsize=9)
+    panel.axvline(0, color="black", lw=0.8)
+    panel.invert_yaxis()
+    panel.set(xlabel=f"Effect on {scale[:40]}", ylabel=f"Word in {column[:30]} (rows)")
+    return figure

@@ -38,6 +38,7 @@ def render_explanation(
     curved: Sequence[str],
     plot: Callable[[str | None], Figure],
     maps: Mapping[str, Figure],
+    worded: Mapping[str, Figure],
 ) -> str:
     return _filled(
         "explanation.html",
@@ -45,7 +46,8 @@ def render_explanation(
         contrasts=contrasts,
         curved=curved,
         maps=maps,
+        worded=worded,
         picture=data_uri,
-        words=explanation,
+        say=explanation,
         plot=lambda column: data_uri(plot(column)),
     )

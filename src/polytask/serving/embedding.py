@@ -31,7 +31,7 @@ def _categories(fitted: Fitted) -> dict[str, CategoryColumn]:
 
 
 def resolved(fitted: Fitted, column: str) -> str:
-    names = list(dict.fromkeys([*fitted.schema.ids, *_categories(fitted)]))
+    names = list(dict.fromkeys([*fitted.schema.named_ids, *_categories(fitted)]))
     found = [name for name in names if fold_name(name) == fold_name(str(column))]
     if not found:
         raise PolytaskError(

@@ -167,6 +167,8 @@ def describe(schema: Schema) -> list[tuple[str, str]]:
     lines += [(name, role) for name, role in roles.items() if name]
     says = {False: "says which values are censored", True: "says where the event was seen"}
     lines += {t.status: says[t.is_event] for t in schema.targets.columns if t.status}.items()
+    worded = {column.name: f"; {column.describe()}" for column in schema.texts}
+    lines = [(name, role + worded.get(name, "")) for name, role in lines]
     for column in schema.encoder.columns:
         if column.name in schema.ids:
             continue

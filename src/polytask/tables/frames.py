@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import zoneinfo
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
@@ -18,11 +19,13 @@ from polytask.errors import PolytaskError
 from polytask.tables.arrow import allowing_offsets, plain
 from polytask.tables.reading import read_table
 from polytask.tables.table import Table, cell_text, series_of
+from polytask.tables.vectors import sparse_column
 
 Columns = tuple[Sequence[Any], int, Callable[[int], pl.Series]]  # labels, rows, and a getter
 
 _WAYS_TO_ROWS = ("fetchall", "cursor", "execute", "connect", "compile", "read")
 _SMALL_FRAME = 4000  # cells
+_NARROW = 64  # columns, up to which a sparse matrix is read as an array
 _EXACT_IN = {"float64": "fO", "int64": "iO"}  # the kinds of array that hold them unchanged
 _NULLABLE = {"b": pl.Boolean, "i": pl.Int64, "u": pl.UInt64, "f": pl.Float64}
 
@@ -33,6 +36,8 @@ def as_table(data: Any, source: str = "X", wanted: Sequence[str] = ()) -> Table:
         return data
     if isinstance(data, str | os.PathLike):
         return read_table(data, wanted)
+    if hasattr(data, "tocsr"):
+        return _sparse_table(data.tocsr(), source, wanted)
     labels, n_rows, fetch = _columns_of(data, source)
     if not n_rows:
         raise PolytaskError(f"{source} has no rows.")
@@ -43,14 +48,34 @@ def as_table(data: Any, source: str = "X", wanted: Sequence[str] = ()) -> Table:
     return Table(names, n_rows, fetch, named, source, index=index)
 
 
+def _sparse_table(matrix: Any, source: str, wanted: Sequence[str]) -> Table:
+    """A wide matrix is one column of vectors, beside those that are `wanted` by their position."""
+    if matrix.ndim < 2 or matrix.shape[1] <= _NARROW or not matrix.shape[0]:
+        return as_table(matrix.toarray(), source)
+    (n_rows, width), own = matrix.shape, [name for name in wanted if name.lstrip("-").isdigit()]
+    if beyond := [name for name in own if not -width <= int(name) < width]:
+        raise PolytaskError(f"{source} has {width:,} columns, so none is at position {beyond[0]}.")
+    names = sorted({*own}, key=int)
+
+    def fetch(i: int) -> pl.Series:
+        if i < len(names):
+            return _from_numpy(matrix[:, [int(names[i])]].toarray()[:, 0])
+        rest = matrix.copy()
+        rest.data[np.isin(rest.indices, [int(name) % width for name in names])] = 0
+        return sparse_column(rest)
+
+    return Table((*names, "vector"), n_rows, fetch, False, source)
+
+
 def _columns_of(data: Any, source: str) -> Columns:
     # pandas and polars go direct: on a few rows, narwhals' wrappers would be most of the cost.
     if isinstance(data, pl.DataFrame):
         return data.columns, data.height, lambda i: plain(data.to_series(i))
     if is_pandas_dataframe(data):
         return (labels := data.columns.tolist()), len(data), _pandas_columns(data, labels)
-    is_mapping = isinstance(data, Mapping) and not hasattr(data, "toarray")  # SciPy's DOK is one
-    if is_mapping or (isinstance(data, list | tuple) and data and isinstance(data[0], Mapping)):
+    if isinstance(data, Mapping) or (
+        isinstance(data, list | tuple) and data and isinstance(data[0], Mapping)
+    ):
         return _mapping_columns(data, source)
     if isinstance(data, np.ndarray) and (fields := data.dtype.names):
         return fields, len(data), lambda i: _from_numpy(data[fields[i]])
@@ -90,13 +115,17 @@ def _mapping_columns(data: Any, source: str) -> Columns:
         names = dict.fromkeys(name for row in data for name in row)
         data = {name: [row.get(name) for row in data] for name in names}
     columns = list(data.values())
-    lengths = {len(column) for column in columns if np.ndim(column)} or {min(len(columns), 1)}
+    shapes = [(len(c),) if isinstance(c, list | tuple) else np.shape(c) for c in columns]
+    lengths = {shape[0] for shape in shapes if shape} or {min(len(columns), 1)}
     if len(lengths) > 1:
         raise PolytaskError(f"The columns of {source} differ in length: {sorted(lengths)}.")
     [n_rows] = lengths
 
     def fetch(i: int) -> pl.Series:
-        column = columns[i] if np.ndim(columns[i]) else [columns[i]] * n_rows
+        column = columns[i] if shapes[i] else [columns[i]] * n_rows
+        if math.prod(shapes[i][1:]) > 1:  # a vector for each row
+            is_sparse = hasattr(column, "tocsr")
+            return sparse_column(column) if is_sparse else series_of([*np.asarray(column)])
         if isinstance(column, list | tuple) and not set(map(type, column)) <= {int, bool}:
             return series_of(column)
         return as_target_table(column)[0].fetch(0)
@@ -198,6 +227,8 @@ _zones = cache(zoneinfo.available_timezones)
 
 def in_memory(data: Any) -> Any:
     """Anything whose rows can be counted and taken, in its own type where that has rows."""
+    if hasattr(data, "tocsr"):
+        return data.tocsr()
     if isinstance(data, Table | Mapping):
         return as_table(data)
     if isinstance(frame := nw.from_native(data, pass_through=True), nw.LazyFrame):
@@ -209,12 +240,16 @@ def in_memory(data: Any) -> Any:
 
 
 def count_rows(data: Any) -> int:
-    return data.n_rows if isinstance(data, Table) else len(data)
+    if isinstance(data, Table):
+        return data.n_rows
+    return int(data.shape[0]) if hasattr(data, "tocsr") else len(data)
 
 
 def take_rows(data: Any, rows: NDArray[np.intp]) -> Any:
     if isinstance(data, Table):
         return data.take(rows)
+    if hasattr(data, "tocsr"):
+        return data.tocsr()[rows]
     frame = nw.from_native(data, eager_only=True, pass_through=True)
     return frame[rows].to_native() if isinstance(frame, nw.DataFrame) else np.asarray(data)[rows]
 

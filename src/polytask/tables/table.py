@@ -101,12 +101,16 @@ class Table:
     def is_from_file(self) -> bool:
         return self.source not in ("X", "y")
 
+    def once(self, question: Callable[..., T], *arguments: Hashable) -> T:
+        """Ask a slow question of this table, and remember the answer."""
+        if (key := (question, *arguments)) not in self._memo:
+            self._memo[key] = question(self, *arguments)
+        return cast(T, self._memo[key])
+
     def of_whole(self, question: Callable[..., T], *arguments: Hashable) -> T:
         """Ask once, of the table this one was cut from, so that every part gets one answer."""
         whole: Table = self._memo.get("whole", self)
-        if (key := (question, *arguments)) not in whole._memo:
-            whole._memo[key] = question(whole, *arguments)
-        return cast(T, whole._memo[key])
+        return whole.once(question, *arguments)
 
     def spelt_like(self, other: Table) -> Table:
         """From now on, `of_whole` asks what it would ask for `other`."""
@@ -162,6 +166,8 @@ class Table:
                     "column's position, or pass a dataframe."
                 )
             return self.names[self.position(column)]
+        if not self.named and str(column) in self.names:  # a sparse matrix has few of its columns
+            return str(column)
         if not isinstance(column, numbers.Integral) or not -len(self.names) <= column < len(
             self.names
         ):
@@ -290,14 +296,31 @@ def in_utc(moment: dt.datetime) -> dt.datetime:
 
 
 def series_of(values: Sequence[Any]) -> pl.Series:
-    """Python objects as a column: of numbers if they all are, and of text otherwise."""
+    """Python objects as a column: of numbers or lists of them if all are, and of text otherwise."""
     types = set(map(type, values)) - {type(None)}
     if types <= {str}:
         return pl.Series(values, dtype=pl.String)
+    if types & {list, np.ndarray} and (lists := _lists_of_numbers(values)) is not None:
+        return lists
     numeric = all(issubclass(each, int | float | np.number) and each is not bool for each in types)
     if numeric and any(issubclass(each, float | np.floating) for each in types):
         return pl.Series([None if value is None else float(value) for value in values])
     return pl.Series(list(map(_with_offset, values)), dtype=pl.String)
+
+
+def _lists_of_numbers(values: Sequence[Any]) -> pl.Series | None:
+    """None unless every cell is a list of numbers or a gap, and one is a list."""
+    try:
+        cells = [
+            None if np.ndim(v) == 0 and cell_text(v) is None else np.asarray(v) for v in values
+        ]
+    except ValueError:  # lists of lists of several lengths
+        return None
+    filled = [cell for cell in cells if cell is not None]
+    if not filled or any(cell.ndim == 0 or cell.dtype.kind not in "biuf" for cell in filled):
+        return None
+    kind = np.result_type(*{cell.dtype for cell in filled if cell.size} or [float])
+    return pl.Series([None if c is None else pl.Series(c.ravel().astype(kind)) for c in cells])
 
 
 def _with_offset(value: Any) -> str | None:

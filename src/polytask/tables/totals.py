@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from polytask.errors import PolytaskError, warn
 from polytask.tables.numbers import read_numbers
-from polytask.tables.table import Table, distinct_text
+from polytask.tables.table import Table, as_text
 
 Floats = NDArray[np.float64]
 Mask = NDArray[np.bool_]
@@ -121,12 +121,12 @@ def _suspects(columns: list[pl.Series], rows: NDArray[np.intp]) -> Iterator[tupl
             found.append((gaps.is_null().to_numpy(), False))
         text = " ".join(cell[:40] for cell in last if isinstance(cell, str))
         if words := dict.fromkeys(re.findall(r"(?<![\w.])[^\W\d]\w*", text)):
-            cells, codes = distinct_text(column)
+            cells = as_text(column).fill_null("")
             if re.search(_WORDS, text):
-                found.append((np.array([bool(re.search(_WORDS, c)) for c in cells])[codes], True))
+                found.append((cells.str.contains(_WORDS).to_numpy(), True))
             for word in words:
-                has_word = np.array([word in c and word in re.findall(r"\w+", c) for c in cells])
-                found.append((has_word[codes], bool(re.search(_WORDS, word))))
+                has_word = cells.str.contains(rf"\b{word}\b").to_numpy()
+                found.append((has_word, bool(re.search(_WORDS, word))))
         for mask, is_named in found:
             at = np.flatnonzero(mask[rows])
             if len(at) and at[0] and (at[_LEVELS:] - at[:-_LEVELS] > _LEVELS).all():

@@ -22,6 +22,7 @@ def sparse_column(matrix: Any) -> pl.Series:
     """Hold a SciPy matrix's rows as records of their size, indices and values, as Spark does."""
     matrix = matrix.tocsr().astype(np.float32)
     matrix.sum_duplicates()
+    matrix.eliminate_zeros()
     entries = pl.DataFrame({"indices": matrix.indices, "values": matrix.data})
     row = pl.Series("row", np.arange(matrix.shape[0]))
     lists = entries.group_by(row.gather(matrix.tocoo().row)).agg("indices", "values")

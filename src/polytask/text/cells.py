@@ -11,6 +11,7 @@ from polytask.model import hashes
 from polytask.model.arrays import Index
 from polytask.model.hashes import Hashes
 from polytask.tables import limits
+from polytask.tables.contents import contents_of
 from polytask.tables.numbers import tidy
 from polytask.tables.table import Table, distinct_text
 from polytask.tables.vectors import read_vectors
@@ -59,8 +60,10 @@ class Cells(NamedTuple):
 
     @property
     def are_free_text(self) -> bool:
-        """Whether many texts have several words, and share some. Ids such as "order 17" share one."""
+        """Whether many texts have several words, and share more of them than "order 17" would."""
         texts = pl.Series(self.distinct[:_SAMPLE].tolist(), dtype=pl.String)
+        if contents_of(texts) != "text":  # dates have words too
+            return False
         if texts.str.contains(_UNSPACED).sum() > _PHRASE_SHARE * len(texts):
             return True
         if texts.str.contains(_PHRASE).sum() <= _PHRASE_SHARE * len(texts):

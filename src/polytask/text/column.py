@@ -59,8 +59,8 @@ class TextColumn:
         rows = rows[
             np.lexsort([each[rows] for each in (*evidence.y.T, evidence.task, cells.of_row)])
         ]
-        task, judge, y, x, weight = (part[rows] for part in evidence)
-        study = Study(cells.of_row[rows], task, y, x, weight / weight.mean())
+        task, judge, y, x, weight = Evidence._make(part[rows] for part in evidence)
+        study = Study(cells.of_row[rows], task, y, x, weight[:, None] / weight.mean())
         read: list[tuple[Reader, Design]]
         read = [Words.fit(cells.distinct.tolist()) if is_text else Vectors.fit(cells.distinct)]
         if is_text and text_model:
@@ -81,8 +81,8 @@ class TextColumn:
 
     def read(self, table: Table) -> Cells:
         if isinstance(reader := self.readers[0], Vectors):
-            return Cells.of_vectors(table, self.name, reader.size)
-        return Cells.of_texts(table, self.name)
+            return table.once(Cells.of_vectors, self.name, reader.size)
+        return table.once(Cells.of_texts, self.name)
 
     def encode(self, table: Table) -> Coded:
         cells = self.read(table)
@@ -99,7 +99,7 @@ class TextColumn:
                 distinct, cells.keys[some], [r(given) for r in self.readers]
             )
         inputs, gaps = inputs[cells.of_row], cells.of_row < 0
-        marks = [gaps[:, None] - self.gap_share] if self.gap_share else []
+        marks = [np.where(gaps, 1.0, 0.0)[:, None] - self.gap_share] if self.gap_share else []
         return Coded([inputs[:, :1], *marks, inputs[:, 1:]], gaps)
 
     def _inputs(self, distinct: Any, keys: Hashes, designs: Any) -> Floats:
@@ -112,7 +112,7 @@ class TextColumn:
 
     @cached_property
     def _of_the_fit(self) -> list[Any]:
-        """The keys and inputs of the fit's cells, which a fit encodes several times. Never saved."""
+        """The keys and inputs of the fit's cells, which it encodes several times. Never saved."""
         return []
 
     def describe(self) -> str:

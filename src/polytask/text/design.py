@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple
 
 import numpy as np
 
-from polytask.model.arrays import Floats, Index
+from polytask.model.arrays import Floats
 
 MOST_FEATURES = 2**17  # The commonest are kept.
 
@@ -25,9 +25,14 @@ class Design(NamedTuple):
     def width(self) -> int:
         return int(self.plain.shape[1])
 
-    def take(self, cells: Index) -> Design:
-        words = None if self.words is None else self.words[cells]
-        return Design(self.plain[cells], words, self.spellings)
+    def head(self, count: int) -> Design:
+        words = None if self.words is None else self.words[:count]
+        return Design(self.plain[:count], words, self.spellings)
+
+    def squares(self, weight: Annotated[Floats, "cells"]) -> Annotated[Floats, "features"]:
+        """Add up each feature's weighted squares, as if no text had two words with that feature."""
+        found = weight @ self.plain**2
+        return found if self.words is None else found + weight @ self.words**2 @ self.spellings**2
 
     def times(self, weights: Annotated[Floats, "features k"]) -> Annotated[Floats, "cells k"]:
         weights = np.ascontiguousarray(weights, np.float32)

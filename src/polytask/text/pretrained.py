@@ -35,7 +35,7 @@ class Pretrained:
         from tokenizers import Tokenizer, Truncation
 
         self.weights, digest = weights, hashlib.sha256()
-        for path in filter(Path.is_file, (folder / name for name in (weights, *_SETTINGS))):
+        for path in _files(folder, weights):
             with path.open("rb") as file:
                 digest.update(hashlib.file_digest(file, "sha256").digest())
         self.digest = digest.hexdigest()
@@ -87,6 +87,10 @@ class Pretrained:
         return vectors / np.linalg.norm(vectors, axis=1, keepdims=True)
 
 
+def _files(folder: Path, weights: str) -> list[Path]:
+    return [path for name in (weights, *_SETTINGS) if (path := folder / name).is_file()]
+
+
 def _onnx(path: Path, config: dict[str, Any]) -> Callable[[Index], Floats]:
     import onnxruntime
 
@@ -115,20 +119,29 @@ def _bert(path: Path, config: dict[str, Any]) -> Bert:
 
 
 @lru_cache(2)
-def _loaded(folder: Path, weights: str, changed: int) -> Pretrained:
+def _loaded(folder: Path, weights: str, changed: tuple[int, ...]) -> Pretrained:
+    """Load an encoder once, unless its files have changed."""
     return Pretrained(folder, weights)
 
 
+def _downloaded(name: str, weights: str) -> Path:
+    from huggingface_hub import snapshot_download
+    from huggingface_hub.utils.tqdm import disable_progress_bars
+
+    with disable_progress_bars(), progress_bar(shown=True) as progress:  # theirs would fill a log
+        progress("Fetching the text model", 0.0)
+        return Path(snapshot_download(name, allow_patterns=[weights, *_SETTINGS]))
+
+
 def open_encoder(name: str, weights: str | None = None) -> Pretrained:
-    """Open a folder or a model of the Hugging Face hub, by its first file of weights or by this one."""
+    """Open a folder or a model of the Hugging Face hub, with these weights or the first it has."""
     try:
         for wanted in [weights] if weights else _WEIGHTS:
             if not (folder := Path(name).expanduser()).is_dir():
-                from huggingface_hub import snapshot_download
-
-                folder = Path(snapshot_download(name, allow_patterns=[wanted, *_SETTINGS]))
-            if (path := folder / wanted).is_file():
-                return _loaded(folder.resolve(), wanted, path.stat().st_mtime_ns)
+                folder = _downloaded(name, wanted)
+            if (folder / wanted).is_file():
+                changed = tuple(path.stat().st_mtime_ns for path in _files(folder, wanted))
+                return _loaded(folder.resolve(), wanted, changed)
         raise ValueError(f"it has no file {weights or ' or '.join(_WEIGHTS)}")
     except ImportError as error:
         raise PolytaskError(

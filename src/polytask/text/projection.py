@@ -11,13 +11,14 @@ from numpy.typing import NDArray
 
 from polytask.model.arrays import Floats, Index
 from polytask.model.hashes import Hashes
+from polytask.text import tastes
 from polytask.text.design import Design
-from polytask.text.directions import TASTE_FOLDS, principal_components, tastes
+from polytask.text.eigenvectors import principal_components
 from polytask.text.ridge import Study, cross_fit
 
 _SURE = 3.0  # normal deviates, from which a score is more than chance
-_ENTRIES, _MOST_FOLDS = 1_200_000, 24  # The first caps folds times features and rows.
-_SEARCHED_CELLS = 10_000  # suffice for a few directions
+_ENTRIES = 1_000_000  # folds times features and rows
+_MOST_FOLDS, _TASTE_FOLDS = 32, 8
 
 
 @dataclass(frozen=True)
@@ -50,31 +51,45 @@ def learn_projection(
 
     `judge` says whose taste each row shows.
     """
-    affordable = _ENTRIES // ((design.width + len(study.cell)) * study.y.shape[1])
-    count = int(np.clip(affordable, TASTE_FOLDS, _MOST_FOLDS)) // TASTE_FOLDS * TASTE_FOLDS
-    ridge = cross_fit(design, study, _folds(keys, count), count)
+    ridge = cross_fit(design, study, *_affordable(design, keys, study, _MOST_FOLDS))
+    blocks, count = [ridge.weights], ridge.weights.shape[1]
+    fold = _folds(keys, tastes.FOLDS)
+    if liked := tastes.taste_study(design, study, judge, ridge.residual[:, 0], fold):
+        folds = _affordable(design, keys, liked, min(count, _TASTE_FOLDS))
+        blocks.append(cross_fit(design, liked, *folds).weights)
+    widths = [1] * sum(block.shape[2] for block in blocks)
+    blocks.append(principal_components(design, n_components)[:, None])
+    widths += filter(None, blocks[-1].shape[2:])
+    projection = _standardised(design, keys[study.cell], study.cell, blocks, tuple(widths))
+    return Learnt(projection, ridge.deviates > _SURE or liked is not None)
 
-    cells, rows = np.arange(min(len(keys), _SEARCHED_CELLS)), study.cell < _SEARCHED_CELLS
-    some, fold = design.take(cells), _folds(keys[cells], TASTE_FOLDS)
-    liked = tastes(some, study.cell[rows], judge[rows], ridge.residual[rows, 0], fold)
-    blocks = ridge.weights, liked, principal_components(some, n_components)[:, None]
 
+def _affordable(design: Design, keys: Hashes, study: Study, most: int) -> tuple[Index, int]:
+    """Deal the cells into as many folds as time and the model's size allow, by powers of two."""
+    affordable = _ENTRIES / ((design.width + len(study.cell)) * study.y.shape[1])
+    count = 2 ** round(np.log2(np.clip(affordable, tastes.FOLDS, most)))
+    return _folds(keys, count), count
+
+
+def _standardised(
+    design: Design,
+    keys: Annotated[Hashes, "rows"],
+    cell: Annotated[Index, "rows"],
+    blocks: list[Annotated[Floats, "features folds inputs"]],
+    widths: tuple[int, ...],
+) -> Projection:
+    """Join the blocks, and give each input a mean of 0 and a deviation of 1 over the rows."""
+    count = blocks[0].shape[1]
     ends = np.cumsum([0, *(block[0].size for block in blocks)])
-    choice = np.hstack(
-        [
-            start
-            + np.arange(block[0].size).reshape(block.shape[1:])[np.arange(count) % block.shape[1]]
-            for start, block in zip(ends, blocks, strict=False)
-        ]
-    )
+    places = (np.arange(*ends[i : i + 2]).reshape(b.shape[1:]) for i, b in enumerate(blocks))
+    choice = np.hstack([each[np.arange(count) % len(each)] for each in places])
     weights = np.hstack([block.reshape(design.width, -1) for block in blocks])
-    values = design.times(weights)[study.cell]
-    centre, unit = values.mean(0), np.ones(weights.shape[1])
-    held_out = np.take_along_axis(values - centre, choice[_folds(keys, count)[study.cell]], 1)
-    unit[choice] = np.maximum(held_out.std(0), 1e-4 * np.abs(weights).max(0)[choice].max(0)) + 1e-12
-    widths = (*[1] * (ridge.weights.shape[2] + liked.shape[2]), *filter(None, blocks[2].shape[2:]))
-    projection = Projection((weights / unit).astype(np.float16), centre / unit, choice, widths)
-    return Learnt(projection, ridge.deviates > _SURE or liked.size > 0)
+    values, unit = design.times(weights), np.ones(weights.shape[1])
+    centre = np.average(values, 0, np.bincount(cell))
+    held_out = (values - centre)[cell[:, None], choice[_folds(keys, count)]]
+    least = 1e-4 * np.abs(weights).max(0)[choice].max(0) + 1e-12  # or float16 would overflow
+    unit[choice] = np.maximum(held_out.std(0), least)
+    return Projection((weights / unit).astype(np.float16), centre / unit, choice, widths)
 
 
 def _folds(keys: Hashes, count: int) -> Index:

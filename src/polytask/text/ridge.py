@@ -17,7 +17,7 @@ from polytask.model.arrays import Floats, Index
 from polytask.model.solver import conjugate_gradients, indicators
 from polytask.text.design import Design
 
-_PENALTIES = 40 / 2.5 ** np.arange(9)
+_PENALTIES = 20 / 2.7 ** np.arange(8)
 _TOLERANCE = 0.01
 _TASK_VARIANCE = 0.2  # of the tasks' intercepts, over that of the noise
 _SAME_CELL = 0.5  # the correlation between the errors of two rows that have the same cell
@@ -30,7 +30,7 @@ class Study(NamedTuple):
     task: Annotated[Index, "rows"]
     y: Annotated[Floats, "rows responses"]  # standardised, with NaN for gaps
     x: Annotated[Floats, "rows covariates"]  # from the other columns
-    weight: Annotated[Floats, "rows"]
+    weight: Annotated[Floats, "rows responses|1"]
 
 
 class Ridge(NamedTuple):
@@ -45,9 +45,9 @@ def cross_fit(design: Design, study: Study, fold: Annotated[Index, "cells"], cou
     The tasks' intercepts are random effects, and the covariates have next to no penalty.
     """
     cell, width, rows = indicators(study.cell).astype(np.float32), design.width, len(study.cell)
-    weight = study.weight / (1 + _SAME_CELL * (np.bincount(study.cell)[study.cell] - 1))
-    x, y = _orthonormal(study.x, weight), np.nan_to_num(study.y).astype(np.float32)
-    weight = (weight[:, None] * ~np.isnan(study.y)).astype(np.float32)
+    weight = study.weight / (1 + _SAME_CELL * (np.bincount(study.cell)[study.cell, None] - 1))
+    x, y = _orthonormal(study.x, weight.mean(1)), np.nan_to_num(study.y).astype(np.float32)
+    weight = (weight * ~np.isnan(study.y)).astype(np.float32)
     is_shown = fold[study.cell, None] != np.arange(count)
     shown = _precision(study.task, (is_shown[..., None] * weight[:, None]).reshape(rows, -1))
     whole = _precision(study.task, weight)
@@ -65,12 +65,16 @@ def cross_fit(design: Design, study: Study, fold: Annotated[Index, "cells"], cou
 
     right, least = sums(np.tile(y, count)), np.inf
     solved, is_penalised = np.zeros_like(right), np.arange(len(right))[:, None] < width
+    squares = design.squares(cell.T @ weight.mean(1))
+    diagonal = np.append(squares, np.ones(x.shape[1])).astype(right.dtype)[:, None]
     for penalty in _PENALTIES:
-        prior = np.where(is_penalised, penalty, 1e-3).astype(np.float32)
-        conjugate_gradients(partial(normal_equations, prior), prior + 1, right, solved, _TOLERANCE)
+        prior = np.where(is_penalised, penalty, 1e-3).astype(right.dtype)
+        conjugate_gradients(
+            partial(normal_equations, prior), prior + diagonal, right, solved, _TOLERANCE
+        )
         scores = design.times(solved[:width])[study.cell]
         error = y - held_out(scores + x @ solved[width:])
-        if (loss := np.vdot(error, whole(error))) > least:
+        if (loss := float(np.vdot(error, whole(error)))) > least:
             break
         score = held_out(scores - scores.mean(0))
         products = cell.T @ (score * whole(error + score)).sum(1)

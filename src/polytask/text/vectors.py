@@ -15,7 +15,7 @@ _REACH = 10.0  # standard deviations: one wild entry must not decide a row's sco
 
 @dataclass(frozen=True)
 class Vectors:
-    """Dense entries are standardised. Sparse ones keep their zeros, and their sizes relative to each other."""
+    """Dense entries are standardised. Sparse ones keep their zeros and their relative sizes."""
 
     size: int
     used: Annotated[Index, "features"]

@@ -23,7 +23,7 @@ from polytask.text.design import MOST_FEATURES, Design
 _WORD = r"\p{Han}|\p{Hiragana}+|[\w&&[^\p{Han}\p{Hiragana}\x{FE0F}]]+|\p{So}|[!?]"
 _BUCKETS = 2**20
 _RUNS = (3, 4)  # letters, counting the spaces around a word
-_RUN_WEIGHT = 0.6  # beside a word, which has about ten runs
+_RUN_WEIGHT = 0.45  # beside a word, which has about ten runs
 
 
 class Tokens(NamedTuple):
@@ -33,11 +33,13 @@ class Tokens(NamedTuple):
 
     @classmethod
     def of(cls, texts: Sequence[str]) -> Tokens:
-        lists = pl.Series(texts, dtype=pl.String).str.normalize("NFKC").str.extract_all(_WORD)
+        found = pl.col("text").str.normalize("NFKC").str.extract_all(_WORD)
+        frame = pl.LazyFrame({"text": texts}, {"text": pl.String}).select(found)
+        lists = frame.collect(engine="streaming").to_series()  # which uses all cores
         sizes = lists.list.len().to_numpy().astype(np.intp)
         tokens = lists.filter(sizes > 0).explode()
         words = tokens.unique().sort()
-        word = tokens.cast(pl.Enum(words)).to_physical().to_numpy().astype(np.int32)
+        word = tokens.cast(pl.Enum(words)).to_physical().to_numpy()
         return cls(words.to_list(), word, sizes)
 
     @property

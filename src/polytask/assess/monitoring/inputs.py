@@ -10,7 +10,7 @@ import numpy as np
 from scipy import special
 
 from polytask.assess.monitoring.report import Finding
-from polytask.encoding.features.columns import CategoryColumn
+from polytask.encoding.features.columns import CategoryColumn, Column
 from polytask.model.arrays import Floats, Mask
 from polytask.model.encoded import Encoded
 from polytask.model.fitted import Fitted
@@ -18,6 +18,7 @@ from polytask.model.profile import Profile, count_independent
 from polytask.serving.notices import describe_levels, distinct_cells, is_closed
 from polytask.tables.numbers import tidy_text
 from polytask.tables.table import Table, cell_text
+from polytask.text.column import TextColumn
 
 _FALSE_ALARMS = 0.005  # for each check, shared among the columns
 _USUAL_SHARE = 0.01  # of the rows may be out of range or new without harm
@@ -71,7 +72,7 @@ def check_inputs(
                 reach = np.abs(excess[:, i]) * is_beyond[:, i] / (domain.span[i] or 1)
                 found.append(_out_of_range(table, column.name, reach, chance))
             if profile and profile.cuts and not domain.is_time[i] and not unknown.all():
-                found += _shift(column.name, values[~unknown], profile, chance, least)
+                found += _shift(column, values[~unknown], profile, chance, least)
             yield from sorted(found, key=lambda each: not each.needs_attention)[:1]
         yield from _gaps(column.name, unknown, column.gap_share, chance)
 
@@ -96,7 +97,7 @@ def _out_of_range(table: Table, name: str, reach: Floats, chance: _Chance) -> Fi
 
 
 def _shift(
-    name: str, values: Floats, profile: Profile, chance: _Chance, least: float
+    column: Column, values: Floats, profile: Profile, chance: _Chance, least: float
 ) -> Iterator[Finding]:
     """A smaller unit can keep a column within its range."""
     below = np.searchsorted(np.sort(values), profile.cuts) / len(values)
@@ -106,8 +107,10 @@ def _shift(
     n_batch = chance.n_batch if is_varied else min(chance.n_batch, n_distinct)
     if distance > max(least, chance.least_distance(n_batch), 1.15 * profile.usual_shift):
         way = "lower" if (below - profile.below).sum() > 0 else "higher"
-        message = f"Column {name!r} is much {way} than in the fit: another unit, or a drift."
-        yield Finding("shift", name, message)
+        found = f"is much {way} than in the fit: another unit, or a drift"
+        if isinstance(column, TextColumn):
+            found = f"points to much {way} targets than in the fit"
+        yield Finding("shift", column.name, f"Column {column.name!r} {found}.")
 
 
 def _gaps(name: str, is_gap: Mask, usual: float, chance: _Chance) -> Iterator[Finding]:

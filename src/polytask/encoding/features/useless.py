@@ -40,7 +40,7 @@ def why_useless(
     if not filled:
         return "it is empty"
     if is_mostly_distinct(levels, filled):
-        return "it is an id or free text, different in most rows"
+        return "it is different in most rows, as an id is"
     return _RENAMES if _renames(text, task) else None
 
 
