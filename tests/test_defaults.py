@@ -36,6 +36,7 @@ KINDS = {
     "nested": ("gaussian", {"task": ["region", "task"]}, ["region"]),
     "crossed": ("gaussian", {"crossed": "item"}, ["item"]),
     "constrained": ("gaussian", {"monotonic_cst": {"x": 1}}, []),
+    "text": ("gaussian", {"text": "note"}, ["note", "vector"]),
     "series": ("gaussian", {"order_by": "date"}, ["date"]),
     "summed": ("lognormal", {"likelihood": "auto", "order_by": "date", "every": "day"}, ["date"]),
 }
@@ -43,6 +44,7 @@ ONLY_FOR = {
     "future": {"series", "summed"},
     "forecast": {"series", "summed"},
     "rank": {"crossed"},
+    "words": {"text"},
     "survival": {"events"},
     "median_survival": {"events"},
 }
@@ -62,6 +64,10 @@ def tables(kind):
         "z": table["x"] + rng.normal(size=len(row)),
         "region": row // 12 % 4,
         "item": row % 6,
+        "note": [f"{'poor' if y < 0 else 'fine'} item {i}" for i, y in enumerate(table["y"])]
+        if kind == "text"
+        else None,
+        "vector": rng.normal(size=(len(row), 3)).round(3).tolist(),
         "date": pd.Timestamp("2024-01-01") + pd.to_timedelta(row % 12, "D"),
     }
     if kind == "summed":
@@ -127,6 +133,7 @@ def test_every_method_and_command_answers_or_refuses_clearly(kind, run):
     values |= {"tasks": model.tasks_[:1], "quantiles": [0.5], "values": [1], "column": "x"}
     values |= {"a": 2, "b": 8, "A": new, "B": table}
     values |= {f"for {name}": {"column": "task"} for name in ("embedding", "effects", "plot_map")}
+    values["for words"] = {"column": "note"}
     explanation = polytask.explain(model, table)
     rank = {"rank": lambda: model.rank(model.tasks_[0], "item", X=table[["x"]][:1])}
     solve = {"solve": lambda: explanation.solve("x", share=0.5)}

@@ -193,7 +193,11 @@ def test_who_may_call(path, token, headers, wanted):
 
 def test_bad_input_names_its_field_and_row(path):
     client = client_of(path)
-    for cell, words in (("many", "column 'x', row 1"), ([1], "rows.1.x")):
+    for cell, words in (
+        ("many", "column 'x', row 1"),
+        ([1], "column 'x', row 1"),
+        ({}, "rows.1.x"),
+    ):
         found = client.post("/predict", json={"rows": [NEW[0], NEW[1] | {"x": cell}]})
         assert found.status_code == 422
         assert words in found.json()["detail"]

@@ -11,6 +11,7 @@ from samples import grid
 
 EXPECTED_FAILURES = {
     "check_sample_weight_equivalence_on_dense_data": "weights are precisions, not repeats",
+    "check_sample_weight_equivalence_on_sparse_data": "the same",
     "check_classifier_multioutput": "a wide y gives probabilities a targets axis",
 }
 

@@ -70,7 +70,6 @@ def test_words_pairs_and_runs_of_letters_are_those_of_scikit_learn():
         ("このケーキは甘い", ["この", "ケーキ", "は", "甘", "い"]),
         ("बहुत अच्छा", ["बहुत", "अच्छा"]),
         ("love it 😍❤️", ["love", "it", "😍", "❤"]),
-        ("ｗｉｄｅ ﬁt", ["wide", "fit"]),
         ("...", []),
     ],
 )

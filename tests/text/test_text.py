@@ -77,7 +77,8 @@ def test_any_script_is_read(script):
         t.assign(review=["".join(map(spelling.get, text.split())) for text in t["review"]])
         for t in (reviews(), reviews(seed=1))
     )
-    assert 0.28 < error(fit(train), test) < 0.8  # it is 1.66 without the text
+    # It is 1.66 without the text. Thai has no spaces, so only runs of letters show its words.
+    assert 0.28 < error(fit(train), test) < (0.9 if script == "thai" else 0.7)
 
 
 @pytest.mark.parametrize("library", [pd.DataFrame, pl.DataFrame])
@@ -125,7 +126,11 @@ def test_text_insists_and_refuses_another_role():
 
 def test_case_spaces_and_the_order_of_rows_do_not_matter():
     table, test = reviews(), reviews(20, seed=1)
-    typed = table.assign(review=" " + table["review"].str.upper().str.replace(" ", "\r\n "))
+    typed = table.assign(
+        review=" "
+        + table["review"].str.upper().str.replace(" ", "\r\n ").str.replace("A", "Ａ")
+        + "."
+    )
     assert_allclose(fit(typed[::-1]).predict(test), fit(table).predict(test), atol=1e-6)
 
 

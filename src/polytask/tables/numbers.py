@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import unicodedata
 from typing import Literal
 
 import numpy as np
@@ -28,6 +29,12 @@ def tidy(cell: str) -> str:
 def by_value(cell: str) -> str:
     """3.0 as 3: libraries turn one into the other when a column has a gap."""
     return re.sub(WHOLE_NUMBER, r"\1", cell) if cell.endswith("0") else cell
+
+
+def loose_key(cell: str) -> str:
+    """Normalise a spelling further, ignoring the letters' width and a last full stop."""
+    key = tidy(cell if cell.isascii() else unicodedata.normalize("NFKC", cell))
+    return by_value(key.removesuffix(".") or key)
 
 
 def tidy_text(column: pl.Series) -> pl.Series:

@@ -12,7 +12,7 @@ from polytask.model.arrays import Index
 from polytask.model.hashes import Hashes
 from polytask.tables import limits
 from polytask.tables.contents import contents_of
-from polytask.tables.numbers import tidy
+from polytask.tables.numbers import loose_key
 from polytask.tables.table import Table, distinct_text
 from polytask.tables.vectors import read_vectors
 from polytask.text.words import Tokens
@@ -35,7 +35,7 @@ class Cells(NamedTuple):
     @classmethod
     def of_texts(cls, table: Table, name: str) -> Cells:
         cells, code = distinct_text(table[name])
-        texts = [tidy(cell[: limits.TEXT_CHARACTERS]) for cell in cells]
+        texts = [loose_key(cell[: limits.TEXT_CHARACTERS]) for cell in cells]
         is_filled = np.array(list(map(bool, texts)))
         return cls._sorted(np.array(texts, dtype=object), hashes.of_ids(texts), is_filled, code)
 

@@ -33,7 +33,7 @@ class Tokens(NamedTuple):
 
     @classmethod
     def of(cls, texts: Sequence[str]) -> Tokens:
-        found = pl.col("text").str.normalize("NFKC").str.extract_all(_WORD)
+        found = pl.col("text").str.extract_all(_WORD)
         frame = pl.LazyFrame({"text": texts}, {"text": pl.String}).select(found)
         lists = frame.collect(engine="streaming").to_series()  # which uses all cores
         sizes = lists.list.len().to_numpy().astype(np.intp)

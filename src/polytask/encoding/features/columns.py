@@ -11,14 +11,14 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from polytask.encoding.features.spellings import Spellings, key_of_level, loose_key, repeated, spelt
+from polytask.encoding.features.spellings import Spellings, key_of_level, repeated, spelt
 from polytask.errors import warn
 from polytask.model.arrays import Floats
 from polytask.model.encoded import Coded
 from polytask.model.scale import Scale
 from polytask.tables.dates import Moments, in_zone, read_moments
 from polytask.tables.hours import read_hours
-from polytask.tables.numbers import read_numbers, tidy
+from polytask.tables.numbers import loose_key, read_numbers, tidy
 from polytask.tables.table import Table, distinct_text, listing
 from polytask.text.column import TextColumn
 

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from polytask.encoding.features.clues import Clues
 from polytask.encoding.features.columns import CategoryColumn, Column, DateColumn, NumberColumn
-from polytask.encoding.features.spellings import Spellings, loose_key
+from polytask.encoding.features.spellings import Spellings
 from polytask.encoding.features.useless import why_useless
 from polytask.errors import warn
 from polytask.model.arrays import Floats, Index
@@ -21,7 +21,7 @@ from polytask.tables import limits
 from polytask.tables.contents import HINT, Contents, contents_of
 from polytask.tables.dates import Moments, first_year_of, order_of, read_days, read_moments, zone_of
 from polytask.tables.hours import read_hours
-from polytask.tables.numbers import decimal_of, read_numbers
+from polytask.tables.numbers import decimal_of, loose_key, read_numbers
 from polytask.tables.table import Habits, Table, refuse_long_cells
 
 

@@ -23,12 +23,6 @@ def key_of_level(cell: str) -> str:
     return by_value(tidy(cell))
 
 
-def loose_key(cell: str) -> str:
-    """Normalise a spelling further, ignoring the letters' width and a last full stop."""
-    key = tidy(cell if cell.isascii() else unicodedata.normalize("NFKC", cell))
-    return by_value(key.removesuffix(".") or key)
-
-
 def spelt(cell: str) -> str:
     """Normalise a spelling's spaces and accents, but keep its letter case."""
     if not cell.isascii():
