@@ -14,6 +14,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from scipy import stats
 
 import polytask
 
@@ -274,6 +275,43 @@ def a_closed_day_is_closed_once(rng):
     table["y"], is_past = rng.normal(truth, 4), table["date"] < end
     found = fit(table[is_past], order_by="date", holidays=country).predict(table[~is_past])
     within(np.abs(found - truth[~is_past]).max(), 0, 12, (country, end, len(days)))
+
+
+@law
+def survival_is_kaplan_and_meiers(rng):
+    size = pick(rng, 1200, 2000)
+    table = pd.DataFrame({"task": np.arange(size) % 12, "arm": rng.integers(2, size=size)})
+    arm = table["arm"].to_numpy()
+    kinds = {
+        "some never have it": np.where(
+            rng.random(size) < 0.4 + 0.2 * arm, 99, rng.gamma(2, 1, size)
+        ),
+        "curves cross": 6 * rng.weibull(np.where(arm, 2.2, 0.8)),
+        "whole periods": rng.geometric(0.25 + 0.15 * arm),
+        "events on day 0": rng.exponential(2.5 + 2 * arm) // 1,
+    }
+    time, end = kinds[kind := pick(rng, *kinds)], rng.integers(8, 30, size)
+    table = table.assign(y=np.minimum(time, end), seen=time <= end)
+    model, at = fit(table, event="seen"), [0, 1, 3, 6, 12]
+    for _, rows in table.groupby("arm"):
+        theirs = stats.ecdf(stats.CensoredData.right_censored(rows["y"], ~rows["seen"])).cdf
+        within(model.predict_cdf(rows, at).mean(0) - theirs.evaluate(at), -0.05, 0.05, kind)
+
+
+@law
+def the_order_of_ids_does_not_matter(rng):
+    shape = pick(rng, (5, 14, 12), (12, 7, 16))
+    (shop, good, _), spreads = np.indices(shape).reshape(3, -1), rng.permutation([1.0, 0.3])
+    table = pd.DataFrame({"shop": shop, "good": good, "price": rng.uniform(1, 3, len(shop))})
+    y = rng.normal(-table["price"], 0.3)
+    for code, spread in zip((shop, good), spreads, strict=True):
+        level, slope = rng.normal(0, spread, (2, code.max() + 1))[:, code]
+        y += level + slope / 2 * (table["price"] - 2)
+    one, other = (
+        polytask.MultiTaskRegressor(ids, random_state=0).fit(table, y).predict_interval(table)
+        for ids in (["shop", "good"], ["good", "shop"])
+    )
+    within(np.abs(one - other).max(), 0, 1e-9, (shape, spreads))
 
 
 def holds(name, seed):

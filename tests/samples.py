@@ -100,7 +100,13 @@ def _censored(score, rng, shown=np.positive):
     return {"status": status, "y": shown(y.clip(-1.5, 1))}
 
 
+def _times(score, rng):
+    time, end = np.exp(score / 2) * rng.weibull(4, len(score)), rng.uniform(1, 9, len(score))
+    return {"status": np.where(time <= end, "none", "right"), "y": np.minimum(time, end)}
+
+
 FURTHER_KINDS = {
+    "hazards": _times,
     "binomial": _successes,
     "tweedie": _amounts,
     "beta": _shares,
@@ -117,6 +123,7 @@ def options_for(likelihood):
     return {
         "binomial": {"likelihood": likelihood, "exposure": "trials"},
         "ordinal": {"ordinal": [0, 1, 2, 3]},
+        "hazards": {"likelihood": "auto", "event": "status=none"},
     }.get(likelihood, {"likelihood": likelihood})
 
 

@@ -19,7 +19,8 @@ SIDES = np.where(SEEN, "none", "right")
 
 
 def fit(table, y="y", **options):
-    return MultiTaskRegressor("task", trunk="linear", random_state=0, **options).fit(table, y)
+    options = {"trunk": "linear", "likelihood": "gaussian"} | options
+    return MultiTaskRegressor("task", random_state=0, **options).fit(table, y)
 
 
 @pytest.fixture(scope="module")
@@ -56,7 +57,7 @@ def test_an_event_not_seen_is_right_censored(by_sides, yes, no, tmp_path):
         (SEEN + 1, "2 could be the event, with 1 for censored"),
         (np.where(SEEN, 1, np.nan), "was not seen, or that nobody knows"),
         (SIDES, "go with censored="),
-        (np.where(SEEN, "dead", "alive"), "does not say whether the event was seen"),
+        (np.where(SEEN, "dead", "alive"), "event='died=VALUE'"),
     ],
 )
 def test_an_unclear_event_is_refused(cells, message):
@@ -74,6 +75,7 @@ def test_an_unclear_event_is_refused(cells, message):
         ("cens", SEEN + 1),
         ("Relapsed", np.where(SEEN, "Yes", "No")),
         *((name, SEEN) for name in ("died", "isDead", "OS_STATUS", "has churned", "uncensored")),
+        *((name, SEEN) for name in ("fustat", "sold_out")),
     ],
 )
 def test_a_censoring_flag_that_could_be_an_event_is_refused(name, cells):
@@ -84,6 +86,26 @@ def test_a_censoring_flag_that_could_be_an_event_is_refused(name, cells):
 def test_true_in_a_column_named_censored_is_right(by_sides):
     model = fit(TABLE.assign(censored=~SEEN), censored="censored")
     assert_array_equal(model.predict(TABLE), by_sides.predict(TABLE))
+
+
+@pytest.mark.parametrize(
+    ("yes", "no", "options"),
+    [
+        ("DECEASED", "LIVING", {"event": "status=DECEASED"}),
+        ("1:DECEASED", "0:LIVING", {"event": "Status = 1:deceased"}),
+        (2, 1, {"event": "status=2"}),
+        (2.0, 1.0, {"censored": "status=1"}),
+        (False, True, {"censored": "status=true"}),
+    ],
+)
+def test_a_status_may_name_its_value(by_sides, yes, no, options):
+    model = fit(TABLE.assign(status=np.where(SEEN, yes, no)), **options)
+    assert_array_equal(model.predict(TABLE), by_sides.predict(TABLE))
+
+
+def test_a_value_that_the_status_never_has_is_refused():
+    with pytest.raises(PolytaskError, match=r"'DEAD', which column 'status' never has.*living"):
+        fit(TABLE.assign(status=np.where(SEEN, "DECEASED", "LIVING")), event="status=DEAD")
 
 
 def test_each_target_has_a_status_or_an_event_and_not_both():
@@ -104,7 +126,7 @@ def test_a_released_model_still_adapts_on_1_for_censored():
 
 def test_the_commands_take_an_event(run, by_sides):
     TABLE.assign(died=SEEN * 1).to_csv("t.csv", index=False)
-    problem = "t.csv --task task --target y --trunk linear"
+    problem = "t.csv --task task --target y --trunk linear --likelihood gaussian"
     assert "says where the event was seen" in run(f"fit {problem} --event died -o m")[0]
     assert_allclose(polytask.load("m").predict(TABLE), by_sides.predict(TABLE), rtol=1e-5)
     assert "censored log loss" in run(f"evaluate {problem} --event died --jobs 1 --shots 3")[0]

@@ -75,7 +75,7 @@ def test_capped_reaction_times_are_predicted_beyond_the_cap():
     )
     cap = table["y"].quantile(0.7)
     capped = table.assign(y=table["y"].clip(upper=cap), capped=table["y"] > cap)
-    model = MultiTaskRegressor("Subject", censored="capped", random_state=0).fit(capped, "y")
+    model = MultiTaskRegressor("Subject", censored="capped=true", random_state=0).fit(capped, "y")
     last = table[table["Days"] == 9]
     assert model.predict(last).mean() == pytest.approx(351, abs=12)
     assert coverage(model, last) >= 0.8

@@ -76,6 +76,8 @@ def other_models():
         "task", event="seen", monotonic_cst={"x": 1}, random_state=0, **linear
     )
     yield "events", events.fit(times[[*plain, "seen"]], times["size"])
+    events.set_params(event="seen=true", monotonic_cst=None)
+    yield "hazards", events.fit(times[[*plain, "seen"]], times["size"])
     step = np.tile(np.arange(40), 8)
     sales = rows("t", 8).groupby("task").head(1).iloc[np.arange(320) // 40]
     sales = sales.assign(
@@ -99,7 +101,7 @@ def other_models():
     levels = MultiTaskRegressor(["region", "task"], crossed="colour", trunk="trees")
     yield "levels", fit("", levels, "region", *plain, "colour", n_tasks=12)
     kinds = MultiTaskRegressor(
-        "task", likelihood=KINDS, exposure="hours", censored="late", **linear
+        "task", likelihood=KINDS, exposure="hours", censored="late=true", **linear
     )
     yield "kinds", fit("kinds", kinds, *plain, "hours", "late")
     yield (

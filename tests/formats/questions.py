@@ -41,6 +41,7 @@ _TARGETS = {
     "censored": "size",
     "warped": "size",
     "events": "size",
+    "hazards": "size",
     "shares": "share",
     "rooted": "size",
     "summed": "size",

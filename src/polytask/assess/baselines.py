@@ -11,7 +11,7 @@ from sklearn.model_selection import KFold
 from sklearn.preprocessing import TargetEncoder
 
 from polytask.assess.problem import Problem
-from polytask.assess.scores import normal_answers, normal_values
+from polytask.assess.scores import normal_answers, normal_values, scored_intervals
 from polytask.encoding.labelled import Labelled
 from polytask.encoding.schema import Schema
 from polytask.encoding.targets import Target
@@ -19,6 +19,7 @@ from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.encoded import Encoded
 from polytask.model.fitted import Fitted
 from polytask.model.likelihoods.censored import imputed
+from polytask.model.likelihoods.survival import place_of
 from polytask.model.scale import Scale
 from polytask.tables.ids import read_ids
 from polytask.tables.table import Table
@@ -91,9 +92,15 @@ class _Boosted:
         self._groups = [everything] if is_stacked else [[i] for i in everything]
         self._rounds: dict[int, int] = {}
         self._variances: dict[int, float] = {}  # of the errors on the rows that chose the rounds
-        self._linear = problem.fit(train, trunk="linear") if schema.targets.statuses else None
+        self._has_hazards = schema.targets.columns[0].likelihood == "hazards"
+        is_imputed = schema.targets.statuses and not self._has_hazards
+        self._linear = problem.fit(train, trunk="linear") if is_imputed else None
 
     def __call__(self, support: Mask, query: Mask) -> Floats:
+        if self._has_hazards:
+            return self._hazards(
+                *(np.flatnonzero(cells[0]) for cells in (self._train | support, query))
+            )
         columns = self._problem.schema.targets.columns
         width = len(columns[0].classes) if self._problem.of_labels else 3 if self._linear else 1
         values = self._values(support)
@@ -108,6 +115,27 @@ class _Boosted:
                 )
         answers = answers[..., query.any(0)]
         return answers if self._problem.of_labels or self._linear else answers[:, 0]
+
+    def _hazards(self, shown: Index, asked: Index) -> Floats:
+        """Classify each interval that a row has reached by whether its event came in it."""
+        schema, cells = self._problem.schema, self._problem.cells
+        intervals = scored_intervals(schema, cells.data)
+        count, is_event = (
+            len(intervals.end),
+            schema.targets.read_sides(cells.data.table)[0, shown] == 0,
+        )
+        last, share = place_of(intervals.positions(cells.data.values[0, shown]), count)
+        excess = is_event - intervals.hazard.cumsum()[last]  # roughly the martingale residual
+        x, x_asked = self._x[shown], self._x[asked]
+        for code in (cells.task[0], *self._ids):
+            x, x_asked = _with_ids(x, x_asked, code[shown], code[asked], excess[:, None])
+        row, interval = np.nonzero(np.arange(count) <= last[:, None])
+        is_last = interval == last[row]
+        weight = np.where(is_last & ~is_event[row], share[row].clip(0, 1), 1)
+        y, target = 1.0 * (is_last & is_event[row]), Target("", "bernoulli", (0, 1))
+        booster = self._boosted(0, target, np.column_stack([x[row], interval]), y, weight)
+        each = (np.column_stack([x_asked, np.full(len(asked), i)]) for i in range(count))
+        return -np.log1p(-np.array([[booster.predict(x, num_threads=1) for x in each]]))
 
     def _values(self, support: Mask) -> Floats:
         """Trees cannot read a censored value, so it is drawn from the linear mixed model."""

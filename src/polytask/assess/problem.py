@@ -51,7 +51,7 @@ class Problem:
         own = clone(estimator).set_params(verbose=False, checkpoint=None, distributed=False)
         if not isinstance(own.random_state, int | np.integer):
             own.set_params(random_state=seed)
-        options = replace(options_of(own), learns_shape=False)  # folds must share a density's scale
+        options = options_of(own)
         schema, data = options.roles.read(X, y, sample_weight)
         data = screened(schema, data)  # so that notes about rows and columns come once, and now
         hint(options.roles, schema, data)

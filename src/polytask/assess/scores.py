@@ -14,10 +14,12 @@ from polytask.encoding.schema import Schema
 from polytask.errors import PolytaskError
 from polytask.model.arrays import Floats
 from polytask.model.likelihoods import censored, tweedie
+from polytask.model.likelihoods.survival import Intervals, interval_loss
 from polytask.model.predictive import Predictive, chance_of
 from polytask.model.scale import Scale
 
 _POWER = 1.5  # of the Tweedie deviance, the same for every method
+_INTERVALS = 8
 
 
 class Score(NamedTuple):
@@ -39,6 +41,10 @@ def score_for(schema: Schema, data: Labelled, *, has_one_unit: bool) -> Score:
     if kinds == {"tweedie"}:
         means = np.nanmean(values, 1, keepdims=True) + 1e-300
         return Score("Tweedie deviance", Predictive.mean, partial(_tweedie_deviance, means))
+    if kinds == {"hazards"}:
+        intervals = scored_intervals(schema, data)
+        answers = partial(_hazards_in, intervals)
+        return Score("censored log loss", answers, partial(_interval_loss, schema, intervals))
     if targets.statuses:
         if not all(outcome.is_continuous for outcome in targets.outcomes):
             raise PolytaskError(
@@ -72,6 +78,23 @@ def _binomial_deviance(schema: Schema, mean: Floats, data: Labelled) -> Floats:
 
 def _tweedie_deviance(unit: Floats, mean: Floats, data: Labelled) -> Floats:
     return tweedie.deviance(data.values / unit, np.maximum(mean / unit, 1e-6), _POWER)
+
+
+def scored_intervals(schema: Schema, data: Labelled) -> Intervals:
+    """Cut time into a few intervals, on which all methods are scored."""
+    is_event = schema.targets.read_sides(data.table)[0] == 0
+    return Intervals.of(data.values[0], is_event, _INTERVALS)
+
+
+def _hazards_in(intervals: Intervals, predictive: Predictive) -> Floats:
+    total = -np.log1p(-predictive.cdf(intervals.end).clip(0, 1 - 1e-9))
+    return np.diff(total, axis=1, prepend=0)
+
+
+def _interval_loss(schema: Schema, intervals: Intervals, hazards: Floats, data: Labelled) -> Floats:
+    is_event = schema.targets.read_sides(data.table)[0] == 0
+    positions = intervals.positions(data.values[0])
+    return interval_loss(hazards[0].clip(1e-6), positions, is_event)[None]
 
 
 def normal_answers(predictive: Predictive) -> Annotated[Floats, "targets 3 rows"]:

@@ -119,9 +119,9 @@ categorical."""
     exposure: str | None = None
     """The column to which expected counts or amounts are proportional, or the trials."""
     censored: str | None = None
-    """The column that says whether a value is censored: left, right or none."""
+    """The column that says whether a value is censored: left, right or none. Or COLUMN=VALUE."""
     event: str | None = None
-    """The column that holds 1 where the event was seen, and 0 where the time is censored."""
+    """The column that holds 1 where the event was seen, and 0 where not. Or COLUMN=VALUE."""
     ordinal: Words = ()
     """The target's grades, lowest first, such as poor,fair,good."""
     weight: Weight = None

@@ -10,6 +10,7 @@ import numpy as np
 
 from polytask.arguments import listed
 from polytask.cli.options import Problem, Reading
+from polytask.encoding.censoring import split_status
 from polytask.encoding.guess import guess_likelihood
 from polytask.encoding.labels import find_classes
 from polytask.encoding.targets import CATEGORICAL
@@ -43,14 +44,15 @@ def set_up(file: Path | Table, problem: Problem, reading: Reading) -> Setup:
     order_by = problem.order_by or ()
     measures = list(filter(None, _measures(problem).values()))
     wanted = pieces(
-        [*problem.task, *problem.crossed, *problem.key, *problem.target, *order_by, *measures]
+        [*problem.task, *problem.crossed, *problem.key, *problem.target, *order_by]
+        + [each.partition("=")[0] for each in measures]
     )
     table = file if isinstance(file, Table) else reading.read(file, wanted)
     table = as_panel(table, *(",".join(each) or None for each in (order_by, problem.target)))
     times = columns(table, order_by)
     task, targets = columns(table, problem.task), columns(table, problem.target)
     crossed, key = columns(table, problem.crossed), columns(table, problem.key)
-    roles = [*task, *crossed, *key, *times, *map(table.resolve, measures)]
+    roles = [*task, *crossed, *key, *times, *(split_status(table, each)[0] for each in measures)]
     if clash := set(targets) & set(roles):
         raise PolytaskError(f"The target {listing(clash)} cannot have another role too.")
     if not task and len(targets) == 1:

@@ -11,7 +11,7 @@ import numpy as np
 
 from polytask import checks
 from polytask.arguments import ColumnRef, ColumnRefs, listed
-from polytask.encoding.censoring import refuse_if_it_could_be_an_event
+from polytask.encoding.censoring import Status
 from polytask.encoding.crossed import FEW_LEVELS, CrossedColumn, many_levelled, recurs
 from polytask.encoding.inputs import read_weights, split_target
 from polytask.encoding.labelled import Labelled
@@ -42,6 +42,7 @@ class Roles:
     every: str | None = None
     holidays: str | None = None
     key: ColumnRefs = None
+    monotonic_cst: Any = None
     text: ColumnRefs = None
     text_model: str | os.PathLike[str] | None = None
 
@@ -180,29 +181,32 @@ class Roles:
         return targets
 
     def _censored(self, targets: Targets, table: Table, target_table: Table) -> Targets:
-        def by_target(given: ColumnRef | Mapping[Any, ColumnRef] | None) -> dict[str, str]:
-            """Map each target to its status column.
-
-            One column alone applies to all that can be censored.
-            """
+        def by_target(given: Any, *, is_event: bool) -> dict[str, Status]:
+            """Map each target to its status. A lone column serves all that can be censored."""
             if given is None:
                 return {}
-            if isinstance(given, Mapping):
-                return {target_table.resolve(a): table.resolve(b) for a, b in given.items()}
-            names = [t.name for t in targets.columns if t.likelihood in ("gaussian", "lognormal")]
-            return dict.fromkeys(names or targets.names, table.resolve(given))
+            if not isinstance(given, Mapping):
+                names = [
+                    t.name for t in targets.columns if t.likelihood in ("gaussian", "lognormal")
+                ]
+                given = dict.fromkeys(names or targets.names, given)
+            return {
+                name if name in targets.names else target_table.resolve(name): Status.of(
+                    table, column, is_event=is_event
+                )
+                for name, column in given.items()
+            }
 
-        statuses, events = by_target(self.censored), by_target(self.event)
+        statuses = by_target(self.censored, is_event=False)
+        events = by_target(self.event, is_event=True)
         if clash := sorted(statuses.keys() & events.keys()):
             raise PolytaskError(
                 f"The target {listing(clash)} has both censored= (--censored) and event= "
                 "(--event). Give one: event says where the event was seen, and censored on which "
                 "side the true value lies."
             )
-        read = targets.censored(statuses).censored(events, are_events=True)
-        for name in dict.fromkeys(statuses.values()):
-            refuse_if_it_could_be_an_event(table, name)
-        return read
+        # A constraint holds for each score, and so for the times only if there is one.
+        return targets.censored(statuses | events, are_proportional=self.monotonic_cst is not None)
 
 
 def _as_rate(target: Target, table: Table) -> Target:

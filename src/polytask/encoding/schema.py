@@ -154,9 +154,10 @@ class Schema:
         encoder = Encoder.fit(
             features, task, uses, categorical=named, keep=keep, may_log=may_log, clues=clues
         )
+        targets = self.targets.centred(data.values, exposure, pool=stacked)
         return replace(
             self,
-            targets=self.targets.centred(data.values, exposure, pool=stacked),
+            targets=targets.with_times(data.values, table),
             crossed=tuple(column.fit(table, clues) for column in self.crossed),
             clock=Clock.fit(table, order_by) if order_by else None,
             encoder=encoder,

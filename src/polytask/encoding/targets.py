@@ -11,13 +11,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from polytask import checks
-from polytask.encoding.censoring import read_status
+from polytask.encoding.censoring import Status, read_status
 from polytask.encoding.features.columns import skew
 from polytask.encoding.labels import Label, as_grades, find_classes, need_two, read_labels
 from polytask.errors import PolytaskError
 from polytask.model.arrays import Floats, Index
 from polytask.model.calibration import Balance
-from polytask.model.likelihoods import OUTCOMES
+from polytask.model.likelihoods import OUTCOMES, Hazards
 from polytask.model.likelihoods.base import Choice, Likelihood, Outcome, Quantity
 from polytask.model.likelihoods.mixed import Mixed
 from polytask.model.scale import Scale
@@ -59,6 +59,7 @@ class Target:
     shape: tuple[float, ...] = ()  # of the likelihood
     status: str | None = None  # the column that says which values are censored
     is_event: bool = False  # whether that column says instead that the event was seen
+    mark: str | None = None  # the value that says so, if the user named it
     is_auto: bool = (
         False  # whether the fit chooses its likelihood and scale, so any number is taken
     )
@@ -84,6 +85,8 @@ class Target:
         values = read_numbers(table, name, _HINT)
         if self.is_auto:
             return values
+        if self.likelihood == Hazards.name:
+            table.refuse(name, values < 0, "a time to an event cannot be below 0. Correct it.")
         if (refused := ~self.outcome.accepts(values) & ~np.isnan(values)).any():
             raise table.error(
                 name,
@@ -297,18 +300,35 @@ class Targets:
         """List the positions of the columns with this likelihood."""
         return [i for i, target in enumerate(self.columns) if target.likelihood == outcome.name]
 
-    def censored(self, statuses: Mapping[str, str], *, are_events: bool = False) -> Targets:
-        """Mark targets as censored. `statuses` names the status column of each."""
+    def censored(self, statuses: Mapping[str, Status], *, are_proportional: bool) -> Targets:
+        """Mark targets as censored. A lone automatic target with events gets hazards."""
         columns = list(self.columns)
         for i, target in enumerate(columns):
-            if target.name in statuses:
-                if (name := f"censored {target.likelihood}") not in OUTCOMES:
-                    raise PolytaskError(
-                        "Censoring needs the gaussian or the lognormal likelihood, but the target "
-                        f"{target.name!r} has {target.likelihood}."
-                    )
-                status = statuses[target.name]
-                columns[i] = replace(target, likelihood=name, status=status, is_event=are_events)
+            if not (status := statuses.get(target.name)):
+                continue
+            if (name := f"censored {target.likelihood}") not in OUTCOMES:
+                raise PolytaskError(
+                    "Censoring needs the gaussian or the lognormal likelihood, but the target "
+                    f"{target.name!r} has {target.likelihood}."
+                )
+            if target.is_auto and status.is_event and not self.wide:
+                name, shape = Hazards.name, (1.0,) if are_proportional else Hazards.shape
+                target = replace(target, is_auto=False, shape=shape)
+            columns[i] = replace(target, likelihood=name, **status._asdict())
+        return replace(self, columns=tuple(columns))
+
+    def with_times(self, values: Floats, table: Table) -> Targets:
+        """Give times that are censored on the right their follow-up, and any baseline hazard."""
+        columns = list(self.columns)
+        for i, (target, y, side) in enumerate(
+            zip(columns, values, self.read_sides(table), strict=True)
+        ):
+            times, side = y[~np.isnan(y)], side[~np.isnan(y)]
+            if isinstance(outcome := target.outcome, Hazards):
+                target = replace(target, shape=outcome.shape_of(times, side == 0))
+            elif not (target.status and times.min() >= 0 and side.min() >= 0 and side.any()):
+                continue
+            columns[i] = replace(target, follow_up=float(times.max()))
         return replace(self, columns=tuple(columns))
 
     @property
@@ -320,7 +340,7 @@ class Targets:
         sides = np.zeros((len(self.columns), table.n_rows))
         for row, target in zip(sides, self.columns, strict=True):
             if target.status:
-                row[:] = read_status(table, target.status, is_event=target.is_event)
+                row[:] = read_status(table, Status(target.status, target.is_event, target.mark))
         return sides
 
     def given(

@@ -48,11 +48,12 @@ class MultiTaskRegressor(RegressorMixin, MultiTaskModel):  # type: ignore[misc]
         The column of X to which expected counts or amounts are proportional, or the trials.
     censored
         The column of X that says whether the true value is "left" of the target (below it), "right"
-        of it or "none". Or a mapping from the columns of y to such columns. True means right,
-        unless the column is named like an event; that, and 0 and 1, are refused.
+        of it or "none". "sold_out=true" names the value that means right. Or a mapping from the
+        columns of y to such columns.
     event
         The column of X that says whether the event was seen, as a survival table has it: 1, true
-        or yes if it was, and 0, false or no if the time is right-censored. Or a mapping, as above.
+        or yes if it was, and 0, false or no if the time is right-censored. "status=DECEASED" names
+        the value instead. Or a mapping, as above. By default, times then get hazards of any shape.
     weighting
         "precision": a row of weight 2 has half the noise variance. "frequency": it is two rows.
     order_by

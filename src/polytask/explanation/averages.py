@@ -106,9 +106,10 @@ def average(
         # tasks' own replaces.
         errors = own.marginals[subject.target].scores(
             own.normals(DRAWS, np.random.default_rng(0))[subject.target]
-        )[:, 0]
-        errors = errors @ slopes[0] / len(here)
-        spread = np.append((errors - errors.mean()) / DRAWS**0.5, spread[basis.n_plain :])
+        )
+        errors = np.tensordot(errors, slopes) / len(here)
+        spread = spread.reshape(len(mean), -1)[:, basis.n_plain :]
+        spread = np.append((errors - errors.mean()) / DRAWS**0.5, spread)
     return Average(float(here.mean()), np.append(spread, (slopes * np.sqrt(unknown)).mean(1)))
 
 

@@ -268,8 +268,8 @@ def survival(subject: Subject, times: Any, by: str | None, level: float) -> pl.D
             .scores(np.concatenate([normals, -normals]))
             .swapaxes(0, 1)
         )
-        for time in times:
-            draws = subject.surviving(time, predictive, scores, np.zeros(1)).mean(1)
+        each = subject.surviving(times, predictive, scores, np.zeros(1))
+        for time, draws in zip(times, (rows.mean(1) for rows in each), strict=True):
             # On the scale of log odds, a band stays between 0 and 1.
             chance = float(draws.mean())
             error = np.hypot(draws.std(), subject.shape_error(chance)) / max(

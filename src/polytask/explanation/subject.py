@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Annotated
@@ -16,6 +17,7 @@ from polytask.model.arrays import Floats, Index
 from polytask.model.beliefs import Forecast
 from polytask.model.encoded import Encoded
 from polytask.model.fitted import Fitted
+from polytask.model.likelihoods import Hazards
 from polytask.model.likelihoods.base import Choice
 from polytask.model.members import Member
 from polytask.model.predictive import Predictive
@@ -62,7 +64,7 @@ class Subject:
             raise PolytaskError(
                 f"target must be one of {listing([*targets.names, *classes])}, not {target!r}."
             )
-        at, label = names.index(wanted), len(classes) - 1
+        at, label = names.index(wanted), max(len(classes) - 1, 0)
         at, label = (at, label) if at < len(targets.names) else (0, at - len(targets.names))
         if horizon is not None and not targets.columns[at].status:
             raise PolytaskError("A horizon is for times that were fitted with event= or censored=.")
@@ -122,6 +124,8 @@ class Subject:
         outcome, name = self._column.outcome, self._column.name
         if outcome.is_exponential:
             return f"log {name}"
+        if isinstance(outcome, Hazards):
+            return f"minus the log hazard of {name}"
         if isinstance(self._column.scale, EventScale):
             return f"the normal score of {name}"
         if outcome.is_continuous:
@@ -151,30 +155,35 @@ class Subject:
             return self.of_chances(
                 outcome.chances(Forecast(mean[None], var[None], noise[None]))[0].T
             )
+        if isinstance(outcome, Hazards):
+            return outcome.curves(mean, var).mean(self.horizon or np.inf).reshape(mean.shape[1:])
         if self.horizon:  # the restricted mean is the area under the survival curve
             times = self.horizon * (np.arange(_TIMES) + 0.5) / _TIMES
-            return np.asarray(
-                self.horizon
-                * sum(self.surviving(time, predictive, mean, var) for time in times)
-                / _TIMES
-            )
+            return self.horizon * sum(self.surviving(times, predictive, mean, var)) / _TIMES
         return marginal.mean_given(mean[0], var[0])
 
     @property
     def is_of_times(self) -> bool:
         return bool(self.horizon)
 
-    def surviving(self, time: float, predictive: Predictive, mean: Floats, var: Floats) -> Floats:
-        if time <= 0:
-            return np.ones(mean.shape[1:])
-        score = self._column.encode(np.array([time]), np.ones(1))[0]
-        noise = predictive.marginals[self.target].moments.noise
-        return np.asarray(special.ndtr((mean[0] - score) / np.sqrt(var[0] + noise[0])))
+    def surviving(
+        self, times: Floats, predictive: Predictive, mean: Floats, var: Floats
+    ) -> Iterator[Floats]:
+        """Yield the chance of outlasting each time, at these scores."""
+        if isinstance(outcome := self._column.outcome, Hazards):
+            curves = outcome.curves(mean, var)
+            yield from (curves.beyond(time).reshape(mean.shape[1:]) for time in times)
+            return
+        deviation = np.sqrt(var[0] + predictive.marginals[self.target].moments.noise[0])
+        for time in times:
+            score = self._column.encode(np.array([time]), np.ones(1))[0] if time > 0 else -np.inf
+            yield special.ndtr((mean[0] - score) / deviation)
 
     def shape_error(self, chance: float) -> float:
         """Of a survival curve, since its shape was learnt from so many events."""
-        count = getattr(self._column.scale, "n_events", np.inf)
-        return float(np.sqrt(chance * (1 - chance) / (3 * count)))
+        column = self._column
+        count = min(getattr(each, "n_events", np.inf) for each in (column.scale, column.outcome))
+        return float(np.sqrt(chance * (1 - chance) / (3 * max(count, 1))))
 
     def drawn(self, predictive: Predictive, count: int) -> Annotated[Floats, "draws rows"]:
         rng = np.random.default_rng(0)

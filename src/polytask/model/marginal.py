@@ -276,14 +276,21 @@ class Marginal:
         return self.outcome.mean_at(self.scores(normals), self.whole.noise[0], self.scale)
 
     def band(self, level: float) -> Limits:
-        return self.means(special.ndtri(tails_of(level))[:, None, None])
+        normals, count = special.ndtri(tails_of(level))[:, None, None], len(self.moments.mean)
+        if count > 1:  # several scores move together, in the direction that moves the mean most
+            steps = np.eye(count)[..., None]
+            slopes = self.means(steps) - self.means(-steps)
+            normals = normals * slopes / (np.linalg.norm(slopes, axis=0) + 1e-300)
+        return self.means(normals)
 
     def draw(self, normals: Draws, rng: np.random.Generator) -> Annotated[Floats, "draws rows"]:
-        found, whole = np.empty(normals[:, 0].shape), _first(self.whole)
+        found = np.empty(normals[:, 0].shape)
         for law, rows in self._laws():
             if law is NORMAL:  # the likelihood's own draws are exact, and quicker
                 assert isinstance(self.outcome, Mixture | Choice)
-                drawn = self.outcome.draw(self.scores(normals), whole.noise, self.scale, rng)
+                drawn = self.outcome.draw(
+                    self.scores(normals), self.whole.noise[0], self.scale, rng
+                )
             else:
                 drawn = self._at_normals(self._with_noise(normals, rng), law)
             found[:, rows] = drawn[:, rows]
@@ -304,6 +311,8 @@ class Marginal:
 
 def _first(forecast: Forecast) -> Forecast:
     """Drop the axis of outputs, for a target that has one score."""
+    if len(forecast.mean) > 1:
+        return forecast
     return Forecast(forecast.mean[0], forecast.var[0], forecast.noise[0])
 
 

@@ -14,7 +14,6 @@ from polytask.model.scale import Scale
 POWERS = {"power of 3/4": 0.75, "square root": 0.5, "fourth root": 0.25, "logarithm": 0.0}
 LOGIT = "logit"
 _OUTER_POWER = 0.5  # of the distance beyond 0 or 1
-_FAR = 30.0  # in logarithms
 
 
 @dataclass(frozen=True)
@@ -76,42 +75,14 @@ class Warp(Scale):
 
 @dataclass(frozen=True)
 class EventScale(Warp):
-    """Times as the normal scores of their Kaplan-Meier curve, so that no shape is assumed.
+    """Times as the normal scores of their Kaplan-Meier curve, as older model files have them.
 
-    It is linear in the logarithm between its knots, and goes on at their average slope.
+    It is linear in the logarithm between its knots.
     """
 
     logs: tuple[float, ...]
     scores: tuple[float, ...]
     n_events: int
-
-    @classmethod
-    def of_times(cls, times: Floats, is_event: Floats) -> EventScale:
-        distinct, place = np.unique(times, return_inverse=True)
-        events, at_risk = np.bincount(place, is_event), np.bincount(place)[::-1].cumsum()[::-1]
-        after = np.cumprod(1 - events / at_risk)
-        ended = 1 - (after + np.append(1, after[:-1])) / 2
-        count = int(np.clip(events.sum() ** 0.5 / 2, 3, 12))
-        knots = np.unique(
-            np.searchsorted(events.cumsum(), np.linspace(0.02, 0.999, count) * events.sum())
-        )
-        logs, scores = np.log(distinct[knots]), special.ndtri(ended[knots])
-        slope = np.ptp(scores) / np.ptp(logs)
-        ends = np.array([-_FAR, _FAR])
-        logs, scores = (
-            np.insert(x, [0, len(x)], x[[0, -1]] + by * ends)
-            for x, by in ((logs, 1), (scores, slope))
-        )
-        return cls(
-            0.0,
-            1.0,
-            "normal scores",
-            0.0,
-            1.0,
-            tuple(logs.tolist()),
-            tuple(scores.tolist()),
-            int(events.sum()),
-        )
 
     def __call__(self, values: Floats) -> Floats:
         return np.interp(np.log(np.maximum(values, 1e-300)), self.logs, self.scores).clip(-6, None)

@@ -92,6 +92,7 @@ def _checked_and_learnt(fitted: Fitted, data: Labelled, *, discard: bool, force:
         found = outliers(schema, data, may_be_typos=is_known & (not schema.clock))
         data = without_outliers(schema, data, found)
         surprises.check_refunds(schema, data)
+        surprises.refuse_later_times(schema, data)
     if fitted.sums and data.table.n_rows:
         fitted, data, replaced = periods.summed(fitted, data, discard=discard)
     if are_series and data.table.n_rows:

@@ -183,7 +183,7 @@ def describe(schema: Schema) -> list[tuple[str, str]]:
 
 def _describe_target(target: Target) -> str:
     values = f"classes {listing(target.classes)}" if target.classes else target.outcome.description
-    if isinstance(target.scale, EventScale):
+    if isinstance(target.scale, EventScale) or target.likelihood == "hazards":
         return "target: times, whose shape is learnt"
     if isinstance(target.scale, Warp):
         return f"target: numbers from 0, by their {target.scale.kind}"

@@ -17,6 +17,7 @@ _FEW = 3  # rows, below which only a wild value surprises
 _FAR, _WILD = 3.7, 5.0  # normal deviates
 _OTHER_UNIT = 50.0  # times too large or too small
 _OTHER_RANGE = 20.0  # times a column's range, beyond it
+_LATER = 1.5  # times the follow-up
 _WAY_OUT = "Nothing was learnt. Correct them or, if they are right, pass force=True (--force)."
 
 
@@ -78,3 +79,16 @@ def check_refunds(schema: Schema, data: Labelled) -> None:
                     "Fit again with these rows, or pass force=True (--force) to count them as 0."
                 )
             warn(f"{where}. The fit took it for a count or an amount, so each counts as 0.")
+
+
+def refuse_later_times(schema: Schema, data: Labelled) -> None:
+    """Refuse a much longer follow-up than the fit's, of whose hazard the model knows nothing."""
+    target, times = schema.targets.columns[0], data.values[0]
+    is_later = times > _LATER * (target.follow_up or np.inf)
+    if target.likelihood == "hazards" and is_later.sum() >= max(_FEW, len(times) / 10):
+        problem = (
+            f"{times[first(is_later)]:g} is far beyond the fit's longest time, {target.follow_up:g}"
+            f", as are {is_later.sum() - 1:,} more. Nothing was learnt. Refit with these rows, or "
+            "pass force=True (--force) to take the hazard for constant there."
+        )
+        raise data.table.error(target.name, first(is_later), problem)

@@ -25,7 +25,7 @@ def with_clips(targets: Targets, held: HeldOut, encoded: Encoded) -> Targets:
 
 def _clip(target: Target, held: HeldOut, cells: Mask) -> float:
     outcome, rows = target.outcome, held.source
-    if target.classes or not isinstance(outcome, Quantity):
+    if target.classes or target.status or not isinstance(outcome, Quantity):
         return 1.0
     outcome = outcome if rows.given is None else outcome.at(rows.given[:, held.row][cells])
     expected = outcome.expect(Forecast(*(part[cells] for part in held.forecast)), target.scale)

@@ -30,8 +30,6 @@ class Options:
     verbose: bool
     checkpoint: str | os.PathLike[str] | None
     distributed: bool
-    monotonic_cst: Any = None
-    learns_shape: bool = True  # of censored times
 
     @classmethod
     def of(cls, params: dict[str, Any], *, are_classes: bool) -> Options:

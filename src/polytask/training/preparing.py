@@ -39,7 +39,7 @@ from polytask.training.scale.ranks import Ranks
 from polytask.training.scale.shards import Shards
 from polytask.training.scale.threads import one_thread_each
 from polytask.training.scale.workload import Workload
-from polytask.training.scales import with_scales, with_times
+from polytask.training.scales import with_scales
 from polytask.training.series import are_series
 from polytask.training.terms.base import Context
 from polytask.training.terms.crossed import CrossedEstimate
@@ -70,7 +70,7 @@ def prepared(
         rng = ranks.first(generator(options.random_state))
         schema, data, whole = _encoding(schema, screened(schema, given), options, ranks, rng)
         encoded = merged_copies(schema, data, whole)
-        monotone = monotone_of(options.monotonic_cst, schema, data.table, encoded.features)
+        monotone = monotone_of(options.roles.monotonic_cst, schema, data.table, encoded.features)
         crossed = CrossedEstimate.of(schema, encoded, rng)
         in_hand = encoded.shifted(crossed.from_others.mean)
         workload, seed = _workload(schema, in_hand, options, shards), int(rng.integers(2**62))
@@ -135,7 +135,6 @@ def _encoding(
     whole, plain = in_canonical_order(schema.encode(data.table, data)), schema.targets.columns
     rough = learn_lines_roughly if options.trunk == "linear" else learn_roughly
     schema = with_scales(schema, data, merged_copies(schema, data, whole), rough, rng)
-    schema = with_times(schema, data, learns_shape=options.learns_shape)
     is_changed = any(
         type(t.scale) is not type(old.scale) or t.scale != old.scale
         for t, old in zip(schema.targets.columns, plain, strict=True)

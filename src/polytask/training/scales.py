@@ -22,7 +22,7 @@ from polytask.model.encoded import Encoded
 from polytask.model.likelihoods.base import Mixture
 from polytask.model.likelihoods.censored import log_chance
 from polytask.model.rows import Rows
-from polytask.model.warp import LOGIT, POWERS, EventScale, Warp
+from polytask.model.warp import LOGIT, POWERS, Warp
 from polytask.training import tuning
 from polytask.training.blending import cross_validated
 from polytask.training.bounds import MANY, find_bounds
@@ -283,25 +283,3 @@ def _stacked(rivals: list[_Candidate], losses: Floats, least_power: float) -> Ta
         return rivals[np.argmax(shares * ~is_power)].target
     average = np.average(power[is_power], weights=shares[is_power])
     return rivals[np.argmin(np.where(power >= least_power, abs(power - average), np.inf))].target
-
-
-def with_times(schema: Schema, data: Labelled, *, learns_shape: bool) -> Schema:
-    """Give right-censored times their follow-up and, if they are automatic, their shape."""
-    columns, sides = list(schema.targets.columns), schema.targets.read_sides(data.table)
-    for i, (target, values) in enumerate(zip(columns, data.values, strict=True)):
-        times, side = values[~np.isnan(values)], sides[i][~np.isnan(values)]
-        if not (target.status and times.min() >= 0 and side.min() >= 0 and side.any()):
-            continue
-        columns[i] = target = replace(target, follow_up=float(times.max()))
-        is_event = (side == 0) & (times > 0)
-        if (
-            learns_shape
-            and target.is_auto
-            and target.is_event
-            and len(np.unique(times[is_event])) >= tuning.FEW_EVENTS // 2
-        ):
-            scale = EventScale.of_times(
-                np.maximum(times, times[is_event].min() / 2), 1.0 * (side == 0)
-            )
-            columns[i] = replace(target, likelihood="censored gaussian", scale=scale)
-    return replace(schema, targets=replace(schema.targets, columns=tuple(columns)))

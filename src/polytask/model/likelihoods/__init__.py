@@ -7,6 +7,7 @@ from polytask.model.likelihoods.binomial import Binomial as Binomial
 from polytask.model.likelihoods.categorical import Categorical as Categorical
 from polytask.model.likelihoods.censored import Censored as Censored
 from polytask.model.likelihoods.gaussian import Gaussian as Gaussian
+from polytask.model.likelihoods.hazards import Hazards as Hazards
 from polytask.model.likelihoods.lognormal import LogNormal as LogNormal
 from polytask.model.likelihoods.negative_binomial import NegativeBinomial as NegativeBinomial
 from polytask.model.likelihoods.ordinal import Ordinal as Ordinal
