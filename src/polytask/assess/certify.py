@@ -19,7 +19,6 @@ from polytask.persistence.estimator import fitted_of
 from polytask.report.records import Record, plain
 from polytask.report.text import describe_certificate
 from polytask.serving.held_out import HeldOut
-from polytask.tables.ids import key_of
 
 _SPLITS, _SPLIT_CELLS = 10, 200_000
 _ASSUMPTIONS = {
@@ -171,7 +170,7 @@ def certificate(
         shots=int(shots) if held.scope == "new" else None,
         n_tasks=n_tasks,
         n_rows=cells.data.table.n_rows if held.scope == "known" else int(cells.sizes.sum()),
-        skipped=tuple(map(key_of, skipped)),
+        skipped=tuple(map(held.fitted.schema.key_of, skipped)),
         method=method,
         assumptions=assumptions,
     )

@@ -27,7 +27,6 @@ from polytask.model.fitted import Fitted
 from polytask.model.predictive import Predictive
 from polytask.persistence.estimator import with_fitted
 from polytask.serving.held_out import HeldOut
-from polytask.tables.ids import key_of
 
 MODEL = "polytask"
 _FEW_SHOTS = 3
@@ -143,7 +142,12 @@ def _read_candidates(estimator: Any, X: Any, y: Any, weight: Any, seed: int) -> 
     checks.count("The number of candidates", len(named))
     problems = {str(name): Problem.read(each, X, y, weight, seed) for name, each in named.items()}
     if (
-        len({(p.schema.task, p.options.roles.order_by, p.score.name) for p in problems.values()})
+        len(
+            {
+                (p.schema.stated_task, p.options.roles.order_by, p.score.name)
+                for p in problems.values()
+            }
+        )
         > 1
     ):
         raise PolytaskError("Candidates must agree in task, order_by and the kind of target.")
@@ -255,7 +259,7 @@ def _tasks(problem: Problem, runs: dict[str, list[_Run]]) -> list[dict[str, Any]
         problem.score.as_error(cells.means(losses, weighted=True)) for losses in (ours, alone)
     ]
     columns = (
-        map(key_of, cells.ids),
+        map(problem.schema.key_of, cells.ids),
         np.bincount(cells.task[cells.counted]),
         *errors,
         gain(*errors),
@@ -268,7 +272,7 @@ def _tasks(problem: Problem, runs: dict[str, list[_Run]]) -> list[dict[str, Any]
 def _skipped(problem: Problem, asked: list[int], used: list[int]) -> list[dict[str, Any]]:
     cells, notes = problem.cells, []
     for count in asked:
-        small = [key_of(cells.ids[i]) for i in np.flatnonzero(cells.sizes <= count)]
+        small = [problem.schema.key_of(cells.ids[i]) for i in np.flatnonzero(cells.sizes <= count)]
         reason = f"they have at most {count} row(s), which leaves none to test"
         if not has_new_tasks(problem):
             reason = f"holding tasks out takes {MIN_TASKS} or more, with targets in like units"

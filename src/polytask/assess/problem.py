@@ -28,7 +28,7 @@ from polytask.estimators.base import MultiTaskModel, options_of
 from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.fitted import Fitted
 from polytask.report.progress import progress_bar
-from polytask.tables.ids import widest_units
+from polytask.tables.ids import renumbered, widest_units
 from polytask.training.fit import fit_rows
 from polytask.training.options import Options
 from polytask.training.preparing import screened
@@ -112,8 +112,10 @@ class Problem:
 
     def units(self, least: int) -> Index:
         """What is held out with each task: its outermost group, if there are `least` of those."""
-        ids = self.cells.ids
-        return widest_units(ids, least) if self.schema.is_nested else np.arange(len(ids))
+        ids, place = renumbered(
+            [*map(self.schema.stated, self.cells.ids)], np.arange(len(self.cells.ids))
+        )
+        return widest_units(ids, least)[place] if self.schema.is_nested else np.arange(len(ids))
 
     def rows(self, cells: Mask) -> Labelled:
         return self.cells.data.only(cells)

@@ -11,7 +11,6 @@ from polytask.model.arrays import Index
 from polytask.model.fitted import Fitted
 from polytask.serving.answers import head_means, project, represent
 from polytask.tables.dates import read_days
-from polytask.tables.ids import key_of
 from polytask.tables.table import Table
 from polytask.text.column import TextColumn
 
@@ -85,5 +84,6 @@ def task_map(fitted: Fitted, table: Table, rng: np.random.Generator) -> list[dic
     left, sizes, _ = np.linalg.svd(scores - scores.mean(0), full_matrices=False)
     places = np.pad(left * sizes, ((0, 0), (0, 1)))[:, :2] / scores.shape[1] ** 0.5
     return [
-        {"task": key_of(task), "x": x, "y": y} for task, (x, y) in zip(ids, places, strict=True)
+        {"task": fitted.schema.key_of(task), "x": x, "y": y}
+        for task, (x, y) in zip(ids, places, strict=True)
     ]

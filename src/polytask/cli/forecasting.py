@@ -124,7 +124,7 @@ def _draw(
     from polytask.tables.writing import write_whole
 
     clock, predictive = timing(fitted)[0], fitted.predict(table)
-    by = total_columns(table, total_by) if total_by else fitted.schema.task
+    by = total_columns(table, total_by) if total_by else fitted.schema.stated_task
     by = [name for name in by if name in fitted.schema.task]
 
     def cells(own: Table, name: str) -> tuple[Any, Any, Any]:

@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 import polars as pl
+from scipy import special
 
 from polytask.encoding.features.clues import Clues
 from polytask.encoding.features.spellings import Spellings, key_of_level, spelt
@@ -19,7 +20,7 @@ from polytask.tables.ids import read_crossed, read_ids, renumbered
 from polytask.tables.numbers import tidy_text
 from polytask.tables.table import Table, distinct_text, refuse_long_cells
 
-_RECURRING_DEVIATES = 3.5
+_CHANCE = 3e-4  # that an id which means nothing seems to recur
 FEW_LEVELS = 20
 MANY_LEVELS = 64  # above it, indicators are slow to fit and most have few rows
 
@@ -77,14 +78,35 @@ def recurs(table: Table, task: Sequence[str], y: Floats) -> bool:
     It is if its tasks in other groups predict its task in this one. Pupil 1 of each school does
     not.
     """
-    rows = np.flatnonzero(~np.isnan(y))
-    group, inner = (read_ids(table, names)[1][rows] for names in (task[:-1], task[-1:]))
-    cells = pl.DataFrame({"group": group, "inner": inner, "y": pl.Series(y[rows]).rank()})
-    cells = cells.group_by("group", "inner").mean().sort("group", "inner")
-    # Each task is predicted from earlier groups only, so that the products are uncorrelated.
-    own = pl.col("y") - pl.mean("y").over("group")
-    cells = cells.with_columns(own=own).with_columns(
-        earlier=(pl.col("own").cum_sum() / pl.col("own").cum_count()).shift().over("inner")
+    return _main_effect(table, task, y)[0]
+
+
+def inner_matters_more(table: Table, task: Sequence[str], y: Floats) -> bool:
+    """Test whether two columns of ids cross, and the second moves the target more."""
+    are_clear, (inner, outer) = zip(
+        *(_main_effect(table, order, y) for order in (task, task[::-1])), strict=True
     )
-    products = (cells["own"] * cells["earlier"]).drop_nulls().to_numpy()
-    return bool(products.sum() > _RECURRING_DEVIATES * np.linalg.norm(products))
+    return any(are_clear) and inner > outer
+
+
+def _main_effect(table: Table, task: Sequence[str], y: Floats) -> tuple[bool, float]:
+    """Test the inner id's effect by Friedman's ranks within groups, and estimate its variance."""
+    rows = np.flatnonzero(~np.isnan(y))
+    group, inner = (read_ids(table.take(rows), names)[1] for names in (task[:-1], task[-1:]))
+    cells = pl.DataFrame({"group": group, "inner": inner, "y": pl.Series(y[rows]).rank()})
+    own, rank = pl.col("y"), pl.col("y").rank()
+    cells = (
+        cells.group_by("group", "inner")
+        .mean()
+        .sort("group", "inner")
+        .with_columns(
+            level=(own - own.mean()).over("group"),
+            place=((rank - rank.mean()) / rank.std(0)).over("group").fill_nan(0),
+        )
+    )
+    inner, level, place = (cells[name].to_numpy() for name in ("inner", "level", "place"))
+    count = np.bincount(inner)
+    is_shared, pairs = count > 1, count @ (count - 1)
+    statistic = (np.bincount(inner, place) ** 2 / count)[is_shared].sum()
+    variance = ((np.bincount(inner, level) ** 2).sum() - level @ level) / max(pairs, 1)
+    return bool(special.chdtrc(max(is_shared.sum(), 1), statistic) < _CHANCE), float(variance)

@@ -12,7 +12,13 @@ import numpy as np
 from polytask import checks
 from polytask.arguments import ColumnRef, ColumnRefs, listed
 from polytask.encoding.censoring import Status
-from polytask.encoding.crossed import FEW_LEVELS, CrossedColumn, many_levelled, recurs
+from polytask.encoding.crossed import (
+    FEW_LEVELS,
+    CrossedColumn,
+    inner_matters_more,
+    many_levelled,
+    recurs,
+)
 from polytask.encoding.inputs import read_weights, split_target
 from polytask.encoding.labelled import Labelled
 from polytask.encoding.periods import Timetable
@@ -96,13 +102,16 @@ class Roles:
                 "every sums plain numbers: no classes, exposure, censoring or crossed ids."
             )
         weighting = checks.one_of("weighting", self.weighting, ("precision", "frequency"))
+        # Of two ids that cross, the one that matters more gets the groups' heads, which are richer.
+        is_swapped = len(task) == 2 and inner_matters_more(table, task, read.read(targets)[0])
         return Schema(
             table.names,
             table.named,
-            task,
+            task[::-1] if is_swapped else task,
             read,
             exposure,
             is_nested=len(task) > 1,
+            is_swapped=is_swapped,
             crossed=(*_of_targets(table, task, read), *map(CrossedColumn, crossed)),
             weights_are_counts=weighting == "frequency",
             timetable=Timetable.of(

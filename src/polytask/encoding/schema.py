@@ -25,7 +25,7 @@ from polytask.model.encoded import Encoded
 from polytask.model.rows import Rows
 from polytask.tables import limits
 from polytask.tables.frames import as_table
-from polytask.tables.ids import groups_of, read_ids
+from polytask.tables.ids import groups_of, id_of, key_of, parts_of, read_ids
 from polytask.tables.keys import distinct_rows
 from polytask.tables.numbers import read_numbers
 from polytask.tables.reading import matching
@@ -54,6 +54,31 @@ class Schema:
     key: tuple[str, ...] = ()  # the columns that name a row
     weight: str | None = None  # the column of weights, if the fit named one
     id_types: tuple[tuple[str, str], ...] = ()  # polars' name for the type of each column of ids
+    is_swapped: bool = False  # whether `task` is the reverse of the order that the user gave
+
+    @property
+    def stated_task(self) -> tuple[str, ...]:
+        return self.task[::-1] if self.is_swapped else self.task
+
+    @property
+    def are_crossed(self) -> bool:
+        """Whether a task is a pair of two ids that cross, as a store and a product do."""
+        recurs = any(column.name in self.task for column in self.crossed)
+        return len(self.task) == 2 and (recurs or self.is_swapped)
+
+    @property
+    def innermost(self) -> str:
+        """The name of the tasks' own level. That of ids which cross is "store:product"."""
+        recurs = self.are_crossed or any(column.name in self.task for column in self.crossed)
+        return ":".join(self.stated_task) if recurs else (self.task or ["task"])[-1]
+
+    def stated(self, task_id: str) -> str:
+        """Put an id's parts in the user's order or, from that, in the model's."""
+        return id_of(parts_of(task_id)[::-1]) if self.is_swapped else task_id
+
+    def key_of(self, task_id: str) -> str | tuple[str, ...]:
+        """Give a task's id as users see it."""
+        return key_of(self.stated(task_id))
 
     @property
     def targets_are_tasks(self) -> bool:

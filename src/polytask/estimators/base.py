@@ -89,7 +89,7 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
         fitted = fitted_of(self)
         ids = set(fitted.task_ids(tasks, len(fitted.schema.task)))
         if unknown := ids - fitted.known_tasks:
-            names = listing(map(key_of, sorted(unknown)))
+            names = listing(map(fitted.schema.key_of, sorted(unknown)))
             raise PolytaskError(f"The model has no task {names}. `tasks_` lists those it has.")
         return with_fitted(self, fitted.forget(ids))
 
@@ -238,7 +238,8 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
     @property
     def tasks_(self) -> list[str | tuple[str, ...]]:
         """The ids of the tasks that have a head, as text."""
-        return [key_of(task) for task in fitted_of(self).store.ids]
+        fitted = fitted_of(self)
+        return list(map(key_of, sorted(map(fitted.schema.stated, fitted.store.ids))))
 
     @property
     def n_features_in_(self) -> int:

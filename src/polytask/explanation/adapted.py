@@ -19,15 +19,19 @@ _FLAT = 1e4  # times the prior's variance, at which a head is that of least squa
 
 
 def up_to_date(fitted: Fitted, table: Table) -> Fitted | None:
-    """None if the model has adapted, and the table cannot show to what."""
+    """Measure the shared mean's posterior on the table, if the model's is stale or missing.
+
+    None means that the table cannot show it.
+    """
     old = fitted.terms_of(SharedMean)[0].posterior
-    if not (old and (fitted.n_adapted or fitted.n_replaced)):
+    if fitted.schema.is_stacked or (old and not (fitted.n_adapted or fitted.n_replaced)):
         return fitted
     if (encoded := _labelled(fitted, table) or _from_heads(fitted, table)) is None:
         return None
     from polytask.training.terms.shared import with_posterior
 
-    return with_posterior(fitted, encoded, old.inflation, np.random.default_rng(0))
+    inflation, is_linear = (old.inflation, old.is_linear) if old else (1.0, False)
+    return with_posterior(fitted, encoded, inflation, np.random.default_rng(0), is_linear=is_linear)
 
 
 def _labelled(fitted: Fitted, table: Table) -> Encoded | None:

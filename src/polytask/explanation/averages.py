@@ -18,9 +18,7 @@ from polytask.explanation.subject import Subject
 from polytask.model.arrays import Floats, Index
 from polytask.model.heads.linear import Posterior
 from polytask.model.likelihoods.base import tails_of
-from polytask.model.terms import SharedMean
-from polytask.report.text import task_name
-from polytask.tables.ids import key_of, read_ids
+from polytask.tables.ids import read_ids
 from polytask.tables.table import Table
 
 AVERAGED_ROWS, TASK_ROWS, DRAWS = 5000, 20_000, 600
@@ -56,8 +54,14 @@ def unshrunk(subject: Subject, columns: Collection[int], tables: Sequence[Table]
     is_own = np.isin(
         np.arange(encoder.width), np.concatenate([[], *map(encoder.values_of, columns)])
     )
-    column = np.searchsorted(encoder.starts, np.arange(encoder.width), side="right")
+    column = encoder.column_of_input
     return subject.shared.freeing(is_own, np.isin(column, column[is_unlike]))
+
+
+def with_basis(subject: Subject, inputs: Floats) -> tuple[Floats, Floats]:
+    """Compute the representation, and the functions in which the target's mean may be off."""
+    basis, whole = subject.shared.basis, subject.fitted.blend.represent(inputs)
+    return whole, basis(basis.factors(inputs, whole[..., 1:]))[subject.outputs]
 
 
 def average(
@@ -76,15 +80,14 @@ def average(
     )
     predictive = fitted.predict(table, needs_spread=False)
     encoded, rows = predictive.query.encoded, predictive.query.rows
-    whole = fitted.blend.represent(rows.inputs)
-    terms = basis(basis.factors(rows.inputs, whole[..., 1:]))[outputs]
+    whole, terms = with_basis(subject, rows.inputs)
     correction, root = (part[outputs] for part in coefficients)
     mean = (whole[..., 0] + rows.offset)[outputs] + (terms @ correction[..., None])[..., 0]
     others = (column.variance for i, column in enumerate(fitted.crossings) if i != crossing)
     var = ((whole[..., 1:] ** 2).sum(-1).T + sum(others)).T[outputs]
     unknown = predictive.marginals[subject.target].unknown_var
     if subject.horizon:  # a restricted mean is of these very rows, as a nonparametric one is
-        own = fitted.with_term(SharedMean(subject.shared, is_unshrunk=True)).predict(table)
+        own = subject.unshrunk.predict(table)
         own_mean, var, *_ = own.marginals[subject.target].moments
         plain = terms[..., : basis.n_plain] @ subject.shared.unshrunk.mean[outputs, :, None]
         mean = own_mean + (terms @ correction[..., None] - plain)[..., 0]
@@ -94,6 +97,7 @@ def average(
             each.recall(ids).mean[outputs] * each.loading(rows) for each in (column, *column.slopes)
         )
         unknown = 1 / column.precision(column.recall(ids))[outputs]
+        unknown = unknown + subject.shared.of_dates(column.name)[outputs, None]
 
     def answer(scores: Floats) -> Floats:
         return then(subject.expected(predictive, scores, var))
@@ -117,8 +121,7 @@ def row_draws(
     subject: Subject, table: Table, count: int = DRAWS
 ) -> Annotated[Floats, "draws rows"]:
     """Of each row's answer in its own task. The seed is fixed, so two tables' draws pair up."""
-    fitted = subject.fitted.with_term(SharedMean(subject.shared, is_unshrunk=True))
-    return subject.drawn(fitted.predict(table), count)
+    return subject.drawn(subject.unshrunk.predict(table), count)
 
 
 def by_task(
@@ -132,7 +135,7 @@ def by_task(
 def task_frame(
     subject: Subject, table: Table, draws: Annotated[Floats, "draws tasks"], level: float
 ) -> pl.DataFrame:
-    names = [task_name(key_of(each)) for each in read_ids(table, subject.fitted.schema.task)[0]]
+    names = list(map(subject.task_name, read_ids(table, subject.fitted.schema.task)[0]))
     figures = draws.mean(0), *np.quantile(draws, tails_of(level), axis=0)
     return pl.DataFrame({"task": names, **dict(zip(FIGURES, figures, strict=True))})
 

@@ -13,6 +13,7 @@ from polytask.encoding.features.columns import CategoryColumn, NumberColumn
 from polytask.errors import PolytaskError, warn
 from polytask.explanation.subject import Subject
 from polytask.model.arrays import Floats, Index
+from polytask.serving.embedding import known_ids
 from polytask.serving.notices import novelties
 from polytask.tables.ids import as_known, id_of
 from polytask.tables.table import Table, listing
@@ -179,3 +180,10 @@ def crossed_cell(subject: Subject, column: int, value: Any) -> pl.Series:
     ):
         raise PolytaskError(f"The model has no rows with {value!r} in column {own.name!r}.")
     return cell
+
+
+def task_cell(subject: Subject, name: str, value: Any) -> pl.Series:
+    known = set(known_ids(subject.fitted, name))
+    if (found := as_known(id_of(value), known.__contains__)) not in known:
+        raise PolytaskError(f"The model has no rows with {value!r} in column {name!r}.")
+    return pl.Series([found])

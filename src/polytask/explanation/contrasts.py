@@ -16,7 +16,7 @@ from polytask.encoding.features.columns import NumberColumn
 from polytask.errors import PolytaskError
 from polytask.explanation import averages
 from polytask.explanation.averages import AVERAGED_ROWS, FIGURES, TASK_ROWS, Average
-from polytask.explanation.changes import Change, crossed_cell
+from polytask.explanation.changes import Change, crossed_cell, task_cell
 from polytask.explanation.subject import Subject
 from polytask.model.arrays import Floats, Index
 from polytask.model.heads.linear import Posterior
@@ -135,6 +135,8 @@ def contrast(subject: Subject, name: str, a: Any, b: Any, by: str | None, level:
     crossed = [fold_name(column.name) for column in subject.fitted.crossings]
     if fold_name(str(name)) in crossed:
         return _of_crossed(subject, crossed.index(fold_name(str(name))), a, b, by, level)
+    if (column := subject.id_column(name)) in subject.fitted.schema.task:
+        return _of_groups(subject, str(column), a, b, by, level)
     change = Change(subject, subject.feature(name))
     cells = change.cell(a), change.cell(b)
 
@@ -186,17 +188,47 @@ def _of_crossed(
         found.spread[own] = np.hypot(first.spread[own], second.spread[own])
         return found
 
-    def by_task() -> pl.DataFrame:
-        table = subject.some(TASK_ROWS // 2)
-        both = table.take(np.tile(np.arange(table.n_rows), 2))
-        both = both.with_column(name, pl.concat(cells).gather(np.arange(2).repeat(table.n_rows)))
-        first, second = np.split(averages.row_draws(subject, both), 2, 1)
-        return averages.task_frame(
-            subject, table, averages.by_task(subject, table, second - first), level
+    freedom = max(len(subject.fitted.store.ids) - 1, 10)
+    by_task = partial(_of_two_ids, subject, name, cells, level)
+    return Contrast(name, *_estimated(subject, effect, columns, freedom, by, level), by_task, a, b)
+
+
+def _of_groups(
+    subject: Subject, name: str, a: Any, b: Any, by: str | None, level: float
+) -> Contrast:
+    """Compare two ids of a task column, by draws of their heads."""
+    cells = [task_cell(subject, name, id_) for id_ in (a, b)]
+    shock = subject.shared.of_dates(name)[subject.outputs, None] ** 0.5
+
+    def effect(table: Table, _: Posterior) -> Average:
+        predictive = subject.unshrunk.predict(_with_both(table, name, cells))
+        mean, var, _noise = predictive.marginals[subject.target].expected
+        here, shocked = (
+            subject.expected(predictive, x, var).reshape(2, -1).mean(1)
+            for x in (mean, mean + shock)
         )
+        draws = subject.drawn(predictive, averages.DRAWS)
+        errors = np.diff(draws.reshape(len(draws), 2, -1).mean(2))[:, 0]
+        spread = np.append((errors - errors.mean()) / len(errors) ** 0.5, shocked - here)
+        return Average(float(here[1] - here[0]), spread)
 
     freedom = max(len(subject.fitted.store.ids) - 1, 10)
-    return Contrast(name, *_estimated(subject, effect, columns, freedom, by, level), by_task, a, b)
+    by_task = partial(_of_two_ids, subject, name, cells, level)
+    return Contrast(name, *_estimated(subject, effect, [], freedom, by, level), by_task, a, b)
+
+
+def _with_both(table: Table, name: str, cells: list[pl.Series]) -> Table:
+    """Repeat the rows, first with one id and then with the other."""
+    both = table.take(np.tile(np.arange(table.n_rows), 2))
+    return both.with_column(name, pl.concat(cells).gather(np.arange(2).repeat(table.n_rows)))
+
+
+def _of_two_ids(subject: Subject, name: str, cells: list[pl.Series], level: float) -> pl.DataFrame:
+    table = subject.some(TASK_ROWS // 2)
+    first, second = np.split(averages.row_draws(subject, _with_both(table, name, cells)), 2, 1)
+    return averages.task_frame(
+        subject, table, averages.by_task(subject, table, second - first), level
+    )
 
 
 def slope(
@@ -213,7 +245,7 @@ def slope(
     then = partial(_logarithm, subject.answer_name) if is_elasticity else np.asarray
 
     bent, unbent = (np.log, np.exp) if is_elasticity else (np.asarray, np.asarray)
-    step = _NUDGE * float(np.nanstd(bent(values)) or 0.1)
+    step = chord_step(bent(values), read_ids(subject.table, subject.fitted.schema.task)[1])
 
     def known(table: Table) -> tuple[Table, Floats]:
         x = bent(change.feature.read(table))
@@ -260,6 +292,13 @@ def slope(
 
     overall = _of_column(change, effect, by, level)
     return Slope(change.name, *overall, by_task, is_elasticity)
+
+
+def chord_step(x: Floats, task: Index) -> float:
+    """Choose the step of a slope, by how far a column moves within tasks, or else between them."""
+    x, task = x[~np.isnan(x)], task[~np.isnan(x)]
+    within = (x - (np.bincount(task, x) / np.bincount(task).clip(1))[task]).std()
+    return _NUDGE * float((within if within > 1e-6 * x.std() else x.std()) or 0.1)
 
 
 def _has_moving_slope(change: Change) -> bool:

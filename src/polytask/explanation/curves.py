@@ -22,12 +22,10 @@ from polytask.model.arrays import Floats
 from polytask.model.likelihoods.base import tails_of
 from polytask.model.monotone import rising
 from polytask.model.store import in_chunks
-from polytask.model.terms import SharedMean
 from polytask.report.explanation import describe_solution
 from polytask.report.records import Record, plain
-from polytask.report.text import task_name
 from polytask.tables.dates import read_days
-from polytask.tables.ids import id_of, key_of
+from polytask.tables.ids import id_of
 from polytask.tables.table import Table, listing
 from polytask.text.column import TextColumn
 
@@ -138,11 +136,10 @@ def curve(
         frames.append(pl.DataFrame(({by: group} if by else {}) | columns))
     if tasks is None:
         return pl.concat(frames)
-    names = {task_name(key_of(key)): key for key in subject.encoded.ids}
-    wanted = sorted(
-        {names.get(task, id_of(task)) if isinstance(task, str) else id_of(task) for task in tasks}
-    )
-    if absent := [key_of(key) for key in wanted if key not in subject.encoded.ids]:
+    names = {subject.task_name(key): key for key in subject.encoded.ids}
+    schema = subject.fitted.schema
+    wanted = sorted({names.get(str(task)) or schema.stated(id_of(task)) for task in tasks})
+    if absent := [schema.key_of(key) for key in wanted if key not in subject.encoded.ids]:
         raise PolytaskError(f"X has no rows of the task(s) {listing(absent)}.")
     frames[0].insert_column(0, pl.lit(None, pl.String).alias("task"))
     for key in wanted:
@@ -151,7 +148,7 @@ def curve(
         frames.append(
             pl.DataFrame(
                 {
-                    "task": task_name(key_of(key)),
+                    "task": subject.task_name(key),
                     "value": grid,
                     **dict(zip(_BAND, band, strict=True)),
                 }
@@ -230,7 +227,7 @@ def solve(
         for some in in_chunks(tasks, _SOLVED_TASKS):
             draws = _task_curves(unshrunk, grid, some)
             found.append(figures(draws.mean(0), draws))
-        names = [task_name(key_of(key)) for key in subject.encoded.ids]
+        names = [subject.task_name(key) for key in subject.encoded.ids]
         return pl.DataFrame(
             {"task": names, **dict(zip((*FIGURES, "reached"), np.hstack(found), strict=True))}
         )
@@ -256,12 +253,9 @@ def survival(subject: Subject, times: Any, by: str | None, level: float) -> pl.D
         subject.groups(by) if by is not None else (None, {"": np.arange(subject.table.n_rows)})
     )
     tables, found = [averages.sample_of(subject.table, rows, 1000) for rows in groups.values()], []
-    fitted, rng = (
-        subject.fitted.with_term(SharedMean(subject.shared, is_unshrunk=True)),
-        np.random.default_rng(0),
-    )
+    rng = np.random.default_rng(0)
     for group, table in zip(groups, tables, strict=True):
-        predictive = fitted.predict(table)
+        predictive = subject.unshrunk.predict(table)
         normals = predictive.normals(averages.DRAWS // 3, rng)[subject.target]
         scores = (
             predictive.marginals[subject.target]

@@ -8,20 +8,24 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import polars as pl
 
 from polytask import checks
 from polytask.arguments import check_level
 from polytask.encoding.features.columns import NumberColumn
 from polytask.errors import PolytaskError, warn
-from polytask.explanation import contrasts, curves, league, shares, trials, words
+from polytask.explanation import coefficients, contrasts, curves, league, shares, trials, words
 from polytask.explanation.adapted import up_to_date
 from polytask.explanation.contrasts import Contrast, Slope
+from polytask.explanation.contributions import contributions, is_too_narrow
 from polytask.explanation.curves import Solution
+from polytask.explanation.residuals import residuals
 from polytask.explanation.subject import Subject
+from polytask.model.arrays import Index
 from polytask.model.fitted import Fitted
 from polytask.persistence.estimator import HasFitted, fitted_of
-from polytask.report.explanation import describe_explanation
+from polytask.report.explanation import describe_contributions, describe_explanation
 from polytask.report.records import Record, plain
 from polytask.serving.embedding import embedding, resolved
 from polytask.serving.notices import novelties
@@ -41,6 +45,7 @@ class Explanation(Record):
     level: float
     _subject: Subject
     _is_stale: bool  # whether its overall effects are still those of the fit
+    _given: Any  # X, before its rows were put in their periods
 
     @cached_property
     def variance(self) -> pl.DataFrame:
@@ -51,6 +56,64 @@ class Explanation(Record):
     def importance(self) -> pl.DataFrame:
         """How much each column moves the `shared` mean, and how far tasks are `varying` in it."""
         return shares.importance(self._subject)
+
+    @cached_property
+    def random_effects(self) -> pl.DataFrame:
+        """The `std_dev` of each group's intercept and slopes, and a slope's `correlation` with it."""
+        return coefficients.random_effects(self._subject)
+
+    def coefficients(self) -> pl.DataFrame:
+        """Tabulate every input's average effect: term, estimate, std_error, lower and upper.
+
+        Under a log or logit link, and for hazards, these are on that scale and `ratio` follows. A
+        category's levels are compared with its first. A linear model also has an intercept.
+        """
+        return coefficients.coefficients(self._current, self.level)
+
+    def contributions(self, rows: Any = None) -> pl.DataFrame:
+        """Split each prediction into a baseline, its ids, the parts of its series, and its inputs.
+
+        `rows` is a table, or positions in X; by default it is all of X. The last column is the
+        prediction, which the others add up to. Inputs get Shapley values against the rows of X.
+        """
+        subject = self._subject
+        is_list = isinstance(rows, list | range | np.ndarray) and np.ndim(rows) == 1
+        if isinstance(rows, slice | int | np.integer | None) or (
+            is_list and np.asarray(rows).dtype.kind in "iub"
+        ):
+            table = subject.table.take(_positions(rows, subject.table.n_rows))
+        else:
+            table = subject.whole.read(rows)
+        are_classes = subject.fitted.schema.targets.are_classes
+        return pl.DataFrame(
+            {
+                name: subject.of_chances(part[subject.target].T)
+                if are_classes
+                else part[subject.target, 0]
+                for name, part in contributions(subject.whole, subject.table, table).items()
+            }
+        )
+
+    def plot_contributions(self, row: Any) -> Figure:
+        """Draw one prediction's contributions as a waterfall. `row` is as for `contributions`."""
+        from polytask.report.explanation_figures import waterfall
+        from polytask.report.style import literal
+
+        if len(found := self.contributions(row)) != 1:
+            raise PolytaskError(f"A waterfall is of one row, and not of {len(found):,}.")
+        return literal(waterfall(found.row(0, named=True), self._subject.predicted_name))
+
+    def diagnostics(self, y: Any = None) -> Figure:
+        """Draw the residuals against the predictions and by task, and the quantiles' calibration.
+
+        It needs X's target column, or `y`. Residuals of rows that the model has learnt are smaller
+        than those of new ones, so judge the calibration on held-out rows.
+        """
+        from polytask.report.explanation_figures import diagnostics
+        from polytask.report.style import literal
+
+        subject = self._subject
+        return literal(diagnostics(residuals(subject, self._given, y), subject.predicted_name))
 
     def effects(self, column: str) -> pl.DataFrame:
         """A league table of a column of ids. Rank 1 is the highest effect."""
@@ -115,7 +178,7 @@ class Explanation(Record):
         subject, schema = self._subject, self._subject.fitted.schema
         if column is None:
             return literal(figures.shares(self.variance, self.importance, subject.score_name))
-        if fold_name(str(column)) in map(fold_name, schema.named_ids):
+        if subject.id_column(column):
             return literal(figures.caterpillar(self.effects(column), column, subject.score_name))
         if fold_name(str(column)) in map(fold_name, subject.worded):
             return self._plot_words(column)
@@ -159,15 +222,21 @@ class Explanation(Record):
 
     def to_dict(self) -> dict[str, Any]:
         subject, schema = self._subject, self._subject.fitted.schema
+        ids = schema.named_ids if subject.has_posterior else []
+        is_linear = subject.has_posterior and subject.shared.is_linear
+        is_current = subject.has_posterior and not self._is_stale
         return plain(
             {
                 "answer": subject.answer_name,
                 "scale": subject.score_name,
+                "ratio": subject.ratio_name,
                 "level": self.level,
                 "n_rows": subject.table.n_rows,
                 "variance": self.variance.to_dicts(),
                 "importance": self.importance.to_dicts(),
-                "effects": {name: self.effects(name).to_dicts() for name in schema.named_ids},
+                "coefficients": self.coefficients().to_dicts() if is_current else [],
+                "random_effects": self.random_effects.to_dicts() if is_linear else [],
+                "effects": {name: self.effects(name).to_dicts() for name in ids},
                 "words": {name: self.words(name).to_dicts() for name in subject.worded},
             }
         )
@@ -182,7 +251,8 @@ class Explanation(Record):
         from polytask.report.page import render_explanation
 
         subject = self._subject
-        columns = zip(subject.fitted.schema.encoder.columns, subject.shared.n_units, strict=True)
+        n_units = subject.shared.n_units if subject.has_posterior else []
+        columns = zip(subject.fitted.schema.encoder.columns, n_units, strict=False)
         known = {each.name for each, units in columns if units}
         known -= {*subject.fitted.schema.ids, *(c.name for c in subject.fitted.schema.texts)}
         curved = [name for name in self.importance["column"] if name in known][:_CURVES]
@@ -198,13 +268,27 @@ class Explanation(Record):
             self.plot,
             maps,
             {name: self._plot_words(name) for name in subject.worded},
+            self.diagnostics() if subject.has_targets else None,
         )
         if path is not None:
             write_whole(path, page.encode())
         return page
 
     def __repr__(self) -> str:
+        subject = self._subject
+        if subject.fitted.schema.is_stacked or is_too_narrow(subject.whole, subject.table):
+            found = self.contributions(subject.some(1000))
+            return describe_contributions(
+                found.mean().row(0, named=True), subject.predicted_name, len(found)
+            )
         return describe_explanation(self.to_dict())
+
+
+def _positions(rows: Any, n_rows: int) -> Index:
+    try:
+        return np.atleast_1d(np.arange(n_rows)[slice(None) if rows is None else rows])
+    except IndexError:
+        raise PolytaskError(f"X has {n_rows:,} rows, so {rows} is no position in it.") from None
 
 
 def explain(
@@ -230,4 +314,4 @@ def explanation_of(
     some = subject.some(5000)
     for notice in novelties(fitted.predict(some), some).values():
         warn(notice)
-    return Explanation(check_level(level), subject, _is_stale=current is None)
+    return Explanation(check_level(level), subject, current is None, X)

@@ -16,9 +16,8 @@ from polytask.model.likelihoods.base import tails_of
 from polytask.model.store import in_chunks
 from polytask.model.terms import Dynamic
 from polytask.model.terms.base import CHUNK_SCORES, Query
-from polytask.report.text import task_name
-from polytask.tables.ids import groups_of, key_of
-from polytask.tables.table import fold_name, listing
+from polytask.tables.ids import groups_of, parts_of, renumbered
+from polytask.tables.table import listing
 
 _RANK_DRAWS, _RANK_ENTRIES = 1000, 10_000_000
 
@@ -85,6 +84,16 @@ def _moving(subject: Subject, still: _Groups) -> _Groups:
     return still._replace(mean=mean, var=np.minimum(var, still.prior))
 
 
+def _by_inner_id(tasks: _Groups) -> _Groups:
+    """Average the tasks of each id that the user named first, but that has no effect of its own."""
+    ids, code = renumbered([parts_of(key)[-1] for key in tasks.ids], np.arange(len(tasks.ids)))
+    count, (n_rows, mean, var, prior) = (
+        np.bincount(code),
+        (np.bincount(code, x) for x in tasks[1:5]),
+    )
+    return _Groups(ids, n_rows, mean / count, var / count**2, prior / count**2, code[tasks.of_row])
+
+
 def _of_crossed(subject: Subject, at: int) -> _Groups:
     crossing, ids = subject.fitted.crossings[at], subject.encoded.crossed[at]
     effects, output = crossing.recall(ids), subject.output
@@ -115,26 +124,29 @@ def _from_the_curve(subject: Subject, group: Index) -> Floats:
 
 def effects(subject: Subject, column: str, level: float) -> pl.DataFrame:
     fitted, schema = subject.fitted, subject.fitted.schema
-    names = [fold_name(name) for name in schema.ids]
-    if fold_name(str(column)) not in map(fold_name, schema.named_ids):
+    if not (name := subject.id_column(column)):
         raise PolytaskError(
             f"{column!r} is none of the model's columns of ids, {listing(schema.named_ids)}."
         )
-    if (at := names.index(fold_name(str(column)))) < len(schema.task):
-        groups = _of_level(subject, depth := len(schema.task) - 1 - at)
+    if name in (crossed := [each.name for each in fitted.crossings]):
+        groups = _of_crossed(subject, crossed.index(name))
+        count = len(fitted.crossings[crossed.index(name)].store.ids)
+    else:
+        depth = schema.task[::-1].index(name) if name in schema.task else 0
+        groups = _of_level(subject, depth)
         if subject.whole.terms_of(Dynamic) and not depth:
             groups = _moving(subject, groups)
+        if schema.is_swapped and name == schema.task[-1]:
+            groups = _by_inner_id(groups)
         known = fitted.store.ids or [""]
         count = len([known, *(names for names, _ in groups_of(known))][: depth + 1][-1])
-    else:
-        groups = _of_crossed(subject, at - len(schema.task))
-        count = len(fitted.crossings[at - len(schema.task)].store.ids)
     groups = groups._replace(mean=subject.sign * groups.mean)
     # An effect is measured from the average group, which so many groups show only roughly.
     learnt = (1 - groups.var / (groups.prior + 1e-300)).clip(0, 1)
     common = learnt**2 * groups.prior / max(count, 1)
     individual = groups.var + common * subject.shared.n_traits  # all but `common` can change a rank
     individual += learnt**2 * _from_the_curve(subject, groups.of_row)
+    individual += learnt**2 * subject.shared.of_dates(name)[subject.output]
     freedom = max(count - 1 - subject.shared.n_traits, 5)  # the prior comes from so few groups
     reach = (
         special.stdtrit(freedom, (1 + level) / 2)
@@ -148,7 +160,7 @@ def effects(subject: Subject, column: str, level: float) -> pl.DataFrame:
         1 + (-draws).argsort(1).argsort(1), tails_of(level), axis=0, method="nearest"
     )
     columns = {
-        "id": [key and task_name(key_of(key)) for key in groups.ids],
+        "id": [subject.task_name(key) for key in groups.ids],
         "rows": groups.n_rows.astype(int),
         "effect": subject.unit * groups.mean,
         "lower": subject.unit * (groups.mean - reach),

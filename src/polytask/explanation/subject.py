@@ -24,10 +24,12 @@ from polytask.model.predictive import Predictive
 from polytask.model.terms.dynamic.term import with_motion
 from polytask.model.terms.shared import MeanPosterior, SharedMean
 from polytask.model.warp import EventScale
+from polytask.report.text import task_name
 from polytask.tables import limits
 from polytask.tables.contents import contents_of
 from polytask.tables.ids import read_ids
 from polytask.tables.numbers import read_numbers
+from polytask.tables.reading import matching
 from polytask.tables.table import Table, cell_text, fold_name, listing
 
 _TIMES, _FEW_NUMBERS, _MOST_GROUPS = 40, 12, 100
@@ -36,7 +38,6 @@ _TIMES, _FEW_NUMBERS, _MOST_GROUPS = 40, 12, 100
 @dataclass(frozen=True)
 class Subject:
     fitted: Fitted
-    shared: MeanPosterior
     table: Table
     target: int
     label: int  # of a classifier: the class whose probability is explained
@@ -49,12 +50,6 @@ class Subject:
     ) -> Subject:
         targets, whole, fitted = fitted.schema.targets, fitted, with_motion(fitted, None)
         fitted = replace(fitted, terms=tuple(t for t in fitted.terms if not isinstance(t, Member)))
-        shared = fitted.terms_of(SharedMean)[0].posterior
-        if shared is None or fitted.schema.is_stacked:
-            raise PolytaskError(
-                "The model lacks what an explanation needs. Refit it on a long table with a column "
-                "of tasks, and at most 12 targets or classes."
-            )
         classes = targets.columns[0].classes if targets.are_classes else ()
         names = [cell_text(part) or "" for part in (*targets.names, *classes)]
         wanted = names[0] if target is None else cell_text(target) or ""
@@ -73,11 +68,44 @@ class Subject:
             if horizon is None
             else checks.positive("horizon", horizon)
         )
-        return cls(fitted, shared, table, at, label, whole, horizon)
+        return cls(fitted, table, at, label, whole, horizon)
+
+    @property
+    def has_posterior(self) -> bool:
+        return self.fitted.terms_of(SharedMean)[0].posterior is not None
+
+    @property
+    def has_targets(self) -> bool:
+        schema = self.fitted.schema
+        names = [*schema.targets.names, *schema.measures]
+        return all(matching(name, self.table.names) for name in names)
+
+    @property
+    def shared(self) -> MeanPosterior:
+        self.refuse_stacked()
+        if (posterior := self.fitted.terms_of(SharedMean)[0].posterior) is None:
+            raise PolytaskError(
+                "This model's effects are measured on X, so X needs its target column."
+            )
+        return posterior
+
+    def refuse_stacked(self) -> None:
+        if self.fitted.schema.is_stacked:
+            raise PolytaskError(
+                "A model whose target columns are its tasks or its items has only contributions. "
+                "For the rest, refit it on a long table with a column of tasks."
+            )
 
     @cached_property
     def encoded(self) -> Encoded:
         return self.fitted.encode(self.table)
+
+    @cached_property
+    def unshrunk(self) -> Fitted:
+        """The model for effects. A constraint would hide the error of a task's own slope."""
+        return replace(self.fitted, monotone=None).with_term(
+            SharedMean(self.shared, is_unshrunk=True)
+        )
 
     @property
     def worded(self) -> list[str]:
@@ -85,34 +113,33 @@ class Subject:
         return [column.name for column in self.fitted.schema.texts if column.length]
 
     @property
-    def _column(self) -> Target:
+    def column(self) -> Target:
         return self.fitted.schema.targets.columns[self.target]
 
     @property
     def outputs(self) -> slice:
-        count = self._column.outcome.n_outputs
+        self.refuse_stacked()
+        count = self.column.outcome.n_outputs
         return slice(self.target * count, (self.target + 1) * count)
 
     @property
     def output(self) -> int:
         """The score in whose terms variances and effects are given."""
-        return self.outputs.start + (self.label if self._column.outcome.n_outputs > 1 else 0)
+        return self.outputs.start + (self.label if self.column.outcome.n_outputs > 1 else 0)
 
     @property
     def unit(self) -> float:
-        return self._column.scale.spread
+        return self.column.scale.spread
 
     @property
     def sign(self) -> int:
         """-1 for the first of two classes, since their one score is the log odds of the second."""
-        is_binary = (
-            self.fitted.schema.targets.are_classes and self._column.likelihood == "bernoulli"
-        )
+        is_binary = self.fitted.schema.targets.are_classes and self.column.likelihood == "bernoulli"
         return -1 if is_binary and self.label == 0 else 1
 
     @property
     def answer_name(self) -> str:
-        column = self._column
+        column = self.column
         if not self.fitted.schema.targets.are_classes:
             return column.name + (f", up to {self.horizon:g}" if self.horizon else "")
         if column.likelihood == "ordinal":
@@ -120,24 +147,38 @@ class Subject:
         return f"the chance that {column.name} is {column.classes[self.label]}"
 
     @property
+    def predicted_name(self) -> str:
+        """What `predict` gives, which no horizon restricts."""
+        return replace(self, horizon=None).answer_name
+
+    @property
+    def ratio_name(self) -> str | None:
+        """What the exponential of a coefficient is, if the link makes it a ratio."""
+        if self.column.outcome.is_exponential:
+            return "rate ratio" if self.column.outcome.is_count else "ratio"
+        if self.column.likelihood in ("bernoulli", "binomial", "beta", "categorical"):
+            return "odds ratio"
+        return "hazard ratio" if self.column.likelihood == Hazards.name else None
+
+    @property
     def score_name(self) -> str:
-        outcome, name = self._column.outcome, self._column.name
+        outcome, name = self.column.outcome, self.column.name
         if outcome.is_exponential:
             return f"log {name}"
         if isinstance(outcome, Hazards):
             return f"minus the log hazard of {name}"
-        if isinstance(self._column.scale, EventScale):
+        if isinstance(self.column.scale, EventScale):
             return f"the normal score of {name}"
         if outcome.is_continuous:
             return name
         if outcome.name == "ordinal":
             return f"the latent score of {name}"
         if self.fitted.schema.targets.are_classes:
-            return f"the log odds that {name} is {self._column.classes[self.label]}"
+            return f"the log odds that {name} is {self.column.classes[self.label]}"
         return f"the log odds of {name}"
 
     def of_chances(self, chances: Annotated[Floats, "... classes"]) -> Floats:
-        is_ordered = self._column.likelihood == "ordinal"
+        is_ordered = self.column.likelihood == "ordinal"
         return (
             chances @ np.arange(1, chances.shape[-1] + 1)
             if is_ordered
@@ -170,18 +211,18 @@ class Subject:
         self, times: Floats, predictive: Predictive, mean: Floats, var: Floats
     ) -> Iterator[Floats]:
         """Yield the chance of outlasting each time, at these scores."""
-        if isinstance(outcome := self._column.outcome, Hazards):
+        if isinstance(outcome := self.column.outcome, Hazards):
             curves = outcome.curves(mean, var)
             yield from (curves.beyond(time).reshape(mean.shape[1:]) for time in times)
             return
         deviation = np.sqrt(var[0] + predictive.marginals[self.target].moments.noise[0])
         for time in times:
-            score = self._column.encode(np.array([time]), np.ones(1))[0] if time > 0 else -np.inf
+            score = self.column.encode(np.array([time]), np.ones(1))[0] if time > 0 else -np.inf
             yield special.ndtr((mean[0] - score) / deviation)
 
     def shape_error(self, chance: float) -> float:
         """Of a survival curve, since its shape was learnt from so many events."""
-        column = self._column
+        column = self.column
         count = min(getattr(each, "n_events", np.inf) for each in (column.scale, column.outcome))
         return float(np.sqrt(chance * (1 - chance) / (3 * max(count, 1))))
 
@@ -224,6 +265,15 @@ class Subject:
                 "columns."
             )
         return at
+
+    def id_column(self, name: object) -> str | None:
+        """Find a column of ids by its name, in any letter case."""
+        schema = self.fitted.schema
+        names = [*schema.named_ids, *[schema.innermost] * bool(schema.task)]
+        return next((each for each in names if fold_name(each) == fold_name(str(name))), None)
+
+    def task_name(self, task_id: str) -> str:
+        return task_name(self.fitted.schema.key_of(task_id))
 
     def some(self, count: int) -> Table:
         """The same sample of the rows, every time."""

@@ -130,7 +130,8 @@ class Fitted:
         is_key = isinstance(tasks, tuple) and depth > 1 and tuple not in map(type, tasks)
         if is_key or isinstance(tasks, str) or not isinstance(tasks, Iterable):
             tasks = [tasks]
-        return list(dict.fromkeys(as_known(id_of(task), self.has_task_or_group) for task in tasks))
+        ids = (self.schema.stated(id_of(task)) for task in tasks)
+        return list(dict.fromkeys(as_known(each, self.has_task_or_group) for each in ids))
 
     def read(self, X: Any, *, features_only: bool = False) -> Table:
         """Read a table, and spell its ids as the model does. A gap in a column turns 3 into 3.0."""

@@ -96,9 +96,14 @@ class Monotone:
         lines = (np.where(axis, x[:, None], centre) for axis, (x, *_) in axes)
         return [centre, *lines, np.stack(grid, -1).reshape(-1, len(self.knots))]
 
+    @property
+    def n_points(self) -> int:
+        """How many scores one row's answer takes."""
+        return sum(map(len, self._points))
+
     def moments(self, query: Query, plain: Callable[[Query], Moments]) -> Moments:
         """Constrain the moments that `plain` gives."""
-        size = max(_SCORES // (sum(map(len, self._points)) * len(query.rows.y)), 1)
+        size = max(_SCORES // (self.n_points * len(query.rows.y)), 1)
         parts = (query.encoded.take(some) for some in in_chunks(np.arange(len(query.rows)), size))
         found = [self._of_rows(replace(query, encoded=part), plain) for part in parts]
         return Moments._make(np.concatenate(found, -1))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from polytask.report.text import Summary, aligned, number, paragraphs
+from polytask.report.text import Summary, aligned, counted, number, paragraphs, signed
 
 _SHOWN = 6
 CAUTION = "It is an association, and an effect only if the column was randomised."
@@ -31,13 +31,52 @@ def importance_table(summary: Summary, most: int = _SHOWN) -> list[list[str]]:
     return [["column", "moves all tasks by", "and single tasks by"], *body]
 
 
+def coefficient_table(summary: Summary, most: int = 2 * _SHOWN) -> list[list[str]]:
+    ratio = [summary["ratio"]] if summary["ratio"] else []
+    body = [
+        [
+            row["term"],
+            number(row["estimate"]),
+            number(row["std_error"]),
+            f"{number(row['lower'])} to {number(row['upper'])}",
+            *(number(row["ratio"]) for _ in ratio),
+        ]
+        for row in summary["coefficients"][:most]
+    ]
+    header = ["term", "estimate", "std. error", f"{100 * summary['level']:g}% interval", *ratio]
+    if (more := len(summary["coefficients"]) - most) > 0:
+        body.append([f"and {more:,} more", *[""] * (len(header) - 1)])
+    return [header, *body]
+
+
+def random_table(summary: Summary) -> list[list[str]]:
+    body = [
+        [group, term, number(spread), "" if correlation is None else f"{correlation:z.2f}"]
+        for group, term, spread, correlation in map(dict.values, summary["random_effects"])
+    ]
+    return [["random effect of", "term", "std. deviation", "correlation with the intercept"], *body]
+
+
+def describe_contributions(parts: Summary, answer: str, n_rows: int) -> str:
+    (_, baseline), *steps, (_, prediction) = parts.items()
+    steps = sorted((step for step in steps if step[1]), key=lambda step: -abs(step[1]))
+    which = "this row" if n_rows == 1 else f"these {n_rows:,} rows, on average"
+    return paragraphs(
+        f"For {which}, {answer} is predicted to be {number(prediction)}, against a baseline of "
+        f"{number(baseline)}.",
+        aligned(
+            [("from", "comes"), *((name, signed(value)) for name, value in steps[: 2 * _SHOWN])]
+        ),
+    )
+
+
 def effects_sentence(column: str, rows: Sequence[Summary], level: float) -> str:
     above, below = (
         sum(sign * row[end] > 0 for row in rows) for sign, end in ((1, "lower"), (-1, "upper"))
     )
     return (
-        f"Of the {len(rows):,} groups of {column!r}, {above:,} lie above the average and {below:,} "
-        f"below it, by their {100 * level:g}% intervals."
+        f"Of the {counted(len(rows), 'group')} of {column!r}, {above:,} {'lies' if above == 1 else 'lie'} "
+        f"above the average and {below:,} below it, by {100 * level:g}% intervals."
     )
 
 
@@ -73,6 +112,10 @@ def describe_explanation(summary: Summary) -> str:
     parts = [shares_sentence(summary)]
     if summary["importance"]:
         parts.append(aligned(importance_table(summary)))
+    if summary["coefficients"]:
+        parts.append(aligned(coefficient_table(summary)))
+    if summary["random_effects"]:
+        parts.append(aligned(random_table(summary)[: 1 + 2 * _SHOWN]))
     parts += [words_sentence(c, rows, summary["scale"]) for c, rows in summary["words"].items()]
     for column, rows in summary["effects"].items():
         parts += [

@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
+from scipy import special
 
 from polytask.report.style import BLUE, COLOURS, GREY, RED, panels, shown
+from polytask.report.text import number, signed
 
-_NAMED, _COLUMNS = 30, 8
+_NAMED, _COLUMNS, _POINTS = 30, 8, 2000
 
 
 def shares(variance: pl.DataFrame, importance: pl.DataFrame, scale: str) -> Figure:
@@ -46,6 +48,11 @@ def caterpillar(effects: pl.DataFrame, column: str, scale: str) -> Figure:
     panel.axvline(0, color="black", lw=0.8)
     if is_named:
         panel.set_yticks(place, [shown(name, 30) for name in effects["id"]], fontsize=9)
+    else:
+        for end, side, gap in ((0, "lower", -4), (-1, "upper", 4)):
+            name, where = shown(effects["id"][end], 30), (effects[side][end], place[end])
+            align = "right" if gap < 0 else "left"
+            panel.annotate(name, where, (gap, 0), textcoords="offset points", ha=align, va="center")
     panel.invert_yaxis()
     panel.set_xlabel(f"Effect on {scale[:40]}; blue intervals leave out the average")
     panel.set_ylabel(column[:40] + ("" if is_named else ", by rank"))
@@ -134,4 +141,61 @@ def words(found: pl.DataFrame, column: str, scale: str) -> Figure:
     panel.axvline(0, color="black", lw=0.8)
     panel.invert_yaxis()
     panel.set(xlabel=f"Effect on {scale[:40]}", ylabel=f"Word in {column[:30]} (rows)")
+    return figure
+
+
+def waterfall(parts: Mapping[str, float], answer: str) -> Figure:
+    (_, baseline), *steps, (_, prediction) = parts.items()
+    largest = sorted(steps, key=lambda step: -abs(step[1]))[: 2 * _COLUMNS]
+    bars = [step for step in steps if step in largest and step[1]]
+    if rest := [value for name, value in steps if (name, value) not in largest]:
+        bars.append((f"{len(rest):,} others", sum(rest)))
+    sizes = np.array([value for _, value in bars])
+    ends = baseline + np.append(0, sizes.cumsum())
+    figure, [panel] = panels(size=(7.6, 1.4 + 0.3 * len(bars)))
+    place = np.arange(len(ends) + 1)
+    panel.use_sticky_edges = False
+    panel.barh(place[1:-1], sizes, 0.6, ends[:-1], color=np.where(sizes > 0, BLUE, RED))
+    panel.vlines(ends, place[:-1], place[1:], GREY, lw=0.8)
+    panel.scatter([baseline, prediction], place[[0, -1]], color="black", zorder=3)
+    labels = [number(baseline), *map(signed, sizes), number(prediction)]
+    right = [baseline, *np.maximum(ends[:-1], ends[1:]), prediction]
+    for label, where in zip(labels, zip(right, place, strict=True), strict=True):
+        panel.annotate(label, where, (6, 0), textcoords="offset points", va="center", fontsize=9)
+    panel.set_yticks(place, ["baseline", *(shown(name, 30) for name, _ in bars), "prediction"])
+    panel.margins(x=0.12)
+    panel.invert_yaxis()
+    panel.set_xlabel(answer[:70])
+    return figure
+
+
+def diagnostics(rows: pl.DataFrame, answer: str) -> Figure:
+    figure, (by_size, by_task, quantiles) = panels(1, 3, (3.2, 3.2))
+    residual, rows = pl.col("residual"), rows.sort("prediction")
+    some = rows.gather_every(-(-len(rows) // _POINTS))
+    by_size.scatter(some["prediction"], some["residual"], 6, BLUE, alpha=0.4, lw=0)
+    tenths = (
+        rows.group_by(pl.int_range(pl.len()).alias("tenth") * 10 // pl.len()).mean().sort("tenth")
+    )
+    by_size.plot(tenths["prediction"], tenths["residual"], color=RED)
+    by_size.set(xlabel=f"Prediction of {answer[:30]}", ylabel="Residual, in standard deviations")
+    by_size.locator_params("x", nbins=4)
+
+    ends = {"low": residual.quantile(0.1), "high": residual.quantile(0.9)}
+    tasks = rows.group_by("task").agg(residual.mean(), **ends).sort("residual", "task")
+    tasks = tasks[np.unique(np.linspace(0, len(tasks) - 1, _POINTS // 5).astype(int))]
+    by_task.vlines(range(len(tasks)), tasks["low"], tasks["high"], BLUE, alpha=0.4, lw=1)
+    by_task.plot(tasks["residual"], ".", color=RED, ms=4)
+    by_task.set_xticks([0, len(tasks) - 1], [shown(tasks["task"][end], 14) for end in (0, -1)])
+    by_task.set(xlabel="Tasks, by their mean residual", ylabel="Mean, and 10% to 90%")
+    for panel in (by_size, by_task):
+        panel.axhline(0, color="black", lw=0.8)
+
+    levels = np.linspace(0.025, 0.975, 20)
+    below = np.searchsorted(rows["residual"].sort(), special.ndtri(levels)) / len(rows)
+    quantiles.plot([0, 1], [0, 1], "--", color=GREY, lw=1)
+    quantiles.plot(levels, below, "o-", color=BLUE, ms=3)
+    quantiles.set(xlabel="The quantile's stated level", ylabel="Share of values below it")
+    for axis in (quantiles.xaxis, quantiles.yaxis):
+        axis.set_major_formatter(PercentFormatter(1))
     return figure

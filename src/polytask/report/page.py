@@ -39,6 +39,7 @@ def render_explanation(
     plot: Callable[[str | None], Figure],
     maps: Mapping[str, Figure],
     worded: Mapping[str, Figure],
+    diagnostics: Figure | None,
 ) -> str:
     return _filled(
         "explanation.html",
@@ -47,6 +48,7 @@ def render_explanation(
         curved=curved,
         maps=maps,
         worded=worded,
+        diagnostics=diagnostics,
         picture=data_uri,
         say=explanation,
         plot=lambda column: data_uri(plot(column)),

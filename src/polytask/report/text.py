@@ -71,6 +71,14 @@ def number(value: float | None) -> str:
     return f"{value:,.0f}" if 100 <= abs(value) < 1e12 else f"{value:#.3g}"
 
 
+def signed(value: float) -> str:
+    return "+" * (value > 0) + number(value)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"
+
+
 def rounded_up(value: float, digits: int = 3) -> float:
     """A bound may be printed as larger than it is, but never as smaller."""
     return float(Context(digits, ROUND_CEILING).plus(Decimal(repr(float(value)))))

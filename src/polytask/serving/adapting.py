@@ -22,7 +22,6 @@ from polytask.model.fitted import Fitted
 from polytask.model.terms import Dynamic
 from polytask.serving import periods, surprises
 from polytask.serving.repeats import Repeats, Seen, rows_to_skip
-from polytask.tables.ids import key_of
 from polytask.tables.table import listing
 
 
@@ -128,9 +127,9 @@ def _learnt(
         surprises.refuse_inputs_in_other_units(fitted, data.table, encoded)
     if news := sorted(alone.difference(replaced)):
         warn(
-            f"The new rows of the task(s) {listing(map(key_of, news))} are far from anything the "
-            "model expected. A series follows them if they last. Any other task adds them to its "
-            "earlier rows, unless you pass replace=True (--replace)."
+            f"The new rows of the task(s) {listing(map(schema.key_of, news))} are far from "
+            "anything the model expected. A series follows them if they last. Any other task adds "
+            "them to its earlier rows, unless you pass replace=True (--replace)."
         )
     is_shared_shock = are_series and 2 * len(alone) > len(encoded.ids) > 1
     if is_shared_shock or not (schema.is_nested or fitted.crossings or are_series):

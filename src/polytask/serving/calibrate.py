@@ -16,7 +16,6 @@ from polytask.model.calibration import LEVELS, Conformal
 from polytask.model.fitted import Fitted
 from polytask.model.predictive import PerCell, Predictive
 from polytask.serving.held_out import HeldOut
-from polytask.tables.ids import key_of, outermost
 from polytask.tables.table import listing
 
 _MOST_CENSORED = 0.1
@@ -45,7 +44,7 @@ def calibrate(
     if not scores:
         raise PolytaskError("There is nothing to calibrate: yes/no targets need a classifier.")
     if small := held.too_small(shots):
-        names = listing(map(key_of, small))
+        names = listing(map(fitted.schema.key_of, small))
         warn(f"Skipped {len(small):,} task(s) with no row beyond their first {shots}: {names}.")
     tasks = list(scores.values())
     if scope == "known":
@@ -55,8 +54,8 @@ def calibrate(
         )
     else:
         if held.of_new_groups:
-            groups = groupby(scores.items(), lambda item: outermost(item[0]))
-            tasks = [np.concatenate([each for _, each in group]) for _, group in groups]
+            groups = groupby(sorted(scores, key=held.group_of), held.group_of)
+            tasks = [np.concatenate([scores[task] for task in group]) for _, group in groups]
         ladder = Ladder.of_new_tasks(tasks)
     quantiles = np.array([ladder.quantile(Fraction(i, LEVELS)) for i in range(LEVELS + 1)])
     quantiles[quantiles >= _ANY_MISS] = np.inf

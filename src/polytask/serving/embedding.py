@@ -15,12 +15,12 @@ import polars as pl
 
 from polytask.encoding.features.columns import CategoryColumn
 from polytask.errors import PolytaskError
-from polytask.model.arrays import Floats
+from polytask.model.arrays import Floats, sum_by
 from polytask.model.fitted import Fitted
 from polytask.model.store import in_chunks
 from polytask.serving.answers import continuous_heads, score_unit
 from polytask.tables.frames import as_table
-from polytask.tables.ids import parts_of, typed_ids
+from polytask.tables.ids import ancestors, parts_of, typed_ids
 from polytask.tables.table import fold_name, listing
 
 _LEAST_SHARE = 1e-9  # of the variance, for a coordinate to be kept
@@ -53,10 +53,12 @@ def embedding(fitted: Fitted, column: str) -> pl.DataFrame:
     """Tabulate a column's ids with their coordinates: principal components, strongest first."""
     column, task = resolved(fitted, column), fitted.schema.task
     if column in task and all(crossing.name != column for crossing in fitted.crossings):
-        if column != task[-1]:
-            raise PolytaskError(f"Groups have no coordinates. Their tasks, {task[-1]!r}, do.")
         names = pl.DataFrame(list(map(parts_of, ids := fitted.store.ids)), task, orient="row")
         points = _of_tasks(fitted, ids) if ids else np.zeros((0, 0))
+        if column != task[-1] and ids:  # a group lies at the centre of its tasks
+            keys, group = ancestors(ids, depth := task.index(column) + 1)
+            names = pl.DataFrame(list(map(parts_of, keys)), task[:depth], orient="row")
+            points = sum_by(points, group, len(keys)) / np.bincount(group)[:, None]
     else:
         names = pl.DataFrame({column: known_ids(fitted, column)})
         points = _of_levels(fitted, column, names)

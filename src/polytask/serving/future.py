@@ -18,7 +18,7 @@ from polytask.model.terms.dynamic.calendar import Calendar
 from polytask.serving.joining import joined
 from polytask.tables import limits
 from polytask.tables.frames import as_table
-from polytask.tables.ids import as_known, key_of, parts_of, read_ids, typed_ids
+from polytask.tables.ids import as_known, parts_of, read_ids, typed_ids
 from polytask.tables.reading import matching
 from polytask.tables.table import Table, listing
 
@@ -84,9 +84,10 @@ def future(
         if at - last <= patience
     }
     live = dict.fromkeys(_planned(fitted, plan, present), present) | live
-    if not back and (ended := [key_of(name) for name in ids if name not in live]):
+    if not back and (ended := [schema.key_of(name) for name in ids if name not in live]):
         warn(f"Left out {len(ended):,} series that ended long ago: {listing(ended)}.")
-    ids, origin = sorted(live), np.array([live[name] for name in sorted(live)])
+    ids = sorted(live, key=schema.stated)
+    origin = np.array([live[name] for name in ids])
     end = np.inf if until is None else _time_of(fitted, until)
     if end <= origin.min():
         raise PolytaskError(f"until is {until}, but the model has rows up to then already.")
@@ -100,7 +101,7 @@ def future(
     dates = schema.timetable.spelt(_spelt(clock, calendar.moments(times.ravel())))
     rows = pl.DataFrame(dates)[start[series] * steps + step]
     if schema.task:
-        rows = typed_ids(keys, schema.id_types)[series].hstack(rows)
+        rows = typed_ids(keys.select(schema.stated_task), schema.id_types)[series].hstack(rows)
     return rows.drop_nulls()  # an hour that the clocks skip is no time at all
 
 

@@ -18,7 +18,7 @@ from polytask.model.fitted import Fitted
 from polytask.model.predictive import Predictive
 from polytask.model.terms import Dynamic
 from polytask.serving.repeats import Seen
-from polytask.tables.ids import key_of, outermost, widest_units
+from polytask.tables.ids import outermost
 from polytask.tables.table import listing
 
 Measure = Callable[[Predictive, Floats], Floats]
@@ -53,28 +53,36 @@ class HeldOut:
         held._check_known() if scope == "known" else held._check_new()
         return held
 
+    def group_of(self, task: str) -> str:
+        """Give a task's id in the first column that the user named."""
+        return outermost(self.fitted.schema.stated(task))
+
     @cached_property
     def of_new_groups(self) -> bool:
         """Whether the tasks are in new groups, which are then the independent draws."""
-        trained = set(map(outermost, self.fitted.trained))
-        is_new = self.scope == "new" and trained.isdisjoint(map(outermost, self.cells.ids))
+        trained = set(map(self.group_of, self.fitted.trained))
+        is_new = self.scope == "new" and trained.isdisjoint(map(self.group_of, self.cells.ids))
         return self.fitted.schema.is_nested and is_new
 
     @property
     def unit(self) -> Index:
         """The independent draw to which each task belongs."""
         ids = self.cells.ids
-        return widest_units(ids, 1) if self.of_new_groups else np.arange(len(ids))
+        groups = np.array(list(map(self.group_of, ids)), dtype=object)
+        return (
+            np.unique(groups, return_inverse=True)[1] if self.of_new_groups else np.arange(len(ids))
+        )
 
     @cached_property
     def fresh(self) -> Fitted:
         """The model with no rows of these units, and in which they cannot teach each other."""
-        fitted, name = self.fitted, outermost if self.of_new_groups else str
+        fitted, name = self.fitted, self.group_of if self.of_new_groups else str
         units = set(map(name, self.cells.ids))
         if fitted.schema.is_nested:
             fitted = fitted.forget({task for task in fitted.store.ids if name(task) in units})
         fitted = fitted.for_new_tasks()
-        return fitted.with_term(replace(fitted.grouped, apart=not self.of_new_groups))
+        apart = not self.of_new_groups or fitted.schema.is_swapped
+        return fitted.with_term(replace(fitted.grouped, apart=apart))
 
     @property
     def conditions(self) -> str:
@@ -83,25 +91,28 @@ class HeldOut:
         if self.of_new_groups:
             said += (
                 f" Here the independent draws are the {self.unit.max() + 1:,} groups of "
-                f"{schema.task[0]!r}: they count equally, and each learns from all its shots."
+                f"{schema.stated_task[0]!r}: they count equally, and each learns from its shots."
             )
-        elif schema.is_nested:
+        if schema.is_nested and (schema.is_swapped or not self.of_new_groups):
             said += f" It is conditional on the groups of {listing(schema.task[:-1])}, as fitted."
         if schema.crossed:
             names = listing(column.name for column in schema.crossed)
             said += f" It is conditional on the ids of {names}, with their effects held as fitted."
         return said
 
+    def _listed(self, ids: list[str]) -> str:
+        return listing(map(self.fitted.schema.key_of, ids))
+
     def _check_new(self) -> None:
         fitted = self.fitted
         if seen := sorted(fitted.trained_tasks.intersection(self.cells.ids)):
             raise PolytaskError(
-                f"The task(s) {listing(map(key_of, seen))} trained the trunk, so they say nothing "
+                f"The task(s) {self._listed(seen)} trained the trunk, so they say nothing "
                 "about a new task. Give tasks that the fit never saw, or use the scope 'known'."
             )
         if fitted.crossings and (seen := [task for task in self.cells.ids if task in fitted.store]):
             raise PolytaskError(
-                f"The task(s) {listing(map(key_of, seen))} have taught the crossed ids' effects. "
+                f"The task(s) {self._listed(seen)} have taught the crossed ids' effects. "
                 "Use the model from before it was adapted on them."
             )
         if (
@@ -127,7 +138,7 @@ class HeldOut:
         store, cells = self.fitted.store, self.cells
         if unknown := sorted(set(cells.ids).difference(store.ids)):
             raise PolytaskError(
-                f"The model has no head for {listing(map(key_of, unknown))}. Leave such tasks "
+                f"The model has no head for {self._listed(unknown)}. Leave such tasks "
                 "out, or use the scope 'new'."
             )
         encoded = self.fitted.schema.encode(cells.data.table, cells.data)

@@ -36,6 +36,8 @@ def rank(
     column, known = resolved(fitted, column), None if X is None else as_table(X)
     # Whichever id was called the task, the other can be ranked for it.
     owners = [c.name for c in schema.crossed[:1]] if column in schema.task else list(schema.task)
+    if schema.are_crossed and column in schema.task:
+        owners = [name for name in schema.task if name != column]
     if not owners or column in owners:
         raise PolytaskError(f"The model has no other column of ids to rank {column!r} for.")
     if schema.targets.wide and not (schema.targets_are_ids and column == schema.crossed[0].name):
@@ -74,7 +76,10 @@ def rank(
         order = np.lexsort((-answers[0], owner))
         place = np.arange(len(order)) - np.searchsorted(owner, owner)
         found.append(pairs.with_columns(ends)[order[place < count]])
-    return typed_ids(pl.concat(found), schema.id_types)
+    first_columns = [name for name in schema.stated_task if name in owners]
+    return typed_ids(
+        pl.concat(found).select(*first_columns, pl.exclude(first_columns)), schema.id_types
+    )
 
 
 def _present(fitted: Fitted, names: Sequence[str]) -> dict[str, Any]:
@@ -98,11 +103,10 @@ def _keys(fitted: Fitted, tasks: Any, owners: Sequence[str]) -> list[str]:
     None stands for all.
     """
     if tasks is None:
-        return (
-            fitted.store.ids if owners[0] in fitted.schema.task else [*known_ids(fitted, owners[0])]
-        )
+        are_tasks = tuple(owners) == fitted.schema.task
+        return fitted.store.ids if are_tasks else [*known_ids(fitted, owners[0])]
     if isinstance(tasks, Table) or hasattr(tasks, "columns"):
-        ids, code = read_ids(as_table(tasks), owners)
+        ids, code = read_ids(as_table(tasks), owners[:: -1 if fitted.schema.is_swapped else 1])
         tasks = [parts_of(ids[i]) for i in code.tolist()]
     keys = fitted.task_ids(tasks, len(owners))
     if any(len(parts_of(key)) != len(owners) for key in keys):

@@ -6,8 +6,6 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from typing import Any
 
-import numpy as np
-
 from polytask.encoding.schema import Schema
 from polytask.encoding.targets import Target
 from polytask.model.fitted import Fitted
@@ -134,11 +132,7 @@ def _chosen(fitted: Fitted) -> Iterator[tuple[str, str]]:
 
 def _column_of(fitted: Fitted, input: int) -> str:
     encoder = fitted.schema.encoder
-    return (
-        encoder.columns[np.searchsorted(encoder.starts, input, side="right") - 1].name
-        if encoder.columns
-        else "nothing"
-    )
+    return encoder.columns[encoder.column_of_input[input]].name if encoder.columns else "nothing"
 
 
 def _of_calendar(calendar: Calendar) -> Iterator[tuple[str, str]]:
@@ -155,8 +149,13 @@ def _of_calendar(calendar: Calendar) -> Iterator[tuple[str, str]]:
 
 def describe(schema: Schema) -> list[tuple[str, str]]:
     """Say how each column was read."""
-    lines = [(name, "group of tasks") for name in schema.task[:-1]]
-    lines += [(name, "task") for name in schema.task[-1:]]
+    if schema.are_crossed:
+        lines = [
+            (name, "id that crosses the other; each pair is a task") for name in schema.stated_task
+        ]
+    else:
+        lines = [(name, "group of tasks") for name in schema.task[:-1]]
+        lines += [(name, "task") for name in schema.task[-1:]]
     for own in (column for column in schema.crossed if column.name not in schema.task):
         role = "category with many levels" if own.is_category else "crossed id"
         lines.append((own.name, f"{role}, each with its own effect"))

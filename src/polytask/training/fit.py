@@ -11,7 +11,7 @@ from polytask.model.blend import Blend
 from polytask.model.calibration import Calibrator
 from polytask.model.fitted import Fitted
 from polytask.model.terms import Grouped, SharedMean
-from polytask.training import terms
+from polytask.training import terms, tuning
 from polytask.training.absorbing import with_heads
 from polytask.training.balance import balanced
 from polytask.training.blending import blended
@@ -19,6 +19,7 @@ from polytask.training.calibration import calibrated
 from polytask.training.clips import with_clips
 from polytask.training.figures import with_figures
 from polytask.training.holdout import HeldOut, as_answered
+from polytask.training.learners.kernel import learn_lines
 from polytask.training.members.backtest import stacked, with_members
 from polytask.training.options import Options
 from polytask.training.pilot import gap_effect, gap_noise
@@ -55,7 +56,9 @@ def _evaluated(table: Prepared) -> tuple[Fitted, HeldOut]:
 
     job.progress("Fitting the heads", 0.0)
     model = with_heads(model, table.encoded, table.batches, job.workload.ranks)
-    model = with_posterior(model, table.encoded, math.sqrt(1 + on_folds.optimism), job.rng)
+    if blend.layout.outputs <= tuning.MANY_OUTPUTS:  # beyond that, `explain` finds it if asked
+        inflation, is_linear = math.sqrt(1 + on_folds.optimism), table.learner is learn_lines
+        model = with_posterior(model, table.encoded, inflation, job.rng, is_linear=is_linear)
     return model, as_answered(held_out, model, context.in_hand)
 
 

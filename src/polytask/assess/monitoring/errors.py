@@ -64,11 +64,8 @@ class Errors:
         for name, own in groups.items():
             if own.any():
                 used, task = np.unique(cells.task[own], return_inverse=True)
-                found.append(
-                    cls(
-                        name, scores[own], task, shared[own], [cells.ids[i] for i in used], of_dates
-                    )
-                )
+                ids = [fitted.schema.stated(cells.ids[i]) for i in used]
+                found.append(cls(name, scores[own], task, shared[own], ids, of_dates))
         return found
 
     @property

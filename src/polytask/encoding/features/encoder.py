@@ -99,6 +99,10 @@ class Encoder:
         """Each column's first input."""
         return np.cumsum([0, *map(sum, self._widths)])[:-1]
 
+    @cached_property
+    def column_of_input(self) -> Annotated[Index, "inputs"]:
+        return np.searchsorted(self.starts[1:], np.arange(self.width), side="right")
+
     @property
     def groups(self) -> Annotated[Index, "inputs"]:
         """Each input's group.

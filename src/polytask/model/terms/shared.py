@@ -89,6 +89,12 @@ class MeanPosterior:
     # The noise and the priors were tuned on the same rows, so deviations are too small by this.
     # Predictions leave that to the calibrator.
     inflation: float = 1.0
+    shocks: tuple[tuple[str, Floats], ...] = ()  # as `of_dates` gives them
+    is_linear: bool = False  # whether the user asked for a plain mixed model
+
+    def of_dates(self, column: str) -> Annotated[Floats, "outputs"]:
+        """Give the variance of an id's effect that comes from shocks which its rows share."""
+        return dict(self.shocks).get(column, np.zeros(len(self.gram)))
 
     @property
     def n_traits(self) -> float:

@@ -102,7 +102,11 @@ class Shards:
             encoded = schema.encode(data.table, data)
             return encoded.rows, np.array([place.get(task, -1) for task in encoded.ids])
 
-        is_own = np.array([task in self.ids for task in place]) if self.ranks.size > 1 else None
+        is_own = (
+            np.array([schema.stated(task) in self.ids for task in place])
+            if self.ranks.size > 1
+            else None
+        )
         n_rows = round(self.n_rows * len(in_hand.rows) / self.in_hand.table.n_rows)
         shards = [partial(further, load) for load in self.loaders[1:]]
         return Workload(n_rows, max(self.n_tasks, len(place)), shards, is_own, self.ranks)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import numpy as np
 from scipy import sparse
 
-from polytask.model.arrays import Floats, Index, Mask
+from polytask.model.arrays import Floats, Index, Mask, sum_by
 from polytask.model.beliefs import Belief
 from polytask.model.encoded import Encoded
 from polytask.model.fitted import Fitted
@@ -26,24 +26,23 @@ _ROWS, _TASKS = 30_000, 3000
 _INPUTS, _TRAITS = 200, 12  # that get a line, and that also get products with the features
 _LEADING, _WIDTH = 3, 12  # features in those products, and in a level's head
 _PRODUCTS, _FEW_VALUES = 100, 6
+_SHOCK_DEVIATES = 2.5
 _BROAD, _LEAST_LINE = 5.0, 0.1  # prior deviations, in the scores' unit
 
 
 def with_posterior(
-    fitted: Fitted, in_hand: Encoded, inflation: float, rng: np.random.Generator
+    fitted: Fitted, in_hand: Encoded, inflation: float, rng: np.random.Generator, *, is_linear: bool
 ) -> Fitted:
-    if (outputs := fitted.blend.layout.outputs) > tuning.MANY_OUTPUTS:
-        return fitted
-    sample = in_hand.take(
-        in_hand.rows.sample(rng, max_rows=_ROWS // outputs, max_tasks=_TASKS).origin
-    )
-    posterior = replace(_posterior(with_motion(fitted, None), sample), inflation=inflation)
+    most = _ROWS // fitted.blend.layout.outputs
+    sample = in_hand.take(in_hand.rows.sample(rng, max_rows=most, max_tasks=_TASKS).origin)
+    posterior = _posterior(with_motion(fitted, None), sample, is_linear=is_linear)
+    posterior = replace(posterior, inflation=inflation, is_linear=is_linear)
     return fitted.with_term(replace(fitted.terms_of(SharedMean)[0], posterior=posterior))
 
 
-def _posterior(fitted: Fitted, sample: Encoded) -> MeanPosterior:
+def _posterior(fitted: Fitted, sample: Encoded, *, is_linear: bool) -> MeanPosterior:
     blend, rows = fitted.blend, sample.rows
-    basis, group, is_line, n_units = _choose_basis(fitted, rows)
+    basis, group, is_line, n_units = _choose_basis(fitted, rows, is_linear=is_linear)
     trunk_outputs = blend.run(rows.inputs)
     whole = blend.represent(rows.inputs, trunk_outputs)[:, rows.input]
     factors = basis.factors(rows.inputs[rows.input], whole[..., 1:])
@@ -60,11 +59,19 @@ def _posterior(fitted: Fitted, sample: Encoded) -> MeanPosterior:
         for effect, ids, code in term.each(sample)
     ]
     levels, sums = blend.by_level(rows.inputs), []
+    date = np.unique(fitted.schema.dates_of(sample), return_inverse=True)[1]
+    ids = [*fitted.schema.task[-2::-1][: len(rows.outer)], *(c.name for c in fitted.crossings)]
+    cells = [
+        np.unique(date + len(date) * c, return_inverse=True)[1]
+        for c in (0, *rows.outer, *rows.crossed)
+    ]
+    shocks = _shock_variances(cells if date.any() else [], precision, total - mean + rows.offset)
     for i, columns in enumerate(joined):
         features = (level[i, rows.input] for level in levels)
         blocks, lost = zip(*map(_block, features, (rows.task, *rows.outer)), strict=True)
         weight = precision[i] / (1 + precision[i] * sum(lost))
         others = [design * column.variance[i] ** 0.5 for column, design in crossed]
+        others += [indicators(c) * v[i] ** 0.5 for c, v in zip(cells, shocks, strict=False) if v[i]]
         equations = MixedEquations(blocks, others, weight, 1.0)
         solved = equations.solve(equations.moments(columns), tolerance=1e-5)
         left = columns - equations.at_rows(solved)
@@ -95,11 +102,38 @@ def _posterior(fitted: Fitted, sample: Encoded) -> MeanPosterior:
             np.zeros(len(gram)),
         ),
         n_units,
+        shocks=tuple(
+            (name, variance * len(np.unique(code)) / (cell.max() + 1))
+            for name, code, cell, variance in zip(
+                ids, (*rows.outer, *rows.crossed), cells[1:], shocks[1:], strict=False
+            )
+        ),
     )
 
 
-def _choose_basis(fitted: Fitted, rows: Rows) -> tuple[Basis, Index, Mask, Floats]:
-    """Choose the basis.
+def _shock_variances(
+    cells: list[Index], precision: Floats, residual: Annotated[Floats, "outputs rows"]
+) -> list[Annotated[Floats, "outputs"]]:
+    """Estimate the variance of the shocks that a cell's rows share, from their pairs' products.
+
+    The first cells are dates, and the others are the dates of each id. It is 0 unless it is clear.
+    """
+    found: list[Floats] = []
+    for cell in cells:
+        products, pairs = (
+            sum_by(x.T, cell, cell.max() + 1) ** 2 - sum_by(x.T**2, cell, cell.max() + 1)
+            for x in (precision * residual, precision)
+        )
+        products -= pairs * (found[0] if found else 0)
+        is_clear = products.sum(0) > _SHOCK_DEVIATES * np.linalg.norm(products, axis=0)
+        found.append(is_clear * products.sum(0) / (pairs.sum(0) + 1e-9))
+    return found
+
+
+def _choose_basis(
+    fitted: Fitted, rows: Rows, *, is_linear: bool
+) -> tuple[Basis, Index, Mask, Floats]:
+    """Choose the basis. That of a linear model has its lines alone, as lme4's would.
 
     Also give its prior groups, its lines, and each column's independent values.
     """
@@ -108,14 +142,16 @@ def _choose_basis(fitted: Fitted, rows: Rows) -> tuple[Basis, Index, Mask, Float
     ranked = np.argsort(-fitted.domain.effect.sum(0), kind="stable")
     is_read = np.isin(np.arange(len(widths)), ranked[widths[ranked].cumsum() <= _INPUTS])
     inputs = np.flatnonzero(is_read.repeat(widths))
-    ramps = fit_ramps(x[:, inputs], budget=tuning.RAMP_BUDGET // 2)
+    ramps = fit_ramps(x[:, inputs], budget=0 if is_linear else tuning.RAMP_BUDGET // 2)
     is_trait = is_constant(x, rows.task) & (rows.n_tasks > 1)
 
     source = np.append(inputs, inputs[ramps.column])
     is_between, is_line = is_trait[source], np.arange(len(source)) < len(inputs)
     place = np.where(is_between, is_between.cumsum(), (~is_between).cumsum())
     leading = fitted.directions[..., :_LEADING]
-    traits = np.flatnonzero(is_between & is_line)[:_TRAITS].repeat(leading.shape[-1])
+    traits = np.flatnonzero(is_between & is_line)[: 0 if is_linear else _TRAITS].repeat(
+        leading.shape[-1]
+    )
     features = 1 + (~is_between).sum() + np.arange(len(traits)) % leading.shape[-1]
     between = np.concatenate([[0], place * is_between, place[traits]])
     within = np.concatenate([[0], place * ~is_between, features])

@@ -1,0 +1,59 @@
+"""Shapley values against rows of a background (Shapley, 1953; Štrumbelj and Kononenko, 2014)."""
+
+from __future__ import annotations
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+from scipy import special
+
+from polytask.model.arrays import Floats, Index, Mask
+
+
+class Design(NamedTuple):
+    """The blends of a row with the background, and how their answers add up to its values."""
+
+    own: Annotated[Mask, "blends players"]  # the players that take the row's own values
+    partner: Annotated[Index, "blends"]  # the background's row, which gives the others
+    weights: Annotated[Floats, "blends players"]
+
+
+def exact(n_players: int, n_partners: int) -> Design:
+    """Try every coalition with every partner."""
+    own = (np.arange(2**n_players)[:, None] >> np.arange(n_players)) % 2 == 1
+    others = own.sum(1, keepdims=True) - own
+    weights = np.where(own, 1, -1) / (n_players * special.comb(n_players - 1, others))
+    partner = np.arange(n_partners).repeat(len(own))
+    return Design(
+        np.tile(own, (n_partners, 1)), partner, np.tile(weights, (n_partners, 1)) / n_partners
+    )
+
+
+def sampled(n_players: int, n_partners: int) -> Design:
+    """Give each partner one order of the players, and the next partner its reverse."""
+    turns = np.random.default_rng(0).random((n_partners, n_players)).argsort(1)
+    turns[1::2] = n_players - 1 - turns[:-1:2]
+    size = np.arange(n_players + 1)[:, None]
+    own, weights = (
+        turns[:, None] < size,
+        1.0 * (turns[:, None] == size - 1) - (turns[:, None] == size),
+    )
+    partner = np.arange(n_partners).repeat(n_players + 1)
+    return Design(np.concatenate(own), partner, np.concatenate(weights) / n_partners)
+
+
+def stratified(
+    blocks: list[Annotated[Floats, "rows width"]], count: int
+) -> Annotated[Index, "blocks count"]:
+    """Choose each column's rows for a small background.
+
+    Its values are evenly spaced quantiles, in the order that a sample of whole rows has. So a few
+    rows keep each column's distribution, and most of the ties between columns.
+    """
+    n_rows = len(blocks[0])
+    sample = np.random.default_rng(0).permutation(n_rows)[:count]
+    middles = ((np.arange(count) + 0.5) * n_rows / count).astype(np.intp)
+    orders = (np.lexsort(block.T[::-1]) for block in blocks)
+    return np.array(
+        [order[middles[order.argsort()[sample].argsort().argsort()]] for order in orders]
+    )
