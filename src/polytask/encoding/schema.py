@@ -194,7 +194,9 @@ class Schema:
         """Log-transform skewed sizes if the targets are logarithms, so that they act as powers."""
         if not all(t.outcome.log_unit(t.scale) for t in self.targets.columns):
             return self
-        return replace(self, encoder=self.encoder.with_logs(data.table))
+        return replace(
+            self, encoder=self.encoder.with_logs(data.table, read_ids(data.table, self.task)[1])
+        )
 
     @property
     def estimator(self) -> str:

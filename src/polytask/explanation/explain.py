@@ -59,7 +59,7 @@ class Explanation(Record):
 
     @cached_property
     def random_effects(self) -> pl.DataFrame:
-        """The `std_dev` of each group's intercept and slopes, and a slope's `correlation` with it."""
+        """The `std_dev` of each level's intercepts and slopes, and their `correlation`."""
         return coefficients.random_effects(self._subject)
 
     def coefficients(self) -> pl.DataFrame:

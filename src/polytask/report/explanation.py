@@ -74,9 +74,10 @@ def effects_sentence(column: str, rows: Sequence[Summary], level: float) -> str:
     above, below = (
         sum(sign * row[end] > 0 for row in rows) for sign, end in ((1, "lower"), (-1, "upper"))
     )
+    verb = "lies" if above == 1 else "lie"
     return (
-        f"Of the {counted(len(rows), 'group')} of {column!r}, {above:,} {'lies' if above == 1 else 'lie'} "
-        f"above the average and {below:,} below it, by {100 * level:g}% intervals."
+        f"Of the {counted(len(rows), 'group')} of {column!r}, {above:,} {verb} above the average "
+        f"and {below:,} below it, by {100 * level:g}% intervals."
     )
 
 

@@ -23,6 +23,7 @@ from polytask.model.likelihoods.base import Mixture
 from polytask.model.likelihoods.censored import log_chance
 from polytask.model.rows import Rows
 from polytask.model.warp import LOGIT, POWERS, Warp
+from polytask.tables.ids import read_ids
 from polytask.training import tuning
 from polytask.training.blending import cross_validated
 from polytask.training.bounds import MANY, find_bounds
@@ -173,7 +174,8 @@ def _pilots(
 def _with_pilot_inputs(schema: Schema, data: Labelled, sample: Encoded) -> tuple[Rows, Index]:
     """Keep the most telling inputs, and give their groups. A size comes as its logarithm too."""
     rows, encoder, table = sample.rows, schema.encoder, data.table.take(sample.row)
-    sizes = [c for c in encoder.with_logs(data.table).columns if getattr(c, "is_logged", False)]
+    logged = encoder.with_logs(data.table, read_ids(data.table, schema.task)[1])
+    sizes = [c for c in logged.columns if getattr(c, "is_logged", False)]
     x = np.column_stack([rows.inputs[rows.input], *(c.encode(table).blocks[0] for c in sizes)])
     groups = np.append(encoder.groups, encoder.groups.max(initial=0) + 1 + np.arange(len(sizes)))
     kept = telling_inputs(rows, x)

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from polytask.encoding.features.spellings import Spellings, key_of_level, repeated, spelt
 from polytask.errors import warn
-from polytask.model.arrays import Floats
+from polytask.model.arrays import Floats, Index
 from polytask.model.encoded import Coded
 from polytask.model.scale import Scale
 from polytask.tables.dates import Moments, in_zone, read_moments
@@ -32,6 +32,15 @@ _YEAR = 365.2425
 
 def skew(values: Floats) -> float:
     return float(np.mean(Scale.fit(values)(np.sort(values)) ** 3))
+
+
+def _moves_in_proportion(values: Floats, task: Index) -> bool:
+    """Test whether tasks' spreads are far more alike as shares of their means than as they are."""
+    count = np.bincount(task).clip(1)
+    mean = np.bincount(task, values) / count
+    spread = np.sqrt(np.bincount(task, (values - mean[task]) ** 2) / count)
+    mean, spread = (np.log(x[spread > 1e-6 * mean]) for x in (mean, spread))
+    return len(mean) > 3 and bool(2 * np.std(spread - mean) < np.std(spread))
 
 
 def _standard(values: Floats, scale: Scale, gap_share: float) -> Coded:
@@ -59,14 +68,20 @@ class NumberColumn:
     floor: float = 0.0  # at which a logarithm takes a dose of 0
 
     @classmethod
-    def fit(cls, name: str, values: Floats, *, may_log: bool = False) -> NumberColumn:
+    def fit(
+        cls, name: str, values: Floats, *, may_log: bool = False, task: Index | None = None
+    ) -> NumberColumn:
         """Fit a column's scale.
 
-        With `may_log`, a skewed size is log-transformed, to act as a power.
+        With `may_log`, a size is log-transformed, to act as a power. A size is skewed, or moves
+        within each task in proportion to its level there, as a price does.
         """
         known = values[~np.isnan(values)]
         is_logged = may_log and 0 < _LOGGED_RANGE * known.min() < known.max()
-        is_logged = is_logged and skew(known) > max(1, 2 * abs(skew(np.log(known))))
+        is_logged = is_logged and (
+            skew(known) > max(1, 2 * abs(skew(np.log(known))))
+            or (task is not None and _moves_in_proportion(known, task[~np.isnan(values)]))
+        )
         scale = Scale.fit_bulk(np.log(values) if is_logged else values)
         return cls(name, scale, float(np.isnan(values).mean()), bool(is_logged))
 

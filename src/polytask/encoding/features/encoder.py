@@ -71,9 +71,12 @@ class Encoder:
         )
         return cls(tuple(columns), tuple(left_out))
 
-    def with_logs(self, table: Table) -> Encoder:
+    def with_logs(self, table: Table, task: Index) -> Encoder:
         columns = (
-            replace(NumberColumn.fit(c.name, c.read(table), may_log=True), in_hours=c.in_hours)
+            replace(
+                NumberColumn.fit(c.name, c.read(table), may_log=True, task=task),
+                in_hours=c.in_hours,
+            )
             if isinstance(c, NumberColumn) and not c.floor
             else c
             for c in self.columns
@@ -143,7 +146,9 @@ def _fit_column(
 ) -> Column:
     if contents == "number":
         values = read_numbers(table, name, HINT)[uses]
-        column = NumberColumn.fit(name, values, may_log=may_log)
+        column = NumberColumn.fit(
+            name, values, may_log=may_log, task=clues.task[uses] if clues else None
+        )
         return (
             column.as_dose(values, clues.targets[0, uses])
             if clues and not clues.are_classes
