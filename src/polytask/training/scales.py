@@ -13,6 +13,7 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
+from polytask.encoding.features.columns import moves_in_proportion
 from polytask.encoding.labelled import Labelled
 from polytask.encoding.schema import Schema
 from polytask.encoding.targets import Target, Targets
@@ -77,6 +78,12 @@ def with_scales(
             ]
         if is_forecast and len(options) > 1 and not schema.measures:
             targets = _like(targets, group, _of_series(options, encoded, data.values[group]))
+        elif (
+            (logs := [o for o in options if getattr(o.scale, "kind", "") == "logarithm"])
+            and not stacked
+            and moves_in_proportion(data.values[group[0], encoded.row], encoded.rows.task)
+        ):
+            targets = _like(targets, group, logs[0])  # a pilot would hear only the largest tasks
         elif (
             len(options) > 1
             and (plain.status or not targets.statuses)

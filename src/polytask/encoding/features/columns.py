@@ -25,7 +25,7 @@ from polytask.text.column import TextColumn
 _REACH = 100.0  # standard deviations: a wild value must not wreck a task's sums
 _MAX_LEVELS = 256
 _LOGGED_RANGE = 10.0  # from the least value to the largest, below which a logarithm changes little
-_DOSE_RANGE = 50.0
+_DOSE_RANGE, _PROPORTIONAL_TASKS = 50.0, 10
 _CLOSE = 0.75  # difflib's ratio, from which a level is suggested
 _YEAR = 365.2425
 
@@ -34,13 +34,15 @@ def skew(values: Floats) -> float:
     return float(np.mean(Scale.fit(values)(np.sort(values)) ** 3))
 
 
-def _moves_in_proportion(values: Floats, task: Index) -> bool:
+def moves_in_proportion(values: Floats, task: Index) -> bool:
     """Test whether tasks' spreads are far more alike as shares of their means than as they are."""
+    values, task = values[~np.isnan(values)], task[~np.isnan(values)]
     count = np.bincount(task).clip(1)
     mean = np.bincount(task, values) / count
     spread = np.sqrt(np.bincount(task, (values - mean[task]) ** 2) / count)
-    mean, spread = (np.log(x[spread > 1e-6 * mean]) for x in (mean, spread))
-    return len(mean) > 3 and bool(2 * np.std(spread - mean) < np.std(spread))
+    if values.min() <= 0 or (varies := spread > 1e-6 * mean).sum() < _PROPORTIONAL_TASKS:
+        return False
+    return bool(4 * np.log(spread[varies] / mean[varies]).std() < np.log(spread[varies]).std())
 
 
 def _standard(values: Floats, scale: Scale, gap_share: float) -> Coded:
@@ -80,7 +82,7 @@ class NumberColumn:
         is_logged = may_log and 0 < _LOGGED_RANGE * known.min() < known.max()
         is_logged = is_logged and (
             skew(known) > max(1, 2 * abs(skew(np.log(known))))
-            or (task is not None and _moves_in_proportion(known, task[~np.isnan(values)]))
+            or (task is not None and moves_in_proportion(values, task))
         )
         scale = Scale.fit_bulk(np.log(values) if is_logged else values)
         return cls(name, scale, float(np.isnan(values).mean()), bool(is_logged))
