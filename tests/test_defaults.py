@@ -43,6 +43,7 @@ KINDS = {
 ONLY_FOR = {
     "future": {"series", "summed"},
     "forecast": {"series", "summed"},
+    "backtest": {"series", "summed"},
     "rank": {"crossed"},
     "words": {"text"},
     "survival": {"events"},
@@ -112,6 +113,21 @@ def outcomes(calls):
     return refused
 
 
+def assert_contributions_add_up(explanation, model, rows):
+    if hasattr(model, "classes_"):
+        is_graded = model.ordinal is not None
+        weights = np.arange(1, 5) if is_graded else np.eye(len(model.classes_))[-1]
+        predicted = model.predict_proba(rows) @ weights
+    else:
+        predicted = model.predict(rows).reshape(len(rows), -1)[:, 0]
+    found = explanation.contributions(rows)
+    np.testing.assert_allclose(found["prediction"], predicted, atol=1e-9)
+    np.testing.assert_allclose(found.drop("prediction").sum_horizontal(), predicted, atol=1e-9)
+    # What the parts miss goes to an id, so the inputs are checked apart: they average about 0.
+    if rows.index[0] == 0 and not getattr(model, "every", None):
+        assert abs(found["x"].mean()) < found["x"].std() / 4
+
+
 def assert_refused_as_listed(kind, calls):
     with warnings.catch_warnings(action="ignore", category=PolytaskWarning):
         refused, names = outcomes(calls := list(calls)), {name for name, _ in calls}
@@ -131,26 +147,41 @@ def test_every_method_and_command_answers_or_refuses_clearly(kind, run):
     model = estimator(random_state=0, **options).fit(table, y)
     values = {"model": model, "estimator": clone(model), "X": new, "y": y, "path": "m"}
     values |= {"tasks": model.tasks_[:1], "quantiles": [0.5], "values": [1], "column": "x"}
-    values |= {"a": 2, "b": 8, "A": new, "B": table}
+    values |= {"a": 2, "b": 8, "A": new, "B": table, "row": 0, "old": model, "new": model}
     values |= {f"for {name}": {"column": "task"} for name in ("embedding", "effects", "plot_map")}
     values["for words"] = {"column": "note"}
     explanation = polytask.explain(model, table)
+    with warnings.catch_warnings(action="ignore", category=PolytaskWarning):
+        for rows in (table, new):
+            assert_contributions_add_up(explanation, model, rows)
     rank = {"rank": lambda: model.rank(model.tasks_[0], "item", X=table[["x"]][:1])}
     solve = {"solve": lambda: explanation.solve("x", share=0.5)}
-    functions = (polytask.certify, polytask.monitor, polytask.evaluate, polytask.plan)
+    functions = (
+        polytask.certify,
+        polytask.monitor,
+        polytask.evaluate,
+        polytask.plan,
+        polytask.compare,
+    )
     calls = dict(calls_of(model, values)) | rank | dict(calls_of(explanation, values)) | solve
     calls |= {function.__name__: call_of(function, values) for function in functions}
+    calls["backtest"] = lambda: polytask.backtest(model, table, y, steps=2, origins=2)
     calls["distance"] = lambda: polytask.CanonicalDistance(model).kneighbors(new, table)
     with joblib.parallel_config("sequential"):
         assert_refused_as_listed(kind, calls.items())
 
     def command(name):
         arguments = {"rank": "item --with x.csv", "forecast": "x.csv", "summary": ""}
+        arguments |= {"compare": "m new.csv", "predict": "new.csv --contributions"}
         output = "-o n" * (name in ("adapt", "calibrate"))
         if cli.main(f"{name} m {arguments.get(name, 'new.csv')} {output}".split()) == 2:
             raise PolytaskError(name)
 
     new.to_csv("new.csv", index=False)
     table[["x"]][:1].to_csv("x.csv", index=False)
-    names = {each.__name__ for each in cli._COMMANDS} - {"evaluate", "plan"}  # which fit anew
+    names = {each.__name__ for each in cli._COMMANDS} - {
+        "evaluate",
+        "plan",
+        "backtest",
+    }  # which refit
     assert_refused_as_listed(kind, ((name, lambda name=name: command(name)) for name in names))

@@ -10,7 +10,9 @@ from polytask.errors import ModelFileError, PolytaskError, PolytaskWarning, need
 
 if TYPE_CHECKING:
     from polytask import bounds, environments
+    from polytask.assess.backtesting.backtest import backtest
     from polytask.assess.certify import certify
+    from polytask.assess.compare import compare
     from polytask.assess.evaluate import evaluate
     from polytask.assess.monitoring.monitor import monitor
     from polytask.assess.networks import network_bound
@@ -37,8 +39,10 @@ __all__ = [
     "PolytaskWarning",
     "Quantizer",
     "WithinTaskSplit",
+    "backtest",
     "bounds",
     "certify",
+    "compare",
     "environments",
     "evaluate",
     "explain",
@@ -58,7 +62,9 @@ _HOMES = {
     "NewTaskSplit": "tables.splits",
     "Quantizer": "distances.quantizer",
     "WithinTaskSplit": "tables.splits",
+    "backtest": "assess.backtesting.backtest",
     "certify": "assess.certify",
+    "compare": "assess.compare",
     "evaluate": "assess.evaluate",
     "explain": "explanation.explain",
     "load": "estimators.loading",

@@ -52,6 +52,10 @@ def collecting_warnings() -> Iterator[list[str]]:
         _NOTES.reset(token)
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def warn(message: str) -> None:
     """Warn, pointing at the caller's own line rather than at ours."""
     if (notes := _NOTES.get()) is not None:

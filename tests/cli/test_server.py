@@ -72,6 +72,16 @@ def test_a_prediction_is_the_models_and_warnings_come_back(model, path):
     )
 
 
+def test_a_prediction_may_come_with_its_contributions(model, path):
+    client, rows = client_of(path), sales()[:30]
+    found = client.post("/predict", json={"rows": rows.to_dict("records"), "contributions": True})
+    parts = pd.DataFrame(found.json()["rows"]).filter(like="contribution_")
+    wanted = polytask.explain(model, rows).contributions().drop("prediction")
+    assert parts.to_numpy() == pytest.approx(wanted.to_numpy())
+    many = client.post("/predict", json={"rows": NEW * 400, "contributions": True})
+    assert "Rows with contributions" in many.json()["detail"]
+
+
 def test_a_change_is_in_the_file_and_counts_once(path):
     client = client_of(path)
     assert client.post("/adapt", json={"rows": NEW}).json()["skipped"] == 0

@@ -33,11 +33,13 @@ def resampled_means(by_task: Floats, rng: np.random.Generator) -> Floats:
     return np.column_stack([by_task.mean(1), *(by_task[:, draw].mean(1) for draw in draws)])
 
 
-def estimate(draws: Floats, n_tasks: int) -> Estimate:
-    """95% percentiles, moved outwards as Student's t would: few tasks make them too narrow."""
+def estimate(draws: Floats, n_tasks: int, level: float = 0.95) -> Estimate:
+    """Take percentiles, moved outwards as Student's t would: few tasks make them too narrow."""
     if n_tasks < 2:
         return Estimate(float(draws[0]), -np.inf, np.inf)
-    tail = special.ndtr(special.stdtrit(n_tasks - 1, 0.025) * np.sqrt(n_tasks / (n_tasks - 1)))
+    tail = special.ndtr(
+        special.stdtrit(n_tasks - 1, (1 - level) / 2) * np.sqrt(n_tasks / (n_tasks - 1))
+    )
     return Estimate(float(draws[0]), *np.quantile(draws[1:], [tail, 1 - tail]).tolist())
 
 

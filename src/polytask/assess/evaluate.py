@@ -3,28 +3,30 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-import polars as pl
 from scipy import special
 
 from polytask import checks
 from polytask.arguments import RandomState, generator
 from polytask.assess import distribution, shapes
-from polytask.assess.backtest import backtest, by_horizon
+from polytask.assess.backtesting.backtest import backtest
+from polytask.assess.backtesting.panel import TooShortError
 from polytask.assess.baselines import SEPARATE, adapted, baseline, baseline_names
 from polytask.assess.certify import Certificate, certificate
 from polytask.assess.comparison import Estimate, advise, estimate, gain, made_worse, resampled_means
 from polytask.assess.evaluation import Evaluation
 from polytask.assess.folds import MIN_TASKS, Case, Fold, draw_folds, has_new_tasks
 from polytask.assess.problem import Problem, quietly, run_all
-from polytask.errors import PolytaskError
+from polytask.errors import PolytaskError, counted
 from polytask.model.arrays import Floats, Mask
 from polytask.model.fitted import Fitted
 from polytask.model.predictive import Predictive
+from polytask.model.terms import Dynamic
 from polytask.persistence.estimator import with_fitted
 from polytask.serving.held_out import HeldOut
 
@@ -42,7 +44,6 @@ class _Run:
     promises: dict[Case, Floats] = field(default_factory=dict)  # (3, n): said, came true, count
     distributions: dict[Case, Floats] = field(default_factory=dict)
     fitted: Fitted | None = None
-    forecasts: pl.DataFrame | None = None
 
 
 def evaluate(
@@ -101,6 +102,18 @@ def evaluate(
     with quietly():
         promise = _certify(problem, fitted, folds[0], few, delta / len(problems), rng)
         whole = fitted.adapt(problem.cells.data, discard=True)
+        tested = None
+        if fitted.terms_of(Dynamic) and not (problem.of_labels or problem.schema.targets.statuses):
+            with suppress(TooShortError):
+                tested = backtest(
+                    problem.estimator,
+                    X,
+                    y,
+                    None,
+                    sample_weight=sample_weight,
+                    n_jobs=n_jobs,
+                    verbose=verbose,
+                )
     table = problem.cells.data.table
     details = {
         "targets": problem.schema.targets.names,
@@ -112,7 +125,7 @@ def evaluate(
         "few_shots": few,
         "candidates": {name: problem.score.as_error(loss) for name, loss in mean_losses.items()},
         "scores": scores,
-        "backtest": by_horizon([run.forecasts for run in runs[MODEL]]),
+        "backtest": tested.to_dict()["backtest"] if tested else [],
         "skipped": _skipped(problem, counts, usable),
         "tasks": _tasks(problem, runs),
         "promises": _promise_rows(runs[MODEL], few),
@@ -131,7 +144,7 @@ def evaluate(
     }
     promise = promise and replace(promise, confidence=float(confidence))
     return Evaluation(
-        advise(gains), promise, with_fitted(problem.estimator, fitted), chosen, details
+        advise(gains), promise, with_fitted(problem.estimator, fitted), chosen, details, tested
     )
 
 
@@ -161,9 +174,7 @@ def _by_method(names: Sequence[str], runs: list[_Run]) -> dict[str, list[_Run]]:
 
 def _run_model(problem: Problem, fold: Fold, few: int | None) -> _Run:
     fitted = problem.fit(fold.train)
-    run = _Run(
-        fitted=fitted, forecasts=backtest(problem, fitted, fold) if None in fold.cases else None
-    )
+    run = _Run(fitted=fitted)
     for case, (support, query) in fold.cases.items():
         predictive = adapted(problem, fitted, support).predict(problem.rows(query).table)
         run.losses[case] = problem.losses(problem.score.answers(predictive), query)
@@ -273,11 +284,11 @@ def _skipped(problem: Problem, asked: list[int], used: list[int]) -> list[dict[s
     cells, notes = problem.cells, []
     for count in asked:
         small = [problem.schema.key_of(cells.ids[i]) for i in np.flatnonzero(cells.sizes <= count)]
-        reason = f"they have at most {count} row(s), which leaves none to test"
+        reason = f"they have at most {counted(count, 'row')}, which leaves none to test"
         if not has_new_tasks(problem):
             reason = f"holding tasks out takes {MIN_TASKS} or more, with targets in like units"
         elif count not in used:
-            reason = f"too few have more than {count} row(s)"
+            reason = f"too few have more than {counted(count, 'row')}"
         if small or count not in used:
             notes.append(
                 {"shots": count, "tasks": small, "all": count not in used, "reason": reason}

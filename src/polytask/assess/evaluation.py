@@ -9,6 +9,7 @@ from typing import Any
 
 import polars as pl
 
+from polytask.assess.backtesting.record import Backtest
 from polytask.assess.certify import Certificate
 from polytask.estimators.base import MultiTaskModel
 from polytask.report import text
@@ -25,6 +26,7 @@ class Evaluation(Record):
     model: MultiTaskModel  # the first fold's
     chosen: str  # among the candidates
     _details: dict[str, Any] = field(default_factory=dict)
+    backtest: Backtest | None = None  # if the model forecasts numbers
 
     @property
     def verdict(self) -> str:
@@ -54,7 +56,7 @@ class Evaluation(Record):
         """One self-contained page, which is also written to `path` if there is one."""
         from polytask.report.page import render
 
-        page = render(self.to_dict())
+        page = render(self.to_dict(), self.backtest.plot() if self.backtest else None)
         if path is not None:
             write_whole(path, page.encode())
         return page

@@ -28,7 +28,6 @@ from polytask.estimators.base import MultiTaskModel, options_of
 from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.fitted import Fitted
 from polytask.report.progress import progress_bar
-from polytask.tables.ids import renumbered, widest_units
 from polytask.training.fit import fit_rows
 from polytask.training.options import Options
 from polytask.training.preparing import screened
@@ -45,13 +44,7 @@ class Problem:
 
     @classmethod
     def read(cls, estimator: Any, X: Any, y: Any, sample_weight: Any, seed: int) -> Problem:
-        if not isinstance(estimator, MultiTaskModel):
-            rule = "a MultiTaskRegressor or MultiTaskClassifier"
-            checks.refuse("estimator", rule, type(estimator).__name__)
-        own = clone(estimator).set_params(verbose=False, checkpoint=None, distributed=False)
-        if not isinstance(own.random_state, int | np.integer):
-            own.set_params(random_state=seed)
-        options = options_of(own)
+        options = options_of(own := for_refits(estimator, seed))
         schema, data = options.roles.read(X, y, sample_weight)
         data = screened(schema, data)  # so that notes about rows and columns come once, and now
         hint(options.roles, schema, data)
@@ -112,13 +105,22 @@ class Problem:
 
     def units(self, least: int) -> Index:
         """What is held out with each task: its outermost group, if there are `least` of those."""
-        ids, place = renumbered(
-            [*map(self.schema.stated, self.cells.ids)], np.arange(len(self.cells.ids))
-        )
-        return widest_units(ids, least)[place] if self.schema.is_nested else np.arange(len(ids))
+        return self.schema.units(self.cells.ids, least)
 
     def rows(self, cells: Mask) -> Labelled:
         return self.cells.data.only(cells)
+
+
+def for_refits(estimator: Any, seed: int) -> MultiTaskModel:
+    """Copy an estimator, so that its fits are quiet, local and repeatable."""
+    if not isinstance(estimator, MultiTaskModel):
+        rule = "a MultiTaskRegressor or MultiTaskClassifier"
+        checks.refuse("estimator", rule, type(estimator).__name__)
+    own: MultiTaskModel = clone(estimator)
+    own.set_params(verbose=False, checkpoint=None, distributed=False)
+    if not isinstance(own.random_state, int | np.integer):
+        own.set_params(random_state=seed)
+    return own
 
 
 @contextmanager

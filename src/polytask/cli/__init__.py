@@ -39,6 +39,8 @@ _COMMANDS: tuple[Callable[..., int | None], ...] = (
     explaining.rank,
     assess.monitor,
     assess.evaluate,
+    assess.backtest,
+    assess.compare,
     assess.certify,
     assess.calibrate,
     assess.plan,

@@ -19,9 +19,11 @@ from polytask.cli.options import (
     Problem,
     Reading,
     Seed,
+    TableOut,
     whole_numbers,
 )
-from polytask.cli.output import check_destination, note, show
+from polytask.cli.output import check_destination, emit, note, show
+from polytask.errors import counted
 
 Shots = Annotated[int, Parameter(help="How many rows a new task learns from.")]
 Confidence = Annotated[float, Parameter(help="The chance that the certificate holds.")]
@@ -69,6 +71,89 @@ def evaluate(
     if report:
         result.to_html(report)
         note(f"Wrote the report to {report}.")
+
+
+def backtest(
+    file: File,
+    /,
+    *,
+    problem: Problem = UNSTATED,
+    steps: int = 12,
+    origins: int = 3,
+    level: float = 0.9,
+    report: Path | None = None,
+    output: TableOut = None,
+    jobs: Jobs = -1,
+    as_json: Json = False,
+    reading: Reading = AS_FOUND,
+) -> None:
+    """Forecast the file's own last times from earlier origins, beside the naive forecasts.
+
+    Args:
+        steps: How far to forecast from each origin.
+        origins: How many origins, each with a fit of its own.
+        level: Of the intervals.
+        report: Where to write the result as one HTML page.
+        output: A file for every forecast, beside what happened.
+    """
+    for path in (report, output):
+        check_destination(path, file)
+    from polytask.workers import starting
+
+    with starting(jobs):
+        from polytask.assess.backtesting.backtest import backtest
+        from polytask.cli.problems import set_up
+
+        estimator, table, y, weight = set_up(file, problem, reading)
+    result = backtest(
+        estimator,
+        table,
+        y,
+        steps,
+        origins,
+        level=level,
+        sample_weight=weight,
+        n_jobs=jobs,
+        verbose=True,
+    )
+    show(result, as_json=as_json)
+    if output:
+        emit([result.rows], output)
+    if report:
+        result.to_html(report)
+        note(f"Wrote the report to {report}.")
+
+
+def compare(
+    old: Path,
+    new: Path,
+    file: File,
+    /,
+    *,
+    level: float = 0.95,
+    output: TableOut = None,
+    as_json: Json = False,
+    reading: Reading = AS_FOUND,
+) -> None:
+    """Say whether a new model beats an old one, on a file that neither has learnt.
+
+    Args:
+        old: The model in use.
+        new: The model that might replace it.
+        level: Of the interval.
+        output: A file for each task's losses.
+    """
+    check_destination(output, old, new, file)
+    from polytask.arguments import check_level
+    from polytask.assess.compare import comparison_of
+
+    before, after = (open_saved(path).fitted for path in (old, new))
+    result = comparison_of(
+        before, after, *labelled(after.schema, file, reading), check_level(level, "--level")
+    )
+    show(result, as_json=as_json)
+    if output:
+        emit([result.by_task], output)
 
 
 def certify(
@@ -130,9 +215,9 @@ def calibrate(
         new = old.calibrate(X, y, shots, scope=scope, random_state=seed)
         new.save(output)
     found = fitted_of(new).calibrator.conformal[-1]
-    whom = "those tasks" if found.shots is None else f"new tasks adapted on {shots} row(s)"
+    whom = "those tasks" if found.shots is None else f"new tasks adapted on {counted(shots, 'row')}"
     print(
-        f"Calibrated on {found.n_tasks:,} task(s). It applies to {whom}, at levels up to "
+        f"Calibrated on {counted(found.n_tasks, 'task')}. It applies to {whom}, at levels up to "
         f"{found.highest_level:g}."
     )
     note(f"Saved the model to {output}.")

@@ -26,6 +26,7 @@ def explain(
     value: float | None = None,
     share: float | None = None,
     survival: bool = False,
+    coefficients: bool = False,
     horizon: float | None = None,
     by: str | None = None,
     effects: str | None = None,
@@ -46,6 +47,7 @@ def explain(
         elasticity: The change in percent for a percent of this column.
         solve: The value of this column at which the curve reaches --value, or --share of its rise.
         survival: Write the survival curves of censored times.
+        coefficients: Write every input's average effect, with its standard error and interval.
         horizon: The time to which means of censored times are restricted.
         by: A column of subgroups, for a contrast, a slope, a curve or survival.
         output: A file for the table. Of a contrast, a slope or --solve, that is each task's own.
@@ -58,11 +60,13 @@ def explain(
     """
     for path in (report, output):
         check_destination(path, model, file)
-    asked = [each for each in (slope, elasticity, solve, survival, effects, curve, words) if each]
+    asked = [
+        *filter(None, (slope, elasticity, solve, survival, coefficients, effects, curve, words))
+    ]
     if len(asked) > 1:
         raise PolytaskError(
-            "Give one of --slope, --elasticity, --solve, --survival, --effects, --curve and "
-            "--words."
+            "Give one of --slope, --elasticity, --solve, --survival, --coefficients, --effects, "
+            "--curve and --words."
         )
     if output and not (asked or contrast):
         raise PolytaskError(
@@ -78,17 +82,9 @@ def explain(
         record = found.slope(column, bool(elasticity), by)
     elif solve:
         record = found.solve(solve, value, share)
-    tables = (
-        [found.effects(effects)]
-        if effects
-        else [found.curve(curve, by=by)]
-        if curve
-        else [found.words(words)]
-        if words
-        else [found.survival(by=by)]
-        if survival
-        else []
-    )
+    tables = [found.effects(effects)] if effects else [found.curve(curve, by=by)] if curve else []
+    tables += [found.words(words)] if words else [found.survival(by=by)] if survival else []
+    tables += [found.coefficients()] if coefficients else []
     if tables:
         emit(tables, output)
     elif as_json and not asked:

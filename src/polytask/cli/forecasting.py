@@ -29,6 +29,7 @@ def forecast(
     until: str | None = None,
     asked: Asked = USUAL,
     plot: Path | None = None,
+    series: Words = (),
     output: TableOut = None,
     reading: Reading = AS_FOUND,
 ) -> None:
@@ -39,11 +40,14 @@ def forecast(
         steps: How many steps ahead.
         until: The last date to forecast, in place of --steps.
         plot: A .png, .svg or .pdf file for a fan chart.
+        series: The series to plot, such as "store 4 / milk". By default, the largest.
     """
     for path in (output, plot):
         check_destination(path, model, *filter(None, [file]))
     if plot and plot.suffix[1:].lower() not in _PICTURES:
         raise PolytaskError(f"--plot takes a .png, .svg or .pdf file, not {plot.name}.")
+    if series and not plot:
+        raise PolytaskError("--series chooses what to draw, so it needs --plot.")
     from polytask.serving.columns import prediction_columns
     from polytask.serving.future import future, needed_ahead, timing, with_known_columns
     from polytask.serving.notices import novelties
@@ -74,7 +78,7 @@ def forecast(
         else beside(shown, columns, output, fitted.schema)
     )
     if plot:
-        _draw(fitted, table, known, asked.total_by, asked.level, plot)
+        _draw(fitted, table, known, asked, series, plot)
     emit([found], output)
 
 
@@ -108,14 +112,14 @@ def _past(fitted: Fitted, known: Table | None, steps: int) -> tuple[Table, Any, 
 
 
 def _draw(
-    fitted: Fitted, table: Table, known: Table | None, total_by: Words, level: float, path: Path
+    fitted: Fitted, table: Table, known: Table | None, asked: Asked, series: Words, path: Path
 ) -> None:
     """Of the first target: for the largest tasks, or for the totals at each time."""
     import io
 
     import numpy as np
 
-    from polytask.cli.models import total_columns
+    from polytask.cli.models import total_keys
     from polytask.model.likelihoods.base import tails_of
     from polytask.report.fans import MOST_FANS, Fan, fan_chart
     from polytask.report.text import task_name
@@ -124,8 +128,12 @@ def _draw(
     from polytask.tables.writing import write_whole
 
     clock, predictive = timing(fitted)[0], fitted.predict(table)
-    by = total_columns(table, total_by) if total_by else fitted.schema.stated_task
-    by = [name for name in by if name in fitted.schema.task]
+    by = (
+        total_keys(fitted, table, asked.total_by).names
+        if asked.total_by
+        else fitted.schema.stated_task
+    )
+    by = tuple(name for name in by if name in fitted.schema.task)
 
     def cells(own: Table, name: str) -> tuple[Any, Any, Any]:
         """One panel's rows, their distinct times, and each row's place among those."""
@@ -137,7 +145,8 @@ def _draw(
     (names, panel), mean, fans = read_ids(table, by), predictive.mean()[0], {}
     n_past = max(_PAST * table.n_rows // predictive.query.rows.n_tasks, 24)
     past = _past(fitted, known, n_past)
-    for name in (names[i] for i in np.argsort(-np.bincount(panel, mean))[:MOST_FANS]):
+    largest = [names[i] for i in np.argsort(-np.bincount(panel, mean))[:MOST_FANS]]
+    for name in _chosen(series, names)[:MOST_FANS] or largest:
         rows, times, cell = cells(table, name)
         part = fitted.predict(table.take(rows))
         bands = {
@@ -146,7 +155,7 @@ def _draw(
             )
             if len(rows) > len(times)
             else part.interval(each)[0]
-            for each in (_INNER, level)
+            for each in (_INNER, asked.level)
         }
         earlier, values = times[:0], mean[:0]
         if past:
@@ -160,4 +169,22 @@ def _draw(
     figure.savefig(picture := io.BytesIO(), format=path.suffix[1:].lower(), dpi=110)
     write_whole(path, picture.getvalue())
     some = f" the largest {MOST_FANS} of {len(names):,} series" if len(names) > MOST_FANS else ""
+    some = f" {len(fans):,} series" if series else some
     note(f"Drew{some or ' the forecast'} in {path}.")
+
+
+def _chosen(series: Words, ids: list[str]) -> list[str]:
+    """Find the series that these names mean. A name may also be one part of several keys."""
+    from polytask.tables.ids import parts_of
+    from polytask.tables.table import fold_name, listing
+
+    names = {key: [*map(fold_name, (" / ".join(parts_of(key)), *parts_of(key)))] for key in ids}
+    found = []
+    for word in series:
+        is_whole = any(fold_name(word) in own for own in names.values())
+        for part in [word] if is_whole else word.split(","):
+            if not (matches := [key for key, own in names.items() if fold_name(part) in own]):
+                known = listing(" / ".join(parts_of(key)) for key in ids)
+                raise PolytaskError(f"No series is called {part!r}. They are {known}.")
+            found += matches
+    return list(dict.fromkeys(found))

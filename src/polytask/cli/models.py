@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
@@ -24,7 +25,7 @@ from polytask.cli.options import (
     Weight,
 )
 from polytask.cli.output import beside, check_destination, emit, note
-from polytask.errors import PolytaskError, warn
+from polytask.errors import PolytaskError, counted, warn
 from polytask.report.text import aligned
 
 if TYPE_CHECKING:
@@ -112,10 +113,15 @@ def predict(
     /,
     *,
     asked: Asked = USUAL,
+    contributions: bool = False,
     output: TableOut = None,
     reading: Reading = AS_FOUND,
 ) -> None:
-    """Write the file's rows with their predictions."""
+    """Write the file's rows with their predictions.
+
+    Args:
+        contributions: Also split each prediction into a baseline, its ids and its inputs.
+    """
     check_destination(output, model, file)
     from polytask.serving.columns import prediction_columns
     from polytask.serving.notices import novelties
@@ -123,6 +129,10 @@ def predict(
 
     asked.checked()
     fitted = open_saved(model).fitted
+    if asked.total_by and contributions:
+        raise PolytaskError(
+            "--contributions are of single rows, so they do not go with --total-by."
+        )
     if asked.total_by:
         table = reading.read(file, fitted.schema.needed)
         table = table if fitted.schema.timetable.spelling else fitted.read(table)
@@ -143,6 +153,12 @@ def predict(
                 warn(notice)
         n_rows, unseen = n_rows + table.n_rows, unseen + predictive.n_unseen
         results = prediction_columns(fitted.schema.targets, predictive, asked.wanted)
+        if contributions:
+            from polytask.explanation.contributions import contribution_columns
+
+            results |= contribution_columns(
+                fitted, fitted.read(stream.sample) if stream else read, read
+            )
         return beside(table, results, output, fitted.schema)
 
     chunks = stream.chunks() if stream else [reading.read(file, fitted.schema.needed)]
@@ -154,11 +170,24 @@ def predict(
         )
 
 
-def total_columns(table: Table, by: Sequence[str]) -> list[str]:
+def total_keys(fitted: Fitted, table: Table, by: Sequence[str]) -> Table:
+    """Select the columns to total by. A period, such as month, stands for its first date."""
+    from dataclasses import replace
+
+    from polytask.encoding.periods import PERIODS
     from polytask.tables.reading import matching
 
-    words = ([word] if matching(word, table.names) else word.split(",") for word in by)
-    return list(dict.fromkeys(table.resolve(name) for names in words for name in names))
+    names, times = [], fitted.schema.timetable
+    words = ([each] if matching(each, table.names) else each.split(",") for each in by)
+    for word in chain.from_iterable(words):
+        if not matching(word, table.names) and (period := word.strip().lower()) in PERIODS:
+            if not (fitted.schema.clock and fitted.schema.clock.dates):
+                raise PolytaskError(f"Totals by {period} need a model with dates in --order-by.")
+            periods = replace(times, every=period)
+            starts = periods.starts(periods.period(table.with_habits(fitted.schema.habits)))
+            table = table.adding(word := period, starts if period == "hour" else starts.dt.date())
+        names.append(table.resolve(word))
+    return table.select(list(dict.fromkeys(names)))
 
 
 def totals(fitted: Fitted, table: Table, asked: Asked, output: Path | None) -> Any:
@@ -174,7 +203,7 @@ def totals(fitted: Fitted, table: Table, asked: Asked, output: Path | None) -> A
         len(targets.classes) > 2 or targets.columns[0].likelihood == "ordinal"
     ):
         raise PolytaskError("Totals are of numbers, or of a yes/no target.")
-    keys = table.select(total_columns(table, asked.total_by))
+    keys = total_keys(fitted, table, asked.total_by)
     hashes = pl.DataFrame(
         {name: as_text(keys[name]).str.strip_chars() for name in keys.names}
     ).hash_rows()
@@ -233,8 +262,8 @@ def adapt(
     if n_skipped >= n_rows:
         print(f"Nothing to learn: the model had all {n_skipped:,} rows already.")
     else:
-        print(f"Adapted on {n_rows:,} rows of {len(tasks) - known:,} new task(s)", end="")
-        print(f" and {known:,} known one(s), whose rows {effect}." if known else ".", end="")
+        print(f"Adapted on {n_rows:,} rows of {counted(len(tasks) - known, 'new task')}", end="")
+        print(f" and {counted(known, 'known one')}, whose rows {effect}." if known else ".", end="")
         print(f" The model had {n_skipped:,} already." if n_skipped else "")
     note(f"Saved the model to {output}.")
 

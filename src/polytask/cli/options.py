@@ -147,7 +147,7 @@ class Asked:
     cdf: Annotated[Words, Parameter(allow_leading_hyphen=True)] = ()
     """Also write the chance that the target is at most each of these values."""
     total_by: Words = ()
-    """Write the totals for each value of these columns, in place of the rows."""
+    """Write the totals for each value of these columns, or each week, month, quarter or year."""
 
     def checked(self) -> Asked:
         from polytask.arguments import check_level

@@ -23,6 +23,7 @@ from pydantic import BaseModel, ConfigDict, Field, create_model
 from polytask.cli.models import open_saved
 from polytask.encoding.features.columns import NumberColumn
 from polytask.errors import PolytaskError, collecting_warnings, warn, warn_if_mostly_unseen
+from polytask.explanation.contributions import contribution_columns
 from polytask.model.fitted import Fitted
 from polytask.persistence.files import Saved, save
 from polytask.report.records import plain
@@ -40,6 +41,7 @@ from polytask.tables.table import Table
 BODY_BYTES, ANSWER_ROWS = 10 * 2**20, 200_000
 ANSWER_CELLS = 3 * ANSWER_ROWS  # rows times answers: a prediction and two limits, or more
 STALL_SECONDS, BODY_SECONDS = 10, 120  # between two parts of a body, and for all of it
+_EXPLAINED = 1000
 _FEW_CELLS, _KEPT_REQUESTS = 64, 1000
 
 Text = Annotated[str, Field(max_length=limits.NAME_CHARACTERS)]
@@ -107,6 +109,9 @@ class _Asked(_Body):
     level: Share = 0.9
     quantiles: Annotated[list[Share], Field(max_length=100)] = []
     cdf: Annotated[list[Number], Field(max_length=100)] = []
+    contributions: bool = Field(
+        default=False, description="Also split each prediction into its parts."
+    )
 
     @property
     def n_answers(self) -> int:
@@ -160,11 +165,15 @@ def _table(rows: list[dict[str, Any]] | None) -> Table | None:
 
 def _answer(fitted: Fitted, table: Any, n_rows: int, asked: _Asked) -> dict[str, Any]:
     limits.check_answers(n_rows * len(fitted.schema.targets.columns), asked.n_answers, ANSWER_CELLS)
-    predictive = announced(fitted, table)
+    predictive = announced(fitted, table := fitted.read(table))
     warn_if_mostly_unseen(predictive.n_unseen / predictive.task_rows.shape[1])
-    return prediction_columns(
-        fitted.schema.targets, predictive, Wanted(asked.level, asked.quantiles, asked.cdf)
-    )
+    wanted = Wanted(asked.level, asked.quantiles, asked.cdf)
+    found = prediction_columns(fitted.schema.targets, predictive, wanted)
+    if asked.contributions:
+        count = n_rows * len(fitted.schema.targets.columns)
+        limits.refuse_beyond(_EXPLAINED, count, "Rows with contributions", "Ask in parts.")
+        found |= contribution_columns(fitted, table, table)
+    return found
 
 
 def _as_rows(columns: dict[str, Any] | pl.DataFrame) -> dict[str, Any]:
@@ -278,7 +287,8 @@ def create_app(path: Path, token: str | None) -> FastAPI:
         count = len(body.rows)
         job = partial(_responding, lambda: _as_rows(_answer(file.read(), body.rows, count, body)))
         # On a few rows, threads would spend more time contending than working.
-        return job() if count * body.n_answers <= _FEW_CELLS else await run_in_threadpool(job)
+        is_quick = count * body.n_answers <= _FEW_CELLS and not body.contributions
+        return job() if is_quick else await run_in_threadpool(job)
 
     @app.post("/forecast", dependencies=readers)
     def forecast(body: Forecast) -> JSONResponse:

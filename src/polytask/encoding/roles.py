@@ -75,7 +75,11 @@ class Roles:
 
     def read(self, X: Any, y: Any, sample_weight: Any) -> tuple[Schema, Labelled]:
         """Read the usable rows, and a schema that has yet to be fitted to them."""
-        table, targets, wide, y = self.split(X, y, sample_weight)
+        return self.read_split(*self.split(X, y, sample_weight), sample_weight)
+
+    def read_split(
+        self, table: Table, targets: Table, wide: bool, y: Any, sample_weight: Any
+    ) -> tuple[Schema, Labelled]:
         schema = self.schema(table, targets, wide, y, sample_weight)
         data = Labelled(table, schema.targets.read(targets), read_weights(sample_weight, table))
         return schema, schema.usable(schema.weighed(data))

@@ -20,12 +20,20 @@ from polytask.encoding.labelled import Labelled, with_targets
 from polytask.encoding.periods import Timetable
 from polytask.encoding.targets import CATEGORICAL, Targets
 from polytask.errors import PolytaskError, warn
-from polytask.model.arrays import Floats
+from polytask.model.arrays import Floats, Index
 from polytask.model.encoded import Encoded
 from polytask.model.rows import Rows
 from polytask.tables import limits
 from polytask.tables.frames import as_table
-from polytask.tables.ids import groups_of, id_of, key_of, parts_of, read_ids
+from polytask.tables.ids import (
+    groups_of,
+    id_of,
+    key_of,
+    parts_of,
+    read_ids,
+    renumbered,
+    widest_units,
+)
 from polytask.tables.keys import distinct_rows
 from polytask.tables.numbers import read_numbers
 from polytask.tables.reading import matching
@@ -75,6 +83,11 @@ class Schema:
     def stated(self, task_id: str) -> str:
         """Put an id's parts in the user's order or, from that, in the model's."""
         return id_of(parts_of(task_id)[::-1]) if self.is_swapped else task_id
+
+    def units(self, ids: Sequence[str], least: int) -> Index:
+        """Number the independent draws: outermost groups, if there are `least`, or else tasks."""
+        names, place = renumbered(list(map(self.stated, ids)), np.arange(len(ids)))
+        return widest_units(names, least)[place] if self.is_nested else np.arange(len(ids))
 
     def key_of(self, task_id: str) -> str | tuple[str, ...]:
         """Give a task's id as users see it."""

@@ -9,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from polytask.environments import Symmetric, Translations
+from polytask.errors import counted
 from polytask.experiments.lab import Claim, Lab, Row, grid, mean
 from polytask.joint.network import JointNetwork
 from polytask.report import sweeps
@@ -169,7 +170,7 @@ def _plot(
 
 def _central_claims(ours: pl.DataFrame, transfer: pl.DataFrame) -> list[Claim]:
     needed = {n: rows_needed(ours.filter(n=n)) for n in ours["n"].unique().sort()}
-    listed = ", ".join(f"{_count(m)} for {n} task(s)" for n, m in needed.items())
+    listed = ", ".join(f"{_count(m)} for {counted(n, 'task')}" for n, m in needed.items())
     errors = {n: mean(ours, "trunk_error", n=n) for n in (1, 5, 21)}
     with_it, without = (rows_needed(transfer.filter(way=way)) for way in (_WITH, _WITHOUT))
     return [

@@ -24,6 +24,7 @@ from polytask.model.terms import Dynamic
 from polytask.model.terms.base import Query
 from polytask.model.terms.dynamic.calendar import Calendar
 from polytask.model.terms.dynamic.term import with_motion
+from polytask.report.records import distinct_name
 from polytask.tables.ids import id_of, parts_of
 from polytask.tables.table import Table
 
@@ -91,10 +92,6 @@ def contributions(fitted: Fitted, background: Table, table: Table) -> dict[str, 
     return found | {PREDICTION: prediction}
 
 
-def distinct_name(name: str, *taken: str) -> str:
-    return distinct_name(f"{name} (input)", *taken) if name in taken else name
-
-
 def _answers(predictive: Predictive) -> Answers:
     are_classes = predictive.query.model.schema.targets.are_classes
     return predictive.chances() if are_classes else predictive.mean()[:, None]
@@ -103,7 +100,7 @@ def _answers(predictive: Predictive) -> Answers:
 def _stages(fitted: Fitted, background: Table, table: Table) -> Iterator[_Stage]:
     """Yield what the model knows after each part, up to all but the inputs."""
     schema, static, encoded = fitted.schema, with_motion(fitted, None), fitted.encode(table)
-    names = np.array([c.name for c in schema.encoder.columns] or [None])[
+    names = np.array([c.name for c in schema.encoder.columns] or [""])[
         schema.encoder.column_of_input
     ]
     ours = [

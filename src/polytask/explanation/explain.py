@@ -251,7 +251,7 @@ class Explanation(Record):
         from polytask.report.page import render_explanation
 
         subject = self._subject
-        n_units = subject.shared.n_units if subject.has_posterior else []
+        n_units = subject.shared.n_units if subject.has_posterior else np.zeros(0)
         columns = zip(subject.fitted.schema.encoder.columns, n_units, strict=False)
         known = {each.name for each, units in columns if units}
         known -= {*subject.fitted.schema.ids, *(c.name for c in subject.fitted.schema.texts)}

@@ -91,7 +91,9 @@ def _by_inner_id(tasks: _Groups) -> _Groups:
         np.bincount(code),
         (np.bincount(code, x) for x in tasks[1:5]),
     )
-    return _Groups(ids, n_rows, mean / count, var / count**2, prior / count**2, code[tasks.of_row])
+    return _Groups(
+        ids, 1.0 * n_rows, mean / count, var / count**2, prior / count**2, code[tasks.of_row]
+    )
 
 
 def _of_crossed(subject: Subject, at: int) -> _Groups:

@@ -200,7 +200,9 @@ class Subject:
             return outcome.curves(mean, var).mean(self.horizon or np.inf).reshape(mean.shape[1:])
         if self.horizon:  # the restricted mean is the area under the survival curve
             times = self.horizon * (np.arange(_TIMES) + 0.5) / _TIMES
-            return self.horizon * sum(self.surviving(times, predictive, mean, var)) / _TIMES
+            return np.asarray(
+                self.horizon * sum(self.surviving(times, predictive, mean, var)) / _TIMES
+            )
         return marginal.mean_given(mean[0], var[0])
 
     @property

@@ -184,11 +184,19 @@ class Predictive:
         self, group: Index, rng: np.random.Generator
     ) -> Annotated[Floats, "draws groups targets"]:
         """Draw the targets' totals over each group of rows."""
+        count = len(self.marginals)
+        sums = self.totals_of_cells(count * group + np.arange(count)[:, None], rng)
+        return sums.reshape(len(sums), -1, count)
+
+    def totals_of_cells(
+        self, group: Annotated[Index, "targets rows"], rng: np.random.Generator
+    ) -> Annotated[Floats, "draws groups"]:
+        """Draw the totals over each group of cells. Those in group -1 are left out."""
         size = int(np.clip(_ENTRIES // self.query.rows.y.size, 10, _TOTAL_DRAWS))
-        order = np.argsort(group, kind="stable")
+        order = np.argsort(group := group.T.ravel(), kind="stable")
         starts = np.searchsorted(group[order], np.arange(group.max() + 1))
         draws = (self.sample(size, "target", rng) for _ in range(-(-_TOTAL_DRAWS // size)))
-        sums = [np.add.reduceat(some[:, order], starts, 1) for some in draws]
+        sums = [np.add.reduceat(some.reshape(size, -1)[:, order], starts, 1) for some in draws]
         return np.concatenate(sums)
 
     def _as_answer(self, marginal: Marginal, means: Floats) -> Floats:

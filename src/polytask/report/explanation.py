@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from polytask.report.text import Summary, aligned, counted, number, paragraphs, signed
+from polytask.errors import counted
+from polytask.report.text import Summary, aligned, number, paragraphs, signed
 
 _SHOWN = 6
 CAUTION = "It is an association, and an effect only if the column was randomised."

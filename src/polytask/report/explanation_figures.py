@@ -174,9 +174,8 @@ def diagnostics(rows: pl.DataFrame, answer: str) -> Figure:
     residual, rows = pl.col("residual"), rows.sort("prediction")
     some = rows.gather_every(-(-len(rows) // _POINTS))
     by_size.scatter(some["prediction"], some["residual"], 6, BLUE, alpha=0.4, lw=0)
-    tenths = (
-        rows.group_by(pl.int_range(pl.len()).alias("tenth") * 10 // pl.len()).mean().sort("tenth")
-    )
+    tenth = pl.int_range(pl.len()).alias("tenth") * 10 // pl.len()
+    tenths = rows.drop("task").group_by(tenth).mean().sort("tenth")
     by_size.plot(tenths["prediction"], tenths["residual"], color=RED)
     by_size.set(xlabel=f"Prediction of {answer[:30]}", ylabel="Residual, in standard deviations")
     by_size.locator_params("x", nbins=4)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from matplotlib.figure import Figure
 
-from polytask.report import explanation, figures, text
+from polytask.report import backtest, explanation, figures, text
 from polytask.report.style import data_uri
 
 _TEMPLATES = Environment(
@@ -20,16 +20,21 @@ def _filled(template: str, summary: text.Summary, **names: object) -> str:
     return text.printable(page)
 
 
-def render(summary: text.Summary) -> str:
-    headline = text.headline(summary["advice"], summary)
+def render(summary: text.Summary, forecasts: Figure | None) -> str:
+    headline = text.backtest_headline(summary) or text.headline(summary["advice"], summary)
     return _filled(
         "page.html",
         summary,
         headline=headline,
         explanation=summary["verdict"].removeprefix(headline),
         text=text,
+        forecasts=forecasts and data_uri(forecasts),
         plot=lambda name: data_uri(getattr(figures, name)(summary)),
     )
+
+
+def render_backtest(summary: text.Summary, figure: Figure) -> str:
+    return _filled("backtest.html", summary, text=text, say=backtest, picture=data_uri(figure))
 
 
 def render_explanation(

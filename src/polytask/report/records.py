@@ -21,6 +21,11 @@ def plain(value: Any) -> Any:
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
+def distinct_name(name: str, *taken: str) -> str:
+    """Name a user's column in a table of results, whose own columns keep their names."""
+    return distinct_name(f"{name} (input)", *taken) if name in taken else name
+
+
 class Record(ABC):
     @abstractmethod
     def to_dict(self) -> dict[str, Any]:

@@ -9,6 +9,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from decimal import ROUND_CEILING, Context, Decimal
 from typing import Any
 
+from polytask.errors import counted
+
 Summary = Mapping[str, Any]
 
 _CLEAR_GAIN = 0.2
@@ -27,7 +29,7 @@ _EXPLANATIONS = {
     "unclear": "Sharing may help, but with these few tasks and rows the gain could be chance.",
 }
 _RISKS = {
-    "new": "a new task's expected {loss} after {shots} row(s)",
+    "new": "a new task's expected {loss} after {shots}",
     "known": "the training tasks' mean {loss}",
     "head": "this task's {loss}, once it is adapted on these rows,",
 }
@@ -72,11 +74,7 @@ def number(value: float | None) -> str:
 
 
 def signed(value: float) -> str:
-    return "+" * (value > 0) + number(value)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'s' * (count != 1)}"
+    return ("+" if value > 0 else "") + number(value)
 
 
 def rounded_up(value: float, digits: int = 3) -> float:
@@ -126,23 +124,32 @@ def headline(advice: str, summary: Summary) -> str:
     return HEADLINES[advice]
 
 
-def verdict(advice: str, summary: Summary) -> str:
-    def beside(gain: float) -> str:
-        return f"{abs(gain):.0%} {'lower' if gain >= 0 else 'higher'}"
+def _beside(gain: float) -> str:
+    return f"{abs(gain):.0%} {'lower' if gain >= 0 else 'higher'}"
 
-    is_split = advice == "unclear" and headline(advice, summary) != HEADLINES[advice]
-    why = "" if is_split else _EXPLANATIONS[advice] + " "
-    new = list(map(beside, _new_gains(summary)))
-    (pooled, alone), naive = map(beside, _known_gains(summary)), _naive_gain(summary)
+
+def backtest_headline(summary: Summary) -> str:
+    gain = _naive_gain(summary)
     return (
-        f"{headline(advice, summary)} {why}On known tasks, polytask's error is "
-        f"{pooled} than that of one pooled model, and {alone} than that of one model per task."
-        f"{' On new ones it is {} and {}.'.format(*new) if len(new) == 2 else ''}"
-    ) + (
         ""
-        if naive is None
-        else f" In backtests it is {beside(naive)} than the best naive forecast's."
+        if gain is None
+        else f"The forecasts' error is {_beside(gain)} than the best naive one's."
     )
+
+
+def verdict(advice: str, summary: Summary) -> str:
+    is_split = advice == "unclear" and headline(advice, summary) != HEADLINES[advice]
+    sentences = [backtest_headline(summary), headline(advice, summary)]
+    if summary["backtest"]:  # the question is no longer the one that a reader expects
+        sentences[1] = f"Does sharing between the series help? {sentences[1]}"
+    sentences.append("" if is_split else _EXPLANATIONS[advice])
+    for kind, gains in (("known", _known_gains(summary)), ("new", _new_gains(summary))):
+        if len(gains) == 2:
+            sentences.append(
+                f"On {kind} tasks, polytask's error is {_beside(gains[0])} than that of one pooled "
+                f"model, and {_beside(gains[1])} than that of one model per task."
+            )
+    return " ".join(filter(None, sentences))
 
 
 def backtest_table(summary: Summary) -> list[list[str]]:
@@ -161,7 +168,7 @@ def backtest_table(summary: Summary) -> list[list[str]]:
             "steps ahead",
             "polytask",
             *(kind.replace("_", " ") for kind in kinds[1:]),
-            "90% intervals hold",
+            f"{100 * summary.get('level', 0.9):g}% intervals hold",
         ],
         *body,
     ]
@@ -178,11 +185,12 @@ def certificate_sentences(c: Summary) -> list[str]:
         return f"{100 * rounded(value):.3g}%"
 
     loss = f"squared error (errors clipped at {number(c['clip'])})" if c["clip"] else c["loss"]
-    risk = _RISKS[c["scope"]].format(loss=loss, shots=c["shots"])
+    risk = _RISKS[c["scope"]].format(loss=loss, shots=counted(c["shots"] or 0, "row"))
     most = amount(c["bound"], rounded_up)
     sentences = [
         f"With {100 * c['confidence']:g}% confidence, {risk} is at most {most}.",
-        f"It was {amount(c['observed'])} on {c['n_tasks']:,} task(s) with {c['n_rows']:,} rows.",
+        f"It was {amount(c['observed'])} on {counted(c['n_tasks'], 'task')} with "
+        f"{counted(c['n_rows'], 'row')}.",
     ]
     if c["is_vacuous"]:
         sentences.append(
@@ -196,9 +204,11 @@ def certificate_sentences(c: Summary) -> list[str]:
         fate = (
             "had too few rows, or times, to test"
             if c["scope"] == "new"
-            else "had no rows, and count as the worst"
+            else "had no rows, which counts as the worst"
         )
-        sentences.append(f"{len(c['skipped']):,} task(s) {fate}: {some_tasks(c['skipped'], 5)}.")
+        sentences.append(
+            f"{counted(len(c['skipped']), 'task')} {fate}: {some_tasks(c['skipped'], 5)}."
+        )
     return [*sentences, f"Assumes: {c['assumptions']}"]
 
 
@@ -237,7 +247,7 @@ def notes(summary: Summary) -> list[str]:
         who = (
             "all tasks"
             if skip["all"]
-            else f"{len(skip['tasks']):,} task(s) ({some_tasks(skip['tasks'], 4)})"
+            else f"{counted(len(skip['tasks']), 'task')} ({some_tasks(skip['tasks'], 4)})"
         )
         found.append(f"The {skip['shots']}-shot test skipped {who}: {skip['reason']}.")
     return found
@@ -245,7 +255,9 @@ def notes(summary: Summary) -> list[str]:
 
 def worse_sentence(summary: Summary) -> str:
     if tasks := summary["worse_tasks"]:
-        return f"Sharing made {len(tasks):,} task(s) worse, beyond chance: {some_tasks(tasks)}."
+        return (
+            f"Sharing made {counted(len(tasks), 'task')} worse, beyond chance: {some_tasks(tasks)}."
+        )
     return "Sharing made no task worse, beyond what chance explains."
 
 
@@ -268,14 +280,13 @@ def distribution_table(summary: Summary) -> list[list[str]]:
 def describe_evaluation(summary: Summary) -> str:
     return paragraphs(
         summary["verdict"],
+        "Mean absolute error of forecasts from 3 origins:\n" + aligned(backtest_table(summary))
+        if summary["backtest"]
+        else "",
         f"Estimated {summary['metric']}, with {summary['n_tasks']:,} tasks counting equally:\n"
         + aligned(score_table(summary)),
         "The share of each baseline's error that polytask removes, with 95% intervals over tasks:\n"
         + aligned(score_table(summary, gains=True)),
-        "Mean absolute error of forecasts for known tasks, from up to 3 origins:\n"
-        + aligned(backtest_table(summary))
-        if summary["backtest"]
-        else "",
         "The CRPS; what 90% intervals hold, by the size of the prediction; and what falls "
         "outside:\n" + aligned(distribution_table(summary))
         if summary["distribution"]

@@ -98,7 +98,7 @@ def future(
     times = starts[:, None] + np.arange(1 - steps, 1) if back else calendar.following(starts, steps)
     series, step = np.nonzero((times <= end + 1e-6)[start])
     keys = pl.DataFrame(list(map(parts_of, ids)), schema.task or ["task"], orient="row")
-    dates = schema.timetable.spelt(_spelt(clock, calendar.moments(times.ravel())))
+    dates = schema.timetable.spelt(times_of(clock, calendar.moments(times.ravel())))
     rows = pl.DataFrame(dates)[start[series] * steps + step]
     if schema.task:
         rows = typed_ids(keys.select(schema.stated_task), schema.id_types)[series].hstack(rows)
@@ -128,7 +128,8 @@ def _time_of(fitted: Fitted, cell: Any) -> float:
     return float(calendar.time(clock.moments(clock.read(table)))[0])
 
 
-def _spelt(clock: Clock, moments: Floats) -> pl.Series:
+def times_of(clock: Clock, moments: Floats) -> pl.Series:
+    """Write moments as the clock's column has them: dates, times or numbers."""
     is_whole = np.allclose(moments, moments.round(), rtol=0, atol=1e-6)
     if clock.dates is None:
         numbers = pl.Series(clock.name, moments).round_sig_figs(13)

@@ -8,9 +8,12 @@ from typing import Any
 
 from polytask.encoding.schema import Schema
 from polytask.encoding.targets import Target
+from polytask.errors import counted
 from polytask.model.fitted import Fitted
 from polytask.model.terms import Dynamic
 from polytask.model.terms.dynamic.calendar import Calendar
+from polytask.model.trunks.base import Trunk
+from polytask.model.trunks.kernel import KernelTrunk
 from polytask.model.warp import EventScale, Warp
 from polytask.report.records import Record, plain
 from polytask.report.text import aligned, number, printable
@@ -37,9 +40,13 @@ class Summary(Record):
 
     def __repr__(self) -> str:
         size, held = self.size, self.held_out
+        since = (
+            f" Since the fit, it has adapted on {counted(size['adapted_rows'], 'row')}, and has "
+            f"{counted(size['new_tasks'], 'new task')}."
+        )
         parts = [
-            f"{size['tasks']:,} tasks with {size['rows']:,} rows. Since the fit, it has adapted "
-            f"on {size['adapted_rows']:,} rows, and has {size['new_tasks']:,} new tasks.",
+            f"{counted(size['tasks'], 'task')} with {counted(size['rows'], 'row')}."
+            + since * bool(size["adapted_rows"]),
             "Columns\n" + aligned([*self.columns.items()]),
             "Chosen\n" + aligned([*self.chosen.items()]),
         ]
@@ -81,20 +88,11 @@ def _chosen(fitted: Fitted) -> Iterator[tuple[str, str]]:
         "likelihood",
         ", ".join(dict.fromkeys(target.description for target in fitted.schema.targets.columns)),
     )
-    names = (
-        type(family.trunk)
-        .__name__.removesuffix("Trunk")
-        .lower()
-        .replace("kernel", "lines or curves")
-        for family in blend.families
-    )
-    yield (
-        "trunks",
-        ", ".join(
-            f"{name} {f.weight:.0%} (width {f.trunk.width})"
-            for name, f in zip(names, blend.families, strict=True)
-        ),
-    )
+    shares: dict[str, float] = {}
+    for family in blend.families:
+        name = _kind_of(family.trunk)
+        shares[name] = shares.get(name, 0) + family.weight
+    yield "trunks", _blend_of(shares)
     if curves := fitted.calibrator.curves:
         drivers = (
             _column_of(fitted, c.driver)
@@ -120,14 +118,23 @@ def _chosen(fitted: Fitted) -> Iterator[tuple[str, str]]:
         )
     for moving in fitted.terms_of(Dynamic):
         yield from _of_calendar(moving.calendar)
-        shares = {"heads that move": moving.weight, "heads that stay": 1 - moving.weight}
+        shares = {"a Kalman filter": moving.weight, "a regression on time": 1 - moving.weight}
         for member in fitted.members:
             shares = {name: share * (1 - member.weight) for name, share in shares.items()}
-            shares[member.name.replace("lags", "trees on lags")] = member.weight
-        yield (
-            "forecasters",
-            ", ".join(f"{name} {share:.0%}" for name, share in shares.items() if share),
-        )
+            shares[member.name.replace("lags", "boosted trees on lags")] = member.weight
+        yield "forecasters", _blend_of(shares)
+
+
+def _kind_of(trunk: Trunk) -> str:
+    if isinstance(trunk, KernelTrunk):
+        return "a Gaussian process" if len(trunk.mean.landmarks) else "a linear mixed model"
+    kinds = {"TreeTrunk": "boosted trees", "NeuralTrunk": "a neural network"}
+    return kinds.get(type(trunk).__name__, "your own module")
+
+
+def _blend_of(shares: dict[str, float]) -> str:
+    used = sorted((item for item in shares.items() if item[1]), key=lambda item: -item[1])
+    return ", ".join(f"{name} ({share:.0%})" if share < 0.995 else name for name, share in used)
 
 
 def _column_of(fitted: Fitted, input: int) -> str:
@@ -136,7 +143,8 @@ def _column_of(fitted: Fitted, input: int) -> str:
 
 
 def _of_calendar(calendar: Calendar) -> Iterator[tuple[str, str]]:
-    unit = " month(s)" if calendar.day_of_month is not None else " day(s)" * calendar.has_dates
+    unit = " month" if calendar.day_of_month is not None else " day" * calendar.has_dates
+    unit += "s" * bool(unit and calendar.step != 1)
     yield "step", f"{len(calendar.days)} a month" if calendar.days else f"{calendar.step:.4g}{unit}"
     periods = dict.fromkeys(f"{season.period:.4g}" for season in calendar.seasons)
     yield "seasons", f"of {' and '.join(periods)} steps" if periods else "none"

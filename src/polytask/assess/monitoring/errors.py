@@ -16,6 +16,7 @@ from scipy import special
 from polytask.assess.monitoring.report import Finding, Performance
 from polytask.encoding.cells import Cells
 from polytask.encoding.labelled import Labelled
+from polytask.errors import counted
 from polytask.model.arrays import Floats, Index, Mask
 from polytask.model.fitted import Fitted
 from polytask.model.predictive import PerCell, Predictive, chance_of
@@ -127,7 +128,7 @@ class Errors:
             key = key_of(self.ids[task])
             message = (
                 f"Task {task_name(key)!r} has {self.name!r} {way} its predictions, in "
-                f"{self.sizes[task]:,} row(s): a wrong unit, or a change of level."
+                f"{counted(self.sizes[task], 'row')}: a wrong unit, or a change of level."
             )
             yield Finding("task", key, message)
 

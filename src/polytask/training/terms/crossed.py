@@ -80,13 +80,15 @@ def with_crossed(fitted: Fitted, context: Context) -> Fitted:
 
 
 class _MixedModel:
-    """One output's mixed model, with intercepts for tasks and ids and a ridge on some inputs."""
+    """One output's mixed model, with intercepts for groups and ids, and a ridge on some inputs."""
 
-    def __init__(self, task: Any, blocks: list[Any], x: Floats, rng: np.random.Generator) -> None:
-        self.designs = [task], [*blocks, x]
-        sizes = [*(block.shape[1] for block in (task, *blocks)), x.shape[1] - 1, 1]
+    def __init__(
+        self, groups: list[Any], blocks: list[Any], x: Floats, rng: np.random.Generator
+    ) -> None:
+        self.designs = groups, [*blocks, x]
+        sizes = [*(block.shape[1] for block in (*groups, *blocks)), x.shape[1] - 1, 1]
         self.group = np.repeat(np.arange(len(sizes)), sizes)
-        self.variance, self.noise = np.array([*[0.2] * (1 + len(blocks)), 0.05, 100.0]), 1.0
+        self.variance, self.noise = np.array([*[0.2] * (len(sizes) - 2), 0.05, 100.0]), 1.0
         count = int(np.clip(_PROBE_ENTRIES // len(self.group), 4, 64))
         self.probes = rng.choice([-1.0, 1.0], (len(self.group), count))
         self.solved = np.zeros((len(self.group), 1 + count))
@@ -144,9 +146,9 @@ def _fit(
 
     Also give each row's leave-one-out effects, its slope and its curvature.
     """
-    x, task = rows.inputs[rows.input], indicators(rows.task)
+    x, groups = rows.inputs[rows.input], [*map(indicators, (rows.task, *rows.outer))]
     x = np.column_stack([x[:, telling_inputs(rows, x)].clip(-4, 4), np.ones(len(x))])
-    models = [_MixedModel(task, blocks, x, rng) for _ in rows.y]
+    models = [_MixedModel(groups, blocks, x, rng) for _ in rows.y]
     belief, noise = linear.first_belief(rows, likelihood), np.full((1, len(rows.y), 1), 0.3)
     for _ in range(_ROUNDS):
         sites = linear.masked_sites(rows, likelihood, belief, noise, 1.0)
@@ -159,11 +161,11 @@ def _fit(
         )
         belief = linear.move_towards(belief, belief._replace(mean=(scores + rows.offset)[None]))
 
-    variances = np.array([model.variance[1 : 1 + len(blocks)] for model in models]).T.copy()
+    variances = np.array([model.variance[len(groups) : -2] for model in models]).T.copy()
     precision = precision / np.array([[model.noise] for model in models])
     mean, var = np.zeros((2, *rows.y.shape))
     for i, (block, variance) in enumerate(zip(blocks, variances, strict=True)):
-        effects = np.array([model.solved[model.group == 1 + i, 0] for model in models])
+        effects = np.array([model.solved[model.group == len(groups) + i, 0] for model in models])
         x, has_id = block.sum(1), block != 0
         left_out = 1 / (1 / variance[:, None] + precision @ block**2 @ has_id.T - x**2 * precision)
         mean += effects @ block.T - x**2 * left_out * precision * (target - scores)

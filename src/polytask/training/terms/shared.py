@@ -61,10 +61,8 @@ def _posterior(fitted: Fitted, sample: Encoded, *, is_linear: bool) -> MeanPoste
     levels, sums = blend.by_level(rows.inputs), []
     date = np.unique(fitted.schema.dates_of(sample), return_inverse=True)[1]
     ids = [*fitted.schema.task[-2::-1][: len(rows.outer)], *(c.name for c in fitted.crossings)]
-    cells = [
-        np.unique(date + len(date) * c, return_inverse=True)[1]
-        for c in (0, *rows.outer, *rows.crossed)
-    ]
+    codes = (0 * date, *rows.outer, *rows.crossed)
+    cells = [np.unique(date + len(date) * code, return_inverse=True)[1] for code in codes]
     shocks = _shock_variances(cells if date.any() else [], precision, total - mean + rows.offset)
     for i, columns in enumerate(joined):
         features = (level[i, rows.input] for level in levels)
