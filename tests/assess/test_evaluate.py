@@ -38,7 +38,7 @@ def test_shared_curves_are_found_and_the_errors_are_near_the_noise(evaluation):
 def test_small_tasks_are_named_as_skipped(evaluation):
     [skip] = [skip for skip in evaluation.to_dict()["skipped"] if skip["shots"] == 3]
     assert skip["tasks"] == ["<b>x</b>", "=1+1"]
-    assert "at most 3 row(s)" in repr(evaluation)
+    assert "at most 3 rows" in repr(evaluation)
 
 
 def test_the_record_gives_json_a_frame_and_a_notebook_view(evaluation):

@@ -26,5 +26,5 @@ def test_certify_and_calibrate_match_python(run, model):
     held.to_parquet("held.parquet")
     found = json.loads(run("certify m held.parquet --shots 2 --json")[0])
     assert found == polytask.certify(model, held, "y", shots=2).to_dict()
-    assert "3 row(s), at levels up to 0.95" in run("calibrate m held.parquet -o m2")[0]
+    assert "3 rows, at levels up to 0.95" in run("calibrate m held.parquet -o m2")[0]
     assert polytask.load("m2")._fitted.calibrator.conformal[0].n_tasks == 19

@@ -77,7 +77,7 @@ def test_adapt_says_whether_it_added_or_replaced(run, saved, curves):
     pd.concat([curve_tasks(1, 2, seed=1), curve_tasks(1, 3, prefix="new")]).to_csv(
         "more.csv", index=False
     )
-    assert "1 new task(s) and 1 known one(s), whose rows add" in run("adapt m more.csv -o a")[0]
+    assert "1 new task and 1 known one, whose rows add" in run("adapt m more.csv -o a")[0]
     assert "replace what they had" in run("adapt m more.csv --replace -o b")[0]
     assert [polytask.load(name).task_rows(curves)[0] for name in "mab"] == [12, 14, 2]
 
@@ -114,7 +114,7 @@ def test_a_pattern_names_wide_targets_of_mixed_kinds(run):
     result = frame(run("predict m t.csv")[0])
     assert result["y_big_prediction"].between(0, 1).all()
     assert (result["y_size_lower"] < result["y_size_upper"]).all()
-    assert "2 known one(s)" in run("adapt m t.csv --replace -o m")[0]
+    assert "2 known ones" in run("adapt m t.csv --replace -o m")[0]
 
 
 @pytest.mark.parametrize(

@@ -262,7 +262,7 @@ def test_evaluate_backtests_by_horizon_beside_naive_forecasts():
     first, *_, last, whole = found.to_dict()["backtest"]
     y = table["y"].to_numpy().reshape(6, 96)
     for name, back in (("naive", lambda o, h: o), ("seasonal_naive", lambda o, h: o + h - 12)):
-        errors = [y[:, o + h] - y[:, back(o, h)] for o in (71, 76, 81) for h in range(1, 11)]
+        errors = [y[:, o + h] - y[:, back(o, h)] for o in (59, 71, 83) for h in range(1, 13)]
         assert whole[name] == pytest.approx(np.abs(errors).mean())
     assert first["error"] < last["error"]
     assert whole["error"] < whole["seasonal_naive"] < whole["naive"]

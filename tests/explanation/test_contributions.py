@@ -63,7 +63,9 @@ def test_many_rows_of_many_columns_get_nearly_what_single_rows_do():
     table = interacting(800, 14)
     found = polytask.explain(MultiTaskRegressor("task", trunk="kernel").fit(table, "y"), table)
     many, few = found.contributions().to_numpy()[:4], found.contributions(range(4)).to_numpy()
-    assert 0 < (many - few)[:, 2:5].std() < few[:, 2:5].std() / 3
+    # A small background shifts two inputs that interact, by about the same in every row.
+    assert 0 < (many - few).std(0).max() < few[:, 2:5].std() / 10
+    assert np.abs(many - few).max() < few[:, 2:5].std() / 2
     assert np.abs(many - few)[:, 5:].max() < 0.03  # the inputs that interact with none
 
 
@@ -112,8 +114,12 @@ def test_each_level_of_ids_gets_its_own_part():
     model = MultiTaskRegressor(["region", "school", "task"], crossed="rater", trunk="linear")
     found = polytask.explain(model.fit(table, "y"), table).contributions()
     assert found.columns == ["baseline", "region", "school", "rater", "task", "x", "prediction"]
-    for name, effects in (("region", truth[0]), ("rater", truth[4])):
-        assert np.corrcoef(found[name], effects[table[name].str[1:].astype(int)])[0, 1] > 0.8
+    region, school, rater = (table[n].str[1:].astype(int) for n in ("region", "school", "rater"))
+    # Three schools cannot tell their region's effect from their own average.
+    both = truth[0, region] + 0.7 * truth[1, 3 * region + school]
+    assert np.corrcoef(found["region"] + found["school"], both)[0, 1] > 0.9
+    assert np.corrcoef(found["rater"], truth[4, rater])[0, 1] > 0.95
+    assert [found[name].round(9).n_unique() for name in ("region", "school")] == [20, 60]
 
 
 def test_any_number_of_classes_is_explained():

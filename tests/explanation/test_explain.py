@@ -130,10 +130,13 @@ def test_a_question_that_has_no_answer_is_refused(model, curves, ask, message):
         ask(polytask.explain(model, curves))
 
 
-def test_a_version_1_file_is_to_be_refitted():
+def test_a_version_1_file_has_contributions_and_needs_targets_for_effects():
     old = polytask.load(TESTS / "formats" / "version_1" / "numbers.safetensors")
-    with pytest.raises(PolytaskError, match="Refit"):
-        polytask.explain(old, {"task": "t0", "x": 0, "colour": "red"})
+    row = {"task": ["t0"], "x": [0.5], "colour": ["red"]}
+    found = polytask.explain(old, row)
+    assert_allclose(found.contributions().drop("prediction").sum_horizontal(), old.predict(row))
+    with pytest.raises(PolytaskError, match="needs its target column"):
+        found.contrast("x", 0, 1)
 
 
 @pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
@@ -146,7 +149,7 @@ def test_the_command_writes_a_page_in_which_text_stays_text(run, tmp_path):
     assert run("explain m t.csv --effects task")[0].startswith("id,rows,effect,lower,upper,rank_")
     assert json.loads(run("explain m t.csv --json")[0])["variance"][0]["source"] == "features"
     assert in_a_browser(Path("page.html").read_text(), tmp_path) == {
-        "drawn": [True] * 4,
+        "drawn": [True] * 5,
         "fetched": 0,
         "overflows": False,
         "heading": "What moves y?",

@@ -69,7 +69,9 @@ def contributions(fitted: Fitted, background: Table, table: Table) -> dict[str, 
 
     cost = len(stages[0].encoded.rows) * (fitted.monotone.n_points if fitted.monotone else 1)
     each = len(players) + 1 + len(stages)
-    partners = _partners(fitted, background, int(np.clip(_ANSWERS // (cost * each), *_PARTNERS)))
+    partners = _partners(
+        fitted, background, int(np.clip(_ANSWERS // (cost * each), *_PARTNERS)) // 4 * 4
+    )
     count = len(partners.inputs)
     is_cheap = 2 ** len(players) * count <= max(4 * _ANSWERS // cost, each * count)
     design = (shapley.exact if is_cheap else shapley.sampled)(len(players), count)
@@ -165,7 +167,7 @@ def _partners(fitted: Fitted, background: Table, count: int) -> Features:
         )
     sample = np.random.default_rng(0).permutation(background.n_rows)[:_BACKGROUND_ROWS]
     inputs, unknown, starts = fitted.encode(background.take(np.sort(sample))).features
-    rows = shapley.stratified(np.split(inputs, starts[1:], 1), min(count, len(inputs))).T
+    rows = shapley.stratified(np.split(inputs, starts[1:], 1), count).T
     return Features(
         np.take_along_axis(inputs, rows[:, encoder.column_of_input], 0),
         np.take_along_axis(unknown, rows, 0),

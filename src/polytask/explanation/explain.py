@@ -314,4 +314,4 @@ def explanation_of(
     some = subject.some(5000)
     for notice in novelties(fitted.predict(some), some).values():
         warn(notice)
-    return Explanation(check_level(level), subject, current is None, X)
+    return Explanation(check_level(level), subject, current is None and subject.has_posterior, X)

@@ -30,9 +30,10 @@ def exact(n_players: int, n_partners: int) -> Design:
 
 
 def sampled(n_players: int, n_partners: int) -> Design:
-    """Give each partner one order of the players, and the next partner its reverse."""
+    """Give each pair of partners one order of the players, and the next pair its reverse."""
     turns = np.random.default_rng(0).random((n_partners, n_players)).argsort(1)
-    turns[1::2] = n_players - 1 - turns[:-1:2]
+    place = np.arange(n_partners)[:, None]
+    turns = np.where(place % 4 < 2, first := turns[place[:, 0] // 4], n_players - 1 - first)
     size = np.arange(n_players + 1)[:, None]
     own, weights = (
         turns[:, None] < size,
@@ -47,13 +48,16 @@ def stratified(
 ) -> Annotated[Index, "blocks count"]:
     """Choose each column's rows for a small background.
 
-    Its values are evenly spaced quantiles, in the order that a sample of whole rows has. So a few
-    rows keep each column's distribution, and most of the ties between columns.
+    Its values are evenly spaced quantiles, in the order that a sample of whole rows has. Each row
+    is followed by its mirror image, so that their errors cancel. So a few rows keep each column's
+    distribution, and most of the ties between columns.
     """
-    n_rows = len(blocks[0])
-    sample = np.random.default_rng(0).permutation(n_rows)[:count]
-    middles = ((np.arange(count) + 0.5) * n_rows / count).astype(np.intp)
-    orders = (np.lexsort(block.T[::-1]) for block in blocks)
-    return np.array(
-        [order[middles[order.argsort()[sample].argsort().argsort()]] for order in orders]
-    )
+    n_rows, half, found = len(blocks[0]), count // 2, []
+    if count >= n_rows:
+        return np.tile(np.arange(n_rows), (len(blocks), 1))
+    sample = np.random.default_rng(0).permutation(n_rows)[:half]
+    for order in (np.lexsort(block.T[::-1]) for block in blocks):
+        side = order.argsort()[sample] - n_rows / 2 + 0.25
+        away = np.sign(side) * (np.abs(side).argsort().argsort() + 0.5) / (2 * half)
+        found.append(order[(n_rows * (0.5 + np.outer(away, [1, -1]))).astype(np.intp).ravel()])
+    return np.array(found)

@@ -113,7 +113,7 @@ class Marginal:
     @cached_property
     def _noise_share(self) -> Values:
         var, noise = self.whole.var[0], self.outcome.score_noise(_first(self.whole))
-        return noise / (var + noise)
+        return np.atleast_2d(noise / (var + noise))[0]  # of several scores, the first matters most
 
     def _laws(self) -> Iterator[tuple[ErrorLaw, Mask]]:
         """Yield each law of errors that applies, with its rows."""

@@ -134,7 +134,11 @@ class MeanPosterior:
         first, second, _ = self.basis.products
         is_free = (these[first] & those[second]) | (those[first] & these[second])
         is_free = np.append(np.zeros(self.basis.n_plain, dtype=bool), is_free)
-        return self._posterior(np.where(is_free, self.broad[:, :1], self.broad), self.inflation)
+        basis, deviation = self.basis, np.where(is_free, self.broad[:, :1], self.broad)
+        if self.is_linear:  # as in lme4, a trait moves no slope, unless its own effect is asked for
+            is_asked = np.append(True, these[basis.inputs[basis.is_between]])[basis.between]
+            deviation[:, : basis.n_plain] *= is_asked | (basis.within == 0)
+        return self._posterior(deviation, self.inflation)
 
     @cached_property
     def _is_followed(self) -> Annotated[Mask, "factors"]:

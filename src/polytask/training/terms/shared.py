@@ -131,7 +131,7 @@ def _shock_variances(
 def _choose_basis(
     fitted: Fitted, rows: Rows, *, is_linear: bool
 ) -> tuple[Basis, Index, Mask, Floats]:
-    """Choose the basis. That of a linear model has its lines alone, as lme4's would.
+    """Choose the basis. That of a linear model has no ramps.
 
     Also give its prior groups, its lines, and each column's independent values.
     """
@@ -147,9 +147,7 @@ def _choose_basis(
     is_between, is_line = is_trait[source], np.arange(len(source)) < len(inputs)
     place = np.where(is_between, is_between.cumsum(), (~is_between).cumsum())
     leading = fitted.directions[..., :_LEADING]
-    traits = np.flatnonzero(is_between & is_line)[: 0 if is_linear else _TRAITS].repeat(
-        leading.shape[-1]
-    )
+    traits = np.flatnonzero(is_between & is_line)[:_TRAITS].repeat(leading.shape[-1])
     features = 1 + (~is_between).sum() + np.arange(len(traits)) % leading.shape[-1]
     between = np.concatenate([[0], place * is_between, place[traits]])
     within = np.concatenate([[0], place * ~is_between, features])
