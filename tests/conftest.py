@@ -4,6 +4,8 @@ import os
 import pytest
 import torch
 
+pytest.register_assert_rewrite("scale.clusters")
+
 if "PYTEST_XDIST_WORKER" in os.environ:  # the workers already fill the cores
     from threadpoolctl import threadpool_limits
 

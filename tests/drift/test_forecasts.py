@@ -11,7 +11,6 @@ import polytask
 from polytask import MultiTaskRegressor, PolytaskError
 from polytask.model.ledger import Ledger
 from polytask.model.likelihoods import OUTCOMES
-from polytask.model.store import merged
 from polytask.model.terms import Dynamic
 from polytask.persistence.estimator import fitted_of, with_fitted
 from polytask.training.learners import TRUNKS
@@ -70,7 +69,11 @@ def test_adapting_month_by_month_tracks_the_series_in_a_record_of_one_size(shops
     assert 0.1 < error < 0.2
     assert 0.82 < covered < 0.97
     assert (
-        merged(model._fitted).terms_of(Dynamic)[0].hierarchies[0][0].store.segments[0].records.shape
+        model._fitted.terms_of(Dynamic)[0]
+        .hierarchies[0][0]
+        .store.compacted()
+        .segments[0]
+        .records.shape
         == size
     )
     ahead = model.future(3)

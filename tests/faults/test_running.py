@@ -19,7 +19,7 @@ import polytask
 from polytask import CanonicalDistance, FewShotClassifier, JointNetwork, MultiTaskRegressor
 from polytask.assess.problem import Problem
 from polytask.tables.writing import write_whole
-from polytask.training.scale import devices, process_group, ranks
+from polytask.training.scale import devices
 from samples import base_model, base_table
 
 POLYTASK = [sys.executable, "-m", "polytask"]
@@ -159,19 +159,6 @@ def test_another_default_device_changes_nothing(estimator, tmp_path):
         loaded = polytask.load(tmp_path / "m", own if isinstance(own, torch.nn.Module) else None)
         assert len(loaded.predict(table)) == len(table)
         assert_allclose(loaded.transform(table), expected)
-
-
-def test_a_rank_takes_its_own_card_and_talks_over_gloo_beside_nccl(monkeypatch):
-    monkeypatch.setenv("LOCAL_RANK", "3")
-    assert devices.own_device("cuda", distributed=True) == torch.device("cuda", 3)
-    assert devices.own_device("cuda:1", distributed=True) == torch.device("cuda", 1)
-    used = []
-    monkeypatch.setattr(process_group.dist, "get_backend", lambda: "nccl")
-    monkeypatch.setattr(process_group.dist, "new_group", lambda backend, timeout: backend)
-    monkeypatch.setattr(process_group.dist, "all_reduce", lambda tensor, group: used.append(group))
-    ranks.Ranks(0, 2, 0.5).average([torch.ones(2)])
-    process_group._cpu_group.cache_clear()
-    assert used == ["gloo"]
 
 
 def test_a_checkpoint_keeps_the_cards_random_state(monkeypatch):

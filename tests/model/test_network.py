@@ -13,7 +13,6 @@ from polytask.training.learners.adam import AdamW
 from polytask.training.learners.base import Job
 from polytask.training.learners.network import Network
 from polytask.training.learners.torch_trunks import Module, NetworkOnDevice
-from polytask.training.scale.workload import Workload
 from samples import core_rows
 
 CPU = torch.device("cpu")
@@ -25,7 +24,7 @@ def job(request, monkeypatch):
     rng = np.random.default_rng(0)
     y, x = rng.normal(size=(request.param, 12)), rng.integers(4, size=(12, 2)) - 1.5
     rows = core_rows([2] * 6, y, inputs=x)
-    return Job.of(rows, np.arange(2), Gaussian(), rng, print, Workload(12, 6))
+    return Job.of(rows, np.arange(2), Gaussian(), rng, print, 6)
 
 
 def shaken(network):

@@ -9,26 +9,18 @@ import numpy as np
 import pandas as pd
 
 from polytask import MultiTaskRegressor, PolytaskError
+from polytask.engines import fitting
 from polytask.tables import streams
-from polytask.training.learners.trainer import Trainer
 from samples import curve_tasks, first_rows, rmse
 
 RANK = int(os.environ["RANK"])
 TRAIN, TEST = first_rows(curve_tasks(60, 30), 12)
 OWN = TRAIN[(TRAIN["task"].str[1:].astype(int) < 45) == (RANK == 0)]
-gradients, backward = [], Trainer.backward
-
-
-def recording(trainer):
-    found = backward(trainer)
-    gradients.append(np.concatenate(found, axis=None))
-    return found
 
 
 def fit(rows, **options):
-    gradients.clear()
     model = MultiTaskRegressor("task", trunk="neural", random_state=0, **options).fit(rows, "y")
-    return {"gradient": gradients[0].tolist(), "error": rmse(model, TEST), "tasks": model.tasks_}
+    return {"error": rmse(model, TEST), "tasks": model.tasks_}
 
 
 def refusal(rows):
@@ -66,7 +58,6 @@ def crossed():
 
 
 if __name__ == "__main__":
-    Trainer.backward = recording
     found = {"alone": fit(TRAIN), "together": fit(OWN, distributed=True)}
     found["overlap"] = refusal(pd.concat([OWN, TRAIN[:1]]))
     streams.SHARD_ROWS = 400
@@ -75,5 +66,5 @@ if __name__ == "__main__":
     found["crossed"] = crossed()
     Path(f"{RANK}.json").write_text(json.dumps(found))
     if RANK == 1:
-        Trainer.backward = lambda _: os.kill(os.getpid(), signal.SIGKILL)
+        fitting.with_heads = lambda *_: os.kill(os.getpid(), signal.SIGKILL)
     print(refusal(OWN))

@@ -6,10 +6,12 @@ import polars as pl
 import pytest
 
 from polytask import MultiTaskClassifier, MultiTaskRegressor
+from polytask.engines.base import Raw
+from polytask.engines.local import InMemory
+from polytask.engines.sampling import Sizes, draw_sample
 from polytask.persistence.estimator import fitted_of
 from polytask.tables import streams
-from polytask.training.scale.ranks import Ranks
-from polytask.training.scale.shards import open_shards
+from polytask.tables.frames import as_table
 from samples import rmse
 
 TASK = np.arange(400).repeat(10)
@@ -77,11 +79,14 @@ def test_a_level_that_comes_once_in_each_shard_is_no_id():
     assert rmse(fit(lazy(table)), table) < 0.5
 
 
-def test_an_ordinary_table_has_only_its_first_shard_in_hand():
+def test_an_ordinary_tables_sample_is_one_shard_of_whole_tasks():
     table, rng = base()
-    stream = streams.Stream.open(lazy(table.assign(kind=rng.choice(list("abc"), 4000))))
-    with open_shards(stream, "y", None, ["task"], Ranks(), rng) as shards:
-        assert shards.in_hand.table.n_rows == 400
+    engine = InMemory(
+        Raw.of(as_table(table.assign(kind=rng.choice(list("abc"), 4000))), ["y"], None)
+    )
+    sizes = Sizes.of(engine, ["task"])
+    sample, _ = draw_sample(engine, sizes, sizes.chances(rng, 400, are_series=False))
+    assert sample.table["task"].value_counts()["count"].to_list() == [10] * 40
 
 
 def test_classes_of_any_case_come_from_all_shards_under_frequency_weights():

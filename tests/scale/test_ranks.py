@@ -5,7 +5,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
@@ -40,14 +39,9 @@ def ranks(tmp_path_factory):
     return [json.loads((folder / f"{r}.json").read_text()) | {"said": said[r]} for r in (0, 1)]
 
 
-def test_ranks_of_unequal_size_give_the_gradient_and_the_error_of_one_process(ranks):
+def test_ranks_of_unequal_size_give_the_error_of_one_process(ranks):
     alone, together = ranks[0]["alone"], ranks[0]["together"]
-    assert_allclose(
-        together["gradient"], alone["gradient"], atol=1e-5 * np.abs(alone["gradient"]).max()
-    )
-    assert together["error"] == pytest.approx(
-        alone["error"], rel=0.05
-    )  # training magnifies rounding
+    assert together["error"] == pytest.approx(alone["error"])
     assert together == ranks[1]["together"]
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
+from importlib import import_module
 from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -93,14 +94,14 @@ def fit(
     from polytask.cli.problems import own_tasks, set_up
     from polytask.persistence.estimator import fitted_of
     from polytask.serving.summary import describe
-    from polytask.training.scale.ranks import Ranks
 
-    ranks, stream = Ranks.join() if distributed else Ranks(), reading.stream(file)
+    rank, n_ranks = import_module("polytask.engines.torchrun").join() if distributed else (0, 1)
+    stream = reading.stream(file)
     model, table, y, weight = set_up(stream.sample if stream else file, problem, reading)
     rows = stream.select(table.names) if stream else table
     model.set_params(checkpoint=checkpoint, distributed=distributed)
-    model.fit(own_tasks(rows, model.task, ranks) if ranks.size > 1 else rows, y, weight)
-    if ranks.rank == 0:
+    model.fit(own_tasks(rows, model.task, rank, n_ranks) if n_ranks > 1 else rows, y, weight)
+    if rank == 0:
         model.set_params(verbose=False).save(output)
         print(f"Read {rows.n_rows:,} rows in {len(model.tasks_):,} tasks:")
         print(aligned(describe(fitted_of(model).schema)))

@@ -24,7 +24,6 @@ from polytask.tables.panels import as_panel
 from polytask.tables.reading import matching
 from polytask.tables.streams import Stream
 from polytask.tables.table import Table, listing
-from polytask.training.scale.ranks import Ranks
 
 
 class Setup(NamedTuple):
@@ -110,15 +109,15 @@ def _measures(problem: Problem) -> dict[str, Any]:
     return {"exposure": problem.exposure, "censored": problem.censored, "event": problem.event}
 
 
-def own_tasks(rows: Table | Stream, task: Any, ranks: Ranks) -> Table | Stream:
+def own_tasks(rows: Table | Stream, task: Any, rank: int, n_ranks: int) -> Table | Stream:
     """Every rank reads the same file, and keeps every so-manyth task."""
     names = list(map(str, listed(task)))
     if isinstance(rows, Stream):
-        return rows.part(names, ranks.rank, ranks.size)
+        return rows.part(names, rank, n_ranks)
     ids, own = read_ids(rows, names)
-    if len(ids) < ranks.size:
-        raise PolytaskError(f"There are {ranks.size} ranks, but only {len(ids)} task(s).")
-    return rows.take(np.flatnonzero(own % ranks.size == ranks.rank))
+    if len(ids) < n_ranks:
+        raise PolytaskError(f"There are {n_ranks} ranks, but only {len(ids)} task(s).")
+    return rows.take(np.flatnonzero(own % n_ranks == rank))
 
 
 def pieces(words: Sequence[str]) -> list[str]:

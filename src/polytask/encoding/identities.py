@@ -73,6 +73,13 @@ def batch_of(schema: Schema, identity: str, data: Labelled, encoded: Encoded) ->
     return Batch(encoded.ids, rows.task, rows.time, whole, signed, _of_targets(encoded), found)
 
 
+def recording(ledger: Ledger, schema: Schema, data: Labelled) -> Ledger:
+    """Add these rows to a ledger."""
+    return ledger.recording(
+        batch_of(schema, ledger.identity, data, schema.encode(data.table, data))
+    )
+
+
 def repeated_rows(data: Labelled, encoded: Encoded, batch: Batch) -> Mask:
     """Mark the rows that are exact copies of an earlier one in the same batch."""
     same = batch.signed if batch.identity is None else batch.signed ^ batch.identity

@@ -89,8 +89,7 @@ def read_weights(sample_weight: Any, table: Table | Stream) -> Floats | None:
     if sample_weight is None:
         return None
     if isinstance(sample_weight, str):
-        if isinstance(table, Stream):
-            return np.hstack([read_weights(sample_weight, part) for part in table.chunks()])  # type: ignore[misc]
+        assert isinstance(table, Table)
         weight = read_numbers(table, sample_weight)
         table.refuse(sample_weight, ~(weight >= 0), "a weight must be 0 or more.")
         return weight

@@ -155,17 +155,21 @@ class Timetable:
 
         A period without rows is 0.
         """
-        low, high = self.span or self.covered(table)
+        span = self.span or self.covered(table)
+        none = Sums((), span[1] - 1, np.zeros((len(values), 0, 1)))
+        return replace(self, span=span).rows_of(self.added(none, table, values, task), table, task)
+
+    def rows_of(self, sums: Sums, table: Table, task: Sequence[str]) -> tuple[Table, Floats]:
+        """Lay out the sums within the span as rows, with each series' constants from the table."""
+        low, high = self.span or (0, 0)
         if low >= high:
             raise PolytaskError(f"The rows cover no whole {self.every}. Give more of them.")
-        none = Sums((), high - 1, np.zeros((len(values), 0, 1)))
-        sums = self.added(none, table, values, task)
         series, at = np.nonzero(sums.is_live & (low <= sums.periods) & (sums.periods < high))
-        some_row = np.unique(read_ids(table, task)[1], return_index=True)[1]
+        ids, code = read_ids(table, task)
+        some_row = np.unique(code, return_index=True)[1][np.isin(ids, sums.ids)]
         starts = self.starts(sums.periods).gather(at)
-        return table.take(some_row[series]).with_column(self.columns[0], starts), sums.totals[
-            :, series, at
-        ]
+        table = table.take(some_row[series]).with_column(self.columns[0], starts)
+        return table, sums.totals[:, series, at]
 
     def covered(self, table: Table) -> tuple[int, int]:
         """Find the periods that an export covers from end to end.

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Sequence, Sized
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self
 
@@ -13,6 +13,9 @@ from sklearn.base import BaseEstimator, TransformerMixin, is_classifier
 
 from polytask import checks
 from polytask.arguments import RandomState, check_level, generator
+from polytask.engines import adapting
+from polytask.engines.frames import predict_frame
+from polytask.engines.opening import on_cluster
 from polytask.errors import PolytaskError, needing_torch
 from polytask.model.arrays import Floats, Index
 from polytask.model.fitted import Fitted
@@ -21,6 +24,7 @@ from polytask.persistence import files
 from polytask.persistence.estimator import HasFitted, fitted_of, with_fitted
 from polytask.serving.adapting import adapt
 from polytask.serving.answers import announced, answer, read_chunks, represent
+from polytask.serving.columns import Wanted
 from polytask.serving.embedding import embedding
 from polytask.serving.future import future
 from polytask.serving.ranking import rank
@@ -52,7 +56,7 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
         `sample_weight` may name a column too, which `adapt` then reads by itself.
         """
         with needing_torch("A fit on another device, or under torchrun,"):
-            from polytask.training.reading import fit
+            from polytask.engines.fitting import fit
 
             self._fitted = fit(X, y, sample_weight, options_of(self))
         return self
@@ -75,11 +79,22 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
         the same inputs as earlier ones, and `force=True` insists on rows that look like mistakes.
         """
         fitted = fitted_of(self)
-        if not isinstance(X, Sized) or isinstance(X, str) or count_rows(X):
+        weight = fitted.schema.weight if sample_weight is None else sample_weight
+        if engine := on_cluster(X, y, weight):
+            options = {"discard": replace, "repeats": repeats, "force": force}
+            fitted = adapting.adapt(engine, fitted, weight, **options)
+        elif not isinstance(X, Sized) or isinstance(X, str) or count_rows(X):
             fitted = adapt(
                 fitted, X, y, sample_weight, discard=replace, repeats=repeats, force=force
             ).fitted
         return with_fitted(self, fitted)
+
+    def predict_frame(
+        self, X: Any, level: float = 0.9, quantiles: Sequence[float] | None = None
+    ) -> Any:
+        """Add the predictions to a pandas, polars, Dask or Spark frame, lazily if that is lazy."""
+        levels = [] if quantiles is None else [check_level(q, "Each quantile") for q in quantiles]
+        return predict_frame(fitted_of(self), X, Wanted(check_level(level), levels))
 
     def forget(self, tasks: Any) -> Self:
         """A new model without these tasks' ids and heads, nor the crossed ids that only they had.

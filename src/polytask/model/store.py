@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import Annotated, Any, TypeAlias, TypeVar, cast
+from typing import Annotated, Any, TypeAlias, TypeVar
 
 import numpy as np
 
 from polytask.model.arrays import Array
 
 Records: TypeAlias = Annotated[Array, "tasks entries"]
-R = TypeVar("R")
 S = TypeVar("S", bound=Sequence[Any] | np.ndarray)
 
 
@@ -76,16 +75,3 @@ class HeadStore:
 
 def in_chunks(items: S, size: int = 512) -> Iterator[S]:
     return (items[start : start + size] for start in range(0, len(items), size))  # type: ignore[misc]
-
-
-def merged(first: R, *others: R) -> R:
-    """Join every store in a record with the others' stores. The first wins a shared id."""
-    if isinstance(first, HeadStore):
-        stores = cast(list[HeadStore], [*others, first])
-        return cast(R, HeadStore(sum((store.segments for store in stores), ())).compacted())
-    if isinstance(first, tuple):
-        return cast(R, tuple(map(merged, first, *others)))
-    if not is_dataclass(first) or isinstance(first, type):
-        return first
-    parts = {f.name: merged(*(getattr(x, f.name) for x in (first, *others))) for f in fields(first)}
-    return replace(first, **parts)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from dataclasses import replace
 from typing import Any, NamedTuple
 
@@ -41,6 +41,7 @@ def adapt(
     discard: bool = False,
     repeats: Repeats | None = None,
     force: bool = False,
+    learn: Callable[..., Fitted] | None = None,
 ) -> Adapted:
     """Learn a batch. With `discard`, it replaces what its tasks had; `force` skips the checks."""
     if repeats is not None:
@@ -63,7 +64,7 @@ def adapt(
         return Adapted(fitted, encoded.ids, count, 0)  # the same correction, once more
     if not is_skipped.all():
         data = without_rows(schema, data, encoded, is_skipped)
-        fitted = _checked_and_learnt(fitted, data, discard=discard, force=force)
+        fitted = (learn or checked_and_learnt)(fitted, data, discard=discard, force=force)
         ledger = before.ledger.without(set(encoded.ids)) if discard else before.ledger
         fitted = replace(
             fitted,
@@ -82,7 +83,7 @@ def _dates_so_far(fitted: Fitted, clock: Clock) -> Floats:
     return np.linspace(ends[0], ends[1], int(np.clip(steps, 9, 500)))
 
 
-def _checked_and_learnt(fitted: Fitted, data: Labelled, *, discard: bool, force: bool) -> Fitted:
+def checked_and_learnt(fitted: Fitted, data: Labelled, *, discard: bool, force: bool) -> Fitted:
     schema, are_series = fitted.schema, bool(fitted.terms_of(Dynamic))
     cells = Cells.of(schema, data, None)
     replaced = set(cells.ids * discard)

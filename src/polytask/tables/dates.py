@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime as dt
 import re
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -12,8 +13,8 @@ from dateutil import parser
 from numpy.typing import NDArray
 
 from polytask.tables import centuries
-from polytask.tables.numbers import tidy, tidy_text
-from polytask.tables.table import Table, distinct_text, first
+from polytask.tables.numbers import decimal_of, tidy, tidy_text
+from polytask.tables.table import Habits, Table, distinct_text, first
 
 Days = NDArray[np.float64]
 Order = Literal["dmy", "mdy"]
@@ -235,6 +236,12 @@ def _commoner(proofs: dict[Order, pl.Series]) -> Order | None:
 
 def _proven_order(table: Table, name: str) -> Order | None:
     return _commoner(_proofs(tidy_text(table[name])))
+
+
+def habits_of(table: Table, dated: Sequence[str]) -> Habits:
+    """Note how a table spells its numbers, and these columns of dates."""
+    orders = tuple((name, order) for name in dated if (order := order_of(table, name)))
+    return Habits(decimal_of(table), orders, tuple((n, first_year_of(table, n)) for n in dated))
 
 
 def order_of(table: Table, name: str) -> Order | None:

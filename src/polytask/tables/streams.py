@@ -6,6 +6,8 @@ import io
 import math
 import os
 import tempfile
+import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -23,8 +25,6 @@ from polytask.tables.drafts import Scratch
 from polytask.tables.table import Spelling, Table
 
 SHARD_ROWS = 250_000
-_PIECE_ROWS = 2048  # a larger task is spread over the shards, so that each shard has many tasks
-_MAX_SHARDS = 256  # beyond which shards grow, and are read in parts
 _ROW, _SHARD = "\x1frow", "\x1fshard"
 
 Index = NDArray[np.intp]
@@ -82,29 +82,20 @@ class Stream:
         return map(self._table, self._frames())
 
     @contextmanager
-    def shards(
-        self, task: Sequence[str], size: int, rng: np.random.Generator
-    ) -> Iterator[list[Callable[[], Table]]]:
-        """Two passes: one counts each task's rows, and one copies them to a temporary file."""
-        sizes = self._sizes(task)
-        count = min(-(-int(sizes["len"].sum()) // size), _MAX_SHARDS)
-        deal = dealer(sizes["len"].to_numpy().astype(np.intp), count, rng)
-        places: list[list[list[tuple[int, int]]]] = [[[]] for _ in range(count)]
-        filled = np.zeros(count, np.intp)
+    def shards(self, deal: Callable[[Table], Index]) -> Iterator[dict[int, Callable[[], Table]]]:
+        """Copy the rows to a temporary file, and yield a loader for each shard that has any."""
+        places: dict[int, list[tuple[int, int]]] = defaultdict(list)
         with tempfile.TemporaryFile() as file, allowing_offsets():
             for frame in self._frames():
-                own = frame.with_columns(self._key(task))[_SHARD]
-                dealt = frame.with_columns(
-                    pl.Series(_SHARD, deal(sizes[_SHARD].search_sorted(own).to_numpy()))
-                )
-                parts = dealt.partition_by(_SHARD, as_dict=True, include_key=False)
-                for (shard,), part in parts.items():
-                    if filled[shard] > 1.5 * size:
-                        places[shard].append([])
-                        filled[shard] = 0
-                    places[shard][-1].append(_spill(part, file))
-                    filled[shard] += len(part)
-            yield [partial(self._load, file, run) for runs in places for run in runs if run]
+                dealt = frame.with_columns(pl.Series(_SHARD, deal(self._table(frame))))
+                for (shard,), part in dealt.partition_by(
+                    _SHARD, as_dict=True, include_key=False
+                ).items():
+                    places[shard].append(_spill(part, file))
+            lock = threading.Lock()
+            yield {
+                shard: partial(self._load, file, lock, places[shard]) for shard in sorted(places)
+            }
 
     def _key(self, task: Sequence[str]) -> pl.Expr:
         with _reading(self.source):
@@ -122,13 +113,16 @@ class Stream:
     def _frames(self) -> Iterator[pl.DataFrame]:
         with _reading(self.source):
             for start in range(0, self.n_rows, SHARD_ROWS):
-                yield self.frame.slice(start, SHARD_ROWS).collect().filter(self.kept)
+                if len(frame := self.frame.slice(start, SHARD_ROWS).collect().filter(self.kept)):
+                    yield frame
 
-    def _load(self, file: IO[bytes], places: list[tuple[int, int]]) -> Table:
+    def _load(self, file: IO[bytes], lock: threading.Lock, places: list[tuple[int, int]]) -> Table:
         parts = []
         for start, length in places:
-            file.seek(start)
-            parts.append(pl.read_ipc_stream(file.read(length)))
+            with lock:
+                file.seek(start)
+                blob = file.read(length)
+            parts.append(pl.read_ipc_stream(blob))
         return self._table(pl.concat(parts, rechunk=True))
 
     def _table(self, frame: pl.DataFrame) -> Table:
@@ -154,14 +148,6 @@ def _as_text(column: pl.Expr, dtype: object) -> pl.Expr:
     if dtype == pl.Binary:
         return column.bin.encode("hex")
     return column.cast(pl.String).str.strip_chars().str.normalize("NFC")
-
-
-def dealer(sizes: Index, count: int, rng: np.random.Generator) -> Callable[[Index], Index]:
-    """From rows' tasks to their shards, which come out about equal in size."""
-    pieces = np.minimum(-(-sizes // _PIECE_ROWS), count)
-    order = np.lexsort((rng.random(len(sizes)), sizes))
-    first = (pieces[order].cumsum() - pieces[order])[order.argsort()]
-    return lambda task: (first[task] + rng.integers(pieces[task])) % count
 
 
 def _is_parquet(path: Path) -> bool:

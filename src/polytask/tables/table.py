@@ -117,6 +117,10 @@ class Table:
         self._memo["whole"] = other._memo.get("whole", other)
         return self
 
+    @property
+    def is_part(self) -> bool:
+        return "whole" in self._memo
+
     def with_habits(self, habits: Habits) -> Table:
         return self if habits == self.habits else self._part(habits=habits)
 

@@ -24,8 +24,7 @@ def blended(job: Job, learner: Learner) -> tuple[Blend, HeldOut]:
     """Fit a blend on all rows, and give its folds' held-out predictions too."""
     candidates = learner(job)
     job.progress("Blending", 0.0)
-    weights, heads, held = cross_validated(job, candidates)
-    shares = job.workload.ranks.first(weights)
+    shares, heads, held = cross_validated(job, candidates)
     finishes = [c.finish for c, share in zip(candidates, shares, strict=True) if share > 0]
     chosen = zip(job.side_by_side(*finishes), filter(None, shares), strict=True)
     final = tuple(replace(family, weight=share) for family, share in chosen)

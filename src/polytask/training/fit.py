@@ -24,23 +24,22 @@ from polytask.training.members.backtest import stacked, with_members
 from polytask.training.options import Options
 from polytask.training.pilot import gap_effect, gap_noise
 from polytask.training.preparing import Prepared, prepared
-from polytask.training.scale.shards import Shards
 from polytask.training.terms.dynamic.learn import with_dynamic
 from polytask.training.terms.embedding import with_embeddings
 from polytask.training.terms.extrapolation import leading_directions, survey
 from polytask.training.terms.shared import with_posterior
 
 
-def fit_rows(
-    schema: Schema, data: Labelled, options: Options, shards: Shards | None = None
-) -> Fitted:
-    """Fit a model. `schema` comes from `Roles.read`, and `data` may be any part of its rows."""
-    with prepared(schema, data, options, shards) as table:
+def fit_rows(schema: Schema, data: Labelled, options: Options, n_tasks: int = 0) -> Fitted:
+    """Fit a model. `schema` comes from `Roles.read`, and `data` may be any part of its rows.
+
+    If they are a sample, `n_tasks` says how many heads the model must have room for.
+    """
+    with prepared(schema, data, options, n_tasks) as table:
         model, held_out = _evaluated(table)
         model = calibrated(model, held_out)
         model, held_out = stacked(model, held_out)
-        model = with_figures(balanced(model, table.data), held_out, table.encoded)
-        return table.context.job.workload.ranks.first(model)
+        return with_figures(balanced(model, table.data), held_out, table.encoded)
 
 
 def _evaluated(table: Prepared) -> tuple[Fitted, HeldOut]:
@@ -55,7 +54,7 @@ def _evaluated(table: Prepared) -> tuple[Fitted, HeldOut]:
     model, held_out = with_members(model, held_out, context)
 
     job.progress("Fitting the heads", 0.0)
-    model = with_heads(model, table.encoded, table.batches, job.workload.ranks)
+    model = with_heads(model, table.whole)
     if blend.layout.outputs <= tuning.MANY_OUTPUTS:  # beyond that, `explain` finds it if asked
         inflation, is_linear = math.sqrt(1 + on_folds.optimism), table.learner is learn_lines
         model = with_posterior(model, table.encoded, inflation, job.rng, is_linear=is_linear)

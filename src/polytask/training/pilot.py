@@ -29,15 +29,13 @@ from polytask.training import tuning
 from polytask.training.blending import blended
 from polytask.training.holdout import MANY_ROWS, NO_ROWS, HeldOut
 from polytask.training.learners.base import Job, Learner
-from polytask.training.scale.workload import Workload
 
 _CELLS, _SHAPE_ROWS = 3000, 6000  # suffice for a few parameters
 
 
 def pilot_job(rows: Rows, groups: Index, likelihood: Likelihood, rng: np.random.Generator) -> Job:
     """Set up a pilot. It copies `rng`, so that a pilot which finds nothing changes nothing."""
-    workload = Workload(len(rows), rows.n_tasks)
-    return Job.of(rows, groups, likelihood, copy.deepcopy(rng), lambda *_: None, workload)
+    return Job.of(rows, groups, likelihood, copy.deepcopy(rng), lambda *_: None, rows.n_tasks)
 
 
 def telling_inputs(rows: Rows, x: Annotated[Floats, "rows inputs"]) -> Index:

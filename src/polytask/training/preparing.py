@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -13,13 +13,13 @@ import numpy as np
 from polytask.arguments import generator
 from polytask.encoding.copies import merged_copies
 from polytask.encoding.hints import hint
-from polytask.encoding.identities import batch_of, new_ledger
+from polytask.encoding.identities import new_ledger, recording
 from polytask.encoding.labelled import Labelled
 from polytask.encoding.launches import without_prelaunch
 from polytask.encoding.outliers import outliers, without_outliers
 from polytask.encoding.schema import Schema, in_canonical_order
 from polytask.model.encoded import Encoded
-from polytask.model.ledger import Batch, Ledger
+from polytask.model.ledger import Ledger
 from polytask.model.monotone import Monotone
 from polytask.report.progress import progress_bar
 from polytask.training import tuning
@@ -34,11 +34,8 @@ from polytask.training.learners.kernel import (
 from polytask.training.monotone import monotone_of
 from polytask.training.options import Options
 from polytask.training.pilot import after_pilot
-from polytask.training.scale.checkpoints import CheckpointFile
-from polytask.training.scale.ranks import Ranks
-from polytask.training.scale.shards import Shards
+from polytask.training.scale.checkpoints import Checkpoint
 from polytask.training.scale.threads import one_thread_each
-from polytask.training.scale.workload import Workload
 from polytask.training.scales import with_scales
 from polytask.training.series import are_series
 from polytask.training.terms.base import Context
@@ -55,51 +52,32 @@ class Prepared(NamedTuple):
     learner: Learner
     monotone: Monotone | None
     ledger: Ledger
-    batches: Iterator[tuple[Batch, Encoded]]  # all of this rank's rows
+    whole: Encoded  # with every copy of a row, for the heads
 
 
 @contextmanager
-def prepared(
-    schema: Schema, given: Labelled, options: Options, shards: Shards | None
-) -> Iterator[Prepared]:
+def prepared(schema: Schema, given: Labelled, options: Options, n_tasks: int) -> Iterator[Prepared]:
     """Prepare a fit, and hold its threads, progress bar and checkpoint until it is done."""
-    ranks = shards.ranks if shards else Ranks()
     # Once glibc has freed a large block, it reuses smaller ones and does not fetch each afresh.
     np.empty(30_000_000, np.uint8)
-    with one_thread_each(), progress_bar(options.verbose and not ranks.rank) as progress:
-        rng = ranks.first(generator(options.random_state))
-        schema, data, whole = _encoding(schema, screened(schema, given), options, ranks, rng)
+    with one_thread_each(), progress_bar(options.verbose) as progress:
+        rng = generator(options.random_state)
+        schema, data, whole = _encoding(schema, screened(schema, given), options, rng)
         encoded = merged_copies(schema, data, whole)
         monotone = monotone_of(options.roles.monotonic_cst, schema, data.table, encoded.features)
         crossed = CrossedEstimate.of(schema, encoded, rng)
         in_hand = encoded.shifted(crossed.from_others.mean)
-        workload, seed = _workload(schema, in_hand, options, shards), int(rng.integers(2**62))
+        rows, seed = in_hand.rows, int(rng.integers(2**62))
+        checkpoint = None if options.checkpoint is None else Checkpoint(options, rows)
         groups, likelihood = schema.encoder.groups, schema.targets.likelihood
-        job = Job.of(in_hand.rows, groups, likelihood, rng, progress, workload)
-        job = replace(job, device=str(options.device), seed=seed)
+        job = Job.of(rows, groups, likelihood, rng, progress, max(n_tasks, rows.n_tasks))
+        job = replace(job, checkpoint=checkpoint, device=str(options.device), seed=seed)
         quick, learner = _quick_learner(schema, options), _learner(schema, in_hand, options)
         context = Context(in_hand, crossed, job, quick, shares=options.trunk != ALONE)
-
-        ledger = new_ledger(schema, data, whole)
-        parts = map(schema.in_periods, shards.each(schema)) if shards else [given]
-        identity = "" if schema.timetable.every else ledger.identity  # sums get no ledger
-        batches = _encoded(schema, identity, parts, None if shards else whole)
-        yield Prepared(schema, data, encoded, context, learner, monotone, ledger, batches)
-    if workload.checkpoint:
-        workload.checkpoint.remove()
-
-
-def _workload(
-    schema: Schema, in_hand: Encoded, options: Options, shards: Shards | None
-) -> Workload:
-    workload = Workload(len(in_hand.rows), in_hand.rows.n_tasks)
-    if shards:
-        workload = shards.workload(schema, in_hand)
-        if schema.crossed:  # the effects in further shards are not known yet
-            workload = replace(workload, n_rows=len(in_hand.rows), shards=())
-    if options.checkpoint is None:
-        return workload
-    return replace(workload, checkpoint=CheckpointFile(options, in_hand.rows, workload))
+        ledger = recording(new_ledger(schema, data, whole), schema, given)
+        yield Prepared(schema, data, encoded, context, learner, monotone, ledger, whole)
+    if checkpoint:
+        checkpoint.remove()
 
 
 def screened(schema: Schema, data: Labelled) -> Labelled:
@@ -126,7 +104,7 @@ def _quick_learner(schema: Schema, options: Options) -> Learner:
 
 
 def _encoding(
-    schema: Schema, data: Labelled, options: Options, ranks: Ranks, rng: np.random.Generator
+    schema: Schema, data: Labelled, options: Options, rng: np.random.Generator
 ) -> tuple[Schema, Labelled, Encoded]:
     """Fit the encoding, and give the rows to learn from."""
     hint(options.roles, schema, data)
@@ -139,20 +117,9 @@ def _encoding(
         type(t.scale) is not type(old.scale) or t.scale != old.scale
         for t, old in zip(schema.targets.columns, plain, strict=True)
     )
-    schema, is_changed = ranks.first((schema.with_logs(data) if is_changed else schema, is_changed))
     if is_changed:
+        schema = schema.with_logs(data)
         whole = in_canonical_order(schema.encode(data.table, data))
     quick = _quick_learner(schema, options)
-    schema = ranks.first(after_pilot(schema, merged_copies(schema, data, whole), quick, rng))
+    schema = after_pilot(schema, merged_copies(schema, data, whole), quick, rng)
     return schema, data, schema.with_gaps(whole)
-
-
-def _encoded(
-    schema: Schema, identity: str, parts: Iterable[Labelled], ready: Encoded | None
-) -> Iterator[tuple[Batch, Encoded]]:
-    """Yield each part's hashes for the ledger, and its rows to learn, unless those are `ready`."""
-    for part in parts:
-        batch = batch_of(schema, identity, part, encoded := schema.encode(part.table, part))
-        if not ready and (kept := without_prelaunch(schema, screened(schema, part))) is not part:
-            encoded = schema.encode(kept.table, kept)
-        yield batch, ready or encoded

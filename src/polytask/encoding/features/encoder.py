@@ -19,9 +19,15 @@ from polytask.model.arrays import Floats, Index
 from polytask.model.encoded import Features
 from polytask.tables import limits
 from polytask.tables.contents import HINT, Contents, contents_of
-from polytask.tables.dates import Moments, first_year_of, order_of, read_days, read_moments, zone_of
+from polytask.tables.dates import (
+    Moments,
+    habits_of,
+    read_days,
+    read_moments,
+    zone_of,
+)
 from polytask.tables.hours import read_hours
-from polytask.tables.numbers import decimal_of, loose_key, read_numbers
+from polytask.tables.numbers import loose_key, read_numbers
 from polytask.tables.table import Habits, Table, refuse_long_cells
 
 
@@ -84,10 +90,7 @@ class Encoder:
         return replace(self, columns=tuple(columns))
 
     def habits(self, table: Table) -> Habits:
-        dated = [column.name for column in self.columns if isinstance(column, DateColumn)]
-        orders = tuple((name, order) for name in dated if (order := order_of(table, name)))
-        years = tuple((name, first_year_of(table, name)) for name in dated)
-        return Habits(decimal_of(table), orders, years)
+        return habits_of(table, [c.name for c in self.columns if isinstance(c, DateColumn)])
 
     @cached_property
     def _widths(self) -> list[list[int]]:

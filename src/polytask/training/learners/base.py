@@ -16,8 +16,8 @@ from polytask.model.likelihoods.base import Likelihood
 from polytask.model.rows import Rows
 from polytask.training import tuning
 from polytask.training.learners.folds import Folds, ValidationSet
+from polytask.training.scale.checkpoints import Checkpoint
 from polytask.training.scale.threads import side_by_side
-from polytask.training.scale.workload import Workload
 
 T = TypeVar("T")
 Progress = Callable[[str, float], None]
@@ -37,7 +37,8 @@ class Job:
     split: ValidationSet
     rng: np.random.Generator
     progress: Progress
-    workload: Workload
+    n_tasks: int  # of the whole table, of which the rows may be a sample
+    checkpoint: Checkpoint | None = None
     device: str = "cpu"  # on which a network trains
     seed: int = 0  # of torch's own generators, from which a user's module draws
 
@@ -49,7 +50,7 @@ class Job:
         likelihood: Likelihood,
         rng: np.random.Generator,
         progress: Progress,
-        workload: Workload,
+        n_tasks: int,
     ) -> Job:
         folds, outputs = Folds.draw(rows, rng), len(rows.y)
         sample = rows.sample(
@@ -58,15 +59,15 @@ class Job:
             max_tasks=tuning.VALIDATION_TASKS // math.isqrt(outputs),
         )
         folds = folds.sparing(rows, sample)
-        return cls(rows, groups, likelihood, folds, folds.split(sample), rng, progress, workload)
+        return cls(rows, groups, likelihood, folds, folds.split(sample), rng, progress, n_tasks)
 
     def side_by_side(self, *calls: Callable[[], T]) -> list[T]:
         """Run the calls at once, where that gains.
 
-        On a small table, threads would only queue for the interpreter. Ranks must talk in order.
+        On a small table, threads would only queue for the interpreter.
         """
         is_large = self.rows.y.size > tuning.SMALL_ROWS
-        return side_by_side(calls, at_once=is_large and self.workload.ranks.size == 1)
+        return side_by_side(calls, at_once=is_large)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""Minibatches of whole tasks, from the rows in hand and then from each further shard in turn."""
+"""Minibatches of whole tasks, and the gradient of their evidence."""
 
 from __future__ import annotations
 
@@ -14,7 +14,6 @@ from polytask.model.likelihoods.base import Likelihood
 from polytask.model.rows import Rows
 from polytask.training import tuning
 from polytask.training.learners.base import Job, noise_gradient, positive_noise
-from polytask.training.learners.folds import Folds
 
 _FIRST_SWEEPS = 3
 
@@ -73,62 +72,41 @@ class Feed:
     """The order depends only on a seed and on `state`, so that a fit can resume."""
 
     def __init__(self, job: Job, prepare: Callable[[Floats], Array]) -> None:
-        rows, workload, folds, rng = job.rows, job.workload, job.folds, job.rng
-        self._likelihood, self._prepare = job.likelihood, prepare
-        self._shards, self._seed = workload.shards, int(rng.integers(2**62))
-        self._folds, self._task_folds = folds, folds.of_tasks(rows)
-        if workload.is_own is not None:
-            rows = rows.take(workload.is_own[rows.task])
-        self._in_hand = self._cut(rows, folds, rng)
-        self._turn, self._position = 0, 0
-        self._queue = self._open()
+        self._seed, self._steps = int(job.rng.integers(2**62)), 0
+        self._batches = [
+            Minibatch(
+                part,
+                prepare(part.inputs),
+                job.folds.training(part),
+                heads.first_belief(part, job.likelihood),
+            )
+            for part in _batches(job.rows, job.rng)
+        ]
 
     def __next__(self) -> Minibatch:
-        while self._position == len(self._queue):
-            self._turn, self._position = self._turn + 1, 0
-            self._queue = self._open()
-        self._position += 1
-        return self._queue[self._position - 1]
+        turn, position = divmod(self._steps, len(self._batches))
+        self._steps += 1
+        order = np.random.default_rng([self._seed, turn]).permutation(len(self._batches))
+        return self._batches[int(order[position])]
 
     def release(self) -> None:
         """Stop holding rows out."""
-        self._task_folds[:] = -1
-        for batch in (*self._in_hand, *self._queue):
+        for batch in self._batches:
             batch.share, batch.sites = 1.0, None
 
     def state(self) -> dict[str, Array]:
-        state = {"place": np.array([self._turn, self._position])}
-        for i, batch in enumerate(self._in_hand):
+        state = {"place": np.array([self._steps])}
+        for i, batch in enumerate(self._batches):
             if batch.sites:
                 state[f"batch {i}"] = np.stack(np.broadcast_arrays(*batch.belief, *batch.sites))
         return state
 
     def restore(self, state: dict[str, Array]) -> None:
-        self._turn, self._position = state["place"].tolist()
-        self._queue = self._open()
-        for i, batch in enumerate(self._in_hand):
+        [self._steps] = state["place"].tolist()
+        for i, batch in enumerate(self._batches):
             if (carried := state.get(f"batch {i}")) is not None:
                 mean, var, target, precision = carried
                 batch.belief, batch.sites = Belief(mean, var), Sites(target, precision)
-
-    def _open(self) -> list[Minibatch]:
-        rng, batches = np.random.default_rng([self._seed, self._turn]), self._in_hand
-        if shard := self._turn % (1 + len(self._shards)):
-            rows, place = self._shards[shard - 1]()
-            batches = self._cut(rows, self._folds.extended(rows, self._task_folds[place]), rng)
-        visits = 2 if self._shards else 1  # Opening a shard costs half as much as training on it.
-        return [batches[i] for _ in range(visits) for i in rng.permutation(len(batches))]
-
-    def _cut(self, rows: Rows, folds: Folds, rng: np.random.Generator) -> list[Minibatch]:
-        return [
-            Minibatch(
-                part,
-                self._prepare(part.inputs),
-                folds.training(part),
-                heads.first_belief(part, self._likelihood),
-            )
-            for part in _batches(rows, rng)
-        ]
 
 
 def _batches(rows: Rows, rng: np.random.Generator) -> list[Rows]:

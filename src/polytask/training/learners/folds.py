@@ -100,17 +100,6 @@ class Folds:
         row_fold = (rank + rows.task) % tuning.ROW_FOLDS
         return cls(task_fold, row_fold, shuffle, _n_members(rows))
 
-    def of_tasks(self, rows: Rows) -> Index:
-        """Give the fold that holds out each task, and a last -1 for any other task."""
-        folds = np.full(rows.n_tasks + 1, -1)
-        folds[rows.task] = self.task_fold[rows.origin]
-        return folds
-
-    def extended(self, further: Rows, task_folds: Index) -> Folds:
-        """Make folds for further shards, which hold out the same tasks and no single rows."""
-        never = np.full(len(further), -1)
-        return Folds(task_folds[further.task], never, never, self.count)
-
     def sparing(self, rows: Rows, judged: Rows) -> Folds:
         """Hold out only the tasks and the rows that `judged` contains."""
         is_judged = np.isin(rows.origin, judged.origin)

@@ -53,7 +53,7 @@ class KernelFit:
         self._likelihood, self._rng, self._smooth = job.likelihood, job.rng, smooth
         outputs, shrink = len(job.rows.y), math.isqrt(len(job.rows.y))
         self._budget = min(max(tuning.MANY_OUTPUTS / outputs, 1 / 8), 1)  # each output has a basis
-        affordable = math.isqrt(tuning.SUM_ENTRIES // (job.workload.n_tasks * outputs))
+        affordable = math.isqrt(tuning.SUM_ENTRIES // (job.n_tasks * outputs))
         self._max_width = min(tuning.MAX_WIDTH, max(affordable, 8))
         more = 1 if smooth else tuning.LINEAR_SAMPLE_FACTOR
         self._rows = job.rows.sample(

@@ -62,4 +62,4 @@ def _standardising_map(
     """
     rows = job.split.rows
     sums = heads.absorb(rows, Scores.of(outputs, rows), job.likelihood, noise, share, roughly=True)
-    return job.workload.ranks.first(standardising(sums, tuning.DESCENT_TASKS))
+    return standardising(sums, tuning.DESCENT_TASKS)

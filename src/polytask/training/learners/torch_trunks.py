@@ -30,10 +30,10 @@ from polytask.training.scale import devices
 @contextmanager
 def in_torch(job: Job, module: nn.Module | None) -> Iterator[Trainable]:
     """Start a trunk on the job's device, and leave torch's global state as it was afterwards."""
-    device = devices.own_device(job.device, distributed=job.workload.ranks.size > 1)
+    device = devices.check_device(job.device)
     with (
         devices.private_torch_state(device, np.random.default_rng(job.seed)),
-        devices.one_torch_thread() if job.workload.n_rows < tuning.LARGE_ROWS else nullcontext(),
+        devices.one_torch_thread() if len(job.rows) < tuning.LARGE_ROWS else nullcontext(),
     ):
         yield NetworkOnDevice(job, device) if module is None else Module(job, module, device)
 

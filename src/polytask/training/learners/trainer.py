@@ -23,15 +23,14 @@ class Trainer:
     """Trains all members at once, each on its own fold."""
 
     def __init__(self, trunk: Trainable, job: Job) -> None:
-        rows, likelihood, workload = job.rows, job.likelihood, job.workload
-        self._trunk, self._likelihood, self._ranks = trunk, likelihood, workload.ranks
-        self._checkpoint, self._n_rows = workload.checkpoint, workload.n_rows
+        rows, likelihood = job.rows, job.likelihood
+        self._trunk, self._likelihood = trunk, likelihood
+        self._checkpoint, self._n_rows = job.checkpoint, len(rows)
         self._log_noise = np.full((job.folds.count, len(rows.y), likelihood.n_parts), -1.5)
         self._prior, self._feed = _prior_precision(job), Feed(job, trunk.prepare)
         self._validation_inputs = trunk.prepare(job.split.rows.inputs)
 
         self._live = [*trunk.weights, *trunk.statistics, self._log_noise]
-        self._ranks.average(self._live)
         self._average, self._kept = ([1 * value for value in self._live] for _ in range(2))
         self._steps, self._best_step, self._best = 0, 0, np.inf
         # Wider layers need shorter steps, and more rows can show smaller gains.
@@ -66,12 +65,10 @@ class Trainer:
             with self._averaged():
                 outputs, noise = self.on_validation()
             score = judge(outputs, noise)
-            is_due = self._checkpoint is not None and self._checkpoint.is_due()
-            score, is_due, to_beat = self._ranks.first((score, is_due, to_beat))
             if score < self._best - self._least_gain:
                 self._best, self._best_step = score, self._steps
                 _copy(self._kept, self._average)
-            if is_due:
+            if self._checkpoint and self._checkpoint.is_due():
                 self._save()
             on_step(self._steps / most)
             if self._steps >= 2 * patience and self._best > to_beat:
@@ -89,15 +86,13 @@ class Trainer:
         _copy(self._live, self._average)
 
     def backward(self) -> list[Array]:
-        """Give all ranks' gradients of the loss on the next batch. The noise's comes last."""
+        """Give the gradients of the loss on the next batch. The noise's comes last."""
         batch = next(self._feed)
         rows, (outputs, pull_back) = batch.rows, self._trunk.run(batch.prepared, training=True)
         gradient, by_noise = batch.gradients(outputs, self._likelihood, self._log_noise)
         if self._prior.any():  # the prior counts once, whatever the number of rows
             gradient -= self._prior * outputs * (len(rows) / self._n_rows / len(rows.inputs))
-        gradients = [*pull_back(gradient / -len(rows)), by_noise / -len(rows)]
-        self._ranks.average(gradients)
-        return gradients
+        return [*pull_back(gradient / -len(rows)), by_noise / -len(rows)]
 
     def step(self) -> None:
         *gradients, by_noise = self.backward()
@@ -123,10 +118,8 @@ class Trainer:
             self._checkpoint.save(state | self._trunk.random_state())
 
     def _resume(self) -> None:
-        """Go on from a checkpoint. Ranks that were killed between their saves begin again."""
-        state = self._checkpoint and self._checkpoint.load()
-        steps, best_step, best = state["progress"].tolist() if state else (0, 0, np.inf)
-        if len(set(self._ranks.gather(steps))) == 1 and state:
+        if self._checkpoint and (state := self._checkpoint.load()):
+            steps, best_step, best = state["progress"].tolist()
             self._steps, self._best_step, self._best = int(steps), int(best_step), best
             for i, array in enumerate(self._arrays):
                 is_tensor = not isinstance(array, np.ndarray)

@@ -154,7 +154,6 @@ def add_trees(job: Job, kernel: Candidate) -> list[Candidate]:
     """Grow trees as a rival to the kernel trunk, where they stand a chance."""
     if len(job.rows) < tuning.FEW_TREE_ROWS or len(job.rows.y) > tuning.MANY_OUTPUTS:
         return []
-    if not all(job.workload.ranks.gather(can_grow_trees())):
+    if not can_grow_trees():
         return []
-    found = _boost(job, kernel, kernel.score + tuning.TREE_HANDICAP, tuning.RIVAL_PACE)
-    return found if all(job.workload.ranks.gather(bool(found))) else []
+    return _boost(job, kernel, kernel.score + tuning.TREE_HANDICAP, tuning.RIVAL_PACE)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import time
 import zlib
 from dataclasses import fields, replace
@@ -19,7 +18,6 @@ from polytask.errors import PolytaskError
 from polytask.model.arrays import Array, is_module
 from polytask.model.rows import Rows
 from polytask.tables.writing import write_whole
-from polytask.training.scale.workload import Workload
 
 if TYPE_CHECKING:
     from polytask.training.options import Options
@@ -27,18 +25,15 @@ if TYPE_CHECKING:
 SECONDS_BETWEEN = 30.0
 
 
-class CheckpointFile:
+class Checkpoint:
     """A checkpoint, which serves only a fit with the same options, rows and version."""
 
-    def __init__(self, options: Options, rows: Rows, workload: Workload) -> None:
-        ranks, trunk, path = workload.ranks, options.trunk, os.fspath(options.checkpoint or "")
+    def __init__(self, options: Options, rows: Rows) -> None:
+        self._path = Path(options.checkpoint or "").expanduser()
+        weights = _weights_of(options.trunk) if is_module(options.trunk) else []
         options = replace(options, verbose=False, checkpoint=None)
-        self._path = Path(f"{path}.rank{ranks.rank}" if ranks.size > 1 else path).expanduser()
-        weights = _weights_of(trunk) if is_module(trunk) else []
-        shards = chain([rows], (load()[0] for load in workload.shards))
-        columns = (getattr(shard, field.name) for shard in shards for field in fields(shard))
-        fingerprint = zlib.crc32(repr((version("polytask"), options, ranks)).encode())
-        for part in chain(weights, columns):
+        fingerprint = zlib.crc32(repr((version("polytask"), options)).encode())
+        for part in chain(weights, (getattr(rows, field.name) for field in fields(rows))):
             fingerprint = zlib.crc32(np.asarray(part).tobytes(), fingerprint)
         self._fingerprint, self._last = np.array(fingerprint), time.monotonic()
         self._state = self._read()

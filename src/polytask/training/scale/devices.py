@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 
@@ -51,14 +50,6 @@ def one_torch_thread() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(before)
-
-
-def own_device(name: str, *, distributed: bool) -> torch.device:
-    """Resolve a device's name. Under torchrun, a plain "cuda" means this process's own card."""
-    device = torch.device(name)
-    if distributed and device == torch.device("cuda") and "LOCAL_RANK" in os.environ:
-        return torch.device("cuda", int(os.environ["LOCAL_RANK"]))
-    return device
 
 
 def random_states(device: torch.device) -> dict[str, torch.Tensor]:

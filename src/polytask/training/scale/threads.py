@@ -8,8 +8,9 @@ large table's trunks are fitted side by side.
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from functools import cache
 from typing import TypeVar
@@ -41,6 +42,17 @@ def side_by_side(calls: Sequence[Callable[[], T]], *, at_once: bool = True) -> l
             return [calls[0](), *(future.result() for future in queued)]
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def in_threads(calls: Iterable[Callable[[], T]]) -> Iterator[T]:
+    """Run calls on all cores, and yield their results in order. Few are begun ahead of that."""
+    with one_thread_each(), ThreadPoolExecutor(_n_cores()) as pool:
+        running: deque[Future[T]] = deque()
+        for call in calls:
+            running.append(pool.submit(call))
+            if len(running) > _n_cores():
+                yield running.popleft().result()
+        yield from (future.result() for future in running)
 
 
 def _n_cores() -> int:

@@ -33,7 +33,7 @@ def with_embeddings(fitted: Fitted, held: HeldOut, context: Context) -> tuple[Fi
         for i, column in enumerate(fitted.crossings)
         if column.overlap < 0.5 and len(in_hand.crossed[i]) > 2
     ]
-    may_share = context.shares and job.workload.n_tasks > 1 and job.split.known.any()
+    may_share = context.shares and job.n_tasks > 1 and job.split.known.any()
     is_affordable = len(in_hand.rows.y) <= tuning.MANY_OUTPUTS and not fitted.terms_of(Dynamic)
     if not (columns and may_share and is_affordable):
         return fitted, held
@@ -163,7 +163,7 @@ def _embedding(
     blend, rows = fitted.blend, encoded.rows
     most = int(
         np.clip(
-            math.isqrt(tuning.SUM_ENTRIES // (context.job.workload.n_tasks * len(each))),
+            math.isqrt(tuning.SUM_ENTRIES // (context.job.n_tasks * len(each))),
             8,
             tuning.MAX_ID_WIDTH,
         )

@@ -18,7 +18,7 @@ def with_population(fitted: Fitted, context: Context) -> Fitted:
     """
     encoded = context.in_hand
     counts = np.array(
-        [context.job.workload.n_tasks, *(len(np.unique(code)) for code in encoded.rows.outer), 1]
+        [context.job.n_tasks, *(len(np.unique(code)) for code in encoded.rows.outer), 1]
     )
     of_levels = tuple(map(excess_variance, (1 - np.diff(counts)).tolist()))
     of_crossed = tuple(excess_variance(len(ids)) for ids in encoded.crossed)

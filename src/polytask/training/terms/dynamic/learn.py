@@ -43,7 +43,7 @@ def with_dynamic(fitted: Fitted, held: HeldOut, context: Context) -> tuple[Fitte
     moments = clock.moments(rows.time)
     calendar = find_calendar(moments, rows.task, values[0], are_dates=clock.contents == "date")
     depth = max(len(fitted.schema.task), 1)
-    study = _Study(fitted, calendar, job.workload.n_tasks, depth, context.shares, job.rng)
+    study = _Study(fitted, calendar, job.n_tasks, depth, context.shares, job.rng)
     if are_series(fitted.schema, rows):
         term = study.learn(fitted.blend, in_hand, as_curves=False)
     else:

@@ -1,13 +1,15 @@
-"""Find the rows of later shards that show what the first one has too little of."""
+"""Find the rows that show what a sample has too little of."""
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Collection
 
 import numpy as np
 import polars as pl
 
 from polytask.encoding.features.useless import is_mostly_distinct
+from polytask.engines.base import filled_cells
 from polytask.model.arrays import Index
 from polytask.tables import limits
 from polytask.tables.contents import contents_of
@@ -16,7 +18,7 @@ from polytask.tables.table import Table, as_text
 
 _ENOUGH_ROWS, _ENOUGH_TASKS = 200, 20  # to learn a level's effect from
 _TASK_ROWS = 32  # with the level, and as many again to tell its effect from the task's
-_FEW_VALUES, _MOST_VALUES = 256, 1024  # in the first shard, and in all
+_FEW_VALUES, _MOST_VALUES = 256, 1024  # in the sample, and in all
 _SKETCHED = 4096
 
 
@@ -29,10 +31,11 @@ class Census:
         self._room = table.n_rows // 2
         self._tallies = {name: _Tally(table[name], task) for name in names}
         self._labels = {name: _first_values(targets[name]) for name in targets.names}
+        self._lacking = _ENOUGH_ROWS * ~filled_cells(targets).any(1)  # rows of each target
         self._sketches = {name: _sketch(table[name]) for name in names if _seems_id(table[name])}
 
     def wanted(self, table: Table, targets: Table, task: Index) -> Index:
-        """Find the rows of a further shard that should be in hand too."""
+        """Find the rows of a partition that should be in hand too."""
         is_wanted = np.zeros(table.n_rows, dtype=bool)
         is_early = pl.DataFrame({"task": task}).select(_place("task") < _TASK_ROWS).to_series()
         for name, tally in self._tallies.items():
@@ -47,9 +50,23 @@ class Census:
             for mark, row in _first_values(targets[name]).items():
                 if mark not in seen and len(seen) < limits.CLASSES + 2:
                     seen[mark], is_wanted[row] = row, True
-        for name, sketch in self._sketches.items():
-            self._sketches[name] = _least_hashes(pl.concat([sketch, _sketch(table[name])]))
+        for i, is_filled in enumerate(filled_cells(targets)):
+            rows = np.flatnonzero(is_filled)[: self._lacking[i]]
+            is_wanted[rows], self._lacking[i] = True, self._lacking[i] - len(rows)
         return np.flatnonzero(is_wanted)
+
+    def for_one_of(self, count: int) -> Census:
+        """Copy it for one of so many partitions, which share its room."""
+        found = copy.deepcopy(self)
+        found._room //= count
+        return found
+
+    def sketches_of(self, table: Table) -> dict[str, pl.DataFrame]:
+        return {name: _sketch(table[name]) for name in self._sketches}
+
+    def add(self, sketches: dict[str, pl.DataFrame]) -> None:
+        for name, sketch in sketches.items():
+            self._sketches[name] = _least_hashes(pl.concat([self._sketches[name], sketch]))
 
     @property
     def recurring(self) -> tuple[str, ...]:
