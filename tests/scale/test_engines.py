@@ -2,6 +2,7 @@
 
 import os
 import sys
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -22,7 +23,9 @@ SPARK = pytest.param("spark", marks=[pytest.mark.processes, pytest.mark.spark])
 everywhere = pytest.mark.parametrize("engine", ["local", DASK, SPARK])
 on_clusters = pytest.mark.parametrize("engine", [DASK, SPARK])
 pytestmark = pytest.mark.filterwarnings(
-    "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
+    "ignore:PySpark does not yet fully support",
+    "ignore::ResourceWarning",
+    "ignore::pytest.PytestUnraisableExceptionWarning",
 )
 
 
@@ -127,3 +130,21 @@ def test_an_eager_frame_keeps_its_kind_and_all_its_columns(form):
     assert np.array(found["prediction_new"]).tolist() == model.predict(table).tolist()
     assert_allclose(np.array(found["probability_yes"]), model.predict_proba(table)[:, 1])
     assert np.array(found["prediction"]).tolist() == [1] * 100
+
+
+@pytest.mark.parametrize("has_seasons", [False, True])
+def test_a_very_large_panel_skips_its_past_only_if_that_does_not_help(has_seasons, monkeypatch):
+    rng, (shop, week) = np.random.default_rng(0), np.indices((40, 330)).reshape(2, -1)
+    waves = has_seasons * rng.normal(size=(40, 52))[shop, week % 52] / 2
+    score = rng.normal(0, 0.2, (40, 330)).cumsum(1).ravel() * (not has_seasons) + waves
+    table = pd.DataFrame({"shop": shop, "week": week, "y": rng.normal(score, 0.5)})
+    table = table[(shop > 0) | (week < 150)]  # the first has closed
+    monkeypatch.setattr(streams, "SHARD_ROWS", 8000)
+    monkeypatch.setattr("polytask.engines.fitting.VERY_LARGE", 10_000)
+    monkeypatch.setattr("polytask.engines.recent._WINDOWS", (112,))
+    with warnings.catch_warnings(record=True, action="always") as said:
+        model = polytask.MultiTaskRegressor(
+            "shop", order_by="week", trunk="linear", random_state=0
+        ).fit(table, "y")
+    assert set(model.task_rows(table)) == ({150, 330} if has_seasons else {112})
+    assert any("its last 112 steps" in str(each.message) for each in said) != has_seasons

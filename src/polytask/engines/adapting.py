@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial, reduce
 from typing import Any
@@ -10,12 +11,15 @@ import numpy as np
 
 from polytask.encoding.labelled import Labelled
 from polytask.engines.base import Engine, Raw, joined
-from polytask.engines.merging import Change, Stores, merged, parcels_of, with_records
+from polytask.engines.dealing import Deal
+from polytask.engines.merging import Change, Stores, merged, parcels_of, paths_of, with_records
 from polytask.engines.sampling import Sizes
-from polytask.errors import PolytaskError
+from polytask.errors import PolytaskError, collecting_warnings
+from polytask.model.arrays import Mask
 from polytask.model.fitted import Fitted
 from polytask.serving import adapting
 from polytask.tables.ids import read_ids
+from polytask.tables.table import Table
 
 
 def adapt(
@@ -24,14 +28,22 @@ def adapt(
     schema = fitted.schema
     are_series = bool(schema.clock and not schema.timetable.every)
     deal = Sizes.of(engine, schema.stated_task).deal(schema.key, are_series=are_series)
-    work = partial(
-        _adapted,
-        replace(fitted.for_new_tasks(), trained=()),
-        weight,
-        options | {"discard": discard},
-    )
-    found = [each for each in engine.map(work, deal, parcels_of(fitted, deal)) if each]
-    changes, sums = zip(*found, strict=True)
+    parcels = parcels_of(fitted, deal)
+
+    def learnt(deal: Deal) -> Iterator[tuple[Change, list[Labelled]]]:
+        bare = replace(fitted.for_new_tasks(), trained=())
+        return filter(
+            None,
+            engine.map(
+                partial(_adapted, bare, weight, options | {"discard": discard}), deal, parcels
+            ),
+        )
+
+    if are_series and deal.count > 1:  # one shard extends the common paths, which all then follow
+        with collecting_warnings():
+            for change, _ in learnt(replace(deal, keeps=partial(_is_in_first, deal))):
+                fitted = with_records(fitted, paths_of(fitted, change))
+    changes, sums = zip(*learnt(deal), strict=True)
     fitted = merged(fitted, changes, discard=discard)
     if parts := [part for each in sums for part in each]:
         # A period closes for all series at once, so their sums are learnt together.
@@ -40,6 +52,10 @@ def adapt(
         )
         fitted = adapting.checked_and_learnt(fitted, data, discard=discard, force=True)
     return fitted
+
+
+def _is_in_first(deal: Deal, table: Table) -> Mask:
+    return deal(table) == 0
 
 
 def _adapted(

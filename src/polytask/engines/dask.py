@@ -71,7 +71,7 @@ def _calls(
 
 def _dealt(deal: Deal, part: Any) -> Any:
     shard = deal(as_table(part)) if len(part) else np.zeros(0, np.intp)
-    return part.assign(**{_SHARD: shard, _INDEX: part.index})
+    return part.assign(**{_SHARD: shard, _INDEX: part.index})[shard >= 0]
 
 
 def _call(function: Shipped, part: Any, index: str | None, parcel: Any) -> Any:

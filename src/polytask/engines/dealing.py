@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Annotated
 
@@ -10,10 +10,10 @@ import numpy as np
 import polars as pl
 
 from polytask.model import hashes
-from polytask.model.arrays import Index
+from polytask.model.arrays import Index, Mask
 from polytask.model.hashes import Hashes
 from polytask.tables.ids import parts_of
-from polytask.tables.table import Table, distinct_text
+from polytask.tables.table import Table, as_text
 
 
 def _of_parts(parts: pl.Series) -> Hashes:
@@ -31,10 +31,13 @@ def _chained(columns: Sequence[Hashes], n_rows: int) -> Annotated[Hashes, "2 row
 
 def task_hashes(table: Table, task: Sequence[str]) -> Annotated[Hashes, "2 rows"]:
     """Hash each row's outermost group, and its task."""
-    cells = (distinct_text(table[name]) for name in task)
-    return _chained(
-        [_of_parts(pl.Series(text, dtype=pl.String))[code] for text, code in cells], table.n_rows
-    )
+    return _chained([_of_column(table[name]) for name in task], table.n_rows)
+
+
+def _of_column(column: pl.Series) -> Hashes:
+    column = column if column.dtype.is_numeric() else as_text(column)
+    distinct = column.unique().sort()
+    return _of_parts(as_text(distinct).fill_null(""))[distinct.search_sorted(column).to_numpy()]
 
 
 def id_hashes(ids: Sequence[str]) -> Annotated[Hashes, "2 ids"]:
@@ -66,6 +69,7 @@ class Deal:
     large_groups: Hashes | None = None  # None stands for all
     pieces: dict[int, float] = field(default_factory=dict)  # of each huge task
     key: tuple[str, ...] = ()  # rows that agree in these columns share a piece
+    keeps: Callable[[Table], Mask] | None = None  # the other rows go to no shard, which is -1
 
     def first_shard(self, group: Hashes, task: Hashes) -> Index:
         is_large = self.large_groups is None or np.isin(group, self.large_groups)
@@ -76,7 +80,7 @@ class Deal:
         if self.pieces:
             pieces = looked_up(both[1], self.pieces, 1).astype(np.uint64)
             shard += (row_hashes(table, self.key) % pieces).astype(np.intp)
-        return shard % self.count
+        return np.where(self.keeps is None or self.keeps(table), shard % self.count, -1)
 
     def tasks_of_shards(self, ids: Sequence[str]) -> list[Index]:
         """List, for each shard, the positions of the ids whose rows may go there."""

@@ -17,18 +17,19 @@ from polytask.encoding.labelled import Labelled
 from polytask.encoding.launches import without_prelaunch
 from polytask.encoding.periods import refuse_stray_date
 from polytask.encoding.schema import Schema
+from polytask.engines import recent
 from polytask.engines.base import Engine, Raw, T, joined
 from polytask.engines.dealing import Deal
 from polytask.engines.local import FromFile, InMemory
 from polytask.engines.merging import Change, merged, without_change
 from polytask.engines.opening import on_cluster, reader
 from polytask.engines.sampling import Sizes, draw_sample
-from polytask.errors import PolytaskError
+from polytask.errors import PolytaskError, warn
 from polytask.model.encoded import Encoded
 from polytask.model.fitted import Fitted
 from polytask.model.store import HeadStore
 from polytask.model.sums import Sums
-from polytask.model.terms import Crossed
+from polytask.model.terms import Crossed, Dynamic
 from polytask.model.terms.base import Query
 from polytask.report.progress import progress_bar
 from polytask.tables import streams
@@ -44,7 +45,8 @@ from polytask.training.options import Options
 from polytask.training.periods import fit_sums, sums_of, with_rows_noted
 from polytask.training.preparing import screened
 
-_HASHED_ROWS = 2_000_000  # beyond which a model keeps no hash of each row's inputs
+# Beyond this, a model keeps no hash of each row's inputs, and may skip a series' distant past.
+VERY_LARGE = 2_000_000
 
 
 def fit(X: Any, y: Any, sample_weight: Any, options: Options) -> Fitted:
@@ -163,12 +165,30 @@ class _Large:
 
     def fit(self, schema: Schema, data: Labelled) -> Fitted:
         data, n_tasks = _checked(schema, data), len(self.sizes.counts)
+        is_very_large = self.sizes.n_rows > VERY_LARGE
+        data = recent.latest_part(schema, data) if is_very_large and self.are_series else data
         model = self.engine.once(
             partial(fit_rows, schema, data, self.options, n_tasks)
         ).for_new_tasks()
         model = replace(model.with_term(replace(model.grouped, groups=HeadStore())), trained=())
-        if model.ledger.identity == "inputs" and self.sizes.n_rows > _HASHED_ROWS:
+        if model.ledger.identity == "inputs" and is_very_large:
             model = replace(model, ledger=replace(model.ledger, identity=""))
+        is_long = is_very_large and model.terms_of(Dynamic)
+        return (self._recent(model, data) if is_long else self)._with_heads(model, data)
+
+    def _recent(self, model: Fitted, data: Labelled) -> _Large:
+        window = self.engine.once(lambda: recent.shortest_window(model, _kept(model, data)))
+        if window is None:
+            return self
+        warn(
+            f"Each series learns from its last {window} steps. On a sample of the series, earlier "
+            "rows did not improve the forecasts."
+        )
+        count = -(-int(self.sizes.counts["rows"].clip(None, window).sum()) // streams.SHARD_ROWS)
+        keeps = recent.Recent.of(self.engine, model, window)
+        return replace(self, deal=replace(self.deal, count=count, keeps=keeps))
+
+    def _with_heads(self, model: Fitted, data: Labelled) -> Fitted:
         schema, habits = model.schema, model.schema.habits
         if model.crossings:  # they tie all tasks together, so they are learnt before any head
             learnt = merged(

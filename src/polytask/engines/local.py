@@ -29,7 +29,9 @@ class InMemory(Engine):
         parts = list(in_chunks(np.arange(self.raw.table.n_rows), streams.SHARD_ROWS))
         if deal:
             shard = np.concatenate([deal(self.raw.table.take(rows)) for rows in parts])
-            parts = np.split(np.argsort(shard, kind="stable"), np.bincount(shard).cumsum()[:-1])
+            parts = np.split(
+                np.argsort(shard, kind="stable"), np.bincount(shard + 1).cumsum()[:-1]
+            )[1:]
         loaders = ((i, partial(self.raw.take, rows)) for i, rows in enumerate(parts) if len(rows))
         return _run(work, loaders, parcels)
 

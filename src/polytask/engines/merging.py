@@ -19,6 +19,7 @@ from polytask.model.ledger import Ledger
 from polytask.model.store import HeadStore, Records
 from polytask.model.terms import Grouped
 from polytask.model.terms.crossed import Crossing
+from polytask.model.terms.dynamic.level import Level
 from polytask.model.terms.embedding import Embedding
 
 Stores = list[HeadStore]
@@ -151,6 +152,15 @@ def merged(fitted: Fitted, changes: Iterable[Change], *, discard: bool = False) 
     return replace(
         model.with_term(model.grouped.regrouped(model.blend)), ledger=replace(model.ledger, total=0)
     )
+
+
+def paths_of(fitted: Fitted, change: Change) -> Stores:
+    """Keep only what a change did to the paths that series share."""
+    places = zip(_places(fitted.for_new_tasks()), change.stores, strict=True)
+    return [
+        new if isinstance(owner, Level) and old.segments else HeadStore()
+        for (owner, _, old), new in places
+    ]
 
 
 def without_change(fitted: Fitted, before: Fitted, change: Change) -> Fitted:

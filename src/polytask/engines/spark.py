@@ -99,9 +99,12 @@ def _of_partition(function: Shipped, size: int, batches: Iterable[Any]) -> Itera
 def _dealt(deal: Deal, size: int, batches: Iterable[Any]) -> Iterator[Any]:
     for rows in _joined(batches, size):
         order = np.argsort(shard := deal(_as_table(rows)), kind="stable")
-        shards, starts = np.unique(shard[order], return_index=True)
-        blocks = [_packed(rows.take(part)) for part in np.split(order, starts[1:])]
-        yield pa.record_batch({"shard": shards, "has_rows": [True] * len(blocks), "block": blocks})
+        if len(order := order[shard[order] >= 0]):
+            shards, starts = np.unique(shard[order], return_index=True)
+            blocks = [_packed(rows.take(part)) for part in np.split(order, starts[1:])]
+            yield pa.record_batch(
+                {"shard": shards, "has_rows": [True] * len(blocks), "block": blocks}
+            )
 
 
 def _of_shards(function: Shipped, batches: Iterable[Any]) -> Iterator[Any]:

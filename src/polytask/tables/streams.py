@@ -87,7 +87,9 @@ class Stream:
         places: dict[int, list[tuple[int, int]]] = defaultdict(list)
         with tempfile.TemporaryFile() as file, allowing_offsets():
             for frame in self._frames():
-                dealt = frame.with_columns(pl.Series(_SHARD, deal(self._table(frame))))
+                dealt = frame.with_columns(pl.Series(_SHARD, deal(self._table(frame)))).filter(
+                    pl.col(_SHARD) >= 0
+                )
                 for (shard,), part in dealt.partition_by(
                     _SHARD, as_dict=True, include_key=False
                 ).items():

@@ -339,6 +339,10 @@ def as_text(column: pl.Series) -> pl.Series:
         return column
     if column.dtype.is_integer() or column.dtype in (pl.Categorical, pl.Enum):
         return column.cast(pl.String)
+    is_sortable = column.dtype.is_temporal() or column.dtype.is_float()
+    if len(column) > 10_000 and is_sortable and 2 * column.n_unique() < len(column):
+        distinct = column.unique().sort()
+        return as_text(distinct).gather(distinct.search_sorted(column))
     return pl.Series([_with_offset(value) for value in column.to_list()], dtype=pl.String)
 
 

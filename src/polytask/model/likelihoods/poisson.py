@@ -27,6 +27,7 @@ from polytask.model.scale import Scale
 
 _MAX_LOG_RATE = 40.0  # beyond any count that a float holds exactly
 _REACH, _HALVINGS = 9.0, 17  # the deviations within which a quantile is sought, and how finely
+_COUNTED = 40  # steps upwards cost as much as one search
 
 
 def expected_rate(belief: Belief) -> PerRow:
@@ -95,18 +96,23 @@ class Poisson(Mixture):
     def score_noise(self, forecast: Forecast) -> Floats:
         return forecast.noise * self.has_noise + np.exp(-forecast.mean.clip(-20, 20))
 
-    def _at_most(self, forecast: Forecast) -> Callable[[Values], Values]:
-        """Build a count's distribution function, as a mixture of negative binomials."""
+    def _mixture(self, forecast: Forecast) -> tuple[Floats, Floats, Floats, Mask]:
+        """Express counts as mixtures of negative binomials: sizes, chances and weights.
+
+        The last part marks the rows whose components differ.
+        """
         mean, var, noise = forecast
         fine = np.minimum(var, np.maximum(0.04 * var - noise * self.has_noise, 0.1))
         scores, weights = at_nodes(coarse := Belief(mean, var - fine), FINE_NODES)
-        scores, weights = (
-            scores[:, weights > 1e-6],
-            weights[weights > 1e-6] / weights[weights > 1e-6].sum(),
-        )
-        around = Belief(scores, fine[:, None])
-        size = 1 / self._dispersion(around, forecast.noise[:, None]) + 0 * scores
-        chance, is_mixed = size / (size + expected_rate(around)), coarse.var > 0
+        is_kept = weights > 1e-6
+        around = Belief(scores[:, is_kept], fine[:, None])
+        size = 1 / self._dispersion(around, forecast.noise[:, None]) + 0 * around.mean
+        chance = size / (size + expected_rate(around))
+        return size, chance, weights[is_kept] / weights[is_kept].sum(), coarse.var > 0
+
+    def _at_most(self, forecast: Forecast) -> Callable[[Values], Values]:
+        """Build a count's distribution function."""
+        size, chance, weights, is_mixed = self._mixture(forecast)
 
         def at_most(y: Values) -> Values:
             count = np.maximum(y, 0) + 1
@@ -121,6 +127,29 @@ class Poisson(Mixture):
         return np.stack([at_most(np.ceil(values) - 1), at_most(np.floor(values))])
 
     def quantiles(self, levels: Floats, forecast: Forecast, scale: Scale) -> Limits:
+        """Count upwards from 0 while that is quicker, and search for the rest by bisection."""
+        forecast = Forecast(*np.broadcast_arrays(*forecast))
+        size, chance, weights, _ = self._mixture(forecast)
+        found, rows = np.zeros((len(levels), len(size))), np.arange(len(size))
+        mass, total = chance**size, np.zeros(len(size))
+        # Beyond that size of mean, the first masses would underflow.
+        is_open = ~(is_large := forecast.mean >= np.log(min(_COUNTED * len(levels) / 4, 200)))
+        for count in range(_COUNTED * len(levels)):
+            rows, size, chance, mass, total = (
+                x[is_open] for x in (rows, size, chance, mass, total)
+            )
+            if not len(rows):
+                break
+            total += mass @ weights
+            found[:, rows] += total < levels[:, None]
+            mass *= (size + count) / (count + 1) * (1 - chance)
+            is_open = total < levels.max()
+        is_large[rows[is_open[: len(rows)]]] = True
+        if is_large.any():
+            found[:, is_large] = self._searched(levels, Forecast(*(x[is_large] for x in forecast)))
+        return found
+
+    def _searched(self, levels: Floats, forecast: Forecast) -> Limits:
         at_most, centre = self._at_most(forecast), np.minimum(forecast.mean, _MAX_LOG_RATE)
         reach = _REACH * np.sqrt(forecast.var + np.log1p(self.score_noise(forecast)))
         low, high = np.logaddexp(0, [centre - reach, np.minimum(centre + reach, _MAX_LOG_RATE)])

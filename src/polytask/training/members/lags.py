@@ -31,7 +31,7 @@ def learn_lags(fitted: Fitted, context: Context) -> Callable[[Encoded], Lags] | 
     rows = context.in_hand.rows
     if not can_grow_trees():
         return None
-    term = _untrained(fitted, context.in_hand)
+    term = _untrained(fitted, context.in_hand, context.job.n_tasks)
     step = term.steps(Query(fitted, context.in_hand))
     spans = rows.blocks.largest(step) + rows.blocks.largest(-step) + 1
     if term.calendar.repeats or len(rows) < max(_FILLED * spans.sum(), tuning.FEW_TREE_ROWS):
@@ -42,7 +42,7 @@ def learn_lags(fitted: Fitted, context: Context) -> Callable[[Encoded], Lags] | 
 
 def learn_naive(fitted: Fitted, context: Context) -> Callable[[Encoded], SeasonalNaive] | None:
     """Offer the seasonal naive forecast, to series that have a season and one row to a step."""
-    lags = _untrained(fitted, context.in_hand)
+    lags = _untrained(fitted, context.in_hand, context.job.n_tasks)
     if (period := lags.periods[0]) == 1 or lags.calendar.repeats:
         return None
     member = SeasonalNaive(
@@ -58,7 +58,7 @@ def learn_naive(fitted: Fitted, context: Context) -> Callable[[Encoded], Seasona
     return lambda _: member
 
 
-def _untrained(fitted: Fitted, encoded: Encoded) -> Lags:
+def _untrained(fitted: Fitted, encoded: Encoded, n_tasks: int) -> Lags:
     """Choose the scale, the periods and the length of the window."""
     [moving], [target] = fitted.terms_of(Dynamic), fitted.schema.targets.columns
     values, seasons = (
@@ -69,7 +69,8 @@ def _untrained(fitted: Fitted, encoded: Encoded) -> Lags:
     scale = Warp.of("square root", values.clip(0)) if target.bounds[0] >= 0 else target.scale
     # A year of 364 days keeps the weekday.
     periods = (364 if abs(s.period - YEAR) < 1 else round(s.period) for s in seasons)
-    first, *rest = sorted({period for period in periods if period <= tuning.LONGEST_LAG}) or [1]
+    longest = np.clip(tuning.DRIFT_ENTRIES // 8 // n_tasks, 64, tuning.LONGEST_LAG)
+    first, *rest = sorted({period for period in periods if period <= longest}) or [1]
     return Lags(
         calendar=moving.calendar,
         periods=(first, *rest),

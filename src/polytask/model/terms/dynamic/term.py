@@ -32,7 +32,8 @@ if TYPE_CHECKING:
 
 PerCell = Annotated[Floats, "outputs rows"]
 
-_SWEEPS, _SETTLED = 12, 0.05  # the most, and the move of a score at which they stop
+_SWEEPS, _SETTLED = 12, 0.07  # the most, and the mean move of the scores at which they stop
+_NEIGHBOURS = 20
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,30 @@ class Timed(NamedTuple):
         return Series(
             self.ids, Track(self.rows.task, self.time, loading, zero, zero + 1, zero), calendar
         )
+
+    def first_belief(self, noise: Floats) -> Belief:
+        """Guess the scores from each row and its neighbours in time.
+
+        That spares most sweeps of the filter where single rows say little, as small counts do.
+        """
+        rows, belief = self.rows, linear.first_belief(self.rows, self.likelihood)
+        if self.likelihood.continuous(rows).any():
+            return belief
+        order = np.lexsort((self.time, rows.task))
+        place, ends = order.argsort(), rows.sizes.cumsum()[rows.task]
+        low = np.maximum(place - _NEIGHBOURS, ends - rows.sizes[rows.task])
+        high = np.minimum(place + _NEIGHBOURS + 1, ends)
+        for _ in range(_SWEEPS // 2):
+            target, precision = linear.masked_sites(rows, self.likelihood, belief, noise, 1.0)
+            pull = precision * (target - self.mean)
+            sums = np.insert(np.stack([pull, precision])[..., order], 0, 0, -1).cumsum(-1)
+            total, mass = sums[..., high] - sums[..., low]
+            # A row's own score strays from its neighbours' by about a quarter.
+            var = 1 / (precision + 1 / (1 / 16 + 1 / (mass + 1)))
+            belief = Belief(
+                self.mean + var * (pull + (1 / var - precision) * total / (mass + 0.1)), var
+            )
+        return belief
 
     def observed(self, calendar: Calendar, belief: Belief, noise: Floats) -> list[Series]:
         """Lay out each output's sites as series.
@@ -183,13 +208,11 @@ class Dynamic(Term):
 
         With `moves_paths`, the groups learn from them too.
         """
-        belief, largest = linear.first_belief(timed.rows, timed.likelihood), np.inf
+        belief = timed.first_belief(self.noise)
         for _ in range(1 if timed.likelihood.exact else _SWEEPS):
             term, now = self.sweep(timed, belief, moves_paths=moves_paths, discard=discard)
-            moves = np.abs(now.mean - belief.mean)
-            # A row on the edge of being an outlier can swing for ever, after the rest has settled.
-            is_stuck = moves.max() >= largest and moves.mean() < _SETTLED
-            if is_stuck or (largest := moves.max()) < _SETTLED:
+            # A few rows can swing for ever between two regimes, after the rest have settled.
+            if np.abs(now.mean - belief.mean).mean() < _SETTLED:
                 break
             belief = linear.move_towards(belief, now)
         return term

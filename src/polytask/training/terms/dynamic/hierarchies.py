@@ -88,6 +88,6 @@ def learn_hierarchy(
         np.clip(tuning.SERIES_ENTRIES // size, 4, tuning.REGIMES) if are_tasks else tuning.REGIMES
     )
     n_regimes = int(np.clip(room // size, 2, most))
-    n_knots = int(np.clip(room // 6, 8, n_knots))
+    n_knots = int(np.clip(room // 24, 8, n_knots))
     proposals = tuning.PROPOSALS[: 1 if roughly else None]
     return (learn_level(depth, track, start, learnt, n_regimes, n_knots, proposals, rng), *parents)

@@ -189,7 +189,7 @@ class _Study(NamedTuple):
         calendar = replace(self.calendar, seasons=()) if as_curves else self.calendar
         term = Dynamic(calendar, regressors, (), blend.noise)
         timed, prior = self.timed(term, blend, encoded), np.stack([0 * variance, variance])
-        belief = settled or linear.first_belief(timed.rows, timed.likelihood)
+        belief = settled or timed.first_belief(term.noise)
         if not as_curves:
             first = timed.observed(calendar, belief, term.noise)[0]
             calendar = with_holidays(
