@@ -32,7 +32,8 @@ if TYPE_CHECKING:
 
 PerCell = Annotated[Floats, "outputs rows"]
 
-_SWEEPS, _SETTLED = 12, 0.07  # the most, and the mean move of the scores at which they stop
+_SWEEPS, _SETTLED = 12, 0.05  # the most, and the move of a score at which they stop
+_MANY_ROWS = 30_000  # among which some always still move, so that only the mean move can settle
 _NEIGHBOURS = 20
 
 
@@ -81,7 +82,7 @@ class Timed(NamedTuple):
         That spares most sweeps of the filter where single rows say little, as small counts do.
         """
         rows, belief = self.rows, linear.first_belief(self.rows, self.likelihood)
-        if self.likelihood.continuous(rows).any():
+        if len(self.time) < _MANY_ROWS or self.likelihood.continuous(rows).any():
             return belief
         order = np.lexsort((self.time, rows.task))
         place, ends = order.argsort(), rows.sizes.cumsum()[rows.task]
@@ -208,11 +209,13 @@ class Dynamic(Term):
 
         With `moves_paths`, the groups learn from them too.
         """
-        belief = timed.first_belief(self.noise)
+        belief, largest = timed.first_belief(self.noise), np.inf
         for _ in range(1 if timed.likelihood.exact else _SWEEPS):
             term, now = self.sweep(timed, belief, moves_paths=moves_paths, discard=discard)
-            # A few rows can swing for ever between two regimes, after the rest have settled.
-            if np.abs(now.mean - belief.mean).mean() < _SETTLED:
+            moves = np.abs(now.mean - belief.mean)
+            # A row on the edge of being an outlier can swing for ever, after the rest has settled.
+            is_stuck = moves.max() >= largest or len(timed.time) >= _MANY_ROWS
+            if (largest := moves.max()) < _SETTLED or (is_stuck and moves.mean() < _SETTLED):
                 break
             belief = linear.move_towards(belief, now)
         return term
