@@ -41,7 +41,9 @@ def shortest_window(bare: Fitted, sample: Encoded) -> int | None:
     age = rows.blocks.largest(step)[rows.task] - step - _HELD
     if bare.schema.targets.are_classes or bare.schema.is_stacked or np.median(age) < _WINDOWS[0]:
         return None
-    asked = sample.take(age < 0)
+    # The sample also has stray rows of other series, which would say nothing of a window.
+    n_recent = np.bincount(rows.task, (age >= 0) & (age < _WINDOWS[0]))[rows.task]
+    asked = sample.take((age < 0) & (n_recent >= np.median(n_recent) / 2))
     # The members have trained on these rows, and would favour the whole past that they saw.
     bare = replace(bare, terms=tuple(term for term in bare.terms if not isinstance(term, Member)))
     y = np.array(

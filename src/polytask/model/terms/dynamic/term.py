@@ -33,7 +33,7 @@ if TYPE_CHECKING:
 PerCell = Annotated[Floats, "outputs rows"]
 
 _SWEEPS, _SETTLED = 12, 0.05  # the most, and the move of a score at which they stop
-_MANY_ROWS = 30_000  # among which some always still move, so that only the mean move can settle
+_MANY_ROWS = 30_000  # among which some always still move, so that only the median move can settle
 _NEIGHBOURS = 20
 
 
@@ -214,8 +214,9 @@ class Dynamic(Term):
             term, now = self.sweep(timed, belief, moves_paths=moves_paths, discard=discard)
             moves = np.abs(now.mean - belief.mean)
             # A row on the edge of being an outlier can swing for ever, after the rest has settled.
-            is_stuck = moves.max() >= largest or len(timed.time) >= _MANY_ROWS
-            if (largest := moves.max()) < _SETTLED or (is_stuck and moves.mean() < _SETTLED):
+            is_stuck = moves.max() >= largest and moves.mean() < _SETTLED
+            largest = moves.max() if len(timed.time) < _MANY_ROWS else np.median(moves)
+            if is_stuck or largest < _SETTLED:
                 break
             belief = linear.move_towards(belief, now)
         return term
