@@ -82,11 +82,11 @@ def lightgbm(path, ahead):
         date_features=["weekday", "ordinal_day"],
     )
     model.fit(past, static_features=[], dropna=False)
-    return (
-        model.predict(HORIZON, X_df=_long(ahead).drop("y"))
-        .sort("unique_id", "ds")[:, -1]
-        .to_numpy()
-    )
+    ahead = _long(ahead).drop("y")
+    found = model.predict(HORIZON, X_df=ahead.join(past, "unique_id", "semi"))
+    # A series that has never sold anything is forecast at 0.
+    found = ahead.join(found, ["unique_id", "ds"], "left", maintain_order="left")
+    return found["LGBMRegressor"].fill_null(0).to_numpy()
 
 
 def ets(path, ahead):
@@ -95,7 +95,7 @@ def ets(path, ahead):
 
     series = _long(pl.read_parquet(path)).group_by("unique_id", maintain_order=True).agg("y")["y"]
     jobs = (
-        delayed(AutoETS(7).forecast)(np.trim_zeros(y.to_numpy(), "f").astype(float), HORIZON)
+        delayed(AutoETS(7).forecast)(y.to_numpy()[(y > 0).arg_max() :].astype(float), HORIZON)
         for y in series
     )
     return np.concatenate([each["mean"] for each in Parallel(-1)(jobs)])
