@@ -151,3 +151,33 @@ def test_fresh_rows_have_standard_normal_residuals(likelihood):
     assert len(blind.diagnostics(fresh["y"]).axes) == 3
     with pytest.raises(PolytaskError, match="Residuals need the targets"):
         blind.diagnostics()
+
+
+@pytest.mark.parametrize("is_of_times", [False, True])
+def test_a_table_with_no_tasks_has_the_standard_errors_of_a_plain_regression(is_of_times):
+    import statsmodels.api as sm
+
+    rng = np.random.default_rng(0)
+    x = pd.DataFrame({"arm": rng.integers(2, size=500), "age": rng.normal(60, 9, 500)})
+    score = 0.6 * x["arm"] - 0.03 * x["age"]
+    if is_of_times:
+        table = x.assign(y=rng.exponential(np.exp(-score)), died=rng.random(500) < 0.7)
+        options, theirs = {"event": "died"}, sm.PHReg(table["y"], x, table["died"]).fit()
+    else:
+        table, options = x.assign(y=rng.normal(score)), {"likelihood": "gaussian"}
+        theirs = sm.OLS(table["y"], sm.add_constant(x)).fit()
+    model = polytask.MultiTaskRegressor(trunk="linear", random_state=0, **options).fit(table, "y")
+    found = polytask.explain(model, table).coefficients()
+    np.testing.assert_allclose(found["std_error"], theirs.bse, rtol=0.15)
+    slopes = found.tail(2)
+    assert (abs(slopes["estimate"].to_numpy() - [0.6, -0.03]) < 2.5 * slopes["std_error"]).all()
+
+
+def test_a_logarithmic_axis_has_plain_numbers():
+    rng, dose = np.random.default_rng(0), np.tile(3.0 ** np.arange(6), 8)
+    table = {"task": np.arange(48) // 6, "dose": dose, "y": rng.normal(np.log(dose), 0.1)}
+    model = polytask.MultiTaskRegressor("task", trunk="linear").fit(table, "y")
+    figure = polytask.explain(model, table).plot("dose")
+    figure.draw_without_rendering()
+    assert figure.axes[0].get_xscale() == "log"
+    assert {"1", "10", "100"} <= {label.get_text() for label in figure.axes[0].get_xticklabels()}

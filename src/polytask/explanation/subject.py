@@ -141,7 +141,7 @@ class Subject:
     def answer_name(self) -> str:
         column = self.column
         if not self.fitted.schema.targets.are_classes:
-            return column.name + (f", up to {self.horizon:g}" if self.horizon else "")
+            return column.name + (f" (up to {self.horizon:g})" if self.horizon else "")
         if column.likelihood == "ordinal":
             return f"{column.name}, in grades from 1"
         return f"the chance that {column.name} is {column.classes[self.label]}"

@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import polars as pl
 from matplotlib.figure import Figure
-from matplotlib.ticker import PercentFormatter
+from matplotlib.ticker import LogLocator, NullFormatter, PercentFormatter
 from scipy import special
 
 from polytask.report.style import BLUE, COLOURS, GREY, RED, panels, shown
@@ -65,9 +65,14 @@ def curves(curve: pl.DataFrame, column: str, answer: str, floor: float | None = 
     group = curve.columns[0] if curve.columns[0] != "value" else None
     parts = curve.partition_by(group) if group else [curve]
     if floor is not None:
-        panel.set_xscale("symlog", linthresh=2 * floor, linscale=0.4) if curve[
-            "value"
-        ].min() == 0 else panel.set_xscale("log")
+        if curve["value"].min() == 0:
+            panel.set_xscale("symlog", linthresh=2 * floor, linscale=0.4)
+        else:
+            panel.set_xscale("log")
+            panel.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+        # The usual labels are formulas, which a figure that keeps users' text literal cannot draw.
+        panel.xaxis.set_minor_formatter(NullFormatter())
+        panel.xaxis.set_major_formatter("{x:g}")
     for place_of, part in enumerate(parts):
         name, i = group and part[group][0], place_of + (group not in (None, "task"))
         colour, label = (

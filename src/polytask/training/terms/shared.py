@@ -58,7 +58,9 @@ def _posterior(fitted: Fitted, sample: Encoded, *, is_linear: bool) -> MeanPoste
         for term in fitted.terms_of(Crossed)
         for effect, ids, code in term.each(sample)
     ]
-    levels, sums = blend.by_level(rows.inputs), []
+    # A table with no tasks stands for no population, so its one head is part of the mean.
+    has_tasks = bool(fitted.schema.task) or rows.n_tasks > 1
+    levels, sums = [has_tasks * level for level in blend.by_level(rows.inputs)], []
     date = np.unique(fitted.schema.dates_of(sample), return_inverse=True)[1]
     ids = [*fitted.schema.task[-2::-1][: len(rows.outer)], *(c.name for c in fitted.crossings)]
     codes = (0 * date, *rows.outer, *rows.crossed)
