@@ -12,7 +12,7 @@ demo: $(VENV)-demo/.installed
 test: $(VENV)/.installed
 	MALLOC_TOP_PAD_=268435456 $(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile -q -m "not installs and not processes"
 
-# The tests of ranks, workers and the demo, which fill the cores by themselves.
+# The tests of clusters, the demo and the manual, which start processes. They need Java and curl.
 test-processes: $(VENV)/.installed
 	$(BIN)/pytest -q -m processes
 

@@ -1,52 +1,47 @@
 site_name: polytask
 strict: true
 use_directory_urls: false
-exclude_docs: draw.py
-theme: {name: readthedocs, highlightjs: false}
+exclude_docs: "*.py*"
+theme: {name: readthedocs, highlightjs: false, navigation_depth: 2}
 extra_css: [tables.css]
 validation: {anchors: warn, omitted_files: warn, unrecognized_links: warn}
-plugins:
-  - search
-  - mkdocstrings:
-      handlers:
-        python:
-          paths: [src]
-          options:
-            docstring_style: numpy
-            filters: ["!^_"]
-            heading_level: 3
-            inherited_members: true
-            merge_init_into_class: true
-            show_bases: false
-            show_root_heading: true
-            show_source: false
 nav:
   - index.md
-  - Examples:
-      - examples/new-task.md
-      - examples/trial.md
-      - examples/prices.md
-      - examples/doses.md
-      - examples/schools.md
-      - examples/forecast.md
-      - examples/pairs.md
-      - examples/text.md
-      - examples/next-experiment.md
-      - examples/serving.md
-  - Using it:
-      - coming-from.md
-      - guide.md
-      - forecasting.md
-      - text.md
-      - explaining.md
-      - assessment.md
-      - files.md
+  - Tutorial: tutorial.md
+  - How-to guides:
+      - how-to/forecast.md
+      - how-to/effects.md
+      - how-to/survival.md
+      - how-to/groups.md
+      - how-to/curves.md
+      - how-to/text.md
+      - how-to/recommend.md
+      - how-to/experiments.md
+      - how-to/evaluate.md
+      - how-to/nightly.md
+      - how-to/serve.md
       - scale.md
-      - distances.md
-      - reference.md
-  - How it works:
+      - how-to/other-libraries.md
+      - how-to/distances.md
+      - how-to/coming-from.md
+  - Reference:
+      - reference/python.md
+      - reference/commands.md
+      - reference/models.md
+      - reference/forecasting.md
+      - reference/text.md
+      - reference/explaining.md
+      - reference/assessment.md
+      - reference/files.md
+      - reference/large-tables.md
+      - reference/server.md
+      - reference/privacy.md
+      - reference/theory.md
+      - reference/old-files.md
+  - Explanations:
       - method.md
+      - benchmarks.md
+      - papers.md
       - bounds.md
       - experiments.md
-      - benchmarks.md
       - architecture.md

@@ -1,16 +1,13 @@
-"""Few-shot accuracy on Omniglot, beside pytorch-metric-learning. Each run trains on one thread.
+"""Few-shot accuracy on Omniglot, beside pytorch-metric-learning. It uses a GPU if there is one.
 
-Usage: omniglot.py [softmax] [exponential] [peer] [lake-softmax] [lake-exponential]
+Usage: omniglot.py [STEPS] [softmax] [exponential] [peer] [lake-softmax] [lake-exponential]
 The peer trains for as many processor seconds as `softmax` did, so that must come before it.
-
-Or: omniglot.py float32, which times `softmax` on all cores as if the processor had no bfloat16.
 """
 
 from __future__ import annotations
 
 import sys
 import time
-from unittest.mock import patch
 
 import numpy as np
 import torch
@@ -24,12 +21,15 @@ from polytask.fewshot.features import ImageFeatures
 from polytask.training.learners.adam import warm_then_cool
 from sets import DATA
 
-STEPS = 5000
+STEPS = next((int(word) for word in sys.argv[1:] if word.isdigit()), 5000)
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 RUNS = ("softmax", "peer", "exponential", "lake-softmax", "lake-exponential")
 
 
 def learner(loss: str, images: np.ndarray, labels: np.ndarray) -> polytask.FewShotClassifier:
-    model = polytask.FewShotClassifier(loss=loss, augment="turns", n_steps=STEPS, random_state=0)
+    model = polytask.FewShotClassifier(
+        loss=loss, augment="turns", n_steps=STEPS, device=DEVICE, random_state=0
+    )
     return model.fit(images, labels)
 
 
@@ -37,11 +37,13 @@ def peer(images: np.ndarray, labels: np.ndarray, seconds: float):
     """The same trunk, batches, augmentation and precision, with the library's SupCon loss."""
     torch.manual_seed(0)
     start, features = time.process_time(), ImageFeatures.fit(images)
-    network, loss = ImageEmbedder(1, images.shape[-1], 128), SupConLoss()
+    network, loss = ImageEmbedder(1, images.shape[-1], 128).to(DEVICE), SupConLoss()
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, betas=(0.9, 0.99))
     numbered, rng = np.unique(labels, return_inverse=True)[1], np.random.default_rng(0)
     rows = np.arange(len(labels))
-    for x, y in metric_training.class_batches(features(images), numbered, rows, "turns", rng):
+    for x, y in metric_training.class_batches(
+        features(images).to(DEVICE), numbered, rows, "turns", rng
+    ):
         if (done := (time.process_time() - start) / seconds) >= 1:
             break
         optimiser.param_groups[0]["lr"] = 0.004 * warm_then_cool(done)
@@ -50,7 +52,7 @@ def peer(images: np.ndarray, labels: np.ndarray, seconds: float):
         loss(points, y).backward()
         optimiser.step()
         optimiser.zero_grad()
-    return lambda x: metric_training.embed(network, features(x), on_sphere=True).numpy()
+    return lambda x: metric_training.embed(network.cpu(), features(x), on_sphere=True).numpy()
 
 
 def report_episodes(embed, data) -> None:
@@ -75,15 +77,6 @@ def report_lake(model: polytask.FewShotClassifier) -> None:
     print(f"  Lake's {len(right)} runs: {np.mean(right):.2%}")
 
 
-def in_float32() -> None:
-    data, start = dict(np.load(DATA / "omniglot28.npz")), time.perf_counter()
-    rows = data["vinyals_split"] == "train"
-    with patch.object(metric_training, "has_native_bfloat16", return_value=False):
-        model = learner("softmax", data["images"][rows], data["character"][rows])
-        print(f"float32: trained for {(time.perf_counter() - start) / 60:.1f} minutes")
-        report_episodes(model.transform, data)
-
-
 def main(runs: list[str]) -> None:
     torch.set_num_threads(1)
     data, seconds = dict(np.load(DATA / "omniglot28.npz")), {}
@@ -103,7 +96,4 @@ def main(runs: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] == ["float32"]:
-        in_float32()
-    else:
-        main(sys.argv[1:] or list(RUNS))
+    main([word for word in sys.argv[1:] if not word.isdigit()] or list(RUNS))

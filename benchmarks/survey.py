@@ -137,7 +137,7 @@ def draw(ratios: pd.DataFrame, covers: pd.Series, times: pd.Series, path: Path) 
         panels["loss"].plot(mean_ratio(own), row, "k|", markersize=16, markeredgewidth=2)
         names.append(f"{name} ({(own < 1).mean():.0%})")
     panels["loss"].set_xscale("log")
-    panels["loss"].set_xticks([0.25, 0.5, 1, 1.5], ["0.25 or less", "0.5", "1", "1.5"])
+    panels["loss"].set_xticks([0.25, 0.5, 1, 1.5], ["≤ 0.25", "0.5", "1", "1.5"])
     panels["loss"].set_yticks(range(len(names)), names)
     panels["loss"].invert_yaxis()
     panels["loss"].set_xlabel("polytask's loss over the peer's. A bar marks the mean.")
@@ -146,7 +146,7 @@ def draw(ratios: pd.DataFrame, covers: pd.Series, times: pd.Series, path: Path) 
     )
     panels["coverage"].hist(100 * covers, np.arange(0, 102.5, 2.5))
     panels["coverage"].set(
-        xlabel="Coverage of 90% intervals, in percent",
+        xlabel="90% intervals hold (%)",
         ylabel="Cases",
         xlim=(100 * covers.min() - 5, 100),
     )

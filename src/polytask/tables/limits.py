@@ -1,4 +1,4 @@
-"""Sizes beyond which input is refused at once. docs/files.md lists them."""
+"""Sizes beyond which input is refused at once. docs/reference/files.md lists them."""
 
 from polytask.errors import PolytaskError
 
