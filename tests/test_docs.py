@@ -1,19 +1,30 @@
+"""The manual and the docstrings say what the code does."""
+
+import doctest
 import inspect
+import math
 import re
 import runpy
 import shlex
+from difflib import SequenceMatcher
 from pathlib import Path
+from types import SimpleNamespace
 
 import joblib
-import matplotlib.pyplot as plt
 import polars as pl
 import pytest
 
 import polytask
-from polytask.experiments.demo import gapminder
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+manual, reference = (
+    SimpleNamespace(**runpy.run_path(str(ROOT / "docs" / name)))
+    for name in ("run.py", "reference.py")
+)
+PUBLIC = {each.__name__: each for each in reference.RESULTS}
+for module in (polytask, polytask.bounds, polytask.environments):
+    PUBLIC |= reference.public(module)
+NUMBER = r"-?\d[\d,]*\.?\d*"
 
 
 def read(name):
@@ -44,73 +55,102 @@ def test_the_readmes_examples_run(run, tmp_path):
     assert 0.1 < (predicted["lifeExp"] - predicted["prediction"]).abs().mean() < 1
     assert 82 <= int(re.search(r"hold (\d+)%", demo)[1]) <= 96
 
-    exec("\n".join(blocks("python")), names := {})
-    assert (names["peru"]["lifeExp"] - names["predictions"]).abs().mean() < 2
+    [(_, code, shown)] = [each for each in manual.BLOCK.findall(read("README.md")) if each[2]]
+    assert agreement(manual.run_python(code, names := {}), shown) == 1
+    assert (names["peru"]["lifeExp"] - names["model"].predict(names["peru"])).abs().mean() < 2
 
 
-@pytest.mark.parametrize(
-    "page", [page for page in PAGES[1:] if blocks("python", page)], ids=lambda page: page.name
+def agreement(found, shown):
+    """The share of words that agree. Numbers may differ by a tenth, as other processors round."""
+    words = [re.findall(rf"{NUMBER}|[^\W\d]+", text) for text in (found, shown)]
+    shapes = [[re.sub(NUMBER, "0", word) for word in each] for each in words]
+    same = [
+        a == b
+        or math.isclose(*(float(x.replace(",", "")) for x in (a, b)), rel_tol=0.1, abs_tol=0.01)
+        for i, j, size in SequenceMatcher(None, *shapes, autojunk=False).get_matching_blocks()
+        for a, b in zip(words[0][i : i + size], words[1][j : j + size], strict=True)
+    ]
+    return sum(same) / max(map(len, words)) if any(words) else 1
+
+
+def test_outputs_agree_only_if_their_words_and_numbers_do():
+    assert agreement("RMSE 1.02", "RMSE  1.0") == 1
+    assert agreement("RMSE 1.2", "RMSE 1.0") == agreement("MAE 1.0", "RMSE 1.0") == 0.5
+    assert agreement("", "RMSE 1.0") == 0
+
+
+@pytest.mark.processes
+@pytest.mark.filterwarnings(
+    "ignore::ResourceWarning", "ignore::pytest.PytestUnraisableExceptionWarning"
 )
-@pytest.mark.filterwarnings("ignore:Skipped 3 of 9")  # which the guide shows
-@pytest.mark.usefixtures("short_searches")
-def test_a_pages_examples_run(page, tmp_path, monkeypatch):
-    """On a few of the demo's countries, and on one core."""
+@pytest.mark.parametrize("page", manual.pages(), ids=lambda page: page.name)
+def test_a_page_runs_and_shows_what_it_prints_and_draws(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("polytask-demo").mkdir()
-    few = (pl.col("country").rank("dense") % 12 == 0) | (pl.col("country") == "Peru")
-    gapminder().filter(few).write_csv("polytask-demo/gapminder.csv")
-    with joblib.parallel_config("sequential"):
-        exec("\n".join(blocks("python", page)), {})
+    each = zip(manual.outputs(page), manual.BLOCK.findall(read(page)), strict=True)
+    for found, (_, _, shown) in each:
+        # A near tie between members can move a few figures further.
+        assert agreement(found, shown) >= 0.75, found
+    for name in manual.PICTURE.findall(read(page)):
+        assert Path(name).read_bytes().startswith(b"\x89PNG")
 
 
-@pytest.mark.parametrize(
-    "page", sorted(ROOT.glob("docs/examples/*.md")), ids=lambda page: page.name
-)
-def test_a_worked_example_runs_and_draws_its_picture(page, tmp_path, monkeypatch):
+def test_no_page_has_code_that_would_not_be_run():
+    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")]:
+        languages = set(re.findall(r"^```(\w*)\n.*?^```$", read(page), re.S | re.M))
+        is_generated = page.parent.name == "reference" and page.stem in ("python", "theory")
+        assert languages <= ({"pycon"} if is_generated else {"python", "sh", "text"}), page
+
+
+class Roughly(doctest.OutputChecker):
+    def check_output(self, want, got, optionflags):
+        return agreement(got, want) == 1
+
+
+@pytest.mark.parametrize("name", [name for name in PUBLIC if not re.search("Error|Warning", name)])
+def test_a_public_name_has_its_arguments_and_an_example_that_runs(name, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    picture = runpy.run_path(str(ROOT / "docs/draw.py"))["run_example"](page)
-    assert picture.read_bytes().startswith(b"\x89PNG")
-    plt.close("all")
+    owner, runner, names = PUBLIC[name], doctest.DocTestRunner(Roughly()), {}
+    for key, value in {name: owner, **reference.members(owner)}.items():
+        text = inspect.getdoc(value)
+        assert text, key
+        is_call = callable(value) and not re.match("to_dict|to_frame", key)
+        if not is_call or (value is not owner and not is_defined_for(owner, key)):
+            continue
+        if owner not in reference.RESULTS or value is not owner:
+            arguments = set(inspect.signature(value).parameters) - {"self"}
+            said = text + inspect.getdoc(PUBLIC["MultiTaskRegressor"]) * (
+                key == "MultiTaskClassifier"
+            )
+            assert arguments <= set(re.findall(r"^ +(\w+): ", said, re.M)), key
+        test = doctest.DocTestParser().get_doctest(text, names, key, None, 0)
+        assert test.examples, key
+        with joblib.parallel_config("sequential"):
+            assert not runner.run(test, clear_globs=False).failed, key
+        names = names or test.globs
 
 
-@pytest.mark.parametrize("module", [polytask, polytask.bounds, polytask.environments])
-def test_every_public_name_has_a_docstring(module):
-    named = {name: getattr(module, name) for name in module.__all__}
-    for name, owner in [own for own in named.items() if inspect.isclass(own[1])]:
-        for attribute, value in inspect.getmembers(owner):
-            home = getattr(getattr(value, "fget", value), "__module__", None) or ""
-            if home.startswith("polytask") and attribute[0] != "_":
-                named[f"{name}.{attribute}"] = value
-        # A dataclass would write its signature there.
-        assert not (owner.__doc__ or f"{name}(").startswith(f"{name}("), name
-    assert [name for name, value in named.items() if not inspect.getdoc(value)] == []
+def is_defined_for(owner, key):
+    """A method that several classes share continues the example of the first."""
+    shared = (other for other in PUBLIC.values() if inspect.isclass(other))
+    text = inspect.getdoc(getattr(owner, key))
+    return owner is next(
+        other
+        for other in sorted(shared, key=lambda each: each.__name__ != "Environment")
+        if hasattr(other, key) and inspect.getdoc(getattr(other, key)) == text
+    )
 
 
-def test_the_readmes_links_lead_somewhere():
-    """`make docs` checks those of the other pages."""
-    page = PAGES[0]
+def test_the_generated_reference_is_up_to_date():
+    for name, text in reference.pages().items():
+        assert read(f"docs/reference/{name}") == text, "Run python docs/reference.py."
+
+
+@pytest.mark.parametrize("page", ["README.md", "CHANGELOG.md", "CONTRIBUTING.md"])
+def test_links_lead_somewhere(page):
+    """`make docs` checks those of the manual."""
     for path, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", read(page)):
-        target = page.parent / path if path else page
+        target = ROOT / (path or page)
         assert target.exists(), path
         if anchor:
             headings = re.findall(r"^#+ (.*)", read(target), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
-
-
-@pytest.mark.filterwarnings("ignore")
-def test_the_recipe_for_mlflow_gives_the_model_back(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    for name, value in {
-        "ALLOW_FILE_STORE": "true",
-        "DISABLE_TELEMETRY": "true",
-        "TRACKING_URI": (tmp_path / "runs").as_uri(),
-    }.items():
-        monkeypatch.setenv(f"MLFLOW_{name}", value)
-    import mlflow
-
-    loader, recipe = re.findall(r"```py\n(.*?)```", read(ROOT / "docs/guide.md"), re.S)
-    Path("loader.py").write_text(loader)
-    table = gapminder().select("country", "year", "lifeExp")[:120].to_pandas()
-    model = polytask.MultiTaskRegressor("country", trunk="linear").fit(table, "lifeExp")
-    exec(recipe, names := {"mlflow": mlflow, "model": model})
-    assert (names["loaded"].predict(table) == model.predict(table)).all()

@@ -36,21 +36,63 @@ _MAX_PIXELS, _MAX_OBJECTS, _MAX_INPUTS = 1000, 16, 1_000_000
 
 
 class Environment(ABC):
-    """A distribution of tasks. A subclass defines `draw_task`, and `support` or `draw_inputs`."""
+    """A distribution of tasks.
+
+    A subclass defines `draw_task`, and either `support` or `draw_inputs`.
+
+    Examples:
+        >>> from polytask import environments
+        >>> world = environments.Translations()
+        >>> isinstance(world, environments.Environment)
+        True
+    """
 
     @abstractmethod
     def draw_task(self, rng: np.random.Generator) -> _Task:
-        """Draw one function from the distribution of tasks."""
+        """Draw one function from the distribution of tasks.
+
+        Args:
+            rng: A NumPy random generator.
+
+        Returns:
+            A function from an array of inputs to their targets.
+
+        Examples:
+            >>> import numpy as np
+            >>> callable(world.draw_task(np.random.default_rng(0)))
+            True
+        """
 
     def support(self) -> tuple[Floats, Floats]:
-        """List every input, as (inputs, columns), and the probability of each."""
+        """List every input, if there are finitely many.
+
+        Returns:
+            An array of (inputs, columns), and the probability of each.
+
+        Examples:
+            >>> world.support()[0].shape
+            (40, 10)
+        """
         raise PolytaskError(
             f"{type(self).__name__} has no finite list of inputs, so it gives no exact error. "
             "Estimate it on fresh rows: environment.sample(sample.tasks, n_rows)."
         )
 
     def draw_inputs(self, n_rows: int, rng: np.random.Generator) -> Floats:
-        """Draw inputs: (rows, columns)."""
+        """Draw inputs.
+
+        Args:
+            n_rows: How many.
+            rng: A NumPy random generator.
+
+        Returns:
+            An array of (rows, columns).
+
+        Examples:
+            >>> import numpy as np
+            >>> world.draw_inputs(5, np.random.default_rng(0)).shape
+            (5, 10)
+        """
         inputs, chances = self.support()
         return rng.choice(inputs, n_rows, p=chances)
 
@@ -62,7 +104,21 @@ class Environment(ABC):
         prefix: str = "t",
         random_state: _Seed = None,
     ) -> Sample:
-        """Draw an (n, m) sample of new tasks, whose ids start with `prefix`, or of these."""
+        """Draw rows of several tasks: one of Baxter's (n, m) samples.
+
+        Args:
+            tasks: How many new tasks to draw, or the tasks of an earlier sample.
+            n_rows: The number of rows of each task.
+            prefix: What the new tasks' ids start with.
+            random_state: The same value gives the same result.
+
+        Returns:
+            A `Sample`.
+
+        Examples:
+            >>> world.sample(3, 10).table.shape
+            (30, 12)
+        """
         rng, n_rows = generator(random_state), checks.count("n_rows", n_rows)
         if not isinstance(tasks, Mapping):
             tasks = {
@@ -74,20 +130,53 @@ class Environment(ABC):
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Rows drawn from an environment, with the tasks that gave them."""
+    """Rows drawn from an environment, with the tasks that gave them.
+
+    Args:
+        table: The rows, with the columns task and y.
+        tasks: Each task's function, by its id.
+        environment: The environment that they came from.
+
+    Examples:
+        >>> from polytask import environments
+        >>> sample = environments.Translations().sample(3, 10, random_state=0)
+        >>> list(sample.tasks)
+        ['t0', 't1', 't2']
+    """
 
     table: pl.DataFrame  # with the columns task, x0, x1 and so on, and y
     tasks: dict[str, _Task]
     environment: Environment
 
     def whole(self) -> pl.DataFrame:
-        """List every task at every input, with the input's `probability` as a further column."""
+        """List every task at every input.
+
+        Returns:
+            A polars frame, with the input's `probability` as a further column.
+
+        Examples:
+            >>> sample.whole().shape
+            (120, 13)
+        """
         inputs, chances = self.environment.support()
         table = _table(self.tasks, [inputs] * len(self.tasks))
         return table.with_columns(probability=np.tile(chances, len(self.tasks)))
 
     def true_error(self, model: Any) -> float:
-        """Compute the exact mean squared error of `model.predict` over these tasks."""
+        """Compute a model's exact mean squared error over these tasks.
+
+        Args:
+            model: Anything with `predict`.
+
+        Returns:
+            The error.
+
+        Examples:
+            >>> import polytask
+            >>> model = polytask.MultiTaskRegressor("task", trunk="linear").fit(sample.table, "y")
+            >>> 0 < sample.true_error(model) < 1
+            True
+        """
         whole = self.whole()
         miss = model.predict(whole.drop("y", "probability")) - whole["y"].to_numpy()
         return float(np.average(miss**2, weights=whole["probability"]))
@@ -122,7 +211,15 @@ class _Retina(Environment):
         checks.at_most("n_objects", checks.count("n_objects", self.n_objects, least=2), most)
 
     def all_tasks(self) -> dict[str, _Task]:
-        """List every Boolean function of the objects but the two constant ones."""
+        """List every Boolean function of the objects but the two constant ones.
+
+        Returns:
+            Each task's function, by its id.
+
+        Examples:
+            >>> len(world.all_tasks())
+            14
+        """
         return {f"f{code}": _ByCount(code) for code in range(1, 2**self.n_objects - 1)}
 
     def draw_task(self, rng: np.random.Generator) -> _Task:
@@ -130,7 +227,18 @@ class _Retina(Environment):
 
 
 class Translations(_Retina):
-    """4.2.3: an object is a run of 1 to `n_objects` lit pixels, anywhere on a circular retina."""
+    """Boolean functions of the length of a run of lit pixels, wherever it lies (Baxter 4.2.3).
+
+    Args:
+        n_pixels: The size of the retina.
+        n_objects: The most pixels that are lit.
+
+    Examples:
+        >>> from polytask import environments
+        >>> world = environments.Translations()
+        >>> world.support()[0].shape
+        (40, 10)
+    """
 
     def support(self) -> tuple[Floats, Floats]:
         pixels = np.arange(self.n_pixels)
@@ -140,7 +248,18 @@ class Translations(_Retina):
 
 
 class Symmetric(_Retina):
-    """4.2.4: from 1 to `n_objects` pixels are lit, each number as often, and only it matters."""
+    """Boolean functions of the number of lit pixels (Baxter 4.2.4).
+
+    Args:
+        n_pixels: The size of the retina.
+        n_objects: The most pixels that are lit.
+
+    Examples:
+        >>> from polytask import environments
+        >>> world = environments.Symmetric()
+        >>> world.support()[0].shape
+        (385, 10)
+    """
 
     def support(self) -> tuple[Floats, Floats]:
         sizes = [math.comb(self.n_pixels, lit + 1) for lit in range(self.n_objects)]
@@ -154,7 +273,17 @@ class Symmetric(_Retina):
 
 
 class BinaryNetworks(Environment):
-    """4.1: any ±1 function of three sign nodes, whose ±1 `weights` on five inputs are fixed."""
+    """Any ±1 function of three sign nodes, with fixed ±1 weights on five inputs (Baxter 4.1).
+
+    Args:
+        random_state: It draws the nodes' `weights`.
+
+    Examples:
+        >>> from polytask import environments
+        >>> world = environments.BinaryNetworks()
+        >>> world.weights.shape
+        (3, 5)
+    """
 
     def __init__(self, random_state: _Seed = 0) -> None:
         self.weights = generator(random_state).choice([-1.0, 1.0], (3, 5))
@@ -169,7 +298,17 @@ class BinaryNetworks(Environment):
 
 @dataclass(frozen=True)
 class Powers(Environment):
-    """5.2: a · x^power, with a and x uniform from `low` to 1."""
+    """The functions a · x^power, with a and x uniform from `low` to 1 (Baxter 5.2).
+
+    Args:
+        power: The exponent.
+        low: The least a and x.
+
+    Examples:
+        >>> from polytask import environments
+        >>> environments.Powers().sample(2, 5).table.shape
+        (10, 3)
+    """
 
     power: int = 2
     low: float = -1.0
@@ -183,7 +322,13 @@ class Powers(Environment):
 
 
 class Sinusoids(Environment):
-    """a · sin(x + b), with a uniform from 0.1 to 5, b from 0 to π, and x from −5 to 5."""
+    """The functions a · sin(x + b), with a from 0.1 to 5, b from 0 to π, and x from −5 to 5.
+
+    Examples:
+        >>> from polytask import environments
+        >>> environments.Sinusoids().sample(2, 5).table.shape
+        (10, 3)
+    """
 
     def draw_task(self, rng: np.random.Generator) -> _Task:
         amplitude, phase = rng.uniform(0.1, 5), rng.uniform(0, math.pi)

@@ -45,11 +45,26 @@ def network_bound(
     delta: float = 0.05,
     input_limit: float | None = None,
 ) -> bounds.Bound:
-    """An upper bound on a binary classifier's error rate, from the rows that trained it.
+    """Bound a binary network's error rate from above, from the rows that trained it.
 
-    `network` is a scikit-learn MLPClassifier, or a torch.nn.Sequential of Linear, ReLU, Tanh and
-    Sigmoid layers whose score is positive for the larger label. `input_limit` declares a size
-    that no input can ever exceed; without it, the confidence term is three times as large.
+    Args:
+        network: A scikit-learn MLPClassifier, or a torch.nn.Sequential of Linear, ReLU, Tanh and
+            Sigmoid layers whose score is positive for the larger label.
+        X: The training inputs.
+        y: Their labels.
+        delta: The chance that the bound may fail.
+        input_limit: A size that no input can ever exceed. Without it, the confidence term is three
+            times as large.
+
+    Returns:
+        A `Bound`.
+
+    Examples:
+        >>> import polytask
+        >>> from torch import nn
+        >>> network = nn.Sequential(nn.Linear(1, 1))
+        >>> polytask.network_bound(network, [[-1.0], [1.0]], [0, 1]).is_vacuous
+        True
     """
     x, delta = checks.array("X", X, axes=2), checks.fraction("delta", delta)
     is_torch = type(network) is nn.Sequential

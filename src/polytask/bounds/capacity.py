@@ -12,9 +12,22 @@ from polytask.errors import PolytaskError
 
 
 def log_capacity(scale: float, *, pseudo_dimension: int, max_loss: float = 1.0) -> float:
-    """Theorem C.3 or Haussler's packing bound, whichever is less, for values in [0, max_loss].
+    """Bound a class's capacity by Theorem C.3 or Haussler's packing bound, whichever is less.
 
     A monotone function of an affine map of p inputs has pseudo-dimension at most p + 1.
+
+    Args:
+        scale: The radius of the covering balls.
+        pseudo_dimension: The class's pseudo-dimension.
+        max_loss: The largest possible loss.
+
+    Returns:
+        A natural logarithm.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> round(bounds.log_capacity(0.1, pseudo_dimension=3), 2)
+        14.37
     """
     log_range = math.log(checks.positive("max_loss", max_loss))
     log_scale = math.log(checks.positive("scale", scale))
@@ -37,10 +50,23 @@ def log_capacity_composition(
     scales: Sequence[float],
     stretches: Sequence[float] | None = None,
 ) -> float:
-    """Of layers applied in turn, at the sum of the `scales` (Lemmas C.4 and C.5).
+    """Bound the capacity of layers in turn, at the sum of their scales (Lemmas C.4 and C.5).
 
-    A part's stretch is the Lipschitz constant of all that follows it, the loss included. Leave
-    the stretches out if the parts are already measured through the later layers.
+    A part's stretch is the Lipschitz constant of all that follows it, the loss included. Leave the
+    stretches out if the parts are already measured through the later layers.
+
+    Args:
+        parts: Each layer's log capacity, as a function of the scale.
+        scales: Each layer's scale.
+        stretches: Each layer's stretch.
+
+    Returns:
+        A natural logarithm.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> round(bounds.log_capacity_composition([lambda scale: 1 / scale] * 2, [0.1, 0.1]), 2)
+        20.0
     """
     stretches = [1.0] * len(parts) if stretches is None else stretches
     checks.same_length(parts=parts, scales=scales, stretches=stretches)
@@ -53,14 +79,40 @@ def log_capacity_composition(
 
 
 def log_capacity_product(log_capacities: Sequence[float]) -> float:
-    """Of one class for each task, all at one scale (Lemma C.7)."""
+    """Bound the capacity of one class for each task, all at one scale (Lemma C.7).
+
+    Args:
+        log_capacities: Each class's log capacity.
+
+    Returns:
+        A natural logarithm.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> round(bounds.log_capacity_product([2.0, 3.0]), 2)
+        5.0
+    """
     return float(checks.non_negative_array("log_capacities", log_capacities).sum())
 
 
 def log_capacity_shared(
     *, n_tasks: int, log_capacity_heads: float, log_capacity_trunk: float
 ) -> float:
-    """Of a head for each task on one trunk, at the sum of their two scales (Theorem C.10)."""
+    """Bound the capacity of heads on one trunk, at the sum of their scales (Theorem C.10).
+
+    Args:
+        n_tasks: The number of tasks.
+        log_capacity_heads: The log capacity of one task's head.
+        log_capacity_trunk: The log capacity of the trunk.
+
+    Returns:
+        A natural logarithm.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> bounds.log_capacity_shared(n_tasks=20, log_capacity_heads=10, log_capacity_trunk=500)
+        700.0
+    """
     heads = checks.non_negative("log_capacity_heads", log_capacity_heads)
     trunk = checks.non_negative("log_capacity_trunk", log_capacity_trunk)
     return checks.count("n_tasks", n_tasks) * heads + trunk
@@ -69,7 +121,23 @@ def log_capacity_shared(
 def learning_impedance(
     *, n_tasks: int, log_capacity_heads: float, log_capacity_trunk: float
 ) -> float:
-    """From 1 / n_tasks (all is shared) to 1. As a ratio of upper bounds, it promises nothing."""
+    """Compare the rows that each task needs with and without sharing.
+
+    Args:
+        n_tasks: The number of tasks.
+        log_capacity_heads: The log capacity of one task's head.
+        log_capacity_trunk: The log capacity of the trunk.
+
+    Returns:
+        A ratio from 1 / n_tasks, where all is shared, to 1. As a ratio of upper bounds, it promises
+        nothing.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> capacities = dict(log_capacity_heads=10, log_capacity_trunk=500)
+        >>> round(bounds.learning_impedance(n_tasks=20, **capacities), 2)
+        0.07
+    """
     parts = {"log_capacity_heads": log_capacity_heads, "log_capacity_trunk": log_capacity_trunk}
     alone = checks.positive("The sum of the capacities", log_capacity_shared(n_tasks=1, **parts))
     return log_capacity_shared(n_tasks=n_tasks, **parts) / n_tasks / alone
@@ -79,10 +147,21 @@ def learning_impedance(
 class LayeredNetwork:
     """A class of networks, whose methods are capacities to pass to `rows_per_task`.
 
-    `trunk` and `head` list widths, inputs first, so the head starts with the trunk's last.
-    `weight_limit` is declared, not read off a fit. A squared loss of outputs and targets in an
-    interval of length D has `loss_lipschitz` 2D and a largest loss of D². ReLU and identity nodes
-    need `node_range`: the length of the interval to which the model really clips them.
+    Args:
+        trunk: The trunk's widths, inputs first.
+        head: The head's widths, which start with the trunk's last.
+        weight_limit: A declared limit on the weights. It must not be read off a fit.
+        loss_lipschitz: The loss's Lipschitz constant. A squared loss of outputs and targets in an
+            interval of length D has 2D, and a largest loss of D².
+        activation: "identity", "relu", "tanh" or "logistic".
+        node_range: For ReLU and identity nodes, the length of the interval to which the model
+            really clips them.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> network = bounds.LayeredNetwork((10, 3, 2), (2, 2, 1), weight_limit=20)
+        >>> round(network.log_capacity(0.01))
+        714
     """
 
     trunk: Sequence[int]
@@ -115,19 +194,63 @@ class LayeredNetwork:
             )
 
     def log_capacity_trunk(self, scale: float) -> float:
-        """Of the shared layers."""
+        """Bound the capacity of the shared layers.
+
+        Args:
+            scale: The radius of the covering balls.
+
+        Returns:
+            A natural logarithm.
+
+        Examples:
+            >>> round(network.log_capacity_trunk(0.01))
+            601
+        """
         return self._log_capacity(scale, range(1, len(self.trunk)))
 
     def log_capacity_heads(self, scale: float) -> float:
-        """Of one task's own layers."""
+        """Bound the capacity of one task's own layers.
+
+        Args:
+            scale: The radius of the covering balls.
+
+        Returns:
+            A natural logarithm.
+
+        Examples:
+            >>> round(network.log_capacity_heads(0.01))
+            90
+        """
         return self._log_capacity(scale, range(len(self.trunk), len(self._widths)))
 
     def log_capacity(self, scale: float) -> float:
-        """Of the whole network, for one task."""
+        """Bound the capacity of the whole network, for one task.
+
+        Args:
+            scale: The radius of the covering balls.
+
+        Returns:
+            A natural logarithm.
+
+        Examples:
+            >>> round(network.log_capacity(0.01))
+            714
+        """
         return self._log_capacity(scale, range(1, len(self._widths)))
 
     def log_capacity_closed_form(self, scale: float) -> float:
-        """2 · weights · ln x: looser than `log_capacity`, but it shows how capacity grows."""
+        """Bound the capacity by 2 · weights · ln x, which is looser but shows how it grows.
+
+        Args:
+            scale: The radius of the covering balls.
+
+        Returns:
+            A natural logarithm.
+
+        Examples:
+            >>> round(network.log_capacity_closed_form(0.01))
+            1569
+        """
         layers = range(1, len(self._widths))
         log_ratio = (
             self._log_range

@@ -67,7 +67,20 @@ def _tasks(scores: Sequence[ArrayLike]) -> list[Floats]:
 
 
 def conformal_one_task(scores: ArrayLike, *, level: float) -> Bound:
-    """For a new row of the one task that gave these scores."""
+    """Find the conformal quantile for a new row of one task.
+
+    Args:
+        scores: Its held-out scores, such as absolute errors.
+        level: The share of rows to cover.
+
+    Returns:
+        A `Bound` on a new row's score.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> bounds.conformal_one_task(range(1, 20), level=0.9).value
+        18.0
+    """
     own = checks.array("scores", scores)
     return Ladder([own], [Fraction(1, len(own) + 1)], Fraction()).bound(level)
 
@@ -75,10 +88,37 @@ def conformal_one_task(scores: ArrayLike, *, level: float) -> Bound:
 def conformal_known_tasks(
     scores: Sequence[ArrayLike], *, level: float, weights: ArrayLike | None = None
 ) -> Bound:
-    """For a new row of one of these tasks, drawn by `weights` (Bhattacharyya and Barber)."""
+    """Find the conformal quantile for a new row of these tasks (Bhattacharyya and Barber).
+
+    Args:
+        scores: Each task's held-out scores, such as absolute errors.
+        level: The share of rows to cover.
+        weights: The chance that the new row is of each task.
+
+    Returns:
+        A `Bound` on a new row's score.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> bounds.conformal_known_tasks([range(20), range(30)], level=0.9).value
+        25.0
+    """
     return Ladder.of_known_tasks(scores, weights).bound(level)
 
 
 def conformal_new_task(scores: Sequence[ArrayLike], *, level: float) -> Bound:
-    """For a row of a new task, adapted as these held-out tasks were (Lee, Barber and Willett)."""
+    """Find the conformal quantile for a new task, adapted as these were (Lee, Barber and Willett).
+
+    Args:
+        scores: Each task's held-out scores, such as absolute errors.
+        level: The share of rows to cover.
+
+    Returns:
+        A `Bound` on a new row's score.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> bounds.conformal_new_task([[1, 2]] * 5, level=0.9).value
+        inf
+    """
     return Ladder.of_new_tasks(scores).bound(level, "Tasks are exchangeable.")

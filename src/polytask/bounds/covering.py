@@ -14,7 +14,20 @@ _MAX_FUNCTIONS = 10_000
 
 
 def covering_number(values: ArrayLike, scale: float) -> Bracket:
-    """The fewest of the functions that have every other within `scale`. Exact for up to 100."""
+    """Count the fewest of some functions that have every other within `scale`.
+
+    Args:
+        values: An array of (inputs, functions).
+        scale: The radius of the covering balls.
+
+    Returns:
+        A `Bracket`, which is exact for up to 100 functions.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> bounds.covering_number([[0, 1, 2]], 1).upper
+        1
+    """
     distance, scale = _distances(values), checks.positive("scale", scale)
     if len(distance) > _EXACT:
         return Bracket(_greedy_packing(distance, 2 * scale), _greedy_packing(distance, scale))
@@ -22,7 +35,20 @@ def covering_number(values: ArrayLike, scale: float) -> Bracket:
 
 
 def packing_number(values: ArrayLike, scale: float) -> Bracket:
-    """The most of the functions that are all more than `scale` apart. Exact for up to 100."""
+    """Count the most of some functions that are all more than `scale` apart.
+
+    Args:
+        values: An array of (inputs, functions).
+        scale: The distance that they must exceed.
+
+    Returns:
+        A `Bracket`, which is exact for up to 100 functions.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> bounds.packing_number([[0, 1, 2]], 1).lower
+        2
+    """
     distance, scale = _distances(values), checks.positive("scale", scale)
     if len(distance) > _EXACT:
         return Bracket(_greedy_packing(distance, scale), _greedy_packing(distance, scale / 2))

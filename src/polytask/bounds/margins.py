@@ -51,10 +51,23 @@ def _best(
 def margin_bound(
     margins: ArrayLike, complexity: Complexity, *, delta: float, grid: ArrayLike | None = None
 ) -> Bound:
-    """The least bound over a grid of margins, by default 1, 1/2, 1/4 and so on.
+    """Bound a classifier's error rate by its margins on the training rows.
 
-    `margins` holds label × score for the training rows, with labels ±1. A `grid` must be fixed
-    before seeing them; its earlier entries cost less. `delta` includes the complexity's own.
+    Args:
+        margins: Label × score for the training rows, with labels ±1.
+        complexity: A `Complexity` of the class.
+        delta: The chance that the bound may fail, with the complexity's own.
+        grid: The margins to try, by default 1, 1/2, 1/4 and so on. It must be fixed before the rows
+            are seen, and its earlier entries cost less.
+
+    Returns:
+        A `Bound`.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> complexity = bounds.halfspace_complexity(n=10_000, dimension=2)
+        >>> round(bounds.margin_bound([1] * 10_000, complexity, delta=0.05).value, 2)
+        0.13
     """
     observed = checks.array("margins", margins)
     if proven(complexity).n != len(observed):
@@ -79,10 +92,31 @@ def head_margin_bound(
     centre: ArrayLike | None = None,
     feature_limit: float | None = None,
 ) -> Bound:
-    """For a linear head on frozen features, from the rows that fitted it. Labels are ±1.
+    """Bound the error rate of a linear head on frozen features, from the rows that fitted it.
 
-    The features, the `centre`, and the typical sizes of a score and of head − centre must all
-    come from other tasks. A `feature_limit` on the norm must hold for every input there can be.
+    The features, the `centre`, and the typical sizes of a score and of head − centre must all come
+    from other tasks. A `feature_limit` on the norm must hold for every input there can be.
+
+    Args:
+        features: An array of (rows, features).
+        labels: The labels, ±1.
+        head: The fitted weights.
+        typical_margin: A typical size of a score.
+        typical_radius: A typical size of head − centre.
+        delta: The chance that the bound may fail.
+        centre: A typical head. By default it is 0.
+        feature_limit: A limit on the features' norm.
+
+    Returns:
+        A `Bound`.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> rows = [[1.0], [-1.0]] * 500, [1, -1] * 500
+        >>> sizes = dict(typical_margin=1, typical_radius=1)
+        >>> bound = bounds.head_margin_bound(*rows, [1], delta=0.05, **sizes)
+        >>> round(bound.value, 2)
+        0.27
     """
     z, y = checks.array("features", features, axes=2), checks.signs("labels", labels)
     w = checks.array("head", head)

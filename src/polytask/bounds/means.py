@@ -27,7 +27,24 @@ def kl_inverse(mean: float, budget: float) -> float:
 
 
 def kl_upper(*, mean: float, n: int, delta: float) -> Bound:
-    """From the mean of n independent losses (Chernoff). A task's rows count as one loss."""
+    """Bound a risk from the mean of independent losses (Chernoff).
+
+    A task's rows count as one loss.
+
+    Args:
+        mean: The mean of losses from 0 to 1.
+        n: The number of losses.
+        delta: The chance that the bound may fail.
+
+    Returns:
+        A `Bound`.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> bound = bounds.kl_upper(mean=0.1, n=100, delta=0.05)
+        >>> round(bound.value, 3)
+        0.189
+    """
     mean = checks.at_most("mean", mean)
     upper = kl_inverse(mean, -math.log(checks.fraction("delta", delta)) / checks.count("n", n))
     return _above(mean, upper, delta, _DRAWS)
@@ -41,9 +58,24 @@ def _above(mean: float, upper: float, delta: float, *assumptions: str) -> Bound:
 def betting_upper(
     losses: ArrayLike, *, delta: float, shuffle: bool = True, random_state: int | None = 0
 ) -> Bound:
-    """Waudby-Smith and Ramdas's bound, which gains from losses that vary little.
+    """Bound a risk by betting (Waudby-Smith and Ramdas), which gains where losses vary little.
 
     The order must not depend on the losses, so they are shuffled once. Never retry seeds.
+
+    Args:
+        losses: Independent losses from 0 to 1.
+        delta: The chance that the bound may fail.
+        shuffle: False if their order is random already.
+        random_state: The same value gives the same result.
+
+    Returns:
+        A `Bound`.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> bound = bounds.betting_upper([0.1] * 100, delta=0.05)
+        >>> round(bound.value, 3)
+        0.127
     """
     x, log_odds = checks.unit_array("losses", losses), -math.log(checks.fraction("delta", delta))
     if shuffle:
@@ -62,7 +94,23 @@ def betting_upper(
 
 
 def bernstein_upper(losses: ArrayLike, *, delta: float) -> Bound:
-    """The empirical Bernstein bound. It needs no seed, but `betting_upper` is usually tighter."""
+    """Bound a risk by the empirical Bernstein inequality.
+
+    It needs no seed, but `betting_upper` is usually tighter.
+
+    Args:
+        losses: Independent losses from 0 to 1.
+        delta: The chance that the bound may fail.
+
+    Returns:
+        A `Bound`.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> bound = bounds.bernstein_upper([0.1] * 100, delta=0.05)
+        >>> round(bound.value, 3)
+        0.187
+    """
     x = checks.unit_array("losses", losses)
     n = checks.count("The number of losses", len(x), least=2)
     log_odds = math.log(2) - math.log(checks.fraction("delta", delta))
@@ -73,10 +121,22 @@ def bernstein_upper(losses: ArrayLike, *, delta: float) -> Bound:
 def known_tasks_upper(
     means: ArrayLike, sizes: ArrayLike, *, delta: float, weights: ArrayLike | None = None
 ) -> Bound:
-    """On the weighted mean risk of these very tasks, from each one's mean loss on held-out rows.
+    """Bound the weighted mean risk of these very tasks, from held-out rows.
 
-    Weights are equal by default, and must not depend on the losses. A task of size 0 counts as
-    having the largest loss.
+    Args:
+        means: Each task's mean loss, from 0 to 1.
+        sizes: Each task's number of rows. A task with none counts as having the largest loss.
+        delta: The chance that the bound may fail.
+        weights: Each task's weight, equal by default. They must not depend on the losses.
+
+    Returns:
+        A `Bound`.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> bound = bounds.known_tasks_upper([0.1, 0.2], [100, 200], delta=0.05)
+        >>> round(bound.value, 3)
+        0.218
     """
     risks, m = checks.unit_array("means", means), checks.counts("sizes", sizes)
     checks.same_length(means=risks, sizes=m)

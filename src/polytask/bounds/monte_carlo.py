@@ -60,10 +60,25 @@ def sample_complexity(
     delta: float = 0.01,
     random_state: int | None = None,
 ) -> Complexity:
-    """The mean of the exact supremum over random draws, plus a confidence term.
+    """Bound a sample's complexity by simulation, with the exact supremum and a confidence term.
 
-    The columns of `values` are the functions of a finite class, or the features of linear
-    functions with a norm of at most `radius`, or those that ±1 stumps split.
+    Args:
+        values: An array of (rows, functions or features).
+        over: "finite" if the columns are the functions, "l1_ball" or "l2_ball" for linear functions
+            of them, or "stumps" for ±1 splits of them.
+        radius: The largest norm of a linear function.
+        kind: "rademacher" or "gaussian".
+        draws: The number of random draws.
+        delta: The chance that the bound may fail.
+        random_state: The same value gives the same result.
+
+    Returns:
+        A `Complexity`.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> round(bounds.sample_complexity([[1.0]] * 100, random_state=0).value, 2)
+        0.09
     """
     matrix, draws = checks.array("values", values, axes=2), checks.count("draws", draws)
     radius, delta = checks.positive("radius", radius), checks.fraction("delta", delta)
@@ -88,7 +103,23 @@ def simulated_upper(mean: float, spread: float, draws: int, delta: float) -> flo
 def estimate_complexity(
     estimator: Any, X: Any, *, draws: int = 20, random_state: int | None = None
 ) -> LowerEstimate:
-    """How well copies of a scikit-learn estimator fit random signs: at most their complexity."""
+    """Estimate a class's complexity from below, by how well an estimator fits random signs.
+
+    Args:
+        estimator: A scikit-learn estimator.
+        X: The inputs.
+        draws: The number of random draws.
+        random_state: The same value gives the same result.
+
+    Returns:
+        A `LowerEstimate`.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> from sklearn.tree import DecisionTreeClassifier
+        >>> bounds.estimate_complexity(DecisionTreeClassifier(), [[i] for i in range(20)]).estimate
+        1.0
+    """
     rng, n = np.random.default_rng(random_state), checks.count("The number of rows", len(X), 2)
     fits = []
     for signs in rng.choice([-1, 1], (checks.count("draws", draws, least=2), n)):

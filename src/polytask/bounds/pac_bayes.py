@@ -18,9 +18,25 @@ from polytask.errors import PolytaskError
 def pac_bayes_upper(
     *, gibbs_risk: float, kl: float, n: int, delta: float, n_priors: int = 1
 ) -> Bound:
-    """On the risk of a head drawn from the posterior, which may be fitted to these n rows.
+    """Bound the risk of a head drawn from a posterior, which may be fitted to these rows.
 
     For the Gaussian's mean as a head, double the bound.
+
+    Args:
+        gibbs_risk: The drawn head's mean loss on the rows.
+        kl: KL(posterior ‖ prior).
+        n: The number of rows.
+        delta: The chance that the bound may fail.
+        n_priors: The number of priors that this one was chosen from.
+
+    Returns:
+        A `Bound`.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> bound = bounds.pac_bayes_upper(gibbs_risk=0.1, kl=5, n=1000, delta=0.05)
+        >>> round(bound.value, 3)
+        0.153
     """
     risk, n = checks.at_most("gibbs_risk", gibbs_risk), checks.count("n", n)
     choices = math.log(2 * checks.count("n_priors", n_priors)) + math.log(n) / 2
@@ -34,7 +50,22 @@ def pac_bayes_upper(
 def gaussian_kl(
     mean: ArrayLike, covariance: ArrayLike, prior_mean: ArrayLike, prior_covariance: ArrayLike
 ) -> float:
-    """KL(posterior ‖ prior)."""
+    """Compute KL(posterior ‖ prior) between two Gaussians.
+
+    Args:
+        mean: The posterior's mean.
+        covariance: Its covariance.
+        prior_mean: The prior's mean.
+        prior_covariance: Its covariance.
+
+    Returns:
+        The divergence, in nats.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> round(bounds.gaussian_kl([1], [[1]], [0], [[1]]), 2)
+        0.5
+    """
     mu, mu0 = checks.array("mean", mean), checks.array("prior_mean", prior_mean)
     root, root0 = _root("covariance", covariance), _root("prior_covariance", prior_covariance)
     checks.same_length(mean=mu, covariance=root, prior_mean=mu0, prior_covariance=root0)
@@ -61,14 +92,41 @@ def _paired(name: str, means: ArrayLike, deviations: ArrayLike) -> tuple[Floats,
 
 
 def gibbs_error(margins: ArrayLike, deviations: ArrayLike) -> Floats:
-    """Each row's chance of an error, if label × score is Gaussian. A zero score is an error."""
+    """Compute each row's chance of an error, if label × score is Gaussian.
+
+    Args:
+        margins: The means of label × score.
+        deviations: Their standard deviations.
+
+    Returns:
+        One chance for each row. A zero score is an error.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> bounds.gibbs_error([0, 1], [1, 1]).round(2)
+        array([0.5 , 0.16])
+    """
     margin, deviation = _paired("margins", margins, deviations)
     with np.errstate(all="ignore"):
         return np.where(deviation > 0, special.ndtr(-margin / deviation), margin <= 0)
 
 
 def gibbs_clipped_square(residuals: ArrayLike, deviations: ArrayLike, *, clip: float) -> Floats:
-    """Each row's E min(residual², clip²) / clip², if the residual is Gaussian."""
+    """Compute each row's E min(residual², clip²) / clip², if the residual is Gaussian.
+
+    Args:
+        residuals: The residuals' means.
+        deviations: Their standard deviations.
+        clip: The largest error that counts.
+
+    Returns:
+        One loss from 0 to 1 for each row.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> bounds.gibbs_clipped_square([0, 1], [1, 1], clip=3).round(2)
+        array([0.11, 0.22])
+    """
     a, sd = _paired("residuals", residuals, deviations)
     clip = checks.positive("clip", clip)
     with np.errstate(all="ignore"):

@@ -21,7 +21,22 @@ HELD_OUT = "The data took no part in fitting or choosing the model."
 
 @dataclass(frozen=True)
 class Bound:
-    """A statement that fails with probability at most `delta`, if its assumptions hold."""
+    """A statement that fails with probability at most `delta`, if its assumptions hold.
+
+    Args:
+        meaning: What is bounded.
+        raw: The formula's value, before any cap.
+        ceiling: The most that the quantity can be.
+        delta: The chance that the bound may fail.
+        terms: The parts of the formula, by name.
+        assumptions: What must be true for it to hold.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> bound = bounds.kl_upper(mean=0.1, n=100, delta=0.05)
+        >>> round(bound.value, 3), bound.is_vacuous
+        (0.189, False)
+    """
 
     meaning: str
     raw: float  # the formula's own value
@@ -48,7 +63,15 @@ class Bound:
         return float(self.value)
 
     def to_dict(self) -> dict[str, Any]:
-        """Ready for JSON, with None for infinity."""
+        """Convert the bound for JSON.
+
+        Returns:
+            A dict, with None for infinity.
+
+        Examples:
+            >>> bound.to_dict()["delta"]
+            0.05
+        """
         fields = {"value": self.value, "is_vacuous": self.is_vacuous, **asdict(self)}
         fields["terms"] = {name: _finite(value) for name, value in self.terms.items()}
         return {name: _finite(value) for name, value in fields.items()}
@@ -85,6 +108,19 @@ class Complexity:
 
     With `of_sample` it holds only for the rows at hand, and otherwise on average over samples.
     `delta` is the chance that it is wrong, if it was found by simulation.
+
+    Args:
+        value: The upper bound.
+        n: The number of rows.
+        kind: "rademacher" or "gaussian".
+        of_sample: Whether it holds only for the rows at hand.
+        delta: The chance that it is wrong.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> complexity = bounds.halfspace_complexity(n=10_000, dimension=2)
+        >>> round(complexity.value, 3)
+        0.061
     """
 
     value: float
@@ -104,7 +140,18 @@ class Complexity:
         return float(self.value)
 
     def to(self, kind: Kind) -> Complexity:
-        """R ≤ √(π/2) G (Fan & Wang's Lemma 5, with the sharp constant) and G ≤ √(2 ln 2n) R."""
+        """Convert to the other kind, by R ≤ √(π/2) G or G ≤ √(2 ln 2n) R (Lemma 5).
+
+        Args:
+            kind: "rademacher" or "gaussian".
+
+        Returns:
+            A `Complexity`.
+
+        Examples:
+            >>> round(complexity.to("gaussian").value, 3)
+            0.27
+        """
         if checks.one_of("kind", kind, KINDS) == self.kind:
             return self
         squared = math.pi / 2 if kind == "rademacher" else 2 * math.log(2 * self.n)
@@ -116,6 +163,16 @@ class LowerEstimate:
     """A complexity found by optimisation, which may have missed the supremum. No bound takes it.
 
     It can show that a bound must be vacuous, never that one holds.
+
+    Args:
+        estimate: The mean over the draws.
+        standard_error: Its standard error.
+        n: The number of rows.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> bounds.LowerEstimate(0.3, 0.01, n=100).estimate
+        0.3
     """
 
     estimate: float
@@ -135,7 +192,17 @@ def proven(complexity: Complexity) -> Complexity:
 
 
 class Bracket(NamedTuple):
-    """A count is at least `lower` and at most `upper`."""
+    """A count is at least `lower` and at most `upper`.
+
+    Args:
+        lower: The least that it can be.
+        upper: The most.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> bounds.Bracket(2, 3).upper
+        3
+    """
 
     lower: int
     upper: int

@@ -30,7 +30,21 @@ _BEST_HEAD = "A new task's risk is that of its best possible head, not one fitte
 
 
 def d_nu(x: float, y: float, nu: float) -> float:
-    """|x − y| / (nu + x + y): relative where the risks are large, absolute where they are small."""
+    """Measure the distance between two risks: relative if they are large, absolute if small.
+
+    Args:
+        x: One risk.
+        y: The other.
+        nu: The scale of `d_nu`, below which differences count as absolute.
+
+    Returns:
+        |x − y| / (nu + x + y).
+
+    Examples:
+        >>> from polytask import bounds
+        >>> round(bounds.d_nu(0.1, 0.3, nu=0.1), 2)
+        0.4
+    """
     x, y = checks.non_negative("x", x), checks.non_negative("y", y)
     return abs(x - y) / (checks.positive("nu", nu) + x + y)
 
@@ -38,7 +52,22 @@ def d_nu(x: float, y: float, nu: float) -> float:
 def risk_interval(
     *, empirical_risk: float, alpha: float, nu: float, max_loss: float = 1.0
 ) -> tuple[float, float]:
-    """The true risks within `alpha` of the empirical one. With fitted heads, use the upper end."""
+    """Find the true risks that lie within `alpha` of an empirical one.
+
+    Args:
+        empirical_risk: The mean loss on the sample.
+        alpha: How far the true risk may lie from the empirical one, by `d_nu`.
+        nu: The scale of `d_nu`, below which differences count as absolute.
+        max_loss: The largest possible loss.
+
+    Returns:
+        Their lower and upper end. With fitted heads, use the upper.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> round(bounds.risk_interval(empirical_risk=0.1, alpha=0.1, nu=0.1)[1], 2)
+        0.13
+    """
     nu, max_loss = checks.positive("nu", nu), checks.positive("max_loss", max_loss)
     risk = checks.at_most("empirical_risk", empirical_risk, max_loss)
     if checks.at_most("alpha", alpha) == 1:
@@ -125,9 +154,25 @@ def log_failure_probability(
     n_tasks: int = 1,
     max_loss: float = 1.0,
 ) -> float:
-    """ln Pr(some hypothesis has d_nu > alpha), at most 0 (Theorems 2.1, 3.4 and B.6).
+    """Bound the chance that some hypothesis has d_nu > alpha (Theorems 2.1, 3.4 and B.6).
 
     With several tasks, `log_capacity` is joint, as in `family_rows_per_task`.
+
+    Args:
+        n_rows: The number of rows of each task.
+        log_capacity: The log capacity, as a number or a function of the scale.
+        alpha: How far the true risk may lie from the empirical one, by `d_nu`.
+        nu: The scale of `d_nu`, below which differences count as absolute.
+        n_tasks: The number of tasks.
+        max_loss: The largest possible loss.
+
+    Returns:
+        Its logarithm, which is at most 0.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> round(bounds.log_failure_probability(n_rows=10**6, log_capacity=50, alpha=0.1, nu=0.1))
+        -74
     """
     goal = _Goal(alpha, nu, 0.5, max_loss)
     draws = checks.count("n_rows", n_rows) * checks.count("n_tasks", n_tasks)
@@ -138,7 +183,26 @@ def log_failure_probability(
 def rows_for_one_task(
     *, log_capacity: Capacity, alpha: float, nu: float, delta: float, max_loss: float = 1.0
 ) -> Bound:
-    """Rows that suffice for ordinary learning (2.4). The capacity is that of the loss class."""
+    """Count the rows that suffice for ordinary learning (2.4).
+
+    The capacity is that of the loss class.
+
+    Args:
+        log_capacity: The log capacity, as a number or a function of the scale.
+        alpha: How far the true risk may lie from the empirical one, by `d_nu`.
+        nu: The scale of `d_nu`, below which differences count as absolute.
+        delta: The chance that the bound may fail.
+        max_loss: The largest possible loss.
+
+    Returns:
+        A `Bound`.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> bound = bounds.rows_for_one_task(log_capacity=50, alpha=0.1, nu=0.1, delta=0.05)
+        >>> round(bound.value)
+        435057
+    """
     goal = _Goal(alpha, nu, delta, max_loss)
     return goal.size("Rows that suffice", goal.joint_terms("log_capacity", log_capacity))
 
@@ -155,10 +219,33 @@ def rows_per_task(
     transfer: bool = False,
     heads_share: float | None = None,
 ) -> Bound:
-    """Rows for each of `n_tasks` that share a trunk (3.10). With unequal sizes, the smallest.
+    """Count the rows that suffice for each task that shares a trunk (3.10).
 
-    `transfer=True` gives the rows of Theorem 3.8, which also needs `tasks_for_transfer`. The
-    scale is split between heads and trunk in the best way, unless `heads_share` fixes it.
+    With tasks of unequal sizes, it is the smallest that counts.
+
+    `transfer=True` gives the rows of Theorem 3.8, which also needs `tasks_for_transfer`. The scale
+    is split between heads and trunk in the best way, unless `heads_share` fixes it.
+
+    Args:
+        n_tasks: The number of tasks.
+        log_capacity_heads: The log capacity of one task's head.
+        log_capacity_trunk: The log capacity of the trunk.
+        alpha: How far the true risk may lie from the empirical one, by `d_nu`.
+        nu: The scale of `d_nu`, below which differences count as absolute.
+        delta: The chance that the bound may fail.
+        max_loss: The largest possible loss.
+        transfer: Whether the result must also hold for new tasks.
+        heads_share: The heads' share of the scale.
+
+    Returns:
+        A `Bound`.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> capacities = dict(log_capacity_heads=10, log_capacity_trunk=500)
+        >>> bound = bounds.rows_per_task(n_tasks=20, alpha=0.1, nu=0.1, delta=0.05, **capacities)
+        >>> round(bound.value)
+        281753
     """
     goal, n_tasks = _Goal(alpha, nu, delta, max_loss, transfer), checks.count("n_tasks", n_tasks)
     terms = goal.shared_terms(n_tasks, log_capacity_heads, log_capacity_trunk, heads_share)
@@ -175,10 +262,29 @@ def family_rows_per_task(
     max_loss: float = 1.0,
     transfer: bool = False,
 ) -> Bound:
-    """The same for any family of hypothesis spaces (Theorem 3.9; with `transfer`, 3.10).
+    """Count the rows for each task, in any family of hypothesis spaces (Theorems 3.9 and 3.10).
 
-    `log_capacity` is that of the joint loss class of all tasks, under the distance
-    (1/n) Σ E|h_i − h'_i|. Under the printed one, E|(1/n) Σ (h_i − h'_i)|, the theorems are false.
+    `log_capacity` is that of the joint loss class of all tasks, under the distance (1/n) Σ E|h_i −
+    h'_i|. Under the printed one, E|(1/n) Σ (h_i − h'_i)|, the theorems are false.
+
+    Args:
+        n_tasks: The number of tasks.
+        log_capacity: The log capacity, as a number or a function of the scale.
+        alpha: How far the true risk may lie from the empirical one, by `d_nu`.
+        nu: The scale of `d_nu`, below which differences count as absolute.
+        delta: The chance that the bound may fail.
+        max_loss: The largest possible loss.
+        transfer: Whether the result must also hold for new tasks.
+
+    Returns:
+        A `Bound`.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> goal = dict(alpha=0.1, nu=0.1, delta=0.05)
+        >>> bound = bounds.family_rows_per_task(n_tasks=20, log_capacity=700, **goal)
+        >>> round(bound.value)
+        281753
     """
     goal, n_tasks = _Goal(alpha, nu, delta, max_loss, transfer), checks.count("n_tasks", n_tasks)
     terms = goal.joint_terms("log_capacity", log_capacity, n_tasks)
@@ -192,10 +298,27 @@ def _needs_tasks(transfer: bool) -> list[str]:
 def tasks_for_transfer(
     *, log_capacity_trunk: Capacity, alpha: float, nu: float, delta: float, max_loss: float = 1.0
 ) -> Bound:
-    """Tasks that suffice for a trunk to suit new ones (Theorem 3.8).
+    """Count the tasks that suffice for a trunk to suit new ones (Theorem 3.8).
 
-    For any other family (Theorem 3.10), give the capacity of the maps from a task to the least
-    risk in each hypothesis space.
+    For any other family (Theorem 3.10), give the capacity of the maps from a task to the least risk
+    in each hypothesis space.
+
+    Args:
+        log_capacity_trunk: The log capacity of the trunk.
+        alpha: How far the true risk may lie from the empirical one, by `d_nu`.
+        nu: The scale of `d_nu`, below which differences count as absolute.
+        delta: The chance that the bound may fail.
+        max_loss: The largest possible loss.
+
+    Returns:
+        A `Bound`.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> goal = dict(alpha=0.1, nu=0.1, delta=0.05)
+        >>> bound = bounds.tasks_for_transfer(log_capacity_trunk=500, **goal)
+        >>> round(bound.value)
+        16162406
     """
     goal = _Goal(alpha, nu, delta, max_loss, transfer=True)
     terms = goal.joint_terms("log_capacity_trunk", log_capacity_trunk)
@@ -214,9 +337,30 @@ def guaranteed_accuracy(
     max_loss: float = 1.0,
     transfer: bool = False,
 ) -> Bound:
-    """The least alpha for `n_tasks` of `n_rows` each. `risk_interval` turns it into a risk.
+    """Find the least alpha that so many tasks and rows guarantee.
 
     Fix `nu` before seeing the empirical risk.
+
+    Args:
+        n_tasks: The number of tasks.
+        n_rows: The number of rows of each task.
+        log_capacity_heads: The log capacity of one task's head.
+        log_capacity_trunk: The log capacity of the trunk.
+        nu: The scale of `d_nu`, below which differences count as absolute.
+        delta: The chance that the bound may fail.
+        max_loss: The largest possible loss.
+        transfer: Whether the result must also hold for new tasks.
+
+    Returns:
+        A `Bound` on alpha, which `risk_interval` turns into a risk.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> capacities = dict(log_capacity_heads=10, log_capacity_trunk=500)
+        >>> size = dict(n_tasks=20, n_rows=10**5)
+        >>> bound = bounds.guaranteed_accuracy(nu=0.1, delta=0.05, **size, **capacities)
+        >>> round(bound.value, 3)
+        0.168
     """
     return _least_alpha(
         _Goal(0.5, nu, delta, max_loss, transfer),
@@ -237,7 +381,27 @@ def family_accuracy(
     max_loss: float = 1.0,
     log_capacity_family: Capacity | None = None,
 ) -> Bound:
-    """The same from a joint capacity. With `log_capacity_family`, it is for new tasks."""
+    """Find the least alpha from the joint capacity of all tasks.
+
+    Args:
+        n_tasks: The number of tasks.
+        n_rows: The number of rows of each task.
+        log_capacity: The log capacity, as a number or a function of the scale.
+        nu: The scale of `d_nu`, below which differences count as absolute.
+        delta: The chance that the bound may fail.
+        max_loss: The largest possible loss.
+        log_capacity_family: The family's log capacity. With it, the result is for new tasks.
+
+    Returns:
+        A `Bound` on alpha.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> size = dict(n_tasks=20, n_rows=10**5)
+        >>> bound = bounds.family_accuracy(log_capacity=700, nu=0.1, delta=0.05, **size)
+        >>> round(bound.value, 3)
+        0.168
+    """
     bound = _least_alpha(
         _Goal(0.5, nu, delta, max_loss, transfer=log_capacity_family is not None),
         n_tasks,
@@ -274,9 +438,24 @@ def _least_alpha(
 def tasks_for_distance(
     *, n_inputs: int, accuracy: float, delta: float, max_discrepancy: float = 1.0
 ) -> Bound:
-    """Sampled tasks that put every pair's estimated distance within `accuracy` of the true one.
+    """Count the sampled tasks that make every pair's estimated distance accurate.
 
     Baxter's 5.4 leaves this open. It is Hoeffding's inequality, with a union over the pairs.
+
+    Args:
+        n_inputs: The number of inputs.
+        accuracy: The largest error of any distance.
+        delta: The chance that the bound may fail.
+        max_discrepancy: The largest possible discrepancy.
+
+    Returns:
+        A `Bound`.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> bound = bounds.tasks_for_distance(n_inputs=100, accuracy=0.05, delta=0.05)
+        >>> round(bound.value)
+        2440
     """
     pairs = math.comb(checks.count("n_inputs", n_inputs, least=2), 2)
     top = checks.positive("max_discrepancy", max_discrepancy)

@@ -16,9 +16,21 @@ _MAX_WORK = 500_000_000  # labels compared in the search for a shattered set
 
 
 def log_growth(*, n: int, vc_dimension: int) -> float:
-    """Sauer's bound on the log of the number of labellings of n points: ln Σ_{i ≤ V} C(n, i).
+    """Bound the number of labellings of n points by Sauer's lemma: Σ_{i ≤ V} C(n, i).
 
     Beyond a million terms it is the entropy bound on that sum, which is slightly larger.
+
+    Args:
+        n: The number of points.
+        vc_dimension: The class's VC dimension.
+
+    Returns:
+        A natural logarithm.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> round(bounds.log_growth(n=100, vc_dimension=3), 2)
+        12.02
     """
     n, dimension = checks.count("n", n, least=0), checks.count("vc_dimension", vc_dimension, 0)
     if dimension >= n:
@@ -32,7 +44,20 @@ def log_growth(*, n: int, vc_dimension: int) -> float:
 
 
 def log_halfspace_count(*, n: int, dimension: int) -> float:
-    """Cover's bound for affine half-spaces: sharper than Sauer's with V = dimension + 1."""
+    """Bound the number of labellings by affine half-spaces, more sharply than Sauer (Cover).
+
+    Args:
+        n: The number of points.
+        dimension: The number of inputs.
+
+    Returns:
+        A natural logarithm.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> round(bounds.log_halfspace_count(n=100, dimension=2), 2)
+        9.2
+    """
     n, dimension = checks.count("n", n), checks.count("dimension", dimension)
     return math.log(2) + log_growth(n=n - 1, vc_dimension=dimension)
 
@@ -45,13 +70,37 @@ def _binary(labels: ArrayLike) -> NDArray[np.bool_]:
 
 
 def shatters(labels: ArrayLike) -> bool:
-    """Whether the functions (columns) label these points (rows) in every possible way."""
+    """Test whether some functions label these points in every possible way.
+
+    Args:
+        labels: An array of (points, functions).
+
+    Returns:
+        True or False.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> bounds.shatters([[0, 1, 0, 1], [0, 0, 1, 1]])
+        True
+    """
     points, functions = _binary(labels).shape
     return functions == 2**points
 
 
 def vc_dimension(labels: ArrayLike) -> int:
-    """The size of the largest set of points (rows) that the functions (columns) shatter."""
+    """Find the size of the largest set of these points that the functions shatter.
+
+    Args:
+        labels: An array of (points, functions).
+
+    Returns:
+        That size.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> bounds.vc_dimension([[0, 1, 1], [0, 0, 1]])
+        1
+    """
     table = np.unique(_binary(labels), axis=0).astype(np.int64)
     most = min(len(table), table.shape[1].bit_length() - 1)
     best = work = 0
@@ -78,7 +127,19 @@ def vc_dimension(labels: ArrayLike) -> int:
 
 
 def halfspaces_shatter(points: ArrayLike) -> bool:
-    """They do exactly when the points (rows) are affinely independent, by Radon's theorem."""
+    """Test whether half-spaces shatter some points, as they do if those are affinely independent.
+
+    Args:
+        points: An array of (points, coordinates).
+
+    Returns:
+        True or False.
+
+    Examples:
+        >>> from polytask import bounds
+        >>> bounds.halfspaces_shatter([[0, 0], [1, 0], [0, 1]])
+        True
+    """
     coordinates = checks.array("points", points, axes=2)
     if len(coordinates) > coordinates.shape[1] + 1:
         return False

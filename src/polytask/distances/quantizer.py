@@ -28,11 +28,22 @@ _RIVALS = 64
 
 
 class Quantizer(BaseEstimator):  # type: ignore[misc]
-    """Choose `n_codes` rows with the least mean distance from a row to its nearest code.
+    """Choose a few rows, called codes, that stand for all the others.
 
-    `distance` is a `CanonicalDistance`, or None for the squared Euclidean one. The codes come
-    from at most 20,000 random rows. After `fit`, `codebook_` holds them, commonest first, and
-    `code_rows_` their positions in X.
+    The codes come from at most 20,000 random rows. After `fit`, `codebook_` holds them, commonest
+    first, and `code_rows_` has their positions in X.
+
+    Args:
+        n_codes: The number of codes.
+        distance: A `CanonicalDistance`, or None for the squared Euclidean one.
+        random_state: The same value gives the same result.
+
+    Examples:
+        >>> import polytask
+        >>> X = [[0], [1], [2], [10]]
+        >>> quantizer = polytask.Quantizer(n_codes=2).fit(X)
+        >>> quantizer.code_rows_
+        array([1, 3])
     """
 
     def __init__(
@@ -47,7 +58,19 @@ class Quantizer(BaseEstimator):  # type: ignore[misc]
         self.random_state = random_state
 
     def fit(self, X: Any, y: Any = None) -> Self:
-        """Choose the rows of X that serve as codes."""
+        """Choose the codes with the least mean distance from a row to its nearest one.
+
+        Args:
+            X: The inputs.
+            y: Ignored.
+
+        Returns:
+            The quantizer itself.
+
+        Examples:
+            >>> len(quantizer.fit(X).codebook_)
+            2
+        """
         distance, rng, X = self._distance(), generator(self.random_state), in_memory(X)
         n_codes = int(checks.at_most("n_codes", checks.count("n_codes", self.n_codes), _MAX_CODES))
         sample = np.sort(rng.permutation(count_rows(X))[:_SAMPLE_ROWS])
@@ -71,18 +94,53 @@ class Quantizer(BaseEstimator):  # type: ignore[misc]
         return self
 
     def predict(self, X: Any) -> Index:
-        """Each row's nearest code, as a position in `codebook_`."""
+        """Find each row's nearest code.
+
+        Args:
+            X: The inputs.
+
+        Returns:
+            Positions in `codebook_`.
+
+        Examples:
+            >>> quantizer.predict([[3], [9]])
+            array([0, 1])
+        """
         check_is_fitted(self)
         return np.concatenate([d.argmin(1) for d in self._distance()._chunks(X, self._points)])
 
     def reconstruct(self, X: Any, values: ArrayLike) -> NDArray[Any]:
-        """A task's function at X, rebuilt from its `values` at the codes."""
+        """Rebuild a task's function from its values at the codes.
+
+        Args:
+            X: The inputs.
+            values: The function's value at each code.
+
+        Returns:
+            Its value at each row of X.
+
+        Examples:
+            >>> quantizer.reconstruct(X, [5, 7])
+            array([5, 5, 5, 7])
+        """
         codes, known = self.predict(X), np.asarray(values)
         checks.same_length(codes=self.code_rows_, values=np.atleast_1d(known))
         return known[codes]
 
     def score(self, X: Any, y: Any = None) -> float:
-        """Minus the mean distance to the nearest code: the expected error of `reconstruct`."""
+        """Measure the expected error of `reconstruct`.
+
+        Args:
+            X: The inputs.
+            y: Ignored.
+
+        Returns:
+            Minus the mean distance to the nearest code.
+
+        Examples:
+            >>> round(quantizer.score(X), 2)
+            -0.5
+        """
         check_is_fitted(self)
         nearest = [d.min(1) for d in self._distance()._chunks(X, self._points)]
         return -float(np.concatenate(nearest).mean())

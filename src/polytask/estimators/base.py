@@ -49,11 +49,21 @@ def options_of(estimator: MultiTaskModel) -> Options:
 
 class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Learn the trunk from all tasks, and a head for each.
+        """Learn what the tasks share, and a head for each.
 
-        `X` is a dataframe, an array or a file's path. `y` holds the targets, or names their
-        column(s) in `X`; rows where it is empty are left out. With `every`, None counts the rows.
-        `sample_weight` may name a column too, which `adapt` then reads by itself.
+        Args:
+            X: A pandas, polars, Arrow, Dask or Spark table, an array, or a file's path.
+            y: The targets, or the names of their columns in X. Rows with no target are left out.
+                With `every`, None counts the rows.
+            sample_weight: A weight for each row, or the name of their column, which `adapt` then
+                reads too.
+
+        Returns:
+            The model itself.
+
+        Examples:
+            >>> model.fit(table, "Reaction").n_features_in_
+            2
         """
         with needing_torch("A fit on another device, or under torchrun,"):
             from polytask.engines.fitting import fit
@@ -71,12 +81,26 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
         repeats: Repeats | None = None,
         force: bool = False,
     ) -> Self:
-        """A new model whose heads have also learnt from these rows. This one is unchanged.
+        """Learn more rows, of new tasks or known ones, with no refit.
 
-        The tasks may be new or known, and rows that the model has already are skipped.
-        `replace=True` first discards what the tasks had. The last two options are only needed
-        after a refusal that names them: `repeats` says whether to "skip" or to "learn" rows with
-        the same inputs as earlier ones, and `force=True` insists on rows that look like mistakes.
+        Rows that the model has already are skipped.
+
+        Args:
+            X: The rows: a dataframe, an array or a file's path.
+            y: The targets, or the name of their column in X.
+            sample_weight: A weight for each row, or the name of their column.
+            replace: Whether first to discard what these tasks had.
+            repeats: Whether to "skip" or to "learn" rows with the same inputs as earlier ones. It
+                is only needed after a refusal that names it.
+            force: Whether to insist on rows that look like mistakes.
+
+        Returns:
+            A new model. This one is unchanged.
+
+        Examples:
+            >>> rows = {"Subject": ["Ann"], "Days": [0], "Reaction": [220]}
+            >>> model.adapt(rows, "Reaction").task_rows(rows)
+            array([1])
         """
         fitted = fitted_of(self)
         weight = fitted.schema.weight if sample_weight is None else sample_weight
@@ -92,14 +116,38 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
     def predict_frame(
         self, X: Any, level: float = 0.9, quantiles: Sequence[float] | None = None
     ) -> Any:
-        """Add the predictions to a pandas, polars, Dask or Spark frame, lazily if that is lazy."""
+        """Add the predictions to a table, as new columns.
+
+        Args:
+            X: A pandas, polars, Arrow, Dask or Spark frame.
+            level: The level of the intervals.
+            quantiles: Levels at which to add quantiles.
+
+        Returns:
+            The same kind of frame, which is lazy if X is. It has `prediction`, and `lower` and
+            `upper` or each class's probability.
+
+        Examples:
+            >>> list(model.predict_frame(table))
+            ['Subject', 'Days', 'Reaction', 'prediction', 'lower', 'upper']
+        """
         levels = [] if quantiles is None else [check_level(q, "Each quantile") for q in quantiles]
         return predict_frame(fitted_of(self), X, Wanted(check_level(level), levels))
 
     def forget(self, tasks: Any) -> Self:
-        """A new model without these tasks' ids and heads, nor the crossed ids that only they had.
+        """Remove tasks' ids and heads, and the crossed ids that only they had.
 
-        The trunk keeps what they taught it. A key of several columns is given as a tuple.
+        The trunk keeps what they taught it.
+
+        Args:
+            tasks: The tasks' ids. An id of several columns is a tuple.
+
+        Returns:
+            A new model.
+
+        Examples:
+            >>> len(model.forget([308]).tasks_)
+            17
         """
         fitted = fitted_of(self)
         ids = set(fitted.task_ids(tasks, len(fitted.schema.task)))
@@ -117,11 +165,27 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
         scope: Literal["new", "known"] = "new",
         random_state: RandomState = 0,
     ) -> Self:
-        """A new model whose intervals, or sets of classes, are conformal.
+        """Make intervals, or sets of classes, conformal.
 
-        With scope "new", give tasks that did not train the trunk: the result holds for such
-        tasks once they are adapted on exactly `shots` rows. With "known", give held-out rows of
-        the model's tasks. Every other row keeps the model's own interval.
+        Rows outside the scope keep the model's own interval.
+
+        Args:
+            X: Rows that took no part in the fit.
+            y: The targets, or the name of their column in X.
+            shots: With the scope "new", how many rows such a task will be adapted on.
+            scope: "new" if X has tasks that the fit never saw, or "known" if it has held-out rows
+                of the model's tasks.
+            random_state: The same value gives the same result.
+
+        Returns:
+            A new model.
+
+        Examples:
+            >>> half = polytask.MultiTaskRegressor("Subject", trunk="linear", random_state=0)
+            >>> half = half.fit(table[::2], "Reaction")
+            >>> half = half.calibrate(table[1::2], "Reaction", scope="known")
+            >>> half.predict_interval(table[:1]).round()
+            array([[210., 290.]])
         """
         from polytask.serving.calibrate import (  # the bounds are slow to import
             calibrate,
@@ -136,10 +200,20 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
     def sample(
         self, X: Any, n_draws: int = 1000, of: Of = "target", random_state: RandomState = 0
     ) -> NDArray[Any]:
-        """Joint draws of the whole table: (draws, rows), or (draws, rows, targets).
+        """Draw the whole table's targets jointly, so that totals have the right spread.
 
-        `of="mean"` leaves out the noise. A classifier draws labels, or probabilities with
-        `classes_` on a last axis.
+        Args:
+            X: The rows: a dataframe, an array or a file's path.
+            n_draws: The number of draws.
+            of: "target", or "mean" to leave out the noise.
+            random_state: The same value gives the same result.
+
+        Returns:
+            An array of (draws, rows), or (draws, rows, targets).
+
+        Examples:
+            >>> model.sample(table, n_draws=100).shape
+            (100, 180)
         """
         fitted, count = fitted_of(self), checks.count("n_draws", n_draws)
         checks.one_of("of", of, KINDS_OF_DRAW)
@@ -159,9 +233,21 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
         goal: Literal["learn", "max", "min"] = "learn",
         random_state: RandomState = 0,
     ) -> Index:
-        """The positions in X of the `n` rows to measure next, best first.
+        """Choose the rows to measure next.
 
-        "learn" picks those that say most about all of X; "max" and "min" the most promising.
+        Args:
+            X: The candidate rows.
+            n: How many to choose.
+            goal: "learn" picks those that say most about all of X. "max" and "min" pick the most
+                promising.
+            random_state: The same value gives the same result.
+
+        Returns:
+            Their positions in X, best first.
+
+        Examples:
+            >>> model.suggest({"Subject": ["Ann"] * 3, "Days": [4, 5, 9]})
+            array([2])
         """
         fitted = fitted_of(self)
         return suggest(fitted, fitted.read(X), n, goal, generator(random_state))
@@ -175,26 +261,62 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
         exclude: Any = None,
         level: float = 0.9,
     ) -> pl.DataFrame:
-        """Each task's `n` best ids of a column, best first, with a prediction and an interval.
+        """List each task's best ids of a column.
 
-        `X` gives any other column that the model reads: for each id, each task, or both. If it
-        has the column itself, only those ids are ranked. `exclude` is a table of pairs to leave
-        out, such as the training rows. Classes are ranked by the chance of the last one.
+        Classes are ranked by the chance of the last one.
+
+        Args:
+            tasks: The tasks' ids, or a table that has them.
+            column: A column of ids, such as items.
+            n: How many ids for each task.
+            X: Any other column that the model reads, for each id, each task or both. If it has
+                `column` itself, only those ids are ranked.
+            exclude: A table of pairs to leave out, such as the training rows.
+            level: The level of the intervals.
+
+        Returns:
+            A polars frame, best first, with a prediction and an interval.
+
+        Examples:
+            >>> ratings = data("lme4", "Penicillin")[["plate", "sample", "diameter"]]
+            >>> pairs = polytask.MultiTaskRegressor("plate", crossed="sample", trunk="linear")
+            >>> pairs.fit(ratings, "diameter").rank(["a"], "sample", n=2)["sample"].to_list()
+            ['A', 'C']
         """
         return rank(fitted_of(self), tasks, column, n, X, exclude, check_level(level))
 
     def embedding(self, column: str) -> pl.DataFrame:
-        """The ids of a column, then their coordinates, strongest first.
+        """Place the ids of a column in a space where like ones are close.
 
-        The squared distance between two items is the expected squared difference of their scores
-        in a new task. That between two tasks is the mean squared difference of their scores.
+        The squared distance between two items is the expected squared difference of their scores in
+        a new task. That between two tasks is the mean squared difference of their scores.
+
+        Args:
+            column: The column of tasks, or a crossed id.
+
+        Returns:
+            A polars frame of the ids and their coordinates, strongest first.
+
+        Examples:
+            >>> model.embedding("Subject").columns[:2]
+            ['Subject', 'coordinate_1']
         """
         return embedding(fitted_of(self), column)
 
     def future(self, steps: int = 12, until: Any = None) -> pl.DataFrame:
-        """The next `steps` times, or all up to `until`, for each series that has not ended.
+        """List the next times of each series that has not ended.
 
-        It is a polars frame to predict. Add any other column that changes, such as a planned price.
+        Args:
+            steps: How many steps ahead.
+            until: The last time, in place of `steps`.
+
+        Returns:
+            A polars frame to predict. Add any other column that changes, such as a planned price.
+
+        Examples:
+            >>> series = polytask.MultiTaskRegressor("Subject", order_by="Days", trunk="linear")
+            >>> series.fit(table, "Reaction").future(2)["Days"].to_list()[:2]
+            [10, 11]
         """
         return future(fitted_of(self), steps, until)
 
@@ -205,10 +327,20 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
         return answer(fitted_of(self), X, question, needs_spread=True, warns_of=warns_of)
 
     def transform(self, X: Any) -> Floats:
-        """The representation: the shared mean, then the features along which tasks differ.
+        """Compute the shared representation of each row.
 
         The squared distance between two rows of it is the expected squared difference of their
-        scores in a new task. `X` needs no task column.
+        scores in a new task.
+
+        Args:
+            X: The rows. They need no task column.
+
+        Returns:
+            An array with the shared mean, and then the features along which tasks differ.
+
+        Examples:
+            >>> len(model.transform({"Days": [0, 9]}))
+            2
         """
         fitted = fitted_of(self)
         chunks = read_chunks(fitted, X, features_only=True)
@@ -216,7 +348,18 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
         return coordinates.reshape(len(coordinates), -1)
 
     def get_feature_names_out(self, input_features: Any = None) -> NDArray[np.object_]:
-        """The names of the columns that `transform` gives."""
+        """Name the columns that `transform` gives.
+
+        Args:
+            input_features: Ignored.
+
+        Returns:
+            An array of names.
+
+        Examples:
+            >>> model.get_feature_names_out()[:2]
+            array(['mean', 'feature_1'], dtype=object)
+        """
         outputs, _, width = fitted_of(self).directions.shape
         names = ["mean", *(f"feature_{i}" for i in range(1, width + 1))]
         if outputs > 1:
@@ -224,12 +367,32 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
         return np.array(names, dtype=object)
 
     def task_rows(self, X: Any) -> NDArray[np.int64]:
-        """For each row, how many labelled rows its task's head has learnt from; 0 if unseen."""
+        """Count the labelled rows that each row's task has learnt from.
+
+        Args:
+            X: The rows: a dataframe, an array or a file's path.
+
+        Returns:
+            One count for each row. It is 0 for an unseen task.
+
+        Examples:
+            >>> model.task_rows({"Subject": ["Ann"], "Days": [0]})
+            array([0])
+        """
         counts = answer(fitted_of(self), X, lambda predictive: predictive.task_rows, warns_of=())
         return counts.astype(np.int64)
 
     def summary(self) -> Summary:
-        """How each column was read, what the fit chose, its held-out error, and what came since."""
+        """Say how each column was read, what the fit chose, and its held-out error.
+
+        Returns:
+            A record that prints as text. It has `size`, `columns`, `chosen`, `held_out` and
+            `to_dict()`.
+
+        Examples:
+            >>> model.summary().columns["Days"]
+            'number'
+        """
         return summary(fitted_of(self))
 
     def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
@@ -242,9 +405,15 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
         return self.summary()._repr_html_ if hasattr(self, "_fitted") else super()._repr_html_
 
     def save(self, path: str | os.PathLike[str], heads: bool = True) -> None:
-        """Write the model to one file. `heads=False` leaves out every task's id and sums.
+        """Write the model to one file, which `polytask.load` opens.
 
-        The sums of a very small task reveal its rows.
+        Args:
+            path: The file to write.
+            heads: False leaves out every task's id and sums. The sums of a very small task reveal
+                its rows.
+
+        Examples:
+            >>> model.save("sleep.safetensors")
         """
         fitted = fitted_of(self)
         fitted = fitted if heads else fitted.anonymous()

@@ -41,27 +41,31 @@ _OWNER = "FewShotClassifier"
 class FewShotClassifier(HasFitted[Centroids], ClassifierMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
     """Learn an embedding from class labels, and classify by the nearest centroid (Baxter 6.3).
 
-    Parameters
-    ----------
-    loss
-        "softmax"; "exponential", Baxter's (6.2); or his (6.1) with the "linear" or "angular"
-        distance, which put the classes on the corners of a simplex.
-    temperature
-        Of the first two losses. None learns it.
-    junk
-        A label that means "none of these". Rows may carry it, and `predict` may answer it.
-    trunk
-        "auto", or a module from standardised inputs to (rows, any width), of which a copy is
-        trained. Images reach it as (images, channels, height, width).
-    width
-        Of the built-in trunk's output.
-    augment
-        For images: "jitter" moves and distorts them a little; "turns" also makes new classes
-        from their rotations and mirror images, which suits characters; or "none".
-    n_steps
-        Of training. None grows with the number of rows.
-    categorical, device, random_state, verbose
-        As in `MultiTaskRegressor`.
+    It needs PyTorch.
+
+    Args:
+        loss: "softmax"; "exponential", Baxter's (6.2); or his (6.1) with the "linear" or "angular"
+            distance, which put the classes on the corners of a simplex.
+        temperature: Of the first two losses. None learns it.
+        junk: A label that means "none of these". Rows may carry it, and `predict` may answer it.
+        trunk: "auto", or a module from standardised inputs to (rows, any width), of which a copy is
+            trained. Images reach it as (images, channels, height, width).
+        width: Of the built-in trunk's output.
+        augment: For images: "jitter" moves and distorts them a little; "turns" also makes new
+            classes from their rotations and mirror images, which suits characters; or "none".
+        n_steps: Of training. None grows with the number of rows.
+        categorical: Columns whose numbers are codes for categories.
+        device: Where to train, such as "cuda".
+        random_state: The same value gives the same result.
+        verbose: Whether to show progress.
+
+    Examples:
+        >>> import polytask
+        >>> from sklearn.datasets import load_digits
+        >>> X, y = load_digits(return_X_y=True)
+        >>> model = polytask.FewShotClassifier(n_steps=50, random_state=0)
+        >>> model.fit(X[y < 5], y[y < 5]).classes_
+        array([0, 1, 2, 3, 4])
     """
 
     def __init__(
@@ -93,7 +97,19 @@ class FewShotClassifier(HasFitted[Centroids], ClassifierMixin, TransformerMixin,
 
     @cpu_by_default()
     def fit(self, X: Any, y: Any) -> Self:
-        """`X` is a table, such as a pretrained model's embeddings, or an array of images."""
+        """Train the embedding, and find each class's centroid.
+
+        Args:
+            X: A table, such as a pretrained model's embeddings, or an array of images.
+            y: The labels.
+
+        Returns:
+            The model itself.
+
+        Examples:
+            >>> model.fit(X[y < 5], y[y < 5]).n_features_in_
+            64
+        """
         recipe, device = self._recipe(), check_device(self.device)
         X, column, found = _split(X, y, [])
         labels = self._numbered(column, found)
@@ -123,7 +139,20 @@ class FewShotClassifier(HasFitted[Centroids], ClassifierMixin, TransformerMixin,
 
     @cpu_by_default()
     def adapt(self, X: Any, y: Any, replace: bool = False) -> Self:
-        """A new model that also knows these classes or, with `replace`, knows only them."""
+        """Add classes, with no training.
+
+        Args:
+            X: A table, such as a pretrained model's embeddings, or an array of images.
+            y: The labels.
+            replace: Whether to keep only these classes.
+
+        Returns:
+            A new model. This one is unchanged.
+
+        Examples:
+            >>> model.adapt(X[5:7], y[5:7], replace=True).classes_
+            array([5, 6])
+        """
         embedding = self._embedding()
         earlier, needed = (
             None if replace else self._fitted,
@@ -135,17 +164,50 @@ class FewShotClassifier(HasFitted[Centroids], ClassifierMixin, TransformerMixin,
 
     @cpu_by_default()
     def transform(self, X: Any) -> Floats:
-        """The embedding, in which rows of one class are near each other."""
+        """Compute the embedding, in which rows of one class are close.
+
+        Args:
+            X: A table, such as a pretrained model's embeddings, or an array of images.
+
+        Returns:
+            An array with a row for each input.
+
+        Examples:
+            >>> len(model.transform(X[:3]))
+            3
+        """
         embedding = self._embedding()
         return embedding(embedding.features(X, _OWNER))
 
     def predict_proba(self, X: Any) -> Floats:
-        """In the order of `classes_`. Their sharpness was tuned on held-out classes and rows."""
+        """Predict each class's probability, with a sharpness tuned on held-out rows.
+
+        Args:
+            X: A table, such as a pretrained model's embeddings, or an array of images.
+
+        Returns:
+            An array of (rows, classes), in the order of `classes_`.
+
+        Examples:
+            >>> model.predict_proba(X[:3]).shape
+            (3, 5)
+        """
         points = self.transform(X)
         return self._fitted.chances(points)
 
     def predict(self, X: Any) -> NDArray[Any]:
-        """The likeliest class of each row or image."""
+        """Predict the likeliest class of each row or image.
+
+        Args:
+            X: A table, such as a pretrained model's embeddings, or an array of images.
+
+        Returns:
+            An array of labels.
+
+        Examples:
+            >>> model.predict(X[:2])
+            array([0, 1])
+        """
         points = self.transform(X)
         chunks = np.array_split(points, -(-len(points) * len(self.classes_) // 4_000_000))
         return self.classes_[np.concatenate([self._fitted.chances(c).argmax(1) for c in chunks])]
@@ -160,13 +222,35 @@ class FewShotClassifier(HasFitted[Centroids], ClassifierMixin, TransformerMixin,
         episodes: int = 1000,
         random_state: RandomState = 0,
     ) -> EpisodeScore:
-        """Accuracy among `ways` random classes of `y`, each known from `shots` of its rows."""
+        """Measure the accuracy among a few random classes, each known from a few rows.
+
+        Args:
+            X: A table, such as a pretrained model's embeddings, or an array of images.
+            y: The labels.
+            ways: The number of classes in an episode.
+            shots: The number of known rows of each.
+            episodes: The number of episodes.
+            random_state: The same value gives the same result.
+
+        Returns:
+            The accuracy, with its interval.
+
+        Examples:
+            >>> score = model.score_episodes(X[y > 4], y[y > 4], ways=5, shots=1)
+        """
         X, column, found = _split(X, y, getattr(self._embedding().features, "needed", []))
         labels, rng = self._numbered(column, found), generator(random_state)
         return score_episodes(self.transform(X), labels, ways, shots, episodes, rng)
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to one file. The centroid of a class with one row reveals that row."""
+        """Write the model to one file. The centroid of a class with one row reveals that row.
+
+        Args:
+            path: The file to write.
+
+        Examples:
+            >>> model.save("digits.safetensors")
+        """
         save(path, Saved(_OWNER, self.get_params(deep=False), fitted_of(self)), FewShotCodec())
 
     @property

@@ -45,30 +45,34 @@ _MAX_WIDTH = 4096
 
 
 class JointNetwork(HasFitted[JointFit], RegressorMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """Minimise the mean over tasks of the squared error, in trunk and heads at once (4.2.2).
+    """Train a shared network and a small one for each task together, as Baxter does (4.2.2).
 
-    If every target is 0 or 1, a sigmoid follows each head.
+    It minimises the mean over tasks of the squared error. If every target is 0 or 1, a sigmoid
+    follows each head. It needs PyTorch.
 
-    Parameters
-    ----------
-    trunk
-        The widths of its sigmoid layers, or a module from (rows, encoded columns) to (rows, any
-        width). With no layers, the tasks share nothing.
-    head
-        The widths of each head's hidden sigmoid layers, or a module from the trunk's outputs to
-        one score. A mapping gives tasks their own, with the key None for all the others.
-    method
-        "redraw" runs Adam, then keeps the trunk and redraws the heads that still misfit. "thesis"
-        is the procedure of 4.2.3: clipped conjugate gradients, from new weights in every round.
-    n_restarts
-        How many starts run side by side in each round.
-    max_rounds
-        After which the best weights so far are kept, if none has met the stopping rule.
-    head_penalty
-        Times a head's squared weights, added to its task's sum of squared standardised errors.
-        The thesis has none, but noisy targets need one, such as 0.01.
-    task, categorical, random_state, verbose
-        As in `MultiTaskRegressor`.
+    Args:
+        task: The column that names each row's task.
+        trunk: The widths of its sigmoid layers, or a module from (rows, encoded columns) to (rows,
+            any width). With no layers, the tasks share nothing.
+        head: The widths of each head's hidden sigmoid layers, or a module from the trunk's outputs
+            to one score. A mapping gives tasks their own, with the key None for all the others.
+        method: "redraw" runs Adam, then keeps the trunk and redraws the heads that still misfit.
+            "thesis" is the procedure of 4.2.3: clipped conjugate gradients, from new weights in
+            every round.
+        n_restarts: How many starts run side by side in each round.
+        max_rounds: After which the best weights so far are kept, if none has met the stopping rule.
+        head_penalty: Times a head's squared weights, added to its task's sum of squared
+            standardised errors. The thesis has none, but noisy targets need one, such as 0.01.
+        categorical: Columns whose numbers are codes for categories.
+        random_state: The same value gives the same result.
+        verbose: Whether to show progress.
+
+    Examples:
+        >>> import polytask
+        >>> table = polytask.environments.Translations().sample(3, 10, random_state=0).table
+        >>> model = polytask.JointNetwork("task", trunk=(3, 2), random_state=0)
+        >>> model.fit(table, "y").tasks_
+        ['t0', 't1', 't2']
     """
 
     def __init__(
@@ -98,7 +102,20 @@ class JointNetwork(HasFitted[JointFit], RegressorMixin, TransformerMixin, BaseEs
 
     @cpu_by_default()
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Each task counts equally, and weights share that out among its rows."""
+        """Train the trunk and the heads. Each task counts equally.
+
+        Args:
+            X: The rows: a dataframe, an array or a file's path.
+            y: The targets, or the name of their column in X.
+            sample_weight: Weights that share out each task's count among its rows.
+
+        Returns:
+            The model itself.
+
+        Examples:
+            >>> model.fit(table, "y").solved_
+            True
+        """
         wanted = [name for name in listed(self.task) if isinstance(name, str)]
         table, column, _, _ = split_target(X, y, wanted, sample_weight)
         task = tuple(map(table.resolve, listed(self.task)))
@@ -121,7 +138,21 @@ class JointNetwork(HasFitted[JointFit], RegressorMixin, TransformerMixin, BaseEs
 
     @cpu_by_default()
     def adapt(self, X: Any, y: Any, sample_weight: Any = None, replace: bool = False) -> Self:
-        """A new model with heads for these tasks, on the frozen trunk. This one is unchanged."""
+        """Train heads for these tasks, on the frozen trunk.
+
+        Args:
+            X: The rows: a dataframe, an array or a file's path.
+            y: The targets, or the name of their column in X.
+            sample_weight: A weight for each row, or the name of their column.
+            replace: Whether known tasks may get new heads.
+
+        Returns:
+            A new model. This one is unchanged.
+
+        Examples:
+            >>> len(model.adapt(table, "y", replace=True).tasks_)
+            3
+        """
         check_is_fitted(self)
         schema = self._fitted.schema
         table, column, _, _ = split_target(X, y, schema.needed, sample_weight)
@@ -136,7 +167,18 @@ class JointNetwork(HasFitted[JointFit], RegressorMixin, TransformerMixin, BaseEs
 
     @cpu_by_default()
     def predict(self, X: Any) -> Floats:
-        """(rows,). A task with no head gets the mean of the other heads' outputs."""
+        """Predict each row. A task with no head gets the mean of the other heads' outputs.
+
+        Args:
+            X: The rows: a dataframe, an array or a file's path.
+
+        Returns:
+            An array of (rows,).
+
+        Examples:
+            >>> model.predict(table).shape
+            (30,)
+        """
         table = fitted_of(self).read(X)
         outputs, unseen = self._fitted.predict(table)
         warn_if_mostly_unseen(len(unseen) / len(outputs))
@@ -144,12 +186,36 @@ class JointNetwork(HasFitted[JointFit], RegressorMixin, TransformerMixin, BaseEs
 
     @cpu_by_default()
     def transform(self, X: Any) -> Floats:
-        """The trunk's outputs. `X` needs no task column."""
+        """Compute the trunk's outputs.
+
+        Args:
+            X: The rows. They need no task column.
+
+        Returns:
+            An array of (rows, the trunk's last width).
+
+        Examples:
+            >>> model.transform(table).shape
+            (30, 2)
+        """
         table = fitted_of(self).read(X, features_only=True)
         return self._fitted.represent(table).T.contiguous().numpy()
 
     def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """R² over the rows that have a target."""
+        """Compute R² over the rows that have a target.
+
+        Args:
+            X: The rows: a dataframe, an array or a file's path.
+            y: The targets, or the name of their column in X.
+            sample_weight: A weight for each row, or the name of their column.
+
+        Returns:
+            A number of at most 1.
+
+        Examples:
+            >>> round(model.score(table, "y"), 1)
+            1.0
+        """
         check_is_fitted(self)
         table, column, _, _ = split_target(X, y, self._fitted.schema.needed, sample_weight)
         values, weight = (
@@ -161,7 +227,14 @@ class JointNetwork(HasFitted[JointFit], RegressorMixin, TransformerMixin, BaseEs
         return float(r2_score(values[known], self.predict(table)[known], sample_weight=own))
 
     def save(self, path: str | os.PathLike[str]) -> None:
-        """Write the model to one file."""
+        """Write the model to one file.
+
+        Args:
+            path: The file to write.
+
+        Examples:
+            >>> model.save("joint.safetensors")
+        """
         save(path, Saved(_OWNER, self.get_params(deep=False), fitted_of(self)), JointCodec())
 
     @property

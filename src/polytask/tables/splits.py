@@ -48,10 +48,37 @@ class _TaskSplit(BaseCrossValidator):  # type: ignore[misc]
         self.task, self.n_splits, self.random_state = task, n_splits, random_state
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        """Count the folds.
+
+        Args:
+            X: Ignored.
+            y: Ignored.
+            groups: Ignored.
+
+        Returns:
+            `n_splits`.
+
+        Examples:
+            >>> folds.get_n_splits()
+            2
+        """
         return self.n_splits
 
     def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[tuple[Index, Index]]:
-        """Yield the positions of the training rows and of the test rows, fold by fold."""
+        """Split the rows into folds.
+
+        Args:
+            X: The rows: a dataframe, an array or a file's path.
+            y: The targets, if you have them.
+            groups: Ignored.
+
+        Returns:
+            For each fold, the positions of its training rows and of its test rows.
+
+        Examples:
+            >>> len(list(folds.split(table)))
+            2
+        """
         if not isinstance(self.n_splits, numbers.Integral) or self.n_splits < 2:
             raise PolytaskError(f"n_splits must be a whole number from 2, not {self.n_splits!r}.")
         table = as_table(X, wanted=[name for name in listed(self.task) if isinstance(name, str)])
@@ -75,10 +102,21 @@ class _TaskSplit(BaseCrossValidator):  # type: ignore[misc]
 
 
 class WithinTaskSplit(_TaskSplit):
-    """K folds that each hold out a share of every task's rows: the error on known tasks.
+    """Make folds that each hold out a share of every task's rows, for the error on known tasks.
 
-    Every row is tested once, and with its exact copies. A task with a single row is therefore
-    unseen when it is tested.
+    Every row is tested once, together with its exact copies. So a task with a single row is unseen
+    when it is tested.
+
+    Args:
+        task: The column that names each row's task.
+        n_splits: The number of folds.
+        random_state: The same value gives the same result.
+
+    Examples:
+        >>> import polytask
+        >>> table = {"shop": ["a", "a", "b", "b"], "day": [1, 2, 1, 2]}
+        >>> [len(test) for _, test in polytask.WithinTaskSplit("shop", 2).split(table)]
+        [2, 2]
     """
 
     def _folds(self, task: Index, rng: np.random.Generator) -> Index:
@@ -87,9 +125,21 @@ class WithinTaskSplit(_TaskSplit):
 
 
 class NewTaskSplit(_TaskSplit):
-    """K folds that each hold out whole tasks: the error on a task with no rows.
+    """Make folds that each hold out whole tasks, for the error on a task with no rows.
 
     With nested columns, they hold out the outermost groups of which there are at least `n_splits`.
+
+    Args:
+        task: The column that names each row's task.
+        n_splits: The number of folds.
+        random_state: The same value gives the same result.
+
+    Examples:
+        >>> import polytask
+        >>> table = {"shop": ["a", "a", "b", "b"]}
+        >>> folds = polytask.NewTaskSplit("shop", n_splits=2)
+        >>> sorted(test.tolist() for _, test in folds.split(table))
+        [[0, 1], [2, 3]]
     """
 
     def _units(self, ids: list[str]) -> Index:
