@@ -84,7 +84,7 @@ def commands(app, prefix: str, said: dict[str, str]) -> Iterator[str]:
         for argument in app[name].assemble_argument_collection(parse_docstring=True):
             if not argument.show:
                 continue
-            flag, text = f"`{', '.join(argument.names)}`", argument.parameter.help or ""
+            flag, text = f"`{', '.join(argument.parameter.name)}`", argument.parameter.help or ""
             default = argument.field_info.default
             if choices := argument.get_choices():
                 text += f" One of: {', '.join(f'`{each}`' for each in choices)}."

@@ -263,8 +263,11 @@ def adapt(
     if n_skipped >= n_rows:
         print(f"Nothing to learn: the model had all {n_skipped:,} rows already.")
     else:
-        print(f"Adapted on {n_rows:,} rows of {counted(len(tasks) - known, 'new task')}", end="")
-        print(f" and {counted(known, 'known one')}, whose rows {effect}." if known else ".", end="")
+        new = counted(len(tasks) - known, "new task")
+        old = counted(known, "known one" if len(tasks) > known else "known task")
+        kinds = " and ".join([new] * (len(tasks) > known) + [old] * (known > 0))
+        print(f"Adapted on {n_rows:,} rows of {kinds}", end="")
+        print(f", whose rows {effect}." if known else ".", end="")
         print(f" The model had {n_skipped:,} already." if n_skipped else "")
     note(f"Saved the model to {output}.")
 

@@ -87,5 +87,5 @@ def _by_period(fitted: Fitted, data: Labelled) -> Labelled:
         read_ids(data.table, fitted.schema.task)[1],
     )
     _, first, cell = np.unique([series, period], axis=1, return_index=True, return_inverse=True)
-    values = np.array([np.bincount(cell, each) for each in np.nan_to_num(data.values)])
+    values = np.array([np.bincount(cell, each) for each in np.nan_to_num(data.values)], float)
     return Labelled(joined([data.table.take(first)]), values)

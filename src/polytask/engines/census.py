@@ -31,7 +31,7 @@ class Census:
         self._room = table.n_rows // 2
         self._tallies = {name: _Tally(table[name], task) for name in names}
         self._labels = {name: _first_values(targets[name]) for name in targets.names}
-        self._lacking = _ENOUGH_ROWS * ~filled_cells(targets).any(1)  # rows of each target
+        self._lacking = np.where(filled_cells(targets).any(1), 0, _ENOUGH_ROWS)  # of each target
         self._sketches = {name: _sketch(table[name]) for name in names if _seems_id(table[name])}
 
     def wanted(self, table: Table, targets: Table, task: Index) -> Index:

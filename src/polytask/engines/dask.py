@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import dask
 import dask.dataframe as dd
 import numpy as np
 import polars as pl
+from dask.base import persist
+from dask.delayed import delayed
 
 from polytask.engines.base import Engine, Raw, Shipped, T
 from polytask.engines.dealing import Deal
@@ -30,7 +31,7 @@ class Dask(Engine):
     ) -> Iterator[T]:
         calls = _calls(self.frame, partial(_worked, work, self.read), deal, parcels)
         # The workers keep the results, and the driver takes them one at a time.
-        for each in dask.persist(*calls):
+        for each in persist(*calls):
             yield from each.compute()
 
 
@@ -58,13 +59,13 @@ def extended(
 def _calls(
     frame: Any, function: Callable[[Any, Any], Any], deal: Deal | None, parcels: Sequence[Any]
 ) -> list[Any]:
-    shipped, index = dask.delayed(Shipped.of(function), traverse=False), frame.index.name
+    shipped, index = delayed(Shipped.of(function), traverse=False), frame.index.name
     if deal:
         frame = frame.map_partitions(partial(_dealt, deal), meta=_dealt(deal, frame._meta))
         frame = frame.set_index(_SHARD, divisions=[*range(deal.count + 1)])
-    sent = [dask.delayed(each, traverse=False) for each in parcels]
+    sent = [delayed(each, traverse=False) for each in parcels]
     return [
-        dask.delayed(_call)(shipped, part, index, sent[i] if sent else None)
+        delayed(_call)(shipped, part, index, sent[i] if sent else None)
         for i, part in enumerate(frame.to_delayed())
     ]
 

@@ -33,7 +33,7 @@ def predict_frame(fitted: Fitted, X: Any, wanted: Wanted) -> Any:
     names = frame.collect_schema() if isinstance(frame, nw.LazyFrame) else frame.columns
     empty = _empty(fitted, wanted, set(map(str, names)))
     # A forecast reads the known columns of the step before, so a series' rows must come together.
-    reads_rows = any(len(member.columns) for member in fitted.terms_of(Windowed))
+    reads_rows = any(isinstance(term, Windowed) and len(term.columns) for term in fitted.terms)
     if cluster:
         size = sum(part.records.nbytes for store in task_stores(fitted) for part in store.segments)
         if not (fitted.schema.task and (reads_rows or size > SHIPPED_BYTES)):

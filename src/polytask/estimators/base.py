@@ -105,8 +105,9 @@ class MultiTaskModel(HasFitted[Fitted], TransformerMixin, BaseEstimator):  # typ
         fitted = fitted_of(self)
         weight = fitted.schema.weight if sample_weight is None else sample_weight
         if engine := on_cluster(X, y, weight):
-            options = {"discard": replace, "repeats": repeats, "force": force}
-            fitted = adapting.adapt(engine, fitted, weight, **options)
+            fitted = adapting.adapt(
+                engine, fitted, weight, discard=replace, repeats=repeats, force=force
+            )
         elif not isinstance(X, Sized) or isinstance(X, str) or count_rows(X):
             fitted = adapt(
                 fitted, X, y, sample_weight, discard=replace, repeats=repeats, force=force

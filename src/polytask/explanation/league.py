@@ -87,13 +87,9 @@ def _moving(subject: Subject, still: _Groups) -> _Groups:
 def _by_inner_id(tasks: _Groups) -> _Groups:
     """Average the tasks of each id that the user named first, but that has no effect of its own."""
     ids, code = renumbered([parts_of(key)[-1] for key in tasks.ids], np.arange(len(tasks.ids)))
-    count, (n_rows, mean, var, prior) = (
-        np.bincount(code),
-        (np.bincount(code, x) for x in tasks[1:5]),
-    )
-    return _Groups(
-        ids, 1.0 * n_rows, mean / count, var / count**2, prior / count**2, code[tasks.of_row]
-    )
+    count = np.bincount(code)
+    n_rows, mean, var, prior = (np.bincount(code, x).astype(float) for x in tasks[1:5])
+    return _Groups(ids, n_rows, mean / count, var / count**2, prior / count**2, code[tasks.of_row])
 
 
 def _of_crossed(subject: Subject, at: int) -> _Groups:

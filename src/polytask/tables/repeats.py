@@ -24,10 +24,6 @@ class Copies(NamedTuple):
     def none(cls, n_rows: int) -> Copies:
         return cls(np.arange(n_rows), np.zeros(n_rows, dtype=bool), 0.0)
 
-    @property
-    def is_copy(self) -> Annotated[Mask, "rows"]:
-        return self.original != np.arange(len(self.original))
-
 
 def find_copies(task: Index, inputs: Keys, target: Keys) -> Copies:
     """Equal rows prove a copy where the target is continuous. Where it is discrete, they do so only

@@ -59,7 +59,7 @@ class Hazards(Mixture):
         degree = np.arange(self.n_outputs)
         found = np.polynomial.legendre.legvander(2 * self.intervals.rank - 1, degree[-1])
         found[-1] = 0  # after the last event nothing tells rows apart, and a mean must stay finite
-        return found * np.sqrt(2 * degree + 1) * _BASIS_SIZES[: self.n_outputs]
+        return np.asarray(found * np.sqrt(2 * degree + 1) * _BASIS_SIZES[: self.n_outputs])
 
     def shape_of(self, times: Floats, is_event: Mask) -> tuple[float, ...]:
         intervals = np.concatenate(Intervals.of(times, is_event))
