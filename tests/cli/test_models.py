@@ -114,7 +114,7 @@ def test_a_pattern_names_wide_targets_of_mixed_kinds(run):
     result = frame(run("predict m t.csv")[0])
     assert result["y_big_prediction"].between(0, 1).all()
     assert (result["y_size_lower"] < result["y_size_upper"]).all()
-    assert "2 known ones" in run("adapt m t.csv --replace -o m")[0]
+    assert "120 rows of 2 known tasks" in run("adapt m t.csv --replace -o m")[0]
 
 
 @pytest.mark.parametrize(

@@ -170,7 +170,9 @@ def test_a_table_with_no_tasks_has_the_standard_errors_of_a_plain_regression(is_
     found = polytask.explain(model, table).coefficients()
     np.testing.assert_allclose(found["std_error"], theirs.bse, rtol=0.15)
     slopes = found.tail(2)
-    assert (abs(slopes["estimate"].to_numpy() - [0.6, -0.03]) < 2.5 * slopes["std_error"]).all()
+    assert (
+        abs(slopes["estimate"].to_numpy() - [0.6, -0.03]) < 2.5 * slopes["std_error"].to_numpy()
+    ).all()
 
 
 def test_a_logarithmic_axis_has_plain_numbers():
