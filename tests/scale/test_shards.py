@@ -34,9 +34,8 @@ def test_shards_hold_every_row_once_and_split_only_a_huge_task():
     assert_array_equal(pl.concat([shard["y"] for shard in shards]), table["y"].iloc[numbers - 1])
     spread = pl.concat([shard["task"].unique() for shard in shards]).value_counts()
     assert spread.filter(pl.col("count") > 1).rows() == [("huge0", 4)]
-    assert (
-        max(shard.n_rows for shard in shards) < 450
-    )  # hashes deal them, so they are only about equal
+    # Hashes deal the tasks, so the shards are only about equal.
+    assert max(shard.n_rows for shard in shards) < 450
 
 
 @pytest.mark.parametrize("form", ["path", "memory"])

@@ -140,7 +140,7 @@ def backtest_headline(summary: Summary) -> str:
 def verdict(advice: str, summary: Summary) -> str:
     is_split = advice == "unclear" and headline(advice, summary) != HEADLINES[advice]
     sentences = [backtest_headline(summary), headline(advice, summary)]
-    if summary["backtest"]:  # the question is no longer the one that a reader expects
+    if summary["backtest"]:  # after a backtest's verdict, a reader needs the question spelt out
         sentences[1] = f"Does sharing between the series help? {sentences[1]}"
     sentences.append("" if is_split else _EXPLANATIONS[advice])
     for kind, gains in (("known", _known_gains(summary)), ("new", _new_gains(summary))):
